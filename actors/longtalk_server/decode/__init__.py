@@ -1,0 +1,1 @@
+"""Turns prompts into replies. Other actors import `api` alone, which needs neither torch nor Ray."""

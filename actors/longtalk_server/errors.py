@@ -1,0 +1,41 @@
+"""Failures that a caller is told about. Their text names the cause and never quotes a message."""
+
+
+class LongtalkError(Exception):
+    """The gateway turns each kind into a status; any other exception is an internal error."""
+
+
+class InvalidError(LongtalkError):
+    """The request is wrong, and would be wrong again."""
+
+
+class TooLargeError(InvalidError):
+    """A new message cannot fit the budget, or a size limit."""
+
+
+class NotFoundError(LongtalkError):
+    """The session, message or pin does not exist in the caller's scope."""
+
+
+class ReusedIdError(LongtalkError):
+    """The request id was already used for a different request."""
+
+
+class ErasedError(LongtalkError):
+    """The session was erased, and takes no more writes."""
+
+
+class ConflictError(LongtalkError):
+    """Another writer came first. Reading again and retrying is safe."""
+
+
+class OverloadedError(LongtalkError):
+    """There is no room for the request now."""
+
+
+class UnavailableError(LongtalkError):
+    """A part of the server that the request needs is down. Retrying is safe."""
+
+
+class SetupError(LongtalkError):
+    """The server cannot start: a bad setting, model, port or folder."""
