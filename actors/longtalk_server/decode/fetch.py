@@ -1,0 +1,95 @@
+"""Finds a model's files in a folder, in the hub's cache or on the hub, without importing torch."""
+
+import contextlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
+
+from longtalk_server.errors import SetupError
+
+_TOKENIZER_FILES = [
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+]
+_MODEL_FILES = ["config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json"]
+_LENGTH_FIELDS = ["max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx"]
+_ASSUMED_CONTEXT_TOKENS = 2048
+
+
+def fetch(model: str) -> int:
+    """Downloads what decode needs, unless it is here already, and returns the context length in tokens."""
+    fetch_tokenizer(model)
+    return context_tokens(fetch_weights(model))
+
+
+def fetch_tokenizer(model: str) -> Path:
+    """The folder that holds the tokenizer and the chat template."""
+    folder = _locate(model, _TOKENIZER_FILES, _has_tokenizer)
+    if not _has_tokenizer(folder):
+        raise SetupError(f"The model {model} needs both tokenizer.json and tokenizer_config.json.")
+    has_file = (folder / "chat_template.jinja").exists()
+    if not has_file and not read_json(folder / "tokenizer_config.json").get("chat_template"):
+        raise SetupError(f"The model {model} has no chat template; choose an instruct or chat model.")
+    return folder
+
+
+def fetch_weights(model: str) -> Path:
+    """The folder that holds the configuration and the weights."""
+    folder = _locate(model, _TOKENIZER_FILES + _MODEL_FILES, _has_weights)
+    if not _has_weights(folder):
+        raise SetupError(f"The model {model} needs a config.json and weights in the safetensors format.")
+    return folder
+
+
+def context_tokens(folder: Path) -> int:
+    """How many positions the model has, for the prompt and the reply together."""
+    config = read_json(folder / "config.json")
+    config = config.get("text_config", config)
+    return next(
+        (int(config[field]) for field in _LENGTH_FIELDS if config.get(field)), _ASSUMED_CONTEXT_TOKENS
+    )
+
+
+def read_json(file: Path) -> dict[str, Any]:
+    """One of a model's JSON files; empty if the model has no such file."""
+    try:
+        return dict(json.loads(file.read_bytes())) if file.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise SetupError(f"{file} is not a JSON object.") from error
+
+
+def _has_tokenizer(folder: Path) -> bool:
+    return (folder / "tokenizer.json").exists() and (folder / "tokenizer_config.json").exists()
+
+
+def _has_weights(folder: Path) -> bool:
+    shards = read_json(folder / "model.safetensors.index.json").get("weight_map", {}).values()
+    return all((folder / name).exists() for name in ["config.json", *(shards or ["model.safetensors"])])
+
+
+def _locate(model: str, patterns: list[str], is_complete: Callable[[Path], bool]) -> Path:
+    folder = Path(model).expanduser()
+    if model and folder.is_dir():
+        return folder
+    # The cache comes first, so that a machine that has the model starts without a network.
+    with contextlib.suppress(OSError, HFValidationError):
+        folder = Path(snapshot_download(model, allow_patterns=patterns, local_files_only=True))
+        if is_complete(folder):
+            return folder
+    try:
+        return Path(snapshot_download(model, allow_patterns=patterns))
+    except GatedRepoError as error:
+        raise SetupError(f"The model {model} is gated: accept its licence and set HF_TOKEN.") from error
+    except (RepositoryNotFoundError, HFValidationError) as error:
+        raise SetupError(f"The model {model!r} is neither a folder nor a model on the hub.") from error
+    except Exception as error:  # The hub's client passes on the errors of its HTTP library too.
+        cause = type(error).__name__
+        raise SetupError(
+            f"Cannot download the model {model} ({cause}): check its name and the network."
+        ) from error
