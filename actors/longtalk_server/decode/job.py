@@ -1,0 +1,81 @@
+"""One request's progress through the engine."""
+
+import random
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from longtalk_server.decode.api import CacheMiss, Context, Done, FinishReason, Output, Sampling
+from longtalk_server.decode.disk import Owner
+from longtalk_server.decode.forecast import Trace
+from longtalk_server.decode.pool import Lease
+from longtalk_server.decode.reply import Reply
+
+# A background generation has a prompt of its own, which must not replace a conversation's KV.
+_SIDE_SNAPSHOT = -1
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Request:
+    """All that the event loop and the engine's thread share."""
+
+    context: Context
+    sampling: Sampling | None
+    """None to prefill only."""
+    background: bool
+    emit: Callable[[Output | Exception], None]
+    """Never blocks. Its last call is with `Done` or an error."""
+    id: str = ""
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    arrived_s: float = field(default_factory=time.perf_counter)
+
+    @property
+    def owner(self) -> Owner:
+        snapshot = _SIDE_SNAPSHOT if self.background and self.sampling else self.context.snapshot
+        return Owner(self.context.tenant, self.context.session, snapshot)
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    request: Request
+    tokens: list[int]
+    """The prompt, then the reply so far."""
+    prompt_tokens: int
+    shared_tokens: int
+    max_tokens: int
+    reply: Reply
+    draws: random.Random
+    trace: Trace = field(default_factory=Trace)
+    tokens_left: int | None = None
+    lease: Lease | None = None
+    cached_tokens: int = 0
+    miss: CacheMiss = ""
+    started_s: float | None = None
+    first_token_s: float | None = None
+
+    @property
+    def background(self) -> bool:
+        return self.request.background
+
+    @property
+    def pending(self) -> int:
+        return len(self.tokens) - (len(self.lease.entry.tokens) if self.lease else 0)
+
+    @property
+    def completion_tokens(self) -> int:
+        return len(self.tokens) - self.prompt_tokens
+
+    def done(self, reason: FinishReason) -> Done:
+        now = time.perf_counter()
+        started, first_token = self.started_s or now, self.first_token_s or now
+        return Done(
+            reason,
+            self.prompt_tokens,
+            self.cached_tokens,
+            self.completion_tokens,
+            self.miss,
+            queue_ms=1000 * (started - self.request.arrived_s),
+            prefill_ms=1000 * (first_token - started),
+            decode_ms=1000 * (now - first_token),
+        )

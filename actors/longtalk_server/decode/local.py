@@ -1,0 +1,162 @@
+"""The built-in engine behind the `Decoder` interface. The model runs in a thread of its own."""
+
+import asyncio
+import contextlib
+import logging
+import queue
+import threading
+import traceback
+from collections import deque
+from collections.abc import AsyncGenerator, Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Self
+
+import torch
+
+from longtalk_server.decode.api import Context, Done, Generation, Output, Sampling, Text
+from longtalk_server.decode.disk import Disk
+from longtalk_server.decode.engine import Engine
+from longtalk_server.decode.fetch import fetch_weights
+from longtalk_server.decode.job import Request
+from longtalk_server.decode.model import Model, default_threads
+from longtalk_server.decode.pool import Pool, Tier
+from longtalk_server.decode.scheduler import Limits
+from longtalk_server.decode.settings import DecodeSettings
+from longtalk_server.errors import OverloadedError, UnavailableError
+from longtalk_server.template import ChatTemplate
+
+_CHUNK_TOKENS = {"cpu": 256, "cuda": 4096}
+log = logging.getLogger(__name__)
+
+
+class LocalDecoder:
+    """Call it from one event loop."""
+
+    def __init__(
+        self, model: Model, template: ChatTemplate, settings: DecodeSettings, kv_folder: Path | None = None
+    ) -> None:
+        self._settings = settings
+        disk = Disk(kv_folder, model.identity) if kv_folder else None
+        budgets_mb = [settings.kv_device_mb, settings.kv_host_mb, settings.kv_disk_mb]
+        pool = Pool(model.layout, {tier: budgets_mb[tier] << 20 for tier in Tier}, disk)
+        chunk = settings.prefill_chunk_tokens or _CHUNK_TOKENS[model.layout.device.type]
+        limits = Limits(settings.max_batch, chunk, settings.background_policy, settings.background_share)
+        self.engine = Engine(model, template, pool, limits)
+        """Belongs to the model's thread while any request is open."""
+        self._open: set[Request] = set()
+        self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._user_waits = threading.Event()
+        self._closed = False
+        self._thread = threading.Thread(target=self._serve, name="decode", daemon=True)
+        self._thread.start()
+
+    @classmethod
+    def load(cls, model: str, settings: DecodeSettings, kv_folder: Path | None = None) -> Self:
+        """Blocks while it loads a model by hub name or folder. Without `kv_folder`, no KV goes to disk."""
+        template = ChatTemplate.load(model)
+        return cls(Model.load(fetch_weights(model), settings), template, settings, kv_folder)
+
+    def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
+        return self._stream(generation.context, generation.sampling, generation.background, generation.id)
+
+    async def cancel(self, session: str, generation_id: str) -> None:
+        for request in list(self._open):
+            if request.sampling and (request.context.session, request.id) == (session, generation_id):
+                request.cancelled.set()
+
+    async def warm(self, context: Context, *, urgent: bool = False) -> None:
+        """Also returns when a later request takes this KV over, or if it cannot fit beside the KV in use."""
+        async with contextlib.aclosing(self._stream(context, None, not urgent)) as outputs:
+            await anext(outputs)
+
+    async def drop(self, session: str) -> None:
+        """Also cancels the session's requests."""
+        dropped: Future[None] = Future()
+
+        def drop() -> None:
+            try:
+                self.engine.drop(session)
+                dropped.set_result(None)
+            except OSError as error:
+                dropped.set_exception(UnavailableError(f"Cannot delete saved KV: {error.strerror}."))
+
+        self._send(drop)
+        await asyncio.shield(asyncio.wrap_future(dropped))
+
+    def close(self) -> None:
+        """Fails open requests, saves KV to disk, and blocks until the model's thread has ended."""
+        if not self._closed:
+            self._closed = True
+            self._user_waits.set()
+            self._commands.put(lambda: None)
+        self._thread.join()
+
+    async def _stream(
+        self, context: Context, sampling: Sampling | None, background: bool, request_id: str = ""
+    ) -> AsyncGenerator[Output, None]:
+        # Background work has a queue of its own, so that it never gets a user refused.
+        alike = sum(other.background == background for other in list(self._open))
+        if alike >= self._settings.max_batch + self._settings.max_queue:
+            raise OverloadedError("The model's queue is full. Try again shortly.")
+        loop = asyncio.get_running_loop()
+        # Unbounded, so that a slow reader never holds up the batch. A reply's length bounds it.
+        outputs: deque[Output | Exception] = deque()
+        ready = asyncio.Event()
+
+        def deliver(output: Output | Exception) -> None:
+            if isinstance(output, Done | Exception):
+                self._open.discard(request)
+            if isinstance(output, Text) and outputs and isinstance(outputs[-1], Text):
+                outputs[-1] = Text(outputs[-1].text + output.text)
+            else:
+                outputs.append(output)
+            ready.set()
+
+        def emit(output: Output | Exception) -> None:
+            with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is reading.
+                loop.call_soon_threadsafe(deliver, output)
+
+        request = Request(context, sampling, background, emit, request_id)
+        self._send(lambda: self.engine.submit(request), urgent=not background)
+        self._open.add(request)
+        try:
+            while True:
+                while not outputs:
+                    ready.clear()
+                    await ready.wait()
+                output = outputs.popleft()
+                if isinstance(output, Exception):
+                    raise output
+                yield output
+                if isinstance(output, Done):
+                    return
+        finally:
+            request.cancelled.set()
+            self._open.discard(request)
+
+    def _send(self, command: Callable[[], None], *, urgent: bool = True) -> None:
+        if self._closed:
+            raise UnavailableError("The model has shut down.")
+        self._commands.put(command)
+        if urgent:
+            self._user_waits.set()
+
+    def _serve(self) -> None:
+        torch.set_num_threads(self._settings.threads or default_threads())
+        while not (self._closed and self._commands.empty()):
+            if not self.engine.jobs:
+                self._commands.get()()
+            self._user_waits.clear()
+            while not self._commands.empty():
+                self._commands.get()()
+            try:
+                if not self._closed:
+                    self.engine.step(self._user_waits.is_set)
+            except Exception as error:  # Such as running out of memory. The next requests may do better.
+                # An error's own text can quote its input, so only its kind and place are told.
+                kind, place = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
+                log.error("A step of the model failed with %s:\n%s", kind, place)
+                self.engine.fail(self.engine.jobs, UnavailableError(f"The model failed with {kind}."))
+        self.engine.fail(self.engine.jobs, UnavailableError("The model has shut down."))
+        self.engine.pool.close()

@@ -1,0 +1,191 @@
+"""Keeps sessions' KV within its budgets, and finds the part of it that a prompt can reuse.
+
+An entry is a list of token ids and their KV. Reuse is decided by comparing ids and by nothing else,
+so a cache can make a turn slow but never wrong. Entries that have been idle longest move from the
+device to host memory, then to disk, and are then forgotten.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+
+from cachetools import LRUCache
+
+from longtalk_server.decode.api import CacheMiss
+from longtalk_server.decode.disk import Disk, Owner
+from longtalk_server.decode.kv import KV, Layout
+
+# KV grows by copying, so it grows in steps.
+_GROWTH_TOKENS = 256
+_EVICTIONS_REMEMBERED = 10_000
+
+
+class Tier(IntEnum):
+    DEVICE = 0
+    HOST = 1
+    DISK = 2
+
+
+@dataclass(eq=False, slots=True)
+class Entry:
+    owner: Owner
+    tokens: list[int]
+    """Those whose KV is computed."""
+    content: KV | Path
+    tier: Tier = Tier.DEVICE
+    busy: bool = False
+
+    @property
+    def size_tokens(self) -> int:
+        return self.content.capacity if isinstance(self.content, KV) else len(self.tokens)
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    owner: Owner
+    tokens: Sequence[int]
+    capacity: int
+    """The most tokens that the job will hold."""
+    generates: bool
+    """If so, its last token is always computed, for the logits, and older snapshots are obsolete."""
+    shared: int = 0
+    """The length of the system prompt, which may be copied from another session of the tenant."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    """An entry that one job alone may extend."""
+
+    entry: Entry
+    kv: KV
+    miss: CacheMiss
+
+
+class Pool:
+    def __init__(self, layout: Layout, budget_bytes: dict[Tier, int], disk: Disk | None) -> None:
+        self._layout, self._disk = layout, disk
+        self.budget_tokens = {tier: budget_bytes[tier] // layout.token_bytes for tier in Tier}
+        self.entries: list[Entry] = []
+        """Least recently used first."""
+        self._evicted: LRUCache[str, bool] = LRUCache(_EVICTIONS_REMEMBERED)
+        if disk:
+            self.entries += [Entry(*saved, Tier.DISK) for saved in disk.scan()]
+            self._make_room(Tier.DISK, 0)
+
+    def used_tokens(self, tier: Tier) -> int:
+        return sum(entry.size_tokens for entry in self.entries if entry.tier == tier)
+
+    def claim(self, need: Need) -> Lease | None:
+        """An entry that holds the longest known prefix of the tokens, or None while there is no room."""
+        own = [entry for entry in self.entries if entry.owner.session == need.owner.session]
+        spent = [entry for entry in own if not entry.busy and _replaces(need, entry)]
+        source, reused, miss = self._find_prefix(need, own)
+
+        kv = source.content if source in spent and source and source.tier == Tier.DEVICE else None
+        if not isinstance(kv, KV) or kv.capacity < need.capacity:
+            # Warming must not push out the KV that the session's next turn will use.
+            kept = [] if need.generates else [entry for entry in own if entry not in spent]
+            held = [entry for entry in self.entries if entry.busy or entry in kept]
+            room = self.budget_tokens[Tier.DEVICE] - sum(e.size_tokens for e in held if e.tier == Tier.DEVICE)
+            if room < need.capacity:
+                return None
+            capacity = min(-(-need.capacity // _GROWTH_TOKENS) * _GROWTH_TOKENS, room)
+            freed = sum(entry.size_tokens for entry in spent if entry.tier == Tier.DEVICE)
+            origin = source.content if source else None
+            # The source outlives this, as `origin`, so one entry more than the budget may be in memory.
+            on_disk = [source] if source and source.tier == Tier.DISK else []
+            self._make_room(Tier.DEVICE, capacity - freed, sparing=[*kept, *spent, *on_disk])
+            kv = self._layout.allocate(capacity)
+            if isinstance(origin, KV):
+                origin.copy_to(kv, reused)
+            elif source and origin and not (self._disk and self._disk.load(origin, kv, reused)):
+                spent, reused, miss = [*{*spent, source}], 0, "evicted"
+
+        for entry in spent:
+            self._forget(entry)
+        self._evicted.pop(need.owner.session, None)
+        entry = Entry(need.owner, list(need.tokens[:reused]), kv, busy=True)
+        self.entries.append(entry)
+        return Lease(entry, kv, miss)
+
+    def release(self, entry: Entry) -> None:
+        entry.busy = False
+        self.entries.remove(entry)
+        if entry.tokens:
+            self.entries.append(entry)
+
+    def drop(self, session: str) -> None:
+        """Forgets a session that has no lease."""
+        self.entries = [entry for entry in self.entries if entry.owner.session != session]
+        self._evicted.pop(session, None)
+        if self._disk:
+            self._disk.erase(session)
+
+    def close(self) -> None:
+        """Saves what the disk has room for, so that sessions resume after a restart."""
+        if self._disk:
+            for entry in [entry for entry in self.entries if entry.tier != Tier.DISK]:
+                self._demote(entry, Tier.DISK, sparing=())
+            self._disk.close()
+        self.entries.clear()
+
+    def _find_prefix(self, need: Need, own: list[Entry]) -> tuple[Entry | None, int, CacheMiss]:
+        usable = len(need.tokens) - need.generates
+        matches = {entry: min(common_prefix(entry.tokens, need.tokens), usable) for entry in own}
+        source = max(own, key=lambda e: (matches[e], -e.tier, e.owner == need.owner), default=None)
+        reused = matches[source] if source else 0
+        miss: CacheMiss = "evicted" if need.owner.session in self._evicted else "cold"
+        if source:
+            # A shorter entry that matches whole, such as a warmed system prompt, is no miss.
+            miss = "" if reused in (len(source.tokens), usable) else "diverged"
+        if reused < min(need.shared, usable):
+            # All or nothing: the length of a partial match would tell about another user's prompt.
+            head = list(need.tokens[: need.shared])
+            for entry in reversed(self.entries):
+                if entry.owner.tenant == need.owner.tenant and entry.tokens[: need.shared] == head:
+                    return entry, min(need.shared, usable), miss
+        return (source if reused else None), reused, miss
+
+    def _make_room(self, tier: Tier, tokens: int, sparing: Sequence[Entry] = ()) -> bool:
+        """Moves idle entries down until that many more tokens fit. False, and moves none, if they cannot."""
+        excess = self.used_tokens(tier) + tokens - self.budget_tokens[tier]
+        idle = [
+            entry for entry in self.entries if entry.tier == tier and not entry.busy and entry not in sparing
+        ]
+        if sum(entry.size_tokens for entry in idle) < excess:
+            return False
+        for entry in idle:
+            if excess > 0:
+                excess -= entry.size_tokens
+                self._demote(entry, tier + 1, sparing)
+        return True
+
+    def _demote(self, entry: Entry, at_least: int, sparing: Sequence[Entry]) -> None:
+        size, kv = len(entry.tokens), entry.content
+        if isinstance(kv, KV):
+            if at_least <= Tier.HOST and self._make_room(Tier.HOST, size, sparing):
+                entry.content, entry.tier = kv.on_host(size), Tier.HOST
+                return
+            if self._disk and self._make_room(Tier.DISK, size, sparing):
+                kv = kv if kv.planes[0].is_cpu else kv.on_host(size)
+                entry.content, entry.tier = self._disk.save(entry.owner, entry.tokens, kv), Tier.DISK
+                return
+        self._forget(entry)
+        self._evicted[entry.owner.session] = True
+
+    def _forget(self, entry: Entry) -> None:
+        self.entries.remove(entry)
+        if self._disk and isinstance(entry.content, Path):
+            self._disk.delete(entry.content)
+
+
+def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((at for at, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def _replaces(need: Need, entry: Entry) -> bool:
+    if need.generates:
+        return entry.owner.snapshot <= need.owner.snapshot
+    return entry.owner.snapshot == need.owner.snapshot

@@ -1,0 +1,248 @@
+"""The decoder as a coordinator uses it."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from longtalk_server.decode.api import Context, Done, Gap, Generation, Sampling, Text
+from longtalk_server.decode.pool import Tier
+from longtalk_server.errors import InvalidError, OverloadedError, TooLargeError, UnavailableError
+from longtalk_server.memory.chat import ChatMessage
+
+SYSTEM = ChatMessage("system", "Answer in a few words.")
+ENDLESS = Sampling(2000)
+
+
+def chat(session, *texts, tenant="acme", snapshot=0):
+    turns = [ChatMessage(["user", "assistant"][n % 2], text) for n, text in enumerate(texts)]
+    return Context(tenant, session, (SYSTEM, *turns), snapshot=snapshot)
+
+
+async def read(outputs):
+    outputs = [output async for output in outputs]
+    return "".join(output.text for output in outputs if isinstance(output, Text)), outputs[-1]
+
+
+async def ask(decoder, context, max_tokens=6, background=False, **sampling):
+    return await read(
+        decoder.generate(Generation("g", context, Sampling(max_tokens, **sampling), background))
+    )
+
+
+async def begin(decoder, context, name="g", background=False):
+    """A reply that is under way, and will be for a long time."""
+    outputs = decoder.generate(Generation(name, context, ENDLESS, background))
+    await anext(outputs)
+    return outputs
+
+
+def assert_idle(decoder):
+    pool = decoder.engine.pool
+    assert not decoder.engine.jobs
+    assert not any(entry.busy for entry in pool.entries)
+    assert all(pool.used_tokens(tier) <= pool.budget_tokens[tier] for tier in Tier)
+
+
+async def test_a_real_model_answers_and_its_next_turn_is_cached(open_decoder, real_model, smol_template):
+    decoder = open_decoder(model=real_model)
+    question = "What is the capital of France?"
+    text, done = await ask(decoder, chat("s", question), 20)
+    assert "Paris" in text
+    assert (done.reason, done.cached_tokens, done.cache_miss) == ("stop", 0, "cold")
+
+    history = chat("s", question, text)
+    await decoder.warm(history)
+    text, done = await ask(decoder, chat("s", question, text, "And of Italy?"), 20, stop=("of Italy",))
+    assert (text, done.reason, done.cache_miss) == ("The capital ", "stop", "")
+    assert done.cached_tokens == len(smol_template.encode(history.messages, open_reply=False))
+
+
+async def test_s1_eight_real_sessions_share_room_for_two(open_decoder, real_model):
+    words = ["apple", "river", "stone", "cloud", "tiger", "piano", "lemon", "chair"]
+    contexts = [chat(word, f"Say {word}.") for word in words]
+    roomy, tight = open_decoder(model=real_model), open_decoder(model=real_model, kv_device_mb=23)
+    alone = [(await ask(roomy, context, 3))[0] for context in contexts]
+    together = await asyncio.gather(*(ask(tight, context, 3) for context in contexts))
+    assert [text for text, _ in together] == alone
+    assert len(set(alone)) > 4
+    assert len(tight.engine.pool.entries) <= 3
+    assert_idle(tight)
+
+
+@pytest.mark.parametrize("tiers", [{"kv_disk_mb": 0}, {"kv_host_mb": 1, "kv_disk_mb": 0}, {}], ids=str)
+async def test_s1_interleaved_turns_equal_cold_ones_in_every_tier(open_decoder, tmp_path, tiers):
+    tight, roomy = open_decoder(tmp_path, kv_device_mb=1, **tiers), open_decoder()
+    sampling = {"temperature": 0.8, "top_p": 0.9, "seed": 7}
+
+    async def converse(session):
+        texts, misses = [], set()
+        for turn in range(3):
+            texts.append(f"Marker {session}, turn {turn}.")
+            text, done = await ask(tight, chat(session, *texts), **sampling)
+            fresh = f"{session}-{turn}"
+            assert text == (await ask(roomy, chat(fresh, *texts, tenant=fresh), **sampling))[0]
+            texts.append(text)
+            misses.add(done.cache_miss)
+        return misses
+
+    misses = set().union(*await asyncio.gather(*(converse(f"s{n}") for n in range(8))))
+    if "kv_host_mb" not in tiers:
+        assert ("evicted" in misses) == bool(tiers)
+    assert_idle(tight)
+
+
+async def test_s4_a_paused_session_resumes_from_disk_or_else_cold(open_decoder, tmp_path):
+    context = chat("s", *(f"Turn {n}." for n in range(21)))
+    decoder = open_decoder(tmp_path, kv_device_mb=1)
+    expected, _ = await ask(decoder, context)
+    decoder.close()
+
+    decoder = open_decoder(tmp_path, kv_device_mb=1)
+    text, done = await ask(decoder, context)
+    assert (text, done.cached_tokens, done.cache_miss) == (expected, done.prompt_tokens - 1, "")
+    decoder.close()
+
+    decoder = open_decoder(tmp_path, kv_device_mb=1)
+    [file] = tmp_path.iterdir()
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    text, done = await ask(decoder, context)
+    assert (text, done.cached_tokens, done.cache_miss) == (expected, 0, "evicted")
+
+
+async def test_saved_kv_of_another_model_is_deleted(open_decoder, real_model, tmp_path):
+    decoder = open_decoder(tmp_path)
+    await ask(decoder, chat("s", "Hello."))
+    decoder.close()
+    assert list(tmp_path.iterdir())
+    open_decoder(tmp_path, model=real_model).close()
+    assert not list(tmp_path.iterdir())
+
+
+async def test_s5_a_cancel_stops_decoding_and_frees_the_session(open_decoder):
+    decoder = open_decoder(max_batch=1)
+    outputs = await begin(decoder, chat("s", "Go on."))
+    await decoder.cancel("another", "g")
+    while not isinstance(output := await anext(outputs), Gap):
+        assert isinstance(output, Text)
+    await decoder.cancel("s", "g")
+    _, following = await ask(decoder, chat("s", "Go on."))
+    _, done = await read(outputs)
+    assert done.reason == "cancelled"
+    assert done.completion_tokens < ENDLESS.max_tokens
+    assert following.cached_tokens == following.prompt_tokens - 1
+    assert_idle(decoder)
+
+
+async def test_closing_a_stream_stops_it_and_a_full_queue_refuses(open_decoder):
+    decoder = open_decoder(max_batch=1, max_queue=0)
+    outputs = await begin(decoder, chat("a", "Go on."))
+    with pytest.raises(OverloadedError):
+        await ask(decoder, chat("b", "Me too."))
+    await outputs.aclose()
+    await ask(decoder, chat("b", "Me too."))
+    assert max(len(entry.tokens) for entry in decoder.engine.pool.entries) < ENDLESS.max_tokens
+    assert_idle(decoder)
+
+
+async def test_a_reader_that_never_reads_holds_nobody_up(open_decoder):
+    decoder = open_decoder(max_batch=1)
+    slow = decoder.generate(Generation("g", chat("a", "Go on."), Sampling(20)))
+    await anext(slow)
+    assert (await ask(decoder, chat("b", "Hello.")))[1].completion_tokens == 6
+    assert (await read(slow))[1].completion_tokens == 20
+
+
+async def test_two_tabs_of_one_session_overlap(open_decoder):
+    decoder = open_decoder()
+    expected, _ = await ask(open_decoder(), chat("s", "Hello.", "Hi.", "Second tab."))
+    first = await begin(decoder, chat("s", "Hello.", "Hi.", "First tab."), "first")
+    text, done = await ask(decoder, chat("s", "Hello.", "Hi.", "Second tab."))
+    assert text == expected
+    assert done.cached_tokens > done.prompt_tokens / 2
+    await first.aclose()
+
+
+async def test_warming_the_next_snapshot_mid_reply_changes_nothing_in_use(open_decoder):
+    decoder = open_decoder()
+    old, new = chat("s", "A long past."), chat("s", "A summary. " * 30, "Noted.", snapshot=1)
+    expected, _ = await ask(open_decoder(), old, 40)
+    (text, _), _ = await asyncio.gather(ask(decoder, old, 40), decoder.warm(new))
+    assert text == expected
+    await ask(decoder, chat("s", "Summarise."), background=True)
+    assert (await ask(decoder, old))[1].cache_miss == ""
+
+    _, done = await ask(decoder, replace(new, messages=(*new.messages, ChatMessage("user", "Next."))))
+    assert done.prompt_tokens - done.cached_tokens < 15
+    assert [entry.owner.snapshot for entry in decoder.engine.pool.entries] == [1]
+
+
+async def test_warming_that_cannot_fit_leaves_the_kv_in_use(open_decoder):
+    decoder = open_decoder(kv_device_mb=1)
+    old = chat("s", "word " * 300)
+    await ask(decoder, old)
+    await decoder.warm(chat("s", "other " * 300, snapshot=1))
+    assert (await ask(decoder, old))[1].cache_miss == ""
+
+
+async def test_a_user_takes_the_place_of_background_work_which_then_resumes(open_decoder):
+    decoder = open_decoder(max_batch=1)
+    expected, _ = await ask(open_decoder(), chat("job", "Summarise."), 150)
+    summary = decoder.generate(Generation("g", chat("job", "Summarise."), Sampling(150), background=True))
+    opening = await anext(summary)
+    await ask(decoder, chat("s", "Hello."))
+    assert opening.text + (await read(summary))[0] == expected
+
+
+async def test_a_system_prompt_is_shared_whole_and_within_a_tenant(open_decoder, smol_template):
+    decoder = open_decoder()
+    await decoder.warm(chat("first"))
+    await ask(decoder, chat("first", "My locker code is 4711."))
+    _, colleague = await ask(decoder, chat("second", "My locker code is 4711."))
+    _, stranger = await ask(decoder, chat("third", "Hello.", tenant="other"))
+    similar = (replace(SYSTEM, content="Answer in a few lines."), ChatMessage("user", "Hello."))
+    _, guesser = await ask(decoder, Context("acme", "fourth", similar))
+    assert colleague.cached_tokens == len(smol_template.encode([SYSTEM], open_reply=False))
+    assert stranger.cached_tokens == guesser.cached_tokens == 0
+
+
+async def test_drop_ends_the_reply_and_leaves_no_kv_anywhere(open_decoder, tmp_path):
+    decoder = open_decoder(tmp_path)
+    await ask(decoder, chat("s", "The codename is marzipan.", snapshot=1))
+    decoder.close()
+    decoder = open_decoder(tmp_path)
+    outputs = await begin(decoder, chat("s", "The codename is marzipan."))
+    assert list(tmp_path.iterdir())
+    await decoder.drop("s")
+    assert (await read(outputs))[1].reason == "cancelled"
+    assert not decoder.engine.pool.entries
+    assert not list(tmp_path.iterdir())
+
+
+async def test_bad_requests_are_refused_and_a_reply_ends_where_room_does(open_decoder):
+    decoder = open_decoder(kv_device_mb=1)
+    with pytest.raises(TooLargeError, match="kv_device_mb"):
+        await ask(decoder, chat("s", "word " * 600))
+    with pytest.raises(TooLargeError, match="the model has room for 4,096"):
+        await ask(open_decoder(), chat("s", "word " * 5000))
+    with pytest.raises(InvalidError):
+        await ask(decoder, Context("acme", "s", ()))
+    with pytest.raises(InvalidError):
+        await ask(decoder, chat("s", "Hello."), temperature=float("nan"))
+    _, done = await ask(decoder, chat("s", "word " * 480), 2000)
+    assert (done.reason, done.prompt_tokens + done.completion_tokens) == ("length", 512)
+
+
+async def test_the_engine_outlives_a_failed_step_but_not_close(open_decoder, quick_model, monkeypatch):
+    decoder = open_decoder()
+    with monkeypatch.context() as patch:
+        patch.setattr(quick_model, "forward", lambda *_: 1 / 0)
+        with pytest.raises(UnavailableError, match="ZeroDivisionError"):
+            await ask(decoder, chat("s", "Hello."))
+    assert isinstance((await ask(decoder, chat("s", "Hello.")))[1], Done)
+    outputs = await begin(decoder, chat("s", "Go on."))
+    decoder.close()
+    with pytest.raises(UnavailableError):
+        await read(outputs)
+    with pytest.raises(UnavailableError):
+        await decoder.drop("s")
