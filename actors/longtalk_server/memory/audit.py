@@ -1,0 +1,80 @@
+"""Checks a session's memory against its own messages."""
+
+import random
+from dataclasses import dataclass
+
+from longtalk_server.memory.chunks import body, prose
+from longtalk_server.memory.grounding import supports
+from longtalk_server.memory.log import Message
+from longtalk_server.memory.quantities import QUANTITY, is_exact
+from longtalk_server.memory.session import SessionMemory
+from longtalk_server.memory.summary import Line
+from longtalk_server.memory.words import is_question, is_small_talk, squeeze, terms
+
+PROBE_WORDS = 4
+PROBE_DEPTH = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Missed:
+    seq: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Audit:
+    sampled: tuple[int, ...]
+    """The user's messages that were checked."""
+    summary_lines: int
+    """How many lines had their sources at hand to be checked against."""
+    unsupported: tuple[Line, ...]
+    missed_slots: tuple[Missed, ...]
+    """Statements of an exact value that no slot or triple holds. They are still in the archive."""
+    recall_hits: int
+    recall_misses: tuple[int, ...]
+    """Messages that a search for a few of their own words did not find in its first ten."""
+
+
+def audit(memory: SessionMemory, samples: int = 20, seed: int = 0) -> Audit:
+    """The same memory, count and seed give the same report."""
+    history, rng = memory.catalogue.history, random.Random(seed)
+    eligible = [message for message in history if message.role == "user" and not is_small_talk(body(message))]
+    sampled = sorted(rng.sample(eligible, min(samples, len(eligible))), key=lambda message: message.seq)
+    cited = [(line, [history.get(seq) for seq in line.sources]) for line in memory.tiers().summary]
+    checked = [(line, [body(m) for m in sources if m]) for line, sources in cited if all(sources)]
+    misses = tuple(message.seq for message in sampled if not _is_found(memory, message, rng))
+    return Audit(
+        sampled=tuple(message.seq for message in sampled),
+        summary_lines=len(checked),
+        unsupported=tuple(line for line, sources in checked if not _is_supported(line, sources)),
+        missed_slots=tuple(missed for message in sampled for missed in _missed(memory, message)),
+        recall_hits=len(sampled) - len(misses),
+        recall_misses=misses,
+    )
+
+
+def _is_supported(line: Line, sources: list[str]) -> bool:
+    return (
+        sources[0][line.span.start : line.span.end] == line.text
+        if line.span
+        else supports(sources, line.text)
+    )
+
+
+def _missed(memory: SessionMemory, message: Message) -> list[Missed]:
+    held = [squeeze(fact.value) for fact in memory.catalogue.ledger.stated_in(message.seq)]
+    said = (message.text[start:end] for start, end in prose(message.text))
+    exact = (sentence for sentence in said if is_exact(sentence) and not is_question(sentence))
+    return [Missed(message.seq, text) for text in exact if not any(value in squeeze(text) for value in held)][
+        :3
+    ]
+
+
+def _is_found(memory: SessionMemory, message: Message, rng: random.Random) -> bool:
+    """Probes as a user would who remembers the subject, and not the figures."""
+    text = QUANTITY.sub(" ", message.text[:400])
+    words = [word for word in text.split() if terms(word)] or [message.text[:400]]
+    probe = " ".join(
+        word[:8] if not word.isascii() else word for word in rng.sample(words, min(PROBE_WORDS, len(words)))
+    )
+    return any(message.seq in hit.sources for hit in memory.search(probe, None, PROBE_DEPTH))

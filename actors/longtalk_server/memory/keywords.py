@@ -1,0 +1,66 @@
+"""An inverted index whose rows are added and dropped only at its ends."""
+
+import math
+from array import array
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+Rows = NDArray[np.int64]
+Scores = NDArray[np.float32]
+
+_COUNT_BITS = 3
+_MAX_COUNT = 2**_COUNT_BITS - 1
+
+
+class KeywordIndex:
+    """Rows are numbered from zero, starting with the oldest that is still here."""
+
+    def __init__(self) -> None:
+        # A posting packs a row's lifetime number with the term's count in it.
+        self._postings: dict[str, array[int]] = {}
+        self._dropped = 0
+        self.size = 0
+
+    def add(self, terms: Iterable[str]) -> None:
+        row = (self._dropped + self.size) << _COUNT_BITS
+        for term, count in Counter(terms).items():
+            if (postings := self._postings.get(term)) is None:
+                postings = self._postings[term] = array("q")
+            postings.append(row | min(count, _MAX_COUNT))
+        self.size += 1
+
+    def keep(self, first: int, end: int) -> None:
+        """Drops the rows before `first`, and those from `end` on."""
+        low, high = (self._dropped + first) << _COUNT_BITS, (self._dropped + end) << _COUNT_BITS
+        for term, postings in list(self._postings.items()):
+            if postings[-1] >= high:
+                del postings[bisect_left(postings, high) :]
+            if postings and postings[0] < low:
+                del postings[: bisect_left(postings, low)]
+            if not postings:
+                del self._postings[term]
+        self._dropped += first
+        self.size = end - first
+
+    def frequency(self, term: str) -> int:
+        return len(self._postings.get(term, ()))
+
+    def rarity(self, term: str) -> float:
+        """BM25's inverse document frequency, scaled to be at most 1 whatever the index's size."""
+        size, frequency = self.size + 20, max(self.frequency(term), 1)
+        return math.log(1 + (size - frequency + 0.5) / (frequency + 0.5)) / math.log(1 + (size - 0.5) / 1.5)
+
+    def lookup(self, term: str) -> tuple[Rows, Scores]:
+        """The rows that hold the term, ascending, and how often each does."""
+        postings = np.array(self._postings.get(term, ()), np.int64)
+        return (postings >> _COUNT_BITS) - self._dropped, (postings & _MAX_COUNT).astype(np.float32)
+
+
+def saturate(counts: Scores, relative_lengths: Scores) -> Scores:
+    """BM25's weight for a term's count: 1 for a single use in a passage of average length."""
+    k1, b = 0.9, 0.4
+    return (counts * (k1 + 1) / (counts + k1 * (1 - b + b * relative_lengths))).astype(np.float32)

@@ -1,0 +1,250 @@
+"""Scores the archive against a query, as a weighted sum of named features.
+
+Every row is scored on what its columns hold. The best few are then read, for phrases and for
+leads to follow, and are scored again.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from longtalk_server.memory.archive import Archive, Passage
+from longtalk_server.memory.chunks import Span
+from longtalk_server.memory.focus import Focus
+from longtalk_server.memory.keywords import Rows, Scores, saturate
+from longtalk_server.memory.query import Query
+from longtalk_server.memory.words import is_character, terms
+
+WEIGHTS = {
+    "keywords": 1.0,  # BM25, as a share of the best row's.
+    "meaning": 1.0,  # Cosine, once the session's mean vector is removed.
+    "message": 0.3,  # The query's words anywhere in the row's message.
+    "exchange": 0.5,  # The query's words in the row and the rows around it.
+    "answer": 0.3,  # The match of the question that the row answers.
+    "neighbour": 0.15,  # The best match among the rows around it.
+    "speaker": 0.4,
+    "date": 0.6,
+    "form": 0.15,  # It holds the kind of thing that is asked for: a date or a figure.
+    "substance": 0.2,
+    "verbosity": -0.4,  # One of many chunks in a reply.
+    "key": 0.3,  # It states a fact whose key the query names.
+    "phrase": 0.3,
+    "lead": 0.4,  # It shares rare words with the best rows, beyond the query's.
+}
+SHORTLIST = 48
+LEADS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    passage: Passage
+    score: float
+    features: Mapping[str, float]
+    coverage: float
+    """The share of the query, by rarity, that its message holds."""
+
+    @property
+    def reason(self) -> str:
+        """The features that count most, with what each adds."""
+        parts = sorted(((WEIGHTS[name] * value, name) for name, value in self.features.items()), reverse=True)
+        return ", ".join(f"{name} {part:.2f}" for part, name in parts[:3] if part >= 0.005)
+
+
+@dataclass(frozen=True, slots=True)
+class Outsider:
+    """A passage that is not a row: a summary, a fact past the cap, or a hit from the vector index."""
+
+    passage: Passage
+    cosine: float = 0.0
+    key: float = 0.0
+
+
+def rank(
+    archive: Archive,
+    query: Query,
+    focus: Focus | None,
+    quote: Callable[[Span], Passage],
+    *,
+    keyed: Iterable[tuple[Span, float]] = (),
+    outsiders: Sequence[Outsider] = (),
+    before_seq: int | None = None,
+    limit: int = SHORTLIST,
+) -> list[Candidate]:
+    """The best passages first. Rows from `before_seq` on, which hold the query itself, are left out."""
+    size = len(archive) if before_seq is None else archive.row_from(before_seq)
+    sheet = _Sheet(archive, query, size)
+    candidates = []
+    if size:
+        sheet.score_rows(focus, keyed)
+        leaders = [quote(archive.span(row)) for row in sheet.best(LEADS)]
+        sheet.follow(leaders)
+        candidates = [
+            sheet.candidate(row, quote(archive.span(row))) for row in sheet.best(max(limit, SHORTLIST))
+        ]
+    candidates += map(sheet.outsider, outsiders)
+    return sorted(candidates, key=lambda candidate: (-candidate.score, -candidate.passage.span.seq))[:limit]
+
+
+class _Sheet:
+    """The features of one search, a column each."""
+
+    def __init__(self, archive: Archive, query: Query, size: int) -> None:
+        self.archive, self.query, self.size = archive, query, size
+        self.traits = archive.traits[:size]
+        self.worth = {term: weight * archive.keywords.rarity(term) for term, weight in query.weights.items()}
+        self.ideal = sum(self.worth.values()) or 1.0
+        self.best_keywords = self.ideal / 2
+        self.mean_length = float(self.traits["length"].mean()) + 1 if size else 20.0
+        self.typical_cosine = 0.2
+        self.columns: dict[str, Scores] = {}
+        self.total = self._zeros()
+        self.matched = np.zeros(size, np.bool_)
+
+    def score_rows(self, focus: Focus | None, keyed: Iterable[tuple[Span, float]]) -> None:
+        traits, query = self.traits, self.query
+        keywords, message, exchange = self._match_words()
+        self.best_keywords = max(float(keywords.max()), self.ideal / 3)
+        keywords /= self.best_keywords
+        meaning = self._match_meaning(focus)
+        match = keywords + np.maximum(meaning, 0)
+        answer, neighbour, key = self._zeros(), self._zeros(), self._zeros()
+        answer[1:] = match[:-1] * (traits["asks"][:-1] & (traits["seq"][:-1] != traits["seq"][1:]))
+        for step in (1, 2):
+            np.maximum(neighbour[step:], match[:-step], out=neighbour[step:])
+            np.maximum(neighbour[:-step], match[step:], out=neighbour[:-step])
+        for span, share in keyed:
+            rows = self.archive.rows_of(span)
+            key[rows[rows < self.size]] = share
+        date = self._match_dates()
+        self.matched = (match + answer + message + date + key) > 0
+        self._add(keywords=keywords, meaning=meaning, message=message, exchange=exchange, date=date)
+        self._add(answer=answer, neighbour=neighbour, key=key)
+        self._add(
+            speaker=np.isin(traits["speaker"], list(query.speakers)),
+            form=(query.wants_time & (traits["first_day"] > 0)) | (query.wants_figure & traits["has_figure"]),
+            substance=np.minimum(traits["length"] / self.mean_length, 1),
+            verbosity=~traits["by_user"] * (1 - 1 / traits["siblings"]),
+        )
+
+    def _match_words(self) -> tuple[Scores, Scores, Scores]:
+        keywords, message, exchange = self._zeros(), self._zeros(), np.zeros(self.size + 4, np.float32)
+        owners = self.traits["message"] - self.traits["message"][0]
+        lengths = self.traits["length"] / self.mean_length
+        for term, worth in self.worth.items():
+            rows, counts = self._lookup(term)
+            keywords[rows] += worth * saturate(counts, lengths[rows])
+            message[owners[rows]] += worth
+            exchange[(rows[:, None] + np.arange(1, 5)).ravel()] += worth
+        for words, weight in self.query.expansions.items():
+            rows = self._lookup(words[0])[0]
+            for word in words[1:]:
+                rows = np.intersect1d(rows, self._lookup(word)[0], assume_unique=True)
+            worth = self._phrase_worth(words, weight)
+            keywords[rows] += worth
+            message[owners[rows]] += worth
+        return keywords, np.minimum(message[owners] / self.ideal, 1), exchange[2:-2] / self.ideal
+
+    def _phrase_worth(self, words: Sequence[str], weight: float) -> float:
+        return weight * max(map(self.archive.keywords.rarity, words)) * min(len(words), 2)
+
+    def _match_meaning(self, focus: Focus | None) -> Scores:
+        meaning, vectors = self._zeros(), self.archive.vectors[: self.size]
+        if focus is None or vectors.shape[1] != len(focus.vector):
+            return meaning
+        mean = self.archive.mean_vector
+        self.typical_cosine = float(mean @ focus.vector)
+        wanted = focus.vector - mean
+        spread = np.linalg.norm(wanted) * np.sqrt(1 - mean @ mean)
+        meaning[: len(vectors)] = (vectors @ wanted - mean @ wanted) / spread
+        meaning *= self.traits["has_vector"]
+        return meaning
+
+    def _match_dates(self) -> Scores:
+        """People tell of a day on that day, in the week after it, or by naming it."""
+        match, day = self._zeros(), self.traits["day"]
+        for period in self.query.periods:
+            first, last = period.first.toordinal(), period.last.toordinal()
+            names = (self.traits["first_day"] <= last) & (first <= self.traits["last_day"])
+            names &= self.traits["last_day"] - self.traits["first_day"] <= max(last - first, 31)
+            near = np.maximum(
+                names | ((first <= day) & (day <= last)), 0.5 * ((last < day) & (day <= last + 7))
+            )
+            np.maximum(match, near * (1 - near.mean()), out=match)
+        return match
+
+    def follow(self, leaders: Sequence[Passage]) -> None:
+        """A second hop: "the event in Shenzhen" leads to the event's name, and that to its time."""
+        lead = self._zeros()
+        for place, leader in enumerate(leaders):
+            linked, whole = self._zeros(), 0.0
+            novel = [term for term in dict.fromkeys(terms(leader.text)) if term not in self.worth]
+            for term in sorted(novel, key=self.archive.keywords.frequency)[:24]:
+                whole += (worth := self.archive.keywords.rarity(term) ** 2)
+                if 1 < self.archive.keywords.frequency(term) <= 64:
+                    linked[self._lookup(term)[0]] += worth
+            np.maximum(lead, linked / max(whole, 1.0) * (1 - 0.2 * place), out=lead)
+        self._add(lead=lead)
+
+    def best(self, count: int) -> Rows:
+        total = np.where(self.matched, self.total, -np.inf)
+        rows = np.argpartition(-total, count)[:count] if count < self.size else np.arange(self.size)
+        rows = rows[self.matched[rows]]
+        return rows[np.lexsort((-rows, -total[rows]))]
+
+    def candidate(self, row: int, passage: Passage) -> Candidate:
+        features = {name: float(column[row]) for name, column in self.columns.items()}
+        return self._finish(passage, terms(passage.text), features)
+
+    def outsider(self, outsider: Outsider) -> Candidate:
+        words = terms(outsider.passage.text)
+        counts = Counter(words)
+        worth = np.array([self.worth[term] for term in counts if term in self.worth], np.float32)
+        uses = np.array([counts[term] for term in counts if term in self.worth], np.float32)
+        related = sum(
+            self._phrase_worth(*pair)
+            for pair in self.query.expansions.items()
+            if counts.keys() >= set(pair[0])
+        )
+        keywords = float(worth @ saturate(uses, np.full_like(uses, len(words) / self.mean_length))) + related
+        coverage = min((float(worth.sum()) + related) / self.ideal, 1)
+        day = outsider.passage.day
+        features = {
+            "keywords": min(keywords / self.best_keywords, 1.2),
+            "meaning": max(outsider.cosine - self.typical_cosine, 0) / (1 - self.typical_cosine),
+            "message": coverage,
+            "exchange": coverage,
+            "key": outsider.key,
+            "speaker": self.archive.speakers.get(outsider.passage.speaker) in self.query.speakers,
+            "date": any(period.first <= day <= period.last for period in self.query.periods) / 2,
+            "substance": min(len(words) / self.mean_length, 1),
+        }
+        return self._finish(outsider.passage, words, features)
+
+    def _finish(self, passage: Passage, words: Iterable[str], features: dict[str, float]) -> Candidate:
+        features["phrase"] = self._phrase_share(
+            set(pairwise(word for word in words if not is_character(word)))
+        )
+        score = sum(WEIGHTS[name] * value for name, value in features.items())
+        return Candidate(passage, round(score, 4), features, features["message"])
+
+    def _phrase_share(self, pairs: Collection[tuple[str, str]]) -> float:
+        wanted = {
+            pair: min(self.worth[pair[0]], self.worth[pair[1]]) for pair in pairwise(self.query.sequence)
+        }
+        return sum(worth for pair, worth in wanted.items() if pair in pairs) / (sum(wanted.values()) or 1)
+
+    def _lookup(self, term: str) -> tuple[Rows, Scores]:
+        rows, counts = self.archive.keywords.lookup(term)
+        end = np.searchsorted(rows, self.size)
+        return rows[:end], counts[:end]
+
+    def _add(self, **columns: np.ndarray) -> None:
+        for name, column in columns.items():
+            self.columns[name] = column
+            self.total += WEIGHTS[name] * column
+
+    def _zeros(self) -> Scores:
+        return np.zeros(self.size, np.float32)

@@ -1,0 +1,1 @@
+"""Encodes messages, so that memory can rank the past by meaning."""
