@@ -10,6 +10,7 @@ from longtalk_server.template import ChatTemplate
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXACT = DecodeSettings(device="cpu", precision="float32", threads=1)
+torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")
@@ -19,7 +20,7 @@ def smol_template():
 
 @pytest.fixture(scope="package")
 def real_model():
-    return Model.load(fetch_weights(MODEL), EXACT)
+    return Model(fetch_weights(MODEL), EXACT)
 
 
 @pytest.fixture(scope="session")
@@ -46,7 +47,8 @@ def save_random_model(tmp_path_factory):
         folder = tmp_path_factory.mktemp(kind)
         network = AutoModelForCausalLM.from_config(config)
         for weight in network.parameters():
-            weight.data = weight.data.bfloat16().float()  # Published weights have no more precision.
+            # Norms and biases start out uniform, and published weights have only 16 bits.
+            weight.data = (weight.data + 0.1 * torch.randn_like(weight)).bfloat16().float()
         network.save_pretrained(folder)
         return folder
 
@@ -57,7 +59,7 @@ def save_random_model(tmp_path_factory):
 def quick_model(save_random_model):
     """Babbles in SmolLM2's tokens and never ends a reply. 1 MiB holds the KV of 512 tokens."""
     folder = save_random_model("llama", vocab_size=49152, head_dim=64)
-    return Model.load(folder, EXACT)
+    return Model(folder, EXACT)
 
 
 @pytest.fixture

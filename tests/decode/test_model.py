@@ -13,7 +13,7 @@ from longtalk_server.memory.chat import ChatMessage
 ARCHITECTURES = {
     "llama": {},
     "qwen2": {},
-    "qwen3": {},
+    "qwen3": {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1},
     "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
     "mistral": {"sliding_window": 5},
     "gemma2": {"sliding_window": 5, "attn_logit_softcapping": 2.0},
@@ -28,7 +28,7 @@ ARCHITECTURES = {
 
 
 def load(folder, precision="float32"):
-    return Model.load(folder, DecodeSettings(device="cpu", precision=precision, threads=1))
+    return Model(folder, DecodeSettings(device="cpu", precision=precision, threads=1))
 
 
 def cold(model, tokens, rows=1):
@@ -63,7 +63,7 @@ def test_a_model_that_would_decode_wrongly_is_refused(save_random_model, kind, c
 def test_damaged_weights_and_a_missing_gpu_are_named(save_random_model):
     folder = save_random_model("llama")
     with pytest.raises(SetupError, match="no such GPU"):
-        Model.load(folder, DecodeSettings(device="cuda:99"))
+        Model(folder, DecodeSettings(device="cuda:99"))
     (folder / "model.safetensors").write_bytes(b"half a file")
     with pytest.raises(SetupError, match="Cannot load the model"):
         load(folder)
@@ -83,3 +83,16 @@ def test_real_logits_are_the_same_cached_batched_and_after_an_abandoned_step(rea
     together = real_model.forward([Span(other, 0, second, 1), Span(kv, 12, first[12:], 1)])
     alone = torch.cat([cold(real_model, second), cold(real_model, first)])
     torch.testing.assert_close(together, alone, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["qwen2", "phi3"])
+@pytest.mark.parametrize("precision", ["int8", "bfloat16"])
+def test_lower_precision_stays_close(save_random_model, kind, precision):
+    folder = save_random_model(
+        kind, hidden_size=64, intermediate_size=128, head_dim=16, initializer_range=0.02
+    )
+    tokens = list(range(10, 30))
+    model = load(folder, precision)
+    exact, rounded = cold(load(folder), tokens, 20), cold(model, tokens, 20)
+    assert 0 < (rounded - exact).norm() / exact.norm() < 0.1
+    assert len(cold(model, tokens, 0)) == 0

@@ -70,11 +70,12 @@ def test_what_only_resembles_a_call_is_text(smol_template, text):
         (0.5, 1, {1: 2, 2: 78, 3: 20}),
     ],
 )
-def test_even_draws_give_the_distribution(temperature, top_p, expected):
-    logits = torch.tensor([0, 0.1, 0.6, 0.3, 0]).log().expand(100, -1)
-    draws = [(Sampling(1, temperature, top_p), (n + 0.5) / 100) for n in range(100)]
+def test_many_draws_give_the_distribution(temperature, top_p, expected):
+    logits = torch.tensor([0, 0.1, 0.6, 0.3, 0]).log().expand(2000, -1)
+    draws = [(Sampling(1, temperature, top_p), seed) for seed in range(2000)]
     choices = choose(logits, draws, torch.tensor([1]))
-    assert Counter(choice.token for choice in choices) == expected
+    percent = {token: count / 20 for token, count in Counter(choice.token for choice in choices).items()}
+    assert percent == pytest.approx(expected, abs=3)
     assert (choices[0].entropy, choices[0].end_logprob) == pytest.approx((0.898, -2.303), abs=1e-3)
 
 

@@ -45,7 +45,7 @@ class Batch:
 
 
 def attend(
-    module: nn.Module,
+    module: nn.Module | None,
     query: Tensor,  # [1, heads, tokens, head_dim]
     key: Tensor,  # [1, kv_heads, tokens, head_dim]
     value: Tensor,

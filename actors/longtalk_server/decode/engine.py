@@ -149,7 +149,7 @@ class Engine:
         for lease, span in zip(leases.values(), spans, strict=True):
             lease.entry.tokens += span.tokens
         if choosing:
-            draws = [(sampling, job.draws.random()) for job, sampling in choosing.items()]
+            draws = [(sampling, job.draws.getrandbits(63)) for job, sampling in choosing.items()]
             for job, choice in zip(choosing, choose(logits, draws, self._end_index), strict=True):
                 self._advance(job, choice)
 

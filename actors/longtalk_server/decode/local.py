@@ -15,11 +15,12 @@ from typing import Self
 import torch
 
 from longtalk_server.decode.api import Context, Done, Generation, Output, Sampling, Text
+from longtalk_server.decode.cores import ThreadBudget
 from longtalk_server.decode.disk import Disk
 from longtalk_server.decode.engine import Engine
 from longtalk_server.decode.fetch import fetch_weights
 from longtalk_server.decode.job import Request
-from longtalk_server.decode.model import Model, default_threads
+from longtalk_server.decode.model import Model
 from longtalk_server.decode.pool import Pool, Tier
 from longtalk_server.decode.scheduler import Limits
 from longtalk_server.decode.settings import DecodeSettings
@@ -55,7 +56,8 @@ class LocalDecoder:
     def load(cls, model: str, settings: DecodeSettings, kv_folder: Path | None = None) -> Self:
         """Blocks while it loads a model by hub name or folder. Without `kv_folder`, no KV goes to disk."""
         template = ChatTemplate.load(model)
-        return cls(Model.load(fetch_weights(model), settings), template, settings, kv_folder)
+        torch.set_num_threads(settings.threads or 1)  # Other actors are starting too, on the same cores.
+        return cls(Model(fetch_weights(model), settings), template, settings, kv_folder)
 
     def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
         return self._stream(generation.context, generation.sampling, generation.background, generation.id)
@@ -143,7 +145,7 @@ class LocalDecoder:
             self._user_waits.set()
 
     def _serve(self) -> None:
-        torch.set_num_threads(self._settings.threads or default_threads())
+        threads = ThreadBudget(self._settings.threads)
         while not (self._closed and self._commands.empty()):
             if not self.engine.jobs:
                 self._commands.get()()
@@ -152,6 +154,7 @@ class LocalDecoder:
                 self._commands.get()()
             try:
                 if not self._closed:
+                    threads.adjust()
                     self.engine.step(self._user_waits.is_set)
             except Exception as error:  # Such as running out of memory. The next requests may do better.
                 # An error's own text can quote its input, so only its kind and place are told.

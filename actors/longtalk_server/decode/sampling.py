@@ -20,10 +20,10 @@ class Choice:
     """How likely the model was to end the reply here."""
 
 
-def choose(logits: Tensor, draws: Sequence[tuple[Sampling, float]], end_ids: Tensor) -> list[Choice]:
+def choose(logits: Tensor, draws: Sequence[tuple[Sampling, int]], end_ids: Tensor) -> list[Choice]:
     """Picks a token for each row of logits [rows, vocabulary].
 
-    A row comes with its own draw from [0, 1), so a seeded reply does not depend on its batch.
+    A row comes with a seed of its own, so a seeded reply does not depend on its batch.
     """
     logprobs = logits.log_softmax(-1)
     entropy = torch.special.entr(logprobs.exp()).sum(-1)
@@ -33,19 +33,16 @@ def choose(logits: Tensor, draws: Sequence[tuple[Sampling, float]], end_ids: Ten
     return [Choice(int(token), nats, end) for token, nats, end in rows]
 
 
-def _pick(logprobs: Tensor, sampling: Sampling, draw: float) -> Tensor:
+def _pick(logprobs: Tensor, sampling: Sampling, seed: int) -> Tensor:
     if sampling.temperature < _GREEDY_BELOW:
         return logprobs.argmax()
     weights = (logprobs / sampling.temperature).softmax(-1)
-    if sampling.top_p >= 1:
-        return _invert(weights, draw)
-    weights, tokens = weights.sort(descending=True)
-    likelier = weights.cumsum(-1) - weights
-    place = _invert(weights * (likelier <= sampling.top_p), draw)
-    return tokens.gather(0, place[None])[0]
-
-
-def _invert(weights: Tensor, draw: float) -> Tensor:
-    """The place at which the running sum first reaches its share. A weight of zero is never it."""
-    sums = weights.cumsum(-1)
-    return torch.searchsorted(sums, sums[-1] * (1 - draw)).clamp(max=len(sums) - 1)
+    if sampling.top_p < 1:
+        ranked, tokens = weights.sort(descending=True)
+        likelier = ranked.cumsum(-1) - ranked
+        weights.scatter_(0, tokens, ranked * (likelier <= sampling.top_p))
+    # A race of exponential clocks. Unlike a search of the running sum, its winner is rarely changed
+    # by the rounding that differs from batch to batch.
+    generator = torch.Generator(weights.device).manual_seed(seed)
+    clocks = torch.empty_like(weights).exponential_(generator=generator)
+    return (weights / clocks.clamp_(min=1e-20)).argmax()

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-Precision = Literal["auto", "float32", "float16", "bfloat16"]
+Precision = Literal["auto", "float32", "float16", "bfloat16", "int8"]
 Policy = Literal["gap", "idle", "unthrottled"]
 
 
@@ -18,10 +18,10 @@ class DecodeSettings(BaseModel):
     )
     precision: Precision = Field(
         "auto",
-        description="Of the weights. `auto` is `bfloat16` on a GPU and `float16` on the CPU.",
+        description="`auto` is `bfloat16` on a GPU and `float16` on the CPU, where `int8` prefills faster.",
     )
     threads: int = Field(
-        0, ge=0, description="CPU threads for the model. 0 chooses from the number of cores."
+        0, ge=0, description="CPU threads for the model. 0 follows the number of free cores."
     )
     kv_device_mb: int = Field(2048, ge=1, description="KV cache on the model's device, in MiB.")
     kv_host_mb: int = Field(0, ge=0, description="KV cache moved from a GPU to host memory, in MiB.")

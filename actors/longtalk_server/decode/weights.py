@@ -1,7 +1,8 @@
-"""Faster forms of a model's linear layers, swapped into transformers' modules."""
+"""Faster forms of a linear layer. Decoding is bound by reading the weights, so fewer bytes are speed."""
 
+import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
@@ -10,77 +11,75 @@ Multiply = Callable[[Tensor], Tensor]
 Pack = Callable[[Tensor, Tensor | None], Multiply]
 """Takes a weight [outputs, inputs] and its bias."""
 
-# Layers that transformers calls in this order, on the same input.
-_SIBLINGS = [("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj")]
-_ROUTERS = {"gate", "router"}
+_ROTATION_WIDTH = 64
+# Inputs keep 7 bits, because AVX2 adds pairs of products in 16 bits and would overflow with 8.
+_INPUT_STEPS = 63
+# Wider layers are the vocabulary's, whose errors would go straight into the choice of a token.
+_WIDEST_INT8_RATIO = 16
 
 
-def can_pack_half() -> bool:
+def can_pack_on_cpu() -> bool:
     return "fbgemm" in torch.backends.quantized.supported_engines
-
-
-def pack_half(weight: Tensor, bias: Tensor | None) -> Multiply:
-    """Keeps float16 weights and computes in float32, on the CPU.
-
-    Decoding is bound by reading the weights, so half the bytes is about twice the speed.
-    """
-    packed = torch.ops.quantized.linear_prepack_fp16(weight.float(), None if bias is None else bias.float())
-    multiply = torch.ops.quantized.linear_dynamic_fp16.default
-    return lambda inputs: multiply(inputs, packed)
 
 
 def pack_plain(weight: Tensor, bias: Tensor | None) -> Multiply:
     return partial(nn.functional.linear, weight=weight, bias=bias)
 
 
-def repack(model: nn.Module, pack: Pack) -> None:
-    """Replaces every linear layer, and joins siblings into one multiplication."""
-    for parent in list(model.modules()):
-        names = {name for name, child in parent.named_children() if type(child) is nn.Linear} - _ROUTERS
-        groups = [group for group in _SIBLINGS if names.issuperset(group)]
-        for group in [*groups, *((name,) for name in names.difference(*groups))]:
-            layers = [getattr(parent, name) for name in group]
-            joint = _Joint(layers, pack)
-            for index, name in enumerate(group):
-                setattr(parent, name, _Share(joint, index, layers[index].weight))
-                layers[index].weight = None  # Frees it now, not when the whole model is done.
+def pack_half(weight: Tensor, bias: Tensor | None) -> Multiply:
+    """Keeps float16 weights and computes in float32, on the CPU."""
+    packed = torch.ops.quantized.linear_prepack_fp16(weight.float(), None if bias is None else bias.float())
+    multiply = torch.ops.quantized.linear_dynamic_fp16.default
+    return lambda inputs: multiply(inputs, packed)
 
 
-class _Joint:
-    """Linear layers that have one input, and so need only one multiplication."""
+def pack_int8(weight: Tensor, bias: Tensor | None) -> Multiply:
+    """Multiplies in integers, with a scale for each token and each output, on the CPU.
 
-    def __init__(self, layers: Sequence[nn.Linear], pack: Pack) -> None:
-        self._widths = [layer.out_features for layer in layers]
-        weight = torch.cat([layer.weight for layer in layers]) if len(layers) > 1 else layers[0].weight
-        bias = None
-        if any(layer.bias is not None for layer in layers):
-            zeros = weight.new_zeros
-            bias = torch.cat(
-                [zeros(each.out_features) if each.bias is None else each.bias for each in layers]
-            )
-        self._multiply = pack(weight, bias)
-        self._inputs: Tensor | None = None
-        self._outputs: Sequence[Tensor] = ()
+    A few channels of a model's activations are far larger than the rest, and would leave those no
+    precision. Rotating inputs and weights alike spreads them out and keeps the product (QuaRot,
+    Ashkboos et al. 2024).
+    """
+    outputs, width = weight.shape
+    if width % _ROTATION_WIDTH or outputs > _WIDEST_INT8_RATIO * width:
+        return pack_half(weight, bias)
+    weight = _rotate(weight.float())
+    scales = weight.abs().amax(1).clamp(min=1e-12).double() / 127
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # Quantised tensors are deprecated.
+        integers = torch.quantize_per_channel(weight, scales, torch.zeros(outputs).long(), 0, torch.qint8)
+        packed = torch.ops.quantized.linear_prepack(integers, None)
+    multiply_integers = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default
 
-    def output(self, inputs: Tensor, index: int) -> Tensor:
-        if len(self._widths) == 1:
-            return self._multiply(inputs)
-        if inputs is not self._inputs:
-            self._inputs, self._outputs = inputs, self._multiply(inputs).split_with_sizes(self._widths, -1)
-        output = self._outputs[index]
-        if index == len(self._widths) - 1:
-            self._inputs, self._outputs = None, ()
-        return output
+    def multiply(inputs: Tensor) -> Tensor:
+        inputs = _rotate(inputs)
+        peaks = inputs.abs().amax(-1, keepdim=True).clamp_(min=1e-12)
+        product: Tensor = multiply_integers(inputs.div_(peaks), 1 / _INPUT_STEPS, _INPUT_STEPS + 1, packed)
+        return product.mul_(peaks) if bias is None else product.mul_(peaks).add_(bias)
+
+    return multiply
 
 
-class _Share(nn.Module):
-    """Stands where one of a joint's layers stood."""
+def pack_together(layers: Sequence[nn.Linear], pack: Pack) -> Multiply:
+    """One multiplication for layers that share an input. It takes their weights, to free them early."""
+    weight = torch.cat([layer.weight for layer in layers]) if len(layers) > 1 else layers[0].weight
+    bias = None
+    if any(layer.bias is not None for layer in layers):
+        zeros = weight.new_zeros
+        bias = torch.cat(
+            [zeros(layer.out_features) if layer.bias is None else layer.bias for layer in layers]
+        )
+    for layer in layers:
+        layer.weight = nn.Parameter(weight.new_empty(0))  # Some models ask it for its type and device.
+    return pack(weight, bias)
 
-    def __init__(self, joint: _Joint, index: int, weight: Tensor) -> None:
-        super().__init__()
-        self._joint, self._index = joint, index
-        # Some models ask a layer's weight for its type and device.
-        self.weight = nn.Buffer(weight.new_empty(0))
 
-    def __call__(self, inputs: Tensor) -> Tensor:  # Skips the cost of nn.Module's hooks.
-        return self._joint.output(inputs, self._index)
+def _rotate(tensor: Tensor) -> Tensor:
+    return (tensor.reshape(-1, _ROTATION_WIDTH) @ _hadamard()).view(tensor.shape)
+
+
+@cache
+def _hadamard() -> Tensor:
+    matrix = torch.ones(1, 1)
+    while len(matrix) < _ROTATION_WIDTH:
+        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
+    return matrix.div(_ROTATION_WIDTH**0.5)
