@@ -1,1 +1,47 @@
-"""The Longtalk client."""
+"""The Longtalk client. What is named here, and `longtalk.v1`, is the public interface.
+
+with longtalk.Client() as client:
+    print(client.session("lab-notes").ask("What was the sample rate?").text)
+"""
+
+from longtalk._channel import Reply
+from longtalk._retry import ChatEvent
+from longtalk.aio import AsyncClient, AsyncSession
+from longtalk.client import Client, Session
+from longtalk.errors import (
+    ConflictError,
+    ErasedError,
+    InvalidRequestError,
+    LongtalkError,
+    NotFoundError,
+    OverloadedError,
+    ReusedIdError,
+    UnavailableError,
+)
+from longtalk.messages import to_openai
+from longtalk.v1.longtalk_pb2 import Finished, FinishReason, Message, Started, TextDelta, Tool, ToolCall
+
+__all__ = [
+    "AsyncClient",
+    "AsyncSession",
+    "ChatEvent",
+    "Client",
+    "ConflictError",
+    "ErasedError",
+    "FinishReason",
+    "Finished",
+    "InvalidRequestError",
+    "LongtalkError",
+    "Message",
+    "NotFoundError",
+    "OverloadedError",
+    "Reply",
+    "ReusedIdError",
+    "Session",
+    "Started",
+    "TextDelta",
+    "Tool",
+    "ToolCall",
+    "UnavailableError",
+    "to_openai",
+]

@@ -87,6 +87,25 @@ Directive = Pin | Unpin | Correction
 """What a caller tells memory directly. It holds on every branch of the session."""
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HeadMove:
+    """Points the session at a message other than the newest."""
+
+    seq: int
+    received: datetime
+    message: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Erasure:
+    seq: int
+    received: datetime
+    message: int
+
+
+Event = Message | Directive | HeadMove | Erasure
+
+
 @dataclass(frozen=True, slots=True)
 class Path:
     """The messages from a root down to one message, as ascending inclusive ranges of `seq`.
@@ -100,3 +119,12 @@ class Path:
     def __contains__(self, seq: int) -> bool:
         before = bisect_right(self.runs, seq, key=lambda run: run[0])
         return before > 0 and seq <= self.runs[before - 1][1]
+
+    def last_shared(self, other: "Path") -> int | None:
+        """The message after which the two paths part, or None if even their roots differ."""
+        shared = None
+        for (first, last), (other_first, other_last) in zip(self.runs, other.runs, strict=False):
+            if first != other_first:
+                break
+            shared = min(last, other_last)
+        return shared

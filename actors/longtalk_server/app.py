@@ -1,0 +1,47 @@
+"""The Serve graph: six deployments, each of which scales by itself."""
+
+from typing import Any
+
+from ray import serve
+
+from longtalk_server.coordinator.deployment import CoordinatorReplica
+from longtalk_server.decode.deployment import DecodeReplica
+from longtalk_server.gateway.deployment import Ingress
+from longtalk_server.indexer.deployment import IndexerReplica
+from longtalk_server.settings import Settings
+from longtalk_server.summariser.deployment import SummariserReplica
+from longtalk_server.tracker.deployment import TrackerReplica
+
+GRPC_SERVICERS = [
+    "longtalk.v1.longtalk_pb2_grpc.add_LongtalkServicer_to_server",
+    "grpc_health.v1.health_pb2_grpc.add_HealthServicer_to_server",
+]
+
+
+def graph(settings: Settings) -> serve.Application:
+    tracker = _deployment("tracker", TrackerReplica).bind(settings)
+    decode = _deployment("decode", DecodeReplica, sticky=True).bind(settings)
+    summariser = _deployment("summariser", SummariserReplica).bind(settings, decode)
+    indexer = _deployment("indexer", IndexerReplica).bind(settings, tracker)
+    coordinator = _deployment("coordinator", CoordinatorReplica, sticky=True)
+    gateway = _deployment("gateway", Ingress)
+    return gateway.bind(settings, coordinator.bind(settings, tracker, decode, summariser, indexer))
+
+
+def _deployment(name: str, replica: type[Any], *, sticky: bool = False) -> serve.Deployment:
+    deployment = serve.deployment(
+        name=name,
+        # A replica limits its own work and says so. Behind Serve's default of 5, a Cancel would queue.
+        max_ongoing_requests=4096,
+        ray_actor_options={"num_cpus": 0},
+        graceful_shutdown_wait_loop_s=0.2,
+        logging_config={"enable_access_log": False},
+    )(replica)
+    if not sticky:
+        return deployment
+    return deployment.options(
+        request_router_config={
+            "request_router_class": "ray.serve.experimental.consistent_hash_router.ConsistentHashRouter",
+            "request_router_kwargs": {"num_fallback_replicas": 0},
+        }
+    )

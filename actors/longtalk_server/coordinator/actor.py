@@ -1,0 +1,50 @@
+"""A live session: its mailbox, and whose turn it is to speak."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Literal, TypeVar
+
+from longtalk_server.coordinator.services import Services
+from longtalk_server.coordinator.working_set import WorkingSet
+from longtalk_server.store.sessions import Scope
+
+T = TypeVar("T")
+
+
+class SessionActor:
+    def __init__(self, services: Services, scope: Scope) -> None:
+        self.services = services
+        self.scope = scope
+        self.floor = asyncio.Lock()
+        """Held for the length of a turn, so that whatever else takes it happens between turns."""
+        self.gap = asyncio.Event()
+        """Clear while someone is waiting for a first token."""
+        self.gap.set()
+        self._mailbox = asyncio.Lock()
+        self._working: WorkingSet | None = None
+
+    async def ask(self, work: Callable[[WorkingSet], T], leaf: int | Literal["head"] | None = "head") -> T:
+        """Runs `work` on the path down to `leaf`, as the store has it now.
+
+        Calls run one at a time and in order, off the event loop. Each runs to its end even if
+        its caller gives up, so the working set is never shared nor left half changed.
+        """
+
+        async def deliver() -> T:
+            async with self._mailbox:
+                return await asyncio.to_thread(lambda: work(self._current(leaf)))
+
+        return await asyncio.shield(deliver())
+
+    async def forget(self) -> None:
+        async with self._mailbox:
+            self._working = None
+
+    def _current(self, leaf: int | Literal["head"] | None) -> WorkingSet:
+        working, self._working = self._working, None  # If catching up fails halfway, the next call wakes.
+        session = self.services.store.sessions.require(self.scope)
+        seq = session.head if leaf == "head" else leaf
+        if working is None or not working.follow(session, seq):
+            working = WorkingSet(self.services, session, seq)
+        self._working = working
+        return working

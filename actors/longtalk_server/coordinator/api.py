@@ -1,0 +1,102 @@
+"""What the gateway asks of a coordinator, and what it gets back."""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from longtalk_server.decode.api import Done, Sampling, Text
+from longtalk_server.memory import Audit, Hit, Tiers
+from longtalk_server.memory.chat import ChatMessage, Instructions, ToolCall
+from longtalk_server.memory.log import Draft, Message
+from longtalk_server.store.requests import Receipt, Request
+from longtalk_server.store.sessions import Scope
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """New messages, where they go, and how their prompt is to be shaped."""
+
+    drafts: tuple[Draft, ...] = ()
+    parent_id: str | None = None
+    """None is the head, and the empty id a new root."""
+    instructions: Instructions = field(default_factory=Instructions)
+    across_sessions: bool = False
+    widen: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    request_id: str
+    message_id: str
+    parent_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """Kept with the request as JSON, so its field names are part of the permanent format."""
+
+    message_id: str
+    done: Done
+    snapshot: int
+    timings_ms: dict[str, float]
+    degraded: tuple[str, ...]
+
+
+TurnEvent = Started | Text | ToolCall | Finished
+
+
+@dataclass(frozen=True, slots=True)
+class BuiltContext:
+    messages: tuple[ChatMessage, ...]
+    tokens: int
+    snapshot: int
+    degraded: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    text: str
+    limit: int
+    across_sessions: bool = False
+    keywords_only: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    hit: Hit
+    source: Message | None
+    """None for a pinned note or a slot that a caller set."""
+    session_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Erased:
+    messages: int
+    echoing_ids: tuple[str, ...] = ()
+
+
+class Coordinating(Protocol):
+    """The calls follow the RPCs of the same names, which state their guarantees."""
+
+    def chat(self, request: Request, ask: Ask, sampling: Sampling) -> AsyncIterator[TurnEvent]: ...
+
+    async def cancel(self, scope: Scope, request_id: str) -> bool: ...
+
+    async def prepare(self, scope: Scope, ask: Ask) -> None: ...
+
+    async def append(self, request: Request, drafts: Sequence[Draft], parent_id: str | None) -> Receipt: ...
+
+    async def build_context(self, scope: Scope, ask: Ask) -> BuiltContext: ...
+
+    async def search(self, scope: Scope, query: Query) -> tuple[list[Found], tuple[str, ...]]:
+        """The hits, and the parts of the server that the search did without."""
+
+    async def tiers(self, scope: Scope) -> Tiers: ...
+
+    async def audit(self, scope: Scope, samples: int, seed: int) -> Audit: ...
+
+    async def erase(self, scope: Scope, message_id: str | None) -> Erased:
+        """Erases the message, or the whole session for None."""
+
+    async def ready(self) -> None:
+        """Returns once a turn can be served."""

@@ -1,0 +1,173 @@
+"""The coordinator's calls. Each finds its session's actor in the pool, and hands the work to it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
+from typing import Literal
+
+from longtalk_server.coordinator.api import Ask, BuiltContext, Erased, Found, Query, TurnEvent
+from longtalk_server.coordinator.echoes import echoes
+from longtalk_server.coordinator.pool import Live, Pool
+from longtalk_server.coordinator.recall import Recall
+from longtalk_server.coordinator.services import Services
+from longtalk_server.coordinator.turn import Turn, when_free
+from longtalk_server.coordinator.working_set import WorkingSet
+from longtalk_server.decode.api import Context, Sampling
+from longtalk_server.errors import OverloadedError, ReusedIdError
+from longtalk_server.memory import Audit, Prompt, Tiers, audit
+from longtalk_server.memory.log import Draft
+from longtalk_server.store.requests import Receipt, Request
+from longtalk_server.store.sessions import Scope, Session
+
+MAX_WAITING_TURNS = 8
+_READ_PATIENCE = 5
+"""A search is not on the way to a first token, so it waits this many deadlines for a peer."""
+
+
+class Coordinator:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._store = services.store
+        self.pool = Pool(services)
+
+    async def chat(self, request: Request, ask: Ask, sampling: Sampling) -> AsyncIterator[TurnEvent]:
+        await self._check_fits(ask)
+        with self.pool.use(request.scope) as live:
+            turn = (
+                live.turns[request.id][0]
+                if request.id in live.turns
+                else self._start(live, request, ask, sampling)
+            )
+            if turn.request != request:
+                raise ReusedIdError(f"The request id {request.id!r} is in use by a different request.")
+            async with aclosing(turn.feed.follow()) as events:
+                async for event in events:
+                    yield event
+
+    def _start(self, live: Live, request: Request, ask: Ask, sampling: Sampling) -> Turn:
+        if len(live.turns) > MAX_WAITING_TURNS:
+            raise OverloadedError(f"{MAX_WAITING_TURNS} turns are already waiting in this session.")
+        turn = Turn(live.actor, request, ask, sampling)
+
+        async def run() -> None:
+            await turn.run()
+            del live.turns[request.id]
+            if turn.feed.events:
+                live.upkeep.instructions = ask.instructions
+                live.upkeep.wake()
+
+        live.turns[request.id] = turn, asyncio.create_task(run())
+        return turn
+
+    async def cancel(self, scope: Scope, request_id: str) -> bool:
+        with self.pool.use(scope) as live:
+            if await _stop_turns(live, request_id):
+                return True
+        session = await asyncio.to_thread(self._store.sessions.require, scope)
+        return await asyncio.to_thread(self._store.requests.cancel, session.key, request_id)
+
+    async def prepare(self, scope: Scope, ask: Ask) -> None:
+        session = await asyncio.to_thread(self._store.sessions.find, scope)
+        if session is None or session.erased:
+            return
+        with self.pool.use(scope) as live:
+            live.upkeep.instructions = ask.instructions
+            if live.turns:
+                return
+            prompt, _ = await self._foresee(live, ask)
+            version = prompt.snapshot.version
+            context = Context(scope.tenant, session.key, prompt.messages, ask.instructions.tools, version)
+            await self._services.decoder.warm(context, urgent=True)
+
+    async def append(self, request: Request, drafts: Sequence[Draft], parent_id: str | None) -> Receipt:
+        with self.pool.use(request.scope) as live:
+            async with live.actor.floor:
+                receipt = await when_free(lambda: self._store.requests.append(request, drafts, parent_id))
+            live.upkeep.wake()
+            return receipt
+
+    async def build_context(self, scope: Scope, ask: Ask) -> BuiltContext:
+        with self.pool.use(scope) as live:
+            prompt, recall = await self._foresee(live, ask)
+        return BuiltContext(prompt.messages, prompt.tokens, prompt.snapshot.version, recall.degraded)
+
+    async def _foresee(self, live: Live, ask: Ask) -> tuple[Prompt, Recall]:
+        """The prompt that a turn would have."""
+        await self._check_fits(ask)
+        leaf: int | Literal["head"] | None = "head" if ask.parent_id is None else None
+        asked = ask.drafts[-1] if ask.drafts else None
+        if ask.parent_id:
+            session = await asyncio.to_thread(self._store.sessions.require, live.actor.scope)
+            parent = await asyncio.to_thread(self._store.log.message, session.key, ask.parent_id)
+            leaf, asked = parent.seq, asked or parent
+        recall = Recall(live.actor, patience=_READ_PATIENCE)
+        working = await live.actor.ask(lambda working: working, leaf)
+        await recall.track(asked.text if asked and asked.role == "user" else "")
+        await recall.reach(working, ask.across_sessions)
+        return await recall.prompt(ask, leaf, stored=False), recall
+
+    async def search(self, scope: Scope, query: Query) -> tuple[list[Found], tuple[str, ...]]:
+        def find(working: WorkingSet) -> list[Found]:
+            hits = working.memory.search(query.text, recall.focus, query.limit, distant=recall.distant)
+            own = self._store.log.messages_at(working.session.key, [hit.span.seq for hit in hits])
+            others = {(far.session, far.span.seq): far.message for far in recall.distant}
+            sources = [
+                others[hit.session, hit.span.seq] if hit.session else own.get(hit.span.seq) for hit in hits
+            ]
+            return [
+                Found(hit, source, hit.session or scope.session_id)
+                for hit, source in zip(hits, sources, strict=True)
+            ]
+
+        with self.pool.use(scope) as live:
+            recall = Recall(live.actor, patience=_READ_PATIENCE)
+            working = await live.actor.ask(lambda working: working)
+            await recall.track("" if query.keywords_only else query.text)
+            await recall.reach(working, query.across_sessions)
+            return await live.actor.ask(find), recall.degraded
+
+    async def tiers(self, scope: Scope) -> Tiers:
+        with self.pool.use(scope) as live:
+            return await live.actor.ask(lambda working: working.memory.tiers())
+
+    async def audit(self, scope: Scope, samples: int, seed: int) -> Audit:
+        with self.pool.use(scope) as live:
+            return await live.actor.ask(lambda working: audit(working.memory, samples, seed))
+
+    async def erase(self, scope: Scope, message_id: str | None) -> Erased:
+        def erase() -> tuple[Erased, list[Session]]:
+            session = self._store.sessions.require(scope)
+            if message_id is None:
+                return Erased(session.messages), self._store.erase.session(scope)
+            message = self._store.log.message(session.key, message_id)
+            affected = self._store.erase.message(scope, message_id)
+            echoing = echoes(message, self._store.log.messages(session.key))
+            return Erased(int(message.status != "erased"), echoing), affected
+
+        erased, affected = await asyncio.to_thread(erase)
+        self._services.template.forget()
+        for session in affected:
+            with self.pool.use(Scope(session.tenant, session.user_id, session.session_id)) as live:
+                await _stop_turns(live, "")
+                await live.upkeep.stop()
+                await live.actor.forget()
+                await self._services.decoder.drop(session.key)
+        return erased
+
+    async def ready(self) -> None:
+        await asyncio.to_thread(self._store.jobs.backlog)
+        await self._services.decoder.cancel("", "")
+
+    async def _check_fits(self, ask: Ask) -> None:
+        if ask.drafts:
+            await asyncio.to_thread(self._services.new_memory().check_fits, ask.drafts[-1], ask.instructions)
+
+
+async def _stop_turns(live: Live, request_id: str) -> bool:
+    """Stops that turn, or all for an empty id, and waits until the partial replies are stored."""
+    stopping = [entry for key, entry in live.turns.items() if request_id in ("", key)]
+    for turn, _ in stopping:
+        turn.cancel()
+    if stopping:
+        await asyncio.wait([task for _, task in stopping], timeout=5)
+    return bool(stopping)

@@ -1,0 +1,51 @@
+"""A turn's events, kept so that any number of readers can follow it from the start."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+from longtalk_server.coordinator.api import Finished, TurnEvent
+from longtalk_server.decode.api import Text
+
+
+class Feed:
+    """The writer never waits for a reader. One that falls behind gets fewer, longer deltas."""
+
+    def __init__(self) -> None:
+        self.events: list[TurnEvent] = []
+        self.readers = 0
+        self._error: Exception | None = None
+        self._changed = asyncio.Event()
+
+    def publish(self, event: TurnEvent) -> None:
+        self.events.append(event)
+        self._wake_readers()
+
+    def fail(self, error: Exception) -> None:
+        self._error = error
+        self._wake_readers()
+
+    async def follow(self) -> AsyncGenerator[TurnEvent]:
+        self.readers += 1
+        read = 0
+        try:
+            while True:
+                while read == len(self.events):
+                    if self._error:
+                        raise self._error
+                    await self._changed.wait()
+                event = self.events[read]
+                read += 1
+                while isinstance(event, Text) and read < len(self.events):
+                    if not isinstance(following := self.events[read], Text):
+                        break
+                    event = Text(event.text + following.text)
+                    read += 1
+                yield event
+                if isinstance(event, Finished):
+                    return
+        finally:
+            self.readers -= 1
+
+    def _wake_readers(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()

@@ -1,0 +1,69 @@
+"""The sessions that a replica holds in memory."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from longtalk_server.coordinator.actor import SessionActor
+from longtalk_server.coordinator.services import Services
+from longtalk_server.coordinator.turn import Turn
+from longtalk_server.coordinator.upkeep import Upkeep
+from longtalk_server.store.sessions import Scope
+
+
+@dataclass(slots=True)
+class Live:
+    actor: SessionActor
+    upkeep: Upkeep
+    turns: dict[str, tuple[Turn, asyncio.Task[None]]] = field(default_factory=dict)
+    """Those that run or wait, by request id."""
+    callers: int = 0
+    last_used: float = 0
+
+    @property
+    def idle(self) -> bool:
+        return not (self.callers or self.turns or self.upkeep.busy)
+
+
+class Pool:
+    """A session leaves when it is unused or crowded out. That loses nothing: it is only a cache."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._limits = services.settings.coordinator
+        self.sessions: dict[Scope, Live] = {}
+        """The least recently used come first."""
+
+    @contextmanager
+    def use(self, scope: Scope) -> Iterator[Live]:
+        live = self.sessions.pop(scope, None)
+        if live is None:
+            actor = SessionActor(self._services, scope)
+            live = Live(actor, Upkeep(actor))
+        self.sessions[scope] = live
+        live.callers += 1
+        live.last_used = time.monotonic()
+        self.evict()
+        try:
+            yield live
+        finally:
+            live.callers -= 1
+
+    def evict(self) -> None:
+        stale = time.monotonic() - self._limits.idle_s
+        excess = len(self.sessions) - self._limits.max_sessions
+        leaving: list[Scope] = []
+        for scope, live in self.sessions.items():
+            if len(leaving) >= excess and live.last_used > stale:
+                break
+            if live.idle:
+                leaving.append(scope)
+        for scope in leaving:
+            del self.sessions[scope]
+
+    async def evict_forever(self) -> None:
+        while True:
+            await asyncio.sleep(min(self._limits.idle_s, 30))
+            self.evict()

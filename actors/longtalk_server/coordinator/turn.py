@@ -1,0 +1,209 @@
+"""One turn. Read `Turn._take` first: it is the whole of it, top to bottom.
+
+A turn is a task of its own and not part of any RPC. So it outlives a dropped connection, a retry
+can join it, and its reply is stored however it ends.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+
+from longtalk_server.coordinator.actor import SessionActor
+from longtalk_server.coordinator.api import Ask, Finished, Started
+from longtalk_server.coordinator.feed import Feed
+from longtalk_server.coordinator.recall import Recall
+from longtalk_server.decode.api import Context, Done, Gap, Generation, Sampling, Text
+from longtalk_server.errors import ConflictError, ErasedError, UnavailableError
+from longtalk_server.memory.chat import ToolCall
+from longtalk_server.memory.log import Draft, Part, Status
+from longtalk_server.store.derived import Provenance
+from longtalk_server.store.requests import Answered, BusyError, Lease, Request
+
+T = TypeVar("T")
+
+HEARTBEAT_S = 1.0
+ABANDONED_S = 5.0
+"""A turn that nobody has followed for this long is stopped, and a later retry starts it again."""
+_STOP_S = 3.0
+_BUSY_POLL_S = 0.1
+
+
+async def when_free(write: Callable[[], T], wanted: Callable[[], bool] = lambda: True) -> T:
+    """Repeats a write for as long as another replica's turn holds the session."""
+    while True:
+        try:
+            return await asyncio.to_thread(write)
+        except BusyError:
+            if not wanted():
+                raise
+            await asyncio.sleep(_BUSY_POLL_S)
+
+
+class Turn:
+    def __init__(self, actor: SessionActor, request: Request, ask: Ask, sampling: Sampling) -> None:
+        self.request = request
+        self.feed = Feed()
+        self._actor = actor
+        self._store = actor.services.store
+        self._decoder = actor.services.decoder
+        self._ask = ask
+        self._sampling = sampling
+        self._stop = asyncio.Event()
+        self._abandoned = False
+        self._began = self._lap_began = time.perf_counter()
+        self._timings_ms: dict[str, float] = {}
+
+    def cancel(self) -> None:
+        self._stop.set()
+
+    async def run(self) -> None:
+        try:
+            async with self._actor.floor:
+                self._actor.gap.clear()
+                try:
+                    await self._take()
+                finally:
+                    self._actor.gap.set()
+        except Exception as error:
+            self.feed.fail(error)
+
+    async def _take(self) -> None:
+        actor, ask, recall = self._actor, self._ask, Recall(self._actor)
+
+        # 1. Store the caller's messages, while the tracker reads the last of them.
+        tracking = asyncio.create_task(self._track(recall))
+        lease = await when_free(
+            lambda: self._store.requests.begin(self.request, ask.drafts, ask.parent_id),
+            wanted=lambda: self.feed.readers > 0,
+        )
+        if isinstance(lease, Answered):
+            return await self._repeat(lease)
+        self.feed.publish(Started(self.request.id, lease.reply_id, lease.parent_id))
+        self._lap("store")
+
+        heartbeat = asyncio.create_task(self._keep(lease))
+        provenance = None
+        try:
+            # 2. Catch up with the store, and recall. Whatever lands after this cannot touch the prompt.
+            working = await actor.ask(lambda working: working, lease.parent)
+            await tracking
+            self._lap("track")
+            await recall.reach(working, ask.across_sessions)
+            prompt = await recall.prompt(ask, lease.parent, stored=True)
+            provenance = Provenance(ask.instructions, prompt.trace, recall.borrowed)
+            self._lap("recall")
+
+            # 3. Decode prefills what it has not seen, and streams.
+            version = prompt.snapshot.version
+            context = Context(actor.scope.tenant, lease.key, prompt.messages, ask.instructions.tools, version)
+            done = await self._decode(Generation(lease.reply_id, context, self._sampling))
+        except Exception:
+            await self._finish(lease, "failed", provenance, None)
+            raise
+        finally:
+            heartbeat.cancel()
+
+        # 4. Store the reply, and only then say that it is finished.
+        timings_ms = {**self._timings_ms, "total": self._elapsed_ms()}
+        finished = Finished(lease.reply_id, done, version, timings_ms, recall.degraded)
+        status: Status = "cancelled" if done.reason == "cancelled" else "complete"
+        await self._finish(
+            lease, status, provenance, None if self._abandoned and status != "complete" else finished
+        )
+        return self.feed.publish(finished)
+
+    async def _track(self, recall: Recall) -> None:
+        asked = self._ask.drafts[-1] if self._ask.drafts else None
+        with contextlib.suppress(Exception):  # Storing the request reports an unknown session or parent.
+            asked = asked or await asyncio.to_thread(self._read_parent)
+        if asked and asked.role == "user":
+            await recall.track(asked.text)
+
+    def _read_parent(self) -> Draft:
+        key = self._store.sessions.require(self._actor.scope).key
+        return self._store.log.message(key, self._ask.parent_id or "")
+
+    async def _decode(self, generation: Generation) -> Done:
+        """Streams into the feed until decode is done, or is stopped."""
+        relay = asyncio.create_task(self._relay(generation))
+        stopping = asyncio.create_task(self._pass_on_stop(generation))
+        try:
+            await asyncio.wait([relay, stopping], return_when=asyncio.FIRST_COMPLETED)
+            return relay.result() if relay.done() else Done("cancelled", 0, 0, 0)
+        finally:
+            relay.cancel()
+            stopping.cancel()
+
+    async def _relay(self, generation: Generation) -> Done:
+        done = None
+        async for output in self._decoder.generate(generation):
+            match output:
+                case Done():
+                    done = output
+                case Gap():
+                    self._actor.gap.set()
+                case _:
+                    self._timings_ms.setdefault("first_token", self._elapsed_ms())
+                    self.feed.publish(output)
+        if done is None:
+            raise UnavailableError("The model's stream ended early.")
+        return done
+
+    async def _pass_on_stop(self, generation: Generation) -> None:
+        """Repeats the cancel, which may overtake its generation. Returns if decode does not react."""
+        await self._stop.wait()
+        with contextlib.suppress(Exception):
+            async with asyncio.timeout(_STOP_S):
+                while True:
+                    await self._decoder.cancel(generation.context.session, generation.id)
+                    await asyncio.sleep(_BUSY_POLL_S)
+
+    async def _keep(self, lease: Lease) -> None:
+        """Renews the lease, and so learns of a cancel or an erasure that another replica took."""
+        unread_s = 0.0
+        while True:
+            await asyncio.sleep(HEARTBEAT_S)
+            unread_s = 0 if self.feed.readers else unread_s + HEARTBEAT_S
+            if unread_s >= ABANDONED_S and not self._stop.is_set():
+                self._abandoned = True
+                self._stop.set()
+            with contextlib.suppress(Exception):  # The lease outlasts a store that is briefly away.
+                if await asyncio.to_thread(self._store.requests.renew, lease) != "running":
+                    self._stop.set()
+
+    async def _finish(
+        self, lease: Lease, status: Status, provenance: Provenance | None, outcome: Finished | None
+    ) -> None:
+        text = "".join(event.text for event in self.feed.events if isinstance(event, Text))
+        calls = tuple(event for event in self.feed.events if isinstance(event, ToolCall))
+        reply = Draft(
+            role="assistant", parts=(Part("text", text),) if text else (), tool_calls=calls, status=status
+        )
+        try:
+            await asyncio.to_thread(self._store.requests.finish, lease, reply, provenance, outcome)
+        except (ConflictError, ErasedError):
+            # An erasure may have dropped the session's KV before this turn made more.
+            await asyncio.wait_for(self._decoder.drop(lease.key), _STOP_S)
+            raise
+
+    async def _repeat(self, answered: Answered) -> None:
+        log = self._store.log
+        reply = (await asyncio.to_thread(log.messages_at, answered.key, [answered.reply]))[answered.reply]
+        parent_ids = await asyncio.to_thread(log.ids, answered.key, [reply.parent or 0])
+        self.feed.publish(Started(self.request.id, reply.id, *parent_ids.values()))
+        if reply.text:
+            self.feed.publish(Text(reply.text))
+        for call in reply.tool_calls:
+            self.feed.publish(call)
+        self.feed.publish(msgspec.json.decode(answered.outcome, type=Finished))
+
+    def _lap(self, stage: str) -> None:
+        began, self._lap_began = self._lap_began, time.perf_counter()
+        self._timings_ms[stage] = 1000 * (self._lap_began - began)
+
+    def _elapsed_ms(self) -> float:
+        return 1000 * (time.perf_counter() - self._began)

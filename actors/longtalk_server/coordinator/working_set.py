@@ -1,0 +1,128 @@
+"""One path of a session, held in memory as a cache of the store. All calls block.
+
+Nothing is ever written here first. A coordinator writes to the store and then catches up, in just
+the way that it catches up with another replica's writes, so a live session and one that was
+woken a moment ago cannot differ.
+"""
+
+from collections.abc import Iterable
+from heapq import merge
+from operator import attrgetter
+
+from longtalk_server.coordinator.services import Services
+from longtalk_server.memory import Item, Snapshot
+from longtalk_server.memory.log import Message, Path, Pin
+from longtalk_server.store.sessions import Session
+
+
+class WorkingSet:
+    def __init__(self, services: Services, session: Session, leaf: int | None) -> None:
+        """Wakes the session: loads its snapshot, its digest and its newest text, never its whole log."""
+        self._services = services
+        self._store = store = services.store
+        self._last_directive = -1
+        self.session = session
+        self.path = path = store.log.path(session.key, leaf)
+        self.memory = services.new_memory(
+            store.derived.newest_snapshot(session.key, path),
+            store.derived.newest_digest(session.key, path),
+            self._items(since_revision=-1),
+        )
+        newest = self._newest_messages()
+        window = store.log.messages_at(session.key, self.memory.snapshot.sources)
+        self._take(sorted((window | newest).values(), key=attrgetter("seq")))
+        self._unloaded_before = None
+        if newest and newest[first := min(newest)].parent is not None:
+            self._unloaded_before = first
+        self._load_vectors(self.held_from, since_revision=-1)
+
+    @property
+    def held_from(self) -> int:
+        """Messages below this seq are searched through the indexer."""
+        return max(self.memory.oldest_indexed or 0, self._unloaded_before or 0)
+
+    def follow(self, session: Session, leaf: int | None) -> bool:
+        """Catches up with the store, on the path down to `leaf`. False means: wake the session anew."""
+        seen, memory, derived = self.session, self.memory, self._store.derived
+        if session.epoch != seen.epoch or (seen.encoder and session.encoder != seen.encoder):
+            return False
+        path = self.path if leaf == memory.head else self._store.log.path(session.key, leaf)
+        shared = path.last_shared(self.path)
+        forked = shared != memory.head
+        if forked and (
+            shared is None
+            or derived.newest_digest(session.key, path).through != memory.digest.through
+            or not memory.rewind(shared)
+        ):
+            return False
+        self.session, self.path = session, path
+        after = -1 if shared is None else shared
+        if leaf != shared or session.version != seen.version:
+            self._take(list(self._store.log.messages(session.key, path, after=after)))
+        if leaf != shared and session.indexed > after:
+            self._load_vectors(after + 1, since_revision=-1)
+        if session.revision != seen.revision:
+            if items := self._items(seen.revision):
+                memory.absorb(derived.newest_digest(session.key, path), items)
+            elif (digest := derived.newest_digest(session.key, path)).through != memory.digest.through:
+                memory.absorb(digest, ())
+            self._load_vectors(self.held_from, seen.revision)
+        if forked or session.snapshots != seen.snapshots:
+            snapshot = derived.newest_snapshot(session.key, path)
+            if snapshot.version != memory.snapshot.version:
+                return False  # Another replica has swapped, and its window may not be held here.
+        return True
+
+    def swap(self, snapshot: Snapshot) -> Snapshot:
+        """Stores a new snapshot and puts it to use. Returns it under the version that it was given."""
+        snapshot = self._store.derived.save_snapshot(self.session, snapshot)
+        self.memory.swap(snapshot)
+        return snapshot
+
+    def _take(self, messages: list[Message]) -> None:
+        """Feeds memory the messages, and the directives that it has not seen, in the order of the log."""
+        key, log = self.session.key, self._store.log
+        directives = log.directives(key, after=self._last_directive)
+        pinned = log.messages_at(key, list(_pinned_on(self.path, directives)))
+        traces = {}
+        if replies := [message.seq for message in messages if message.role == "assistant"]:
+            after = max(self.memory.snapshot.through, replies[0] - 1)
+            traces = self._store.derived.traces(key, after=after, through=replies[-1])
+        for event in merge(messages, directives, key=attrgetter("seq")):
+            if isinstance(event, Message):
+                self.memory.append(event, traces.get(event.seq))
+            else:
+                message = event.message if isinstance(event, Pin) else None
+                self.memory.direct(event, None if message is None else pinned.get(message))
+                self._last_directive = event.seq
+
+    def _newest_messages(self) -> dict[int, Message]:
+        room = self._services.settings.memory.index_chars
+        newest = {}
+        for message in self._store.log.messages(self.session.key, self.path, newest_first=True):
+            newest[message.seq] = message
+            if (room := room - len(message.text)) < 0:
+                break
+        return newest
+
+    def _items(self, since_revision: int) -> tuple[Item, ...]:
+        room = self._services.settings.memory.index_chars
+        return tuple(
+            self._store.derived.items(
+                self.session.key, self.path, since_revision=since_revision, max_bytes=room
+            )
+        )
+
+    def _load_vectors(self, first: int, since_revision: int) -> None:
+        session = self.session
+        spans, matrix = self._store.vectors.load(
+            session.key, first=first, last=session.version, since_revision=since_revision
+        )
+        if spans:
+            self.memory.add_vectors(spans, matrix)
+
+
+def _pinned_on(path: Path, directives: Iterable[object]) -> Iterable[int]:
+    for directive in directives:
+        if isinstance(directive, Pin) and directive.message is not None and directive.message in path:
+            yield directive.message

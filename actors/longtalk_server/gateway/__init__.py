@@ -1,0 +1,1 @@
+"""The front door: gRPC and HTTP. Protobuf goes no further in than this package."""

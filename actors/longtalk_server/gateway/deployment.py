@@ -1,0 +1,86 @@
+"""The gateway as Serve's ingress. Serve calls the method that has the RPC's name."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from fastapi import FastAPI
+from grpc_health.v1 import health_pb2 as health
+from pydantic.alias_generators import to_snake
+from ray import serve
+from ray.serve.grpc_util import RayServegRPCContext
+from ray.serve.handle import DeploymentHandle
+
+from longtalk.v1 import longtalk_pb2 as pb
+from longtalk_server.errors import LongtalkError, NotFoundError
+from longtalk_server.gateway.http import build_http
+from longtalk_server.gateway.service import Service
+from longtalk_server.gateway.status import status_of
+from longtalk_server.remote import remote_coordinator
+from longtalk_server.settings import Settings
+from longtalk_server.store import Store
+
+SERVICE = pb.DESCRIPTOR.services_by_name["Longtalk"]
+TENANT = "default"
+_WATCH_S = 2.0
+
+
+class Gateway:
+    def __init__(self, settings: Settings, coordinator: DeploymentHandle[Any]) -> None:
+        self.service = Service(
+            settings, Store(settings.store_url, settings.sizing), remote_coordinator(coordinator)
+        )
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return build_http(self.service)
+
+    async def Check(  # noqa: N802
+        self, request: health.HealthCheckRequest, grpc_context: RayServegRPCContext
+    ) -> health.HealthCheckResponse:
+        with self.reporting(grpc_context):
+            if request.service not in ("", SERVICE.full_name):
+                raise NotFoundError("There is no such service.")
+            return health.HealthCheckResponse(
+                status="SERVING" if await self.service.is_ready() else "NOT_SERVING"
+            )
+
+    async def Watch(  # noqa: N802
+        self, request: health.HealthCheckRequest, grpc_context: RayServegRPCContext
+    ) -> AsyncIterator[health.HealthCheckResponse]:
+        told = None
+        while True:
+            if (now := await self.Check(request, grpc_context)) != told:
+                yield (told := now)
+            await asyncio.sleep(_WATCH_S)
+
+    @contextmanager
+    def reporting(self, grpc_context: RayServegRPCContext) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            status = status_of(error)
+            self.service.metrics.errors.labels(status.grpc.name).inc()
+            grpc_context.set_code(status.grpc)
+            grpc_context.set_details(status.message)
+            # Serve sends the status only for a call that raises, and logs what was raised.
+            raise LongtalkError(status.grpc.name) from None
+
+
+def _rpc(name: str, *, streams: bool) -> Callable[..., Any]:
+    async def unary(self: Gateway, request: Any, grpc_context: RayServegRPCContext) -> Any:
+        with self.reporting(grpc_context):
+            return await getattr(self.service, name)(TENANT, request)
+
+    async def stream(self: Gateway, request: Any, grpc_context: RayServegRPCContext) -> AsyncIterator[Any]:
+        with self.reporting(grpc_context):
+            async for response in getattr(self.service, name)(TENANT, request):
+                yield response
+
+    return stream if streams else unary
+
+
+for _method in SERVICE.methods:
+    setattr(Gateway, _method.name, _rpc(to_snake(_method.name), streams=_method.server_streaming))
+
+Ingress = serve.ingress()(Gateway)

@@ -1,0 +1,58 @@
+"""Prometheus metrics. Turns are counted by the gateway that served them; jobs, from the store."""
+
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+
+from longtalk_server.coordinator.api import Finished
+from longtalk_server.store.jobs import Jobs, Kind
+
+_BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+
+
+class Metrics:
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs = jobs
+        self._registry = registry = CollectorRegistry()
+
+        def counter(name: str, meaning: str, label: str) -> Counter:
+            return Counter(f"longtalk_{name}", meaning, [label], registry=registry)
+
+        self.errors = counter("errors", "Calls that failed.", "code")
+        self._turns = counter("turns", "Turns that finished.", "reason")
+        self._tokens = counter(
+            "tokens", "Prompt tokens that were cached or new, and completion tokens.", "kind"
+        )
+        self._misses = counter("cache_misses", "Turns that prefilled more than their new end.", "reason")
+        self._degraded = counter("degraded_turns", "Turns that did without a part of the server.", "part")
+        self._first_token = Histogram(
+            "longtalk_first_token_seconds", "Time to the first token.", buckets=_BUCKETS_S, registry=registry
+        )
+        self._stages = Histogram(
+            "longtalk_stage_seconds", "Its stages.", ["stage"], buckets=_BUCKETS_S, registry=registry
+        )
+        self._backlog = Gauge("longtalk_jobs", "Background jobs.", ["kind", "state"], registry=registry)
+
+    def observe(self, finished: Finished) -> None:
+        done, timings_ms = finished.done, finished.timings_ms
+        self._turns.labels(done.reason).inc()
+        self._tokens.labels("cached").inc(done.cached_tokens)
+        self._tokens.labels("new").inc(done.prompt_tokens - done.cached_tokens)
+        self._tokens.labels("completion").inc(done.completion_tokens)
+        if done.cache_miss:
+            self._misses.labels(done.cache_miss).inc()
+        for part in finished.degraded:
+            self._degraded.labels(part).inc()
+        if "first_token" in timings_ms:
+            self._first_token.observe(timings_ms["first_token"] / 1000)
+            stages_ms = timings_ms | {"queue": done.queue_ms, "prefill": done.prefill_ms}
+            for stage in ("store", "track", "recall", "queue", "prefill"):
+                self._stages.labels(stage).observe(stages_ms[stage] / 1000)
+
+    def render(self) -> bytes:
+        """Blocks while it reads the store."""
+        for state in ("waiting", "set_aside"):
+            backlog = self._jobs.backlog(set_aside=state == "set_aside")
+            for kind in get_args(Kind):
+                self._backlog.labels(kind, state).set(backlog.get(kind, 0))
+        return generate_latest(self._registry)

@@ -1,0 +1,40 @@
+"""How a failure is told to a caller. No traceback, and no text of an unexpected error, gets out."""
+
+import logging
+import traceback
+from dataclasses import dataclass
+
+from grpc import StatusCode
+from sqlalchemy.exc import OperationalError
+
+from longtalk_server import errors
+
+log = logging.getLogger(__name__)
+
+_STATUSES: dict[type[Exception], tuple[StatusCode, int]] = {
+    errors.InvalidError: (StatusCode.INVALID_ARGUMENT, 400),
+    errors.NotFoundError: (StatusCode.NOT_FOUND, 404),
+    errors.ReusedIdError: (StatusCode.ALREADY_EXISTS, 422),
+    errors.ErasedError: (StatusCode.FAILED_PRECONDITION, 410),
+    errors.ConflictError: (StatusCode.ABORTED, 409),
+    errors.OverloadedError: (StatusCode.RESOURCE_EXHAUSTED, 429),
+    errors.UnavailableError: (StatusCode.UNAVAILABLE, 503),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    grpc: StatusCode
+    http: int
+    message: str
+
+
+def status_of(error: Exception) -> Status:
+    if isinstance(error, OperationalError):
+        error = errors.UnavailableError("The store cannot be reached.")
+    for kind, (grpc, http) in _STATUSES.items():
+        if isinstance(error, kind):
+            return Status(grpc, http, str(error))
+    kind_name = type(error).__name__
+    log.error("A call failed with %s:\n%s", kind_name, "".join(traceback.format_tb(error.__traceback__)))
+    return Status(StatusCode.INTERNAL, 500, f"The server failed with {kind_name}. Its log has the place.")

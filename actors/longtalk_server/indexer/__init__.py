@@ -1,0 +1,1 @@
+"""Gives chunks their vectors, and is the only client of Milvus."""

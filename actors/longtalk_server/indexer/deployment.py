@@ -1,0 +1,27 @@
+"""The indexer as a Serve replica."""
+
+import asyncio
+from typing import Any, cast
+
+from ray.serve.handle import DeploymentHandle
+
+from longtalk_server.peers import Tracking, VectorHit, VectorQuery
+from longtalk_server.remote import Remote
+from longtalk_server.settings import Settings
+from longtalk_server.store import Store
+
+
+class IndexerReplica:
+    async def __init__(self, settings: Settings, tracker: DeploymentHandle[Any]) -> None:  # type: ignore[misc]
+        from longtalk_server.indexer.indexer import Indexer  # No other process needs Milvus.
+
+        tracking = cast(Tracking, Remote(tracker))
+        store = Store(settings.store_url, settings.sizing)
+        self._indexer: Indexer = Indexer(settings, store, tracking, await tracking.encoder())
+        self._polling = asyncio.create_task(self._indexer.worker.poll())
+
+    async def index(self, session: str) -> None:
+        await self._indexer.index(session)
+
+    async def search(self, query: VectorQuery) -> list[VectorHit]:
+        return await self._indexer.search(query)

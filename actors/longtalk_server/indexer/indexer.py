@@ -1,0 +1,90 @@
+"""Index jobs: embed what is new, write it to Milvus, then commit it to the store."""
+
+import asyncio
+from itertools import islice
+
+import numpy as np
+
+from longtalk_server.indexer.milvus import VectorIndex
+from longtalk_server.memory import CHUNKER_VERSION, Span, embeddable, embeddable_items
+from longtalk_server.peers import Encoder, Tracking, VectorHit, VectorQuery
+from longtalk_server.settings import Settings
+from longtalk_server.store import Store
+from longtalk_server.store.jobs import Job
+from longtalk_server.store.sessions import Session
+from longtalk_server.worker import Worker
+
+_STEP_MESSAGES = 64
+_STEP_DIGESTS = 8
+_EMBED_CHUNKS = 32
+_COPY_EVENTS = 500
+
+
+class Indexer:
+    def __init__(self, settings: Settings, store: Store, tracker: Tracking, encoder: Encoder) -> None:
+        self._store = store
+        self._tracker = tracker
+        self._encoder = Encoder(f"{encoder.version} {CHUNKER_VERSION}", encoder.dimensions)
+        uri = settings.indexer.uri or str(settings.data / "milvus.db")
+        self._milvus = VectorIndex(uri, settings.indexer.token.get_secret_value(), self._encoder)
+        if self._milvus.is_new:
+            store.jobs.reindex(tenant=None)
+        self.worker = Worker(store.jobs, {"reindex": self._reindex, "index": self._index})
+
+    async def index(self, session: str) -> None:
+        await self.worker.release(session)
+
+    async def search(self, query: VectorQuery) -> list[VectorHit]:
+        return await asyncio.to_thread(self._milvus.search, query)
+
+    def close(self) -> None:
+        self._milvus.close()
+
+    async def _index(self, job: Job) -> bool:
+        session = await asyncio.to_thread(self._current, job.session)
+        chunks, indexed, digested = await asyncio.to_thread(self._awaiting, session)
+        if indexed == session.indexed and not digested:
+            return True
+        spans, texts = list(chunks), list(chunks.values())
+        batches = [
+            await self._tracker.embed(texts[start : start + _EMBED_CHUNKS])
+            for start in range(0, len(texts), _EMBED_CHUNKS)
+        ]
+        matrix = np.concatenate([np.empty((0, self._encoder.dimensions), np.float32), *batches])
+        # Milvus first: after a crash between the two, the step is repeated and writes the same rows.
+        await asyncio.to_thread(self._milvus.write, session, spans, matrix)
+        await asyncio.to_thread(
+            self._store.vectors.save, session, spans, matrix, indexed=indexed, digested=digested
+        )
+        return False
+
+    def _current(self, key: str) -> Session:
+        """The session, rid of any vectors that another encoder or chunker made."""
+        session = self._store.sessions.by_key(key)
+        if session.encoder == self._encoder.version:
+            return session
+        self._store.vectors.restart(key, self._encoder.version)
+        return self._store.sessions.by_key(key)
+
+    def _awaiting(self, session: Session) -> tuple[dict[Span, str], int, list[int]]:
+        """The next texts to embed, and the last message and the digests that they cover."""
+        messages = list(islice(self._store.log.messages(session.key, after=session.indexed), _STEP_MESSAGES))
+        yielded = self._store.derived.unindexed_items(session.key, _STEP_DIGESTS)
+        items = [item for items in yielded.values() for item in items]
+        chunks = dict([*embeddable(messages), *embeddable_items(items)])
+        return chunks, messages[-1].seq if messages else session.indexed, list(yielded)
+
+    async def _reindex(self, job: Job) -> bool:
+        await asyncio.to_thread(self._copy_from_store, job.session)
+        return True
+
+    def _copy_from_store(self, key: str) -> None:
+        self._milvus.drop(key)
+        session = self._current(key)
+        if session.erased:
+            return
+        for first in range(0, session.version, _COPY_EVENTS):
+            self._milvus.write(
+                session, *self._store.vectors.load(key, first=first, last=first + _COPY_EVENTS - 1)
+            )
+        self._store.jobs.enqueue(key, "index", session.version)

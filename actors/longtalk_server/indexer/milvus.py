@@ -1,0 +1,88 @@
+"""The Milvus collection: ids and vectors, and no text. All calls block.
+
+Filters are built only from numbers and from hexadecimal keys that the server made, never from a
+caller's ids.
+"""
+
+import hashlib
+import json
+from collections.abc import Sequence
+
+from pymilvus import DataType, MilvusClient
+
+from longtalk_server.memory import Span
+from longtalk_server.peers import Encoder, VectorHit, VectorQuery
+from longtalk_server.store.sessions import Session
+from longtalk_server.store.vectors import Matrix
+
+_PREFIX = "longtalk_"
+_FLUSH_ROWS = 200
+"""In Milvus Lite, each row that is not yet flushed slows every search."""
+
+
+class VectorIndex:
+    def __init__(self, uri: str, token: str, encoder: Encoder) -> None:
+        self._client = MilvusClient(uri, token=token)
+        self._lite = "://" not in uri
+        self._name = _PREFIX + _hash(encoder.version)
+        self._unflushed = 0
+        self.is_new = not self._client.has_collection(self._name)
+        if self.is_new:
+            self._create(encoder.dimensions)
+        self._client.load_collection(self._name)
+
+    def _create(self, dimensions: int) -> None:
+        # Another encoder's vectors would be out of erasure's reach.
+        for name in self._client.list_collections():
+            if name.startswith(_PREFIX):
+                self._client.drop_collection(name)
+        schema = self._client.create_schema()
+        schema.add_field("id", DataType.VARCHAR, is_primary=True, max_length=96)
+        schema.add_field("owner", DataType.VARCHAR, max_length=32)
+        schema.add_field("session", DataType.VARCHAR, max_length=32)
+        schema.add_field("seq", DataType.INT64)
+        schema.add_field("vector", DataType.FLOAT_VECTOR, dim=dimensions)
+        # Every search is filtered to one user, where an approximate index misses most neighbours.
+        index = self._client.prepare_index_params()
+        index.add_index("vector", index_type="FLAT", metric_type="IP")
+        self._client.create_collection(self._name, schema=schema, index_params=index)
+
+    def write(self, session: Session, spans: Sequence[Span], matrix: Matrix) -> None:
+        scope = {"owner": _hash(session.tenant, session.user_id), "session": session.key}
+        rows = [
+            {
+                "id": f"{session.key}:{span.seq}:{span.start}:{span.end}",
+                "seq": span.seq,
+                "vector": vector,
+                **scope,
+            }
+            for span, vector in zip(spans, matrix.tolist(), strict=True)
+        ]
+        if rows:
+            self._client.upsert(self._name, rows)
+        self._unflushed += len(rows)
+        if self._lite and self._unflushed >= _FLUSH_ROWS:
+            self._client.flush(self._name)
+            self._unflushed = 0
+
+    def drop(self, key: str) -> None:
+        self._client.delete(self._name, filter=f'session == "{key}"')
+
+    def search(self, query: VectorQuery) -> list[VectorHit]:
+        wanted = f'(session == "{query.session}" and seq < {query.before})'
+        if query.across_sessions:
+            wanted += (
+                f' or (owner == "{_hash(query.tenant, query.user_id)}" and session != "{query.session}")'
+            )
+        hits = []
+        for hit in self._client.search(self._name, [list(query.vector)], filter=wanted, limit=query.limit)[0]:
+            key, *span = hit["id"].split(":")
+            hits.append(VectorHit(key, Span(*map(int, span)), hit["distance"]))
+        return hits
+
+    def close(self) -> None:
+        self._client.close()
+
+
+def _hash(*names: str) -> str:
+    return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:32]

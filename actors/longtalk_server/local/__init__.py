@@ -1,0 +1,1 @@
+"""Runs the whole server on one machine, on loopback alone."""

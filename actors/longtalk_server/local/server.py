@@ -1,0 +1,108 @@
+"""Starts a private Ray, runs the graph on it, and takes it all down again."""
+
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from longtalk_server.errors import SetupError
+from longtalk_server.local import loopback, preflight
+from longtalk_server.local.worker_setup import set_up_worker
+from longtalk_server.settings import Settings
+
+_MAX_MESSAGE_BYTES = 32 << 20
+_SCRATCH_PREFIX = "longtalk-"
+
+_TUNING = {
+    # Handle calls go over gRPC and run on the replica's event loop, which halves their cost.
+    "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
+    "RAY_SERVE_ENABLE_DIRECT_INGRESS": "0",
+    "RAY_SERVE_GRPC_MAX_MESSAGE_SIZE": str(_MAX_MESSAGE_BYTES),
+    "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(4 * _MAX_MESSAGE_BYTES),
+    "RAY_SERVE_REQUEST_PATH_LOG_BUFFER_SIZE": "1",
+    "RAY_SERVE_PROXY_MIN_DRAINING_PERIOD_S": "0.1",
+    "RAY_worker_niceness": "0",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # Decode may use a GPU without reserving it.
+    "TOKENIZERS_PARALLELISM": "false",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "GRPC_VERBOSITY": "NONE",
+}
+
+
+@contextmanager
+def running(settings: Settings, report: Callable[[str], None]) -> Iterator[None]:
+    """The server serves inside this block. It changes the process's environment, so use it once a process."""
+    with preflight.own_folder(settings.data):
+        preflight.check_ports(settings)
+        settings = preflight.fetch_and_migrate(settings, report)
+        with _scratch(settings.data) as scratch:
+            os.environ.update(_TUNING | dict(os.environ))
+            loopback.confine(scratch / "home")
+            log_file = settings.data / "longtalk.log"
+            report("Starting Ray")
+            import ray
+            from ray import serve
+
+            from longtalk_server.app import GRPC_SERVICERS, graph
+
+            try:
+                ray.init(
+                    address="local",
+                    _node_ip_address=loopback.HOST,
+                    _temp_dir=str(scratch),
+                    include_dashboard=False,
+                    object_store_memory=128 << 20,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                    runtime_env={"worker_process_setup_hook": lambda: set_up_worker(log_file)},
+                )
+                logging.getLogger("ray.serve").setLevel(logging.ERROR)
+                serve.start(
+                    http_options={"host": loopback.HOST, "port": settings.http_port},
+                    grpc_options={
+                        "port": settings.grpc_port,
+                        "grpc_servicer_functions": GRPC_SERVICERS,
+                        "enable_reflection": True,
+                    },
+                    logging_config={"log_level": "WARNING", "enable_access_log": False},
+                )
+                report("Starting the six actors, and loading the models")
+                try:
+                    serve.run(graph(settings), name="longtalk")
+                except RuntimeError as error:
+                    raise SetupError(f"The server did not start. {_last_cause(error)}") from None
+                try:
+                    yield
+                finally:
+                    report("Stopping")
+                    serve.shutdown()  # type: ignore[no-untyped-call]
+            finally:
+                ray.shutdown()
+
+
+@contextmanager
+def _scratch(data: Path) -> Iterator[Path]:
+    """A folder for Ray's sockets and logs. The data folder's path may be too long for a socket."""
+    link = data / "ray"
+    if link.is_symlink():  # The last server was killed.
+        if link.readlink().name.startswith(_SCRATCH_PREFIX):
+            shutil.rmtree(link.readlink(), ignore_errors=True)
+        link.unlink()
+    with tempfile.TemporaryDirectory(
+        prefix=_SCRATCH_PREFIX, dir="/tmp", ignore_cleanup_errors=True
+    ) as folder:
+        link.symlink_to(folder)
+        try:
+            yield Path(folder)
+        finally:
+            link.unlink()
+
+
+def _last_cause(error: Exception) -> str:
+    """Serve's message holds a replica's whole traceback."""
+    return str(error).strip().splitlines()[-1].removeprefix("longtalk_server.errors.SetupError: ")

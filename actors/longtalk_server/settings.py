@@ -1,0 +1,161 @@
+"""Every setting, in one model. Flags win over LONGTALK_* variables, which win over the TOML file."""
+
+import os
+import tomllib
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_data_path
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
+from pydantic_settings.sources import InitSettingsSource
+
+from longtalk_server.decode.settings import DecodeSettings
+from longtalk_server.errors import SetupError
+from longtalk_server.memory import Policy
+from longtalk_server.tracker.settings import TrackerSettings
+
+_PREFIX = "LONGTALK_"
+_NOT_SETTINGS = {"LONGTALK_CONFIG", "LONGTALK_ADDRESS", "LONGTALK_USER"}
+_TEST_PREFIX = "LONGTALK_TEST_"
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class CoordinatorSettings(_Section):
+    idle_s: float = Field(default=900, gt=0, description="A session leaves memory after this long unused.")
+    max_sessions: int = Field(
+        default=1000,
+        ge=1,
+        description="Sessions that a replica keeps in memory. The least recent leave first.",
+    )
+    deadline_ms: float = Field(
+        default=300, gt=0, description="How long a turn waits for the tracker, and then for the indexer."
+    )
+
+
+class SummariserSettings(_Section):
+    use_model: bool = Field(
+        default=False, description="Let the chat model propose summary lines and facts, at low priority."
+    )
+
+
+class IndexerSettings(_Section):
+    uri: str = Field(default="", description="A Milvus server. If empty, Milvus Lite in the data folder.")
+    token: SecretStr = Field(default=SecretStr(""), description="The Milvus server's token.")
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=_PREFIX, env_nested_delimiter="__", extra="forbid", frozen=True
+    )
+
+    data: Path = Field(
+        default=user_data_path("longtalk"),
+        description="The folder for the store, vectors, saved KV and logs.",
+    )
+    grpc_port: int = Field(default=50051, ge=1, le=65535, description="The gRPC port.")
+    http_port: int = Field(default=8000, ge=1, le=65535, description="The HTTP port.")
+    model: str = Field(
+        default="HuggingFaceTB/SmolLM2-360M-Instruct",
+        min_length=1,
+        description="A causal language model with a chat template: a Hugging Face name or a folder.",
+    )
+    budget: int = Field(
+        default=2048, ge=256, description="The most tokens in a prompt. The reply's come on top."
+    )
+    max_tokens: int = Field(default=512, ge=1, description="The longest reply, unless the request says.")
+    temperature: float = Field(default=0, ge=0, le=2, description="The temperature, unless the request says.")
+    system: str = Field(default="", description="The system prompt, unless the request has one.")
+    store: SecretStr = Field(
+        default=SecretStr(""), description="A SQLAlchemy URL. If empty, SQLite in the data folder."
+    )
+    memory: Policy = Policy()
+    coordinator: CoordinatorSettings = CoordinatorSettings()
+    tracker: TrackerSettings = TrackerSettings()
+    decode: DecodeSettings = DecodeSettings()
+    summariser: SummariserSettings = SummariserSettings()
+    indexer: IndexerSettings = IndexerSettings()
+
+    @field_validator("data")
+    @classmethod
+    def _absolute(cls, data: Path) -> Path:
+        return data.expanduser().absolute()
+
+    @property
+    def store_url(self) -> str:
+        return self.store.get_secret_value() or f"sqlite:///{self.data / 'longtalk.db'}"
+
+    @property
+    def sizing(self) -> str:
+        """What snapshots and digests depend on. When it changes, they are rebuilt."""
+        return f"{self.budget} {self.model}"
+
+
+def load_settings(config: Path | None = None, **flags: object) -> Settings:
+    """Reads all three sources. A flag of None was not given. Raises SetupError naming each bad setting."""
+    _check_variables()
+    path = config or os.environ.get("LONGTALK_CONFIG")
+    from_file = _read_toml(Path(path)) if path else {}
+
+    class Layered(Settings):
+        @classmethod
+        def settings_customise_sources(
+            cls, settings_cls: type[BaseSettings], *_: Any, **sources: PydanticBaseSettingsSource
+        ) -> tuple[PydanticBaseSettingsSource, ...]:
+            return (
+                sources["init_settings"],
+                sources["env_settings"],
+                InitSettingsSource(settings_cls, from_file),
+            )
+
+    given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
+    try:
+        return Settings.model_construct(**dict(Layered(**given)))
+    except SettingsError as error:
+        raise SetupError(f"A LONGTALK_* variable is not valid JSON: {error}") from None
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            name = ".".join(map(str, problem["loc"]))
+            unknown = problem["type"] == "extra_forbidden"
+            problems.append(
+                _unknown(name, names()) if unknown else f"The setting {name} is bad: {problem['msg']}."
+            )
+        raise SetupError("\n".join(problems)) from None
+
+
+def names(model: type[BaseModel] = Settings) -> list[str]:
+    """The dotted name of every setting."""
+    return [
+        dotted
+        for name, field in model.model_fields.items()
+        for dotted in (
+            [f"{name}.{inner}" for inner in names(type(field.default))]
+            if isinstance(field.default, BaseModel)
+            else [name]
+        )
+    ]
+
+
+def _check_variables() -> None:
+    known = [_PREFIX + name.upper().replace(".", "__") for name in [*names(), *Settings.model_fields]]
+    for variable in os.environ:
+        ours = variable.startswith(_PREFIX) and not variable.startswith(_TEST_PREFIX)
+        if ours and variable not in known and variable not in _NOT_SETTINGS:
+            raise SetupError(_unknown(variable, known))
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise SetupError(f"The settings file {path} cannot be read: {error}") from None
+
+
+def _unknown(name: str, known: list[str]) -> str:
+    close = get_close_matches(name, known, n=1)
+    return f"There is no setting {name}." + (f" Did you mean {close[0]}?" if close else "")

@@ -1,0 +1,28 @@
+"""Everything durable, on SQLite or PostgreSQL through one code path. All calls block."""
+
+from longtalk_server.store.database import connect, migrate
+from longtalk_server.store.derived import Derived
+from longtalk_server.store.erasure import Eraser
+from longtalk_server.store.jobs import Jobs
+from longtalk_server.store.log import Log
+from longtalk_server.store.requests import Requests
+from longtalk_server.store.sessions import Sessions
+from longtalk_server.store.vectors import Vectors
+
+
+class Store:
+    def __init__(self, url: str, sizing: str = "") -> None:
+        self._engine = engine = connect(url)
+        self.sessions = Sessions(engine)
+        self.log = Log(engine)
+        self.requests = Requests(engine)
+        self.derived = Derived(engine, sizing)
+        self.vectors = Vectors(engine)
+        self.jobs = Jobs(engine)
+        self.erase = Eraser(engine)
+
+    def migrate(self) -> None:
+        migrate(self._engine)
+
+    def close(self) -> None:
+        self._engine.dispose()

@@ -1,0 +1,6 @@
+"""Alembic's entry point. `database.migrate` hands it a connection that holds the lock."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"])
+context.run_migrations()

@@ -1,0 +1,234 @@
+"""Callers' writes, each applied once however often its request id arrives.
+
+A turn is two writes. `begin` stores the caller's messages and takes a lease, and `finish`
+stores the reply if the lease is still that attempt's. One lease a session keeps turns in order
+across replicas, and its expiry frees the session when a replica dies.
+"""
+
+import hashlib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal, cast
+from uuid import uuid4
+
+import msgspec
+from sqlalchemy import Connection, Engine, Row, insert, select, update
+
+from longtalk_server.errors import ConflictError, InvalidError, ReusedIdError
+from longtalk_server.memory.log import Correction, Draft, Message, Pin, Unpin
+from longtalk_server.store.derived import Provenance, record
+from longtalk_server.store.log import Pen, encode, lookup
+from longtalk_server.store.schema import events, requests
+from longtalk_server.store.sessions import Scope, Session, lock, writing
+
+LEASE_S = 15.0
+
+
+class BusyError(ConflictError):
+    """A turn holds the session's lease."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    scope: Scope
+    id: str
+    fingerprint: str
+
+    @classmethod
+    def of(cls, scope: Scope, request_id: str, *body: object) -> "Request":
+        return cls(scope, request_id, hashlib.sha256(msgspec.json.encode(body, order="sorted")).hexdigest())
+
+
+@dataclass(frozen=True, slots=True)
+class Lease:
+    """One attempt's right to answer a message."""
+
+    key: str
+    epoch: int
+    request_id: str
+    reply_id: str
+    parent: int
+    parent_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Answered:
+    """The request was answered before."""
+
+    key: str
+    reply: int
+    outcome: str
+
+
+@dataclass(frozen=True, slots=True)
+class Receipt:
+    ids: tuple[str, ...]
+    repeated: bool
+
+
+class Requests:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def begin(self, request: Request, drafts: Sequence[Draft], parent_id: str | None) -> Lease | Answered:
+        """Stores a turn's messages, unless an attempt did. With none, `parent_id` is answered again."""
+        with writing(self._engine, request.scope, create=not parent_id) as (connection, session):
+            known = _known(connection, session, request)
+            if known and known.outcome:
+                return Answered(session.key, known.reply, known.outcome)
+            _require_no_turn(connection, session)
+            if known:
+                parent = known.last_seq
+            else:
+                pen = Pen(connection, session)
+                if drafts:
+                    parent = pen.messages(drafts, _parent(connection, session, parent_id))[-1].seq
+                else:
+                    pen.move_head(parent := _answerable(connection, session, parent_id or ""))
+                _remember(connection, session, request, parent)
+            reply_id = uuid4().hex
+            connection.execute(
+                update(requests)
+                .filter_by(session=session.key, id=request.id)
+                .values(attempt=reply_id, lease=time.time() + LEASE_S)
+            )
+            asked = connection.execute(select(events.c.id).filter_by(session=session.key, seq=parent))
+            asked_id = asked.scalar_one()
+            if known:
+                _answerable(connection, session, asked_id)
+            return Lease(session.key, session.epoch, request.id, reply_id, parent, asked_id)
+
+    def renew(self, lease: Lease) -> Literal["running", "cancelled", "lost"]:
+        with self._engine.begin() as connection:
+            cancelled = connection.scalar(
+                update(requests)
+                .filter_by(session=lease.key, id=lease.request_id, attempt=lease.reply_id)
+                .values(lease=time.time() + LEASE_S)
+                .returning(requests.c.cancelled)
+            )
+        return "lost" if cancelled is None else "cancelled" if cancelled else "running"
+
+    def cancel(self, key: str, request_id: str) -> bool:
+        """Asks the replica that runs the turn to stop it. An empty id means whichever turn runs."""
+        running = update(requests).where(requests.c.session == key, requests.c.lease > time.time())
+        if request_id:
+            running = running.filter_by(id=request_id)
+        with self._engine.begin() as connection:
+            return connection.execute(running.values(cancelled=True)).rowcount > 0
+
+    def finish(self, lease: Lease, reply: Draft, provenance: Provenance | None, outcome: object) -> Message:
+        """Stores the reply. Without an `outcome` for repeats to get, a repeat starts the turn again."""
+        with self._engine.begin() as connection:
+            session = lock(connection, lease.key, epoch=lease.epoch)
+            mine = {"session": lease.key, "id": lease.request_id, "attempt": lease.reply_id}
+            held = connection.execute(select(requests.c.reply).filter_by(**mine)).first()
+            if held is None:
+                raise ConflictError("The turn outlasted its lease, and the session has moved on.")
+            pen = Pen(connection, session)
+            (message,) = pen.messages([reply], lease.parent, [lease.reply_id])
+            if session.head is not None and session.head not in (lease.parent, held.reply):
+                pen.move_head(session.head)  # A late retry must not hide the turns that came after it.
+            if provenance:
+                record(connection, lease.key, message.seq, provenance)
+            connection.execute(
+                update(requests)
+                .filter_by(**mine)
+                .values(reply=message.seq, outcome=encode(outcome) if outcome else None)
+                .values(attempt=None, lease=None, cancelled=False)
+            )
+            return message
+
+    def append(self, request: Request, drafts: Sequence[Draft], parent_id: str | None) -> Receipt:
+        def write(connection: Connection, session: Session, pen: Pen) -> None:
+            _require_no_turn(connection, session)
+            pen.messages(drafts, _parent(connection, session, parent_id))
+
+        return self._once(request, write, create=not parent_id)
+
+    def move_head(self, request: Request, message_id: str) -> Receipt:
+        def write(connection: Connection, session: Session, pen: Pen) -> None:
+            pen.move_head(lookup(connection, session.key, message_id).seq)
+
+        return self._once(request, write, create=False)
+
+    def pin(self, request: Request, text: str, message_id: str) -> Receipt:
+        def write(connection: Connection, session: Session, pen: Pen) -> None:
+            message = lookup(connection, session.key, message_id).seq if message_id else None
+            pen.event(Pin(seq=pen.next_seq, received=datetime.now(UTC), text=text, message=message))
+
+        return self._once(request, write, create=not message_id)
+
+    def unpin(self, request: Request, pin_id: str) -> Receipt:
+        def write(connection: Connection, session: Session, pen: Pen) -> None:
+            pin = lookup(connection, session.key, pin_id, "pin")
+            pen.event(Unpin(seq=pen.next_seq, received=datetime.now(UTC), pin=pin.seq))
+
+        return self._once(request, write, create=False)
+
+    def correct(self, request: Request, entity: str, attribute: str, value: str | None) -> Receipt:
+        def write(connection: Connection, session: Session, pen: Pen) -> None:
+            now = datetime.now(UTC)
+            pen.event(
+                Correction(seq=pen.next_seq, received=now, entity=entity, attribute=attribute, value=value)
+            )
+
+        return self._once(request, write, create=True)
+
+    def _once(
+        self, request: Request, write: Callable[[Connection, Session, Pen], None], *, create: bool
+    ) -> Receipt:
+        with writing(self._engine, request.scope, create=create) as (connection, session):
+            if known := _known(connection, session, request):
+                first, last = known.first_seq, known.last_seq
+            else:
+                write(connection, session, pen := Pen(connection, session))
+                first, last = session.version, pen.next_seq - 1
+                _remember(connection, session, request, last)
+            written = (
+                select(events.c.id).filter_by(session=session.key).where(events.c.seq.between(first, last))
+            )
+            return Receipt(tuple(connection.scalars(written.order_by(events.c.seq))), repeated=bool(known))
+
+
+def _known(connection: Connection, session: Session, request: Request) -> Row[Any] | None:
+    known = connection.execute(select(requests).filter_by(session=session.key, id=request.id)).first()
+    # Erasure blanks a fingerprint, since a short text can be guessed from its hash.
+    if known and known.fingerprint not in (request.fingerprint, ""):
+        raise ReusedIdError(f"The request id {request.id!r} was already used for a different request.")
+    return known
+
+
+def _remember(connection: Connection, session: Session, request: Request, last_seq: int) -> None:
+    connection.execute(
+        insert(requests)
+        .values(session=session.key, id=request.id, fingerprint=request.fingerprint)
+        .values(first_seq=session.version, last_seq=last_seq)
+    )
+
+
+def _require_no_turn(connection: Connection, session: Session) -> None:
+    """Raises BusyError while a turn runs, and fences off one whose lease has expired."""
+    leased = requests.c.session == session.key, requests.c.lease > 0
+    lease = connection.scalar(select(requests.c.lease).where(*leased))
+    if lease is None:
+        return
+    if lease > time.time():
+        raise BusyError("Another turn of the session is under way.")
+    connection.execute(update(requests).where(*leased).values(attempt=None, lease=None))
+
+
+def _parent(connection: Connection, session: Session, parent_id: str | None) -> int | None:
+    if parent_id is None:
+        return session.head
+    return lookup(connection, session.key, parent_id).seq if parent_id else None
+
+
+def _answerable(connection: Connection, session: Session, message_id: str) -> int:
+    message = cast(Message, lookup(connection, session.key, message_id))
+    if message.status == "erased":
+        raise InvalidError("The message to answer was erased.")
+    if message.role not in ("user", "tool"):
+        raise InvalidError("Without a new message, the parent must be a user's message or a tool's result.")
+    return message.seq

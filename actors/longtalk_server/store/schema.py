@@ -1,0 +1,135 @@
+"""The tables. `sessions`, `events` and `requests` are permanent; the others can be rebuilt.
+
+Every write to a session first updates its row in `sessions`. That takes the lock which orders
+writers, on SQLite and PostgreSQL alike, and compares the epoch that the writer last saw.
+Clock times are seconds since 1970.
+"""
+
+from sqlalchemy import Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
+
+metadata = MetaData()
+
+
+def _session() -> Column[str]:
+    return Column("session", String(32), primary_key=True)
+
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("key", String(32), primary_key=True),
+    Column("tenant", String(256), nullable=False),
+    Column("user_id", String(256), nullable=False),
+    Column("session_id", String(256), nullable=False),
+    Column("version", Integer, nullable=False),  # the next event's seq
+    Column("head", Integer),
+    Column("messages", Integer, nullable=False),
+    Column("epoch", Integer, nullable=False),  # raised by every erasure
+    Column("erased", Boolean, nullable=False),
+    Column("revision", Integer, nullable=False),  # raised by every write of derived data
+    Column("snapshots", Integer, nullable=False),  # the last snapshot's version
+    Column("indexed", Integer, nullable=False),  # messages up to this seq have their vectors
+    Column("encoder", String(256), nullable=False),  # which made those vectors
+    Column("created", Double, nullable=False),
+    Column("updated", Double, nullable=False),
+    Index("sessions_by_scope", "tenant", "user_id", "session_id", unique=True),
+)
+
+events = Table(
+    "events",
+    metadata,
+    _session(),
+    Column("seq", Integer, primary_key=True, autoincrement=False),
+    Column("id", String(32), nullable=False),
+    Column("kind", String(16), nullable=False),
+    Column("body", Text, nullable=False),  # JSON
+    # For a message: the first of the unbranched run that ends in it, and that one's parent.
+    Column("run_start", Integer),
+    Column("run_parent", Integer),
+    Index("events_by_id", "session", "id", unique=True),
+    Index("events_by_kind", "session", "kind", "seq"),
+)
+
+requests = Table(
+    "requests",
+    metadata,
+    _session(),
+    Column("id", String(256), primary_key=True),
+    Column("fingerprint", String(64), nullable=False),
+    # The events that it stored. For a turn, `last_seq` is the message to answer.
+    Column("first_seq", Integer, nullable=False),
+    Column("last_seq", Integer, nullable=False),
+    Column("reply", Integer),
+    Column("outcome", Text),  # JSON; set once a turn needs no further attempt
+    Column("attempt", String(32)),  # the id that the running attempt's reply will have
+    Column("lease", Double),
+    Column("cancelled", Boolean, nullable=False, default=False),
+    Index("requests_running", "session", "lease"),
+)
+
+instructions = Table(
+    "instructions",
+    metadata,
+    _session(),
+    Column("hash", String(64), primary_key=True),
+    Column("body", Text, nullable=False),  # JSON
+)
+
+traces = Table(
+    "traces",
+    metadata,
+    _session(),
+    Column("reply", Integer, primary_key=True, autoincrement=False),
+    Column("instructions", String(64), nullable=False),
+    Column("borrows", Boolean, nullable=False),  # it may quote the user's other sessions
+    Column("format", String(256), nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    _session(),
+    Column("version", Integer, primary_key=True, autoincrement=False),
+    Column("through", Integer, nullable=False),
+    Column("format", String(256), nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+digests = Table(
+    "digests",
+    metadata,
+    _session(),
+    Column("through", Integer, primary_key=True, autoincrement=False),
+    Column("revision", Integer, nullable=False),
+    Column("indexed", Boolean, nullable=False),
+    Column("format", String(256), nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Column("yielded", LargeBinary, nullable=False),  # the items that this step produced
+)
+
+vectors = Table(
+    "vectors",
+    metadata,
+    _session(),
+    Column("seq", Integer, primary_key=True, autoincrement=False),
+    Column("span_start", Integer, primary_key=True, autoincrement=False),
+    Column("span_end", Integer, primary_key=True, autoincrement=False),
+    Column("revision", Integer, nullable=False),
+    Column("vector", LargeBinary, nullable=False),  # float32, little-endian
+    Index("vectors_by_revision", "session", "revision"),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    _session(),
+    Column("kind", String(16), primary_key=True),
+    Column("target", Integer, nullable=False),
+    Column("asks", Integer, nullable=False),  # tells a worker that more was asked while it worked
+    Column("due", Double, nullable=False),
+    Column("lease", Double, nullable=False),
+    Column("failures", Integer, nullable=False),
+    Column("error", String(256), nullable=False),
+    Index("jobs_by_due", "kind", "due"),
+)

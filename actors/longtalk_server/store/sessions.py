@@ -1,0 +1,127 @@
+"""Sessions: their scope, their counters, and the lock that every write takes."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from uuid import uuid4
+
+from sqlalchemy import Connection, Engine, select, update
+
+from longtalk_server.errors import ConflictError, ErasedError, NotFoundError
+from longtalk_server.store.database import upsert
+from longtalk_server.store.schema import sessions
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    tenant: str
+    user_id: str
+    session_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Session:
+    """A row of `sessions`, as it was when read. The schema explains the counters."""
+
+    key: str
+    tenant: str
+    user_id: str
+    session_id: str
+    version: int
+    head: int | None
+    messages: int
+    epoch: int
+    erased: bool
+    revision: int
+    snapshots: int
+    indexed: int
+    encoder: str
+    created: float
+    updated: float
+
+
+def lock(connection: Connection, key: str, *, epoch: int | None = None, derived: bool = False) -> Session:
+    """Locks the session until the transaction ends, and returns it as it is now.
+
+    Work that was based on what the session held passes the `epoch` at which it read, and is
+    refused if anything was erased since. `derived` announces new derived data to coordinators.
+    """
+    raised = {"revision": sessions.c.revision + int(derived)}
+    row = connection.execute(update(sessions).where(sessions.c.key == key).values(raised).returning(sessions))
+    session = Session(**row.one()._mapping)
+    if session.erased:
+        raise ErasedError(f"The session {session.session_id!r} was erased, and takes no more writes.")
+    if epoch is not None and session.epoch != epoch:
+        raise ConflictError("A message of the session was erased meanwhile.")
+    return session
+
+
+@contextmanager
+def writing(engine: Engine, scope: Scope, *, create: bool) -> Iterator[tuple[Connection, Session]]:
+    """A transaction that holds the session's lock. If it fails, not even a new session remains."""
+    with engine.begin() as connection:
+        session = _find(connection, scope)
+        if session is None and create:
+            _create(connection, scope)
+            session = _find(connection, scope)
+        if session is None:
+            raise _unknown(scope)
+        yield connection, lock(connection, session.key)
+
+
+class Sessions:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def find(self, scope: Scope) -> Session | None:
+        """The session, even an erased one."""
+        with self._engine.connect() as connection:
+            return _find(connection, scope)
+
+    def require(self, scope: Scope) -> Session:
+        session = self.find(scope)
+        if session is None or session.erased:
+            raise _unknown(scope)
+        return session
+
+    def by_key(self, key: str) -> Session:
+        with self._engine.connect() as connection:
+            return Session(*connection.execute(select(sessions).where(sessions.c.key == key)).one())
+
+    def of_user(
+        self, tenant: str, user_id: str, *, after: str = "", limit: int | None = None
+    ) -> list[Session]:
+        query = (
+            select(sessions)
+            .where(sessions.c.tenant == tenant, sessions.c.user_id == user_id)
+            .where(sessions.c.session_id > after, ~sessions.c.erased)
+            .order_by(sessions.c.session_id)
+            .limit(limit)
+        )
+        with self._engine.connect() as connection:
+            return [Session(*row) for row in connection.execute(query)]
+
+
+def _find(connection: Connection, scope: Scope) -> Session | None:
+    query = select(sessions).filter_by(
+        tenant=scope.tenant, user_id=scope.user_id, session_id=scope.session_id
+    )
+    row = connection.execute(query).first()
+    return Session(*row) if row else None
+
+
+def _create(connection: Connection, scope: Scope) -> None:
+    now = time.time()
+    connection.execute(
+        upsert(connection, sessions)
+        .values(key=uuid4().hex, tenant=scope.tenant, user_id=scope.user_id, session_id=scope.session_id)
+        .values(version=0, messages=0, epoch=0, erased=False, revision=0, snapshots=0)
+        .values(indexed=-1, encoder="", created=now, updated=now)
+        .on_conflict_do_nothing()
+    )
+
+
+def _unknown(scope: Scope) -> NotFoundError:
+    owner = f" of the user {scope.user_id!r}" if scope.user_id else ""
+    return NotFoundError(f"There is no session {scope.session_id!r}{owner}.")

@@ -1,0 +1,73 @@
+"""Compaction jobs: read a stretch of the log, digest it, and commit unless something was erased."""
+
+import asyncio
+from functools import partial
+from itertools import islice
+from uuid import uuid4
+
+from longtalk_server.decode.api import Context, Decoder, Generation, Sampling, Text
+from longtalk_server.memory import Writer, compact
+from longtalk_server.memory.chat import ChatMessage, TokenCounter
+from longtalk_server.ontology import load_concepts
+from longtalk_server.settings import Settings
+from longtalk_server.store import Store
+from longtalk_server.store.jobs import Job
+from longtalk_server.store.sessions import Session
+from longtalk_server.worker import Worker
+
+_STEP_MESSAGES = 64
+
+
+class Summariser:
+    def __init__(self, settings: Settings, store: Store, counter: TokenCounter, decoder: Decoder) -> None:
+        self._settings = settings
+        self._store = store
+        self._counter = counter
+        self._decoder = decoder
+        self._concepts = load_concepts(settings.memory.ontologies)
+        self.worker = Worker(store.jobs, {"compact": self._step})
+
+    async def compact(self, session: str) -> None:
+        await self.worker.release(session)
+
+    async def _step(self, job: Job) -> bool:
+        session = await asyncio.to_thread(self._store.sessions.by_key, job.session)
+        writer = None
+        if self._settings.summariser.use_model:
+            writer = partial(self._write, asyncio.get_running_loop(), session)
+        return await asyncio.to_thread(self._digest, session, job.target, writer)
+
+    def _digest(self, session: Session, target: int, writer: Writer | None) -> bool:
+        store, settings = self._store, self._settings
+        path = store.log.path(session.key, target)
+        previous = store.derived.newest_digest(session.key, path)
+        messages = list(islice(store.log.messages(session.key, path, after=previous.through), _STEP_MESSAGES))
+        if not messages:
+            return True
+        result = compact(
+            previous, messages, settings.memory, self._counter, settings.budget, self._concepts, writer
+        )
+        store.derived.save_digest(session, result.digest, result.items)
+        store.jobs.enqueue(session.key, "index", result.digest.through)
+        return messages[-1].seq == target
+
+    def _write(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        session: Session,
+        prompt: tuple[ChatMessage, ...],
+        max_tokens: int,
+    ) -> str:
+        """Blocks its thread while decode's model writes in the gaps between live turns."""
+
+        async def generate() -> str:
+            context = Context(session.tenant, f"{session.key}-summary", prompt)
+            generation = Generation(uuid4().hex, context, Sampling(max_tokens), background=True)
+            try:
+                return "".join(
+                    [out.text async for out in self._decoder.generate(generation) if isinstance(out, Text)]
+                )
+            finally:
+                await self._decoder.drop(context.session)
+
+        return asyncio.run_coroutine_threadsafe(generate(), loop).result()

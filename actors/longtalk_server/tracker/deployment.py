@@ -1,0 +1,36 @@
+"""The tracker as a Serve replica."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from longtalk_server.memory import Focus
+from longtalk_server.peers import Encoder
+from longtalk_server.settings import Settings
+from longtalk_server.store.vectors import Matrix
+from longtalk_server.tracker.tracker import Tracker
+
+
+class TrackerReplica:
+    """Bulk embedding has its own thread, at the lowest priority, so it never holds up a user's message."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._tracker = Tracker.load(settings.tracker)
+        self._live = ThreadPoolExecutor(1, "track")
+        self._bulk = ThreadPoolExecutor(1, "embed", initializer=_give_way)
+
+    async def track(self, text: str) -> Focus:
+        return await asyncio.wrap_future(self._live.submit(self._tracker.track, text))
+
+    async def embed(self, texts: Sequence[str]) -> Matrix:
+        return await asyncio.wrap_future(self._bulk.submit(self._tracker.embed, texts))
+
+    async def encoder(self) -> Encoder:
+        return Encoder(self._tracker.version, self._tracker.dimensions)
+
+
+def _give_way() -> None:
+    if sys.platform == "linux":  # Elsewhere, this would slow the whole process and not one thread.
+        os.nice(19)

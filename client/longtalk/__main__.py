@@ -1,0 +1,3 @@
+from longtalk.cli import main
+
+main()

@@ -1,0 +1,219 @@
+"""Each call of a session, written once as data. `Session` and `AsyncSession` carry them out."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypedDict, TypeVar, Unpack
+from uuid import uuid4
+
+from longtalk.errors import InvalidRequestError
+from longtalk.messages import MessageLike, ToolLike, to_message, to_tool
+from longtalk.v1 import longtalk_pb2 as pb
+
+T = TypeVar("T")
+
+Scope = Mapping[str, Any]
+"""The `session_id` and `user_id` of a request."""
+Input = str | Sequence[MessageLike] | None
+"""The user's text; or new messages; or None, to answer `parent_id` again."""
+
+
+class PromptOptions(TypedDict, total=False):
+    system: str
+    tools: Sequence[ToolLike]
+    across_sessions: bool
+    widen: bool
+
+
+class ChatOptions(PromptOptions, total=False):
+    parent_id: str
+    request_id: str
+    max_tokens: int | None
+    temperature: float | None
+    top_p: float | None
+    seed: int | None
+    stop: Sequence[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Generic[T]):
+    rpc: str
+    request: Any
+    result: Callable[[Any], T] = lambda response: response
+
+
+@dataclass(frozen=True, slots=True)
+class Listing(Generic[T]):
+    rpc: str
+    request: Any
+    items: Callable[[Any], Iterable[T]]
+
+
+def chat_request(scope: Scope, message: Input, options: ChatOptions) -> pb.ChatRequest:
+    _refuse_unknown(options, ChatOptions)
+    stop = options.get("stop")
+    return pb.ChatRequest(
+        **scope,
+        **_input(message),
+        request_id=options.get("request_id") or uuid4().hex,
+        parent_id=options.get("parent_id"),
+        options=_prompt_options(options),
+        sampling=pb.Sampling(
+            max_tokens=options.get("max_tokens"),
+            temperature=options.get("temperature"),
+            top_p=options.get("top_p"),
+            seed=options.get("seed"),
+            stop=[stop] if isinstance(stop, str) else stop,
+        ),
+    )
+
+
+def cancel(scope: Scope, request_id: str = "") -> Call[bool]:
+    """Stops that turn, or any that is under way. Says whether there was one."""
+    return Call(
+        "Cancel", pb.CancelRequest(**scope, request_id=request_id), lambda response: response.cancelled
+    )
+
+
+def prepare(scope: Scope, draft: str = "", **options: Unpack[PromptOptions]) -> Call[None]:
+    """Wakes the session and prefills its prompt, with what the user has typed so far."""
+    _refuse_unknown(options, PromptOptions)
+    return Call(
+        "Prepare", pb.PrepareRequest(**scope, draft=draft, options=_prompt_options(options)), _nothing
+    )
+
+
+def append(
+    scope: Scope, messages: Sequence[MessageLike], *, parent_id: str | None = None, request_id: str = ""
+) -> Call[pb.AppendResponse]:
+    """Stores messages without generating a reply."""
+    chain = [to_message(message) for message in messages]
+    return Call("Append", pb.AppendRequest(**_once(scope, request_id), messages=chain, parent_id=parent_id))
+
+
+def move_head(scope: Scope, message_id: str, *, request_id: str = "") -> Call[None]:
+    """Makes the next turn continue from that message."""
+    return Call("MoveHead", pb.MoveHeadRequest(**_once(scope, request_id), message_id=message_id), _nothing)
+
+
+def build_context(
+    scope: Scope, message: Input, *, parent_id: str | None = None, **options: Unpack[PromptOptions]
+) -> Call[pb.BuildContextResponse]:
+    """The prompt that `chat` would send to the model. Stores no message."""
+    _refuse_unknown(options, PromptOptions)
+    request = pb.BuildContextRequest(
+        **scope, **_input(message), parent_id=parent_id, options=_prompt_options(options)
+    )
+    return Call("BuildContext", request)
+
+
+def search(
+    scope: Scope, query: str, *, limit: int = 10, across_sessions: bool = False, keywords_only: bool = False
+) -> Call[list[pb.Hit]]:
+    """Passages and facts, best first."""
+    request = pb.SearchRequest(
+        **scope, query=query, limit=limit, across_sessions=across_sessions, keywords_only=keywords_only
+    )
+    return Call("Search", request, lambda response: list(response.hits))
+
+
+def messages(scope: Scope) -> Listing[pb.Message]:
+    """The messages of the current branch, oldest first."""
+    return Listing(
+        "ListMessages", pb.ListMessagesRequest(**scope, page_size=1000), lambda page: page.messages
+    )
+
+
+def events(scope: Scope) -> Listing[pb.Event]:
+    """The whole log, oldest first."""
+    return Listing("ListEvents", pb.ListEventsRequest(**scope, page_size=1000), lambda page: page.events)
+
+
+def memory(scope: Scope) -> Call[pb.GetMemoryResponse]:
+    """What each tier holds."""
+    return Call("GetMemory", pb.GetMemoryRequest(**scope))
+
+
+def explain(scope: Scope, reply_id: str = "", *, message_id: str = "") -> Call[pb.ExplainResponse]:
+    """The prompt behind that reply, or the newest; and why `message_id` was or was not in it."""
+    return Call("Explain", pb.ExplainRequest(**scope, reply_id=reply_id, message_id=message_id))
+
+
+def audit(scope: Scope, *, samples: int = 20, seed: int = 0) -> Call[pb.AuditResponse]:
+    """Checks memory against a sample of the session's own messages."""
+    return Call("Audit", pb.AuditRequest(**scope, samples=samples, seed=seed))
+
+
+def pin(
+    scope: Scope, text: str | None = None, *, message_id: str | None = None, request_id: str = ""
+) -> Call[str]:
+    """Keeps a note, or else a message, in every prompt. Returns the pin's id."""
+    if text and message_id:
+        raise InvalidRequestError("Pin either a text or a message, not both.")
+    target: Scope = {"message_id": message_id} if message_id else {"text": text}
+    request = pb.PinRequest(**_once(scope, request_id), **target)
+    return Call("Pin", request, lambda response: response.pin_id)
+
+
+def unpin(scope: Scope, pin_id: str, *, request_id: str = "") -> Call[None]:
+    return Call("Unpin", pb.UnpinRequest(**_once(scope, request_id), pin_id=pin_id), _nothing)
+
+
+def set_slot(
+    scope: Scope, attribute: str, value: str | None, *, entity: str = "", request_id: str = ""
+) -> Call[None]:
+    """Sets or corrects a slot. None empties it."""
+    request = pb.SetSlotRequest(**_once(scope, request_id), entity=entity, attribute=attribute, value=value)
+    return Call("SetSlot", request, _nothing)
+
+
+def erase_message(scope: Scope, message_id: str) -> Call[pb.EraseResponse]:
+    """Erases the message and all that was derived from it. The receipt lists messages that echo it."""
+    return Call("Erase", pb.EraseRequest(**scope, target=pb.ERASE_TARGET_MESSAGE, message_id=message_id))
+
+
+def erase(scope: Scope) -> Call[pb.EraseResponse]:
+    """Erases the whole session. Its id cannot be used again."""
+    return Call("Erase", pb.EraseRequest(**scope, target=pb.ERASE_TARGET_SESSION))
+
+
+def sessions(user_id: str) -> Listing[pb.SessionInfo]:
+    return Listing(
+        "ListSessions", pb.ListSessionsRequest(user_id=user_id, page_size=1000), lambda page: page.sessions
+    )
+
+
+def erase_user(user_id: str) -> Call[pb.EraseResponse]:
+    return Call("Erase", pb.EraseRequest(target=pb.ERASE_TARGET_USER, user_id=user_id))
+
+
+def reindex() -> Call[int]:
+    return Call("Reindex", pb.ReindexRequest(), lambda response: response.sessions)
+
+
+def _once(scope: Scope, request_id: str) -> Scope:
+    """The id is made here, before the first try, so that every retry bears it."""
+    return {**scope, "request_id": request_id or uuid4().hex}
+
+
+def _input(message: Input) -> dict[str, Any]:
+    if isinstance(message, str):
+        return {"messages": [pb.Message(role="user", content=message)]} if not message else {"text": message}
+    return {"messages": [to_message(each) for each in message or ()]}
+
+
+def _prompt_options(options: PromptOptions) -> pb.PromptOptions:
+    return pb.PromptOptions(
+        system=options.get("system"),
+        tools=[to_tool(tool) for tool in options.get("tools", ())],
+        across_sessions=options.get("across_sessions", False),
+        widen=options.get("widen", False),
+    )
+
+
+def _refuse_unknown(options: Mapping[str, object], known: type) -> None:
+    if unknown := options.keys() - known.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+
+
+def _nothing(_: object) -> None:
+    return None

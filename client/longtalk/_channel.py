@@ -1,0 +1,52 @@
+"""What the sync and the async client have in common."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from longtalk._retry import ChatEvent
+from longtalk.errors import UnavailableError
+from longtalk.v1 import longtalk_pb2 as pb
+
+DEFAULT_PORT = 50051
+CANCEL_TIMEOUT_S = 10.0
+OPTIONS = [
+    ("grpc.max_receive_message_length", 64 << 20),
+    ("grpc.initial_reconnect_backoff_ms", 200),
+    ("grpc.max_reconnect_backoff_ms", 2000),
+]
+
+
+def default_address() -> str:
+    return (
+        os.environ.get("LONGTALK_ADDRESS")
+        or f"127.0.0.1:{os.environ.get('LONGTALK_GRPC_PORT', DEFAULT_PORT)}"
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str
+    tool_calls: list[pb.ToolCall]
+    started: pb.Started
+    finished: pb.Finished
+
+    @classmethod
+    def of(cls, events: Iterable[ChatEvent]) -> Self:
+        """Gathers a whole stream."""
+        started, texts, calls = pb.Started(), list[str](), list[pb.ToolCall]()
+        finished = None
+        for event in events:
+            match event:
+                case pb.Started():
+                    started, texts, calls = event, [], []
+                case pb.TextDelta():
+                    texts.append(event.text)
+                case pb.ToolCall():
+                    calls.append(event)
+                case pb.Finished():
+                    finished = event
+        if finished is None:
+            raise UnavailableError("The stream ended before the reply was finished.")
+        return cls("".join(texts), calls, started, finished)

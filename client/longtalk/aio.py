@@ -1,0 +1,150 @@
+"""The asyncio client. Its calls are those of the blocking one, which documents them."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+
+import grpc
+
+from longtalk import _calls as calls
+from longtalk._calls import Call, ChatOptions, Input, Listing, Scope
+from longtalk._channel import CANCEL_TIMEOUT_S, OPTIONS, Reply, default_address
+from longtalk._retry import Backoff, ChatEvent, Resume
+from longtalk.v1 import longtalk_pb2 as pb
+from longtalk.v1.longtalk_pb2_grpc import LongtalkStub
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class AsyncClient:
+    """A connection to a server. Make and use it on one event loop."""
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        retry_s: float = 30,
+        credentials: grpc.ChannelCredentials | None = None,
+    ) -> None:
+        self.address = address or default_address()
+        self._retry_s = retry_s
+        self._channel = (
+            grpc.aio.secure_channel(self.address, credentials, OPTIONS)
+            if credentials
+            else grpc.aio.insecure_channel(self.address, OPTIONS)
+        )
+        self._stub = LongtalkStub(self._channel)
+
+    def session(self, session_id: str, *, user_id: str = "") -> "AsyncSession":
+        return AsyncSession(self, session_id, user_id)
+
+    def sessions(self, *, user_id: str = "") -> AsyncIterator[pb.SessionInfo]:
+        return self._list(calls.sessions(user_id))
+
+    async def erase_user(self, user_id: str) -> pb.EraseResponse:
+        return await self._call(calls.erase_user(user_id))
+
+    async def reindex(self) -> int:
+        return await self._call(calls.reindex())
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _call(self, call: Call[T]) -> T:
+        backoff = Backoff(self._retry_s)
+        while True:
+            try:
+                return call.result(await getattr(self._stub, call.rpc)(call.request))
+            except grpc.RpcError as failure:
+                await asyncio.sleep(backoff.after(failure))
+
+    async def _list(self, listing: Listing[T]) -> AsyncIterator[T]:
+        while True:
+            page: Any = await self._call(Call(listing.rpc, listing.request))
+            for item in listing.items(page):
+                yield item
+            if not page.next_page_token:
+                return
+            listing.request.page_token = page.next_page_token
+
+    async def _chat(
+        self, request: pb.ChatRequest, cancel: pb.CancelRequest
+    ) -> AsyncGenerator[ChatEvent, None]:
+        backoff, resume = Backoff(self._retry_s), Resume()
+        while True:
+            stream, event = self._stub.Chat(request), None
+            try:
+                async for response in stream:
+                    if event := resume.fresh(response):
+                        yield event
+                return
+            except grpc.RpcError as failure:
+                await asyncio.sleep(backoff.after(failure))
+            except BaseException:  # The caller has dropped the stream, or its task was cancelled.
+                if not isinstance(event, pb.Finished):
+                    with contextlib.suppress(
+                        grpc.RpcError, grpc.aio.UsageError
+                    ):  # UsageError: the channel is closed.
+                        await self._stub.Cancel(cancel, timeout=CANCEL_TIMEOUT_S)
+                stream.cancel()
+                raise
+
+
+def _unary(
+    describe: Callable[Concatenate[Scope, P], Call[T]],
+) -> Callable[Concatenate["AsyncSession", P], Coroutine[Any, Any, T]]:
+    @wraps(describe)
+    async def method(session: "AsyncSession", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await session._client._call(describe(session._scope, *args, **kwargs))
+
+    return method
+
+
+def _paged(describe: Callable[[Scope], Listing[T]]) -> Callable[["AsyncSession"], AsyncIterator[T]]:
+    @wraps(describe)
+    def method(session: "AsyncSession", /) -> AsyncIterator[T]:
+        return session._client._list(describe(session._scope))
+
+    return method
+
+
+class AsyncSession:
+    """One conversation."""
+
+    def __init__(self, client: AsyncClient, session_id: str, user_id: str) -> None:
+        self.id = session_id
+        self._client = client
+        self._scope = {"session_id": session_id, "user_id": user_id}
+
+    def chat(self, message: Input, **options: Unpack[ChatOptions]) -> AsyncGenerator[ChatEvent, None]:
+        request = calls.chat_request(self._scope, message, options)
+        return self._client._chat(request, calls.cancel(self._scope, request.request_id).request)
+
+    async def ask(self, message: Input, **options: Unpack[ChatOptions]) -> Reply:
+        return Reply.of([event async for event in self.chat(message, **options)])
+
+    cancel = _unary(calls.cancel)
+    prepare = _unary(calls.prepare)
+    append = _unary(calls.append)
+    move_head = _unary(calls.move_head)
+    build_context = _unary(calls.build_context)
+    search = _unary(calls.search)
+    memory = _unary(calls.memory)
+    explain = _unary(calls.explain)
+    audit = _unary(calls.audit)
+    pin = _unary(calls.pin)
+    unpin = _unary(calls.unpin)
+    set_slot = _unary(calls.set_slot)
+    erase_message = _unary(calls.erase_message)
+    erase = _unary(calls.erase)
+    messages = _paged(calls.messages)
+    events = _paged(calls.events)

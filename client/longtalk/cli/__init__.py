@@ -1,0 +1,36 @@
+"""The `longtalk` command."""
+
+import sys
+
+import typer
+
+from longtalk.cli import chat, history, inspect, server
+from longtalk.cli.common import fail
+from longtalk.errors import LongtalkError
+
+app = typer.Typer(
+    help="A streaming chat server for conversations that never have to end.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(chat.chat)
+app.command()(server.serve)
+app.command("import")(history.import_file)
+app.command()(history.export)
+app.command()(history.sessions)
+app.command()(inspect.memory)
+app.command()(inspect.explain)
+app.command()(inspect.audit)
+app.command()(history.forget)
+app.command()(history.reindex)
+app.command()(server.replay)
+
+
+def main() -> None:
+    try:
+        app(prog_name="longtalk")
+    except LongtalkError as error:
+        fail(str(error))
+    except UnicodeEncodeError:
+        fail(f"The text cannot be written as {sys.stdout.encoding}, or an argument is not valid Unicode.")

@@ -1,0 +1,86 @@
+"""`longtalk chat`: one turn or a REPL, on a server that is started for it if need be."""
+
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Annotated
+
+import typer
+
+from longtalk import Client, Session, Started, TextDelta
+from longtalk._calls import ChatOptions
+from longtalk._channel import default_address
+from longtalk.cli.common import Address, SessionId, UserId, answers, connect, notes, require_server_extra
+
+
+def chat(
+    text: Annotated[
+        str | None, typer.Argument(help="Send this and print the reply. Without it, a REPL opens.")
+    ] = None,
+    address: Address = None,
+    session_id: SessionId = "default",
+    user_id: UserId = "",
+    max_tokens: Annotated[int | None, typer.Option(metavar="N", min=1, help="The longest reply.")] = None,
+) -> None:
+    """Talk to the model. With no server at hand, one is started for as long as the chat lasts."""
+    if text is not None and not text.strip():
+        raise typer.BadParameter("The message is empty.")
+    options = ChatOptions(max_tokens=max_tokens)
+    with _client(address) as client:
+        session = client.session(session_id, user_id=user_id)
+        if text is not None:
+            print_reply(session, text, options)
+        elif sys.stdin.isatty() and sys.stdout.isatty():
+            from longtalk.cli.repl import Repl
+
+            Repl(session, options).run()
+        else:
+            for line in filter(str.strip, sys.stdin):
+                print_reply(session, line.strip(), options)
+
+
+def print_reply(session: Session, text: str, options: ChatOptions) -> None:
+    printed = False
+    with closing(session.chat(text, **options)) as events:
+        for event in events:
+            if isinstance(event, TextDelta):
+                print(event.text, end="", flush=True)
+                printed = True
+            elif isinstance(event, Started) and printed:
+                print(flush=True)
+                notes.print("The server had to start this reply again.")
+    print()
+
+
+@contextmanager
+def _client(address: str | None) -> Iterator[Client]:
+    if address or answers(default_address()):
+        with connect(address) as client:
+            yield client
+        return
+    require_server_extra(f"No server answers at {default_address()}, and starting one")
+    notes.print("No server is running, so one is started for this chat.", style="dim")
+    command = [sys.executable, "-m", "longtalk", "serve", "--attached"]
+    if "LONGTALK_HTTP_PORT" not in os.environ:
+        with socket.create_server(
+            ("127.0.0.1", 0)
+        ) as spare:  # A chat must not fail over a port it never uses.
+            command += ["--http-port", str(spare.getsockname()[1])]
+    # In a session of its own, so that Ctrl-C cancels a reply and leaves the server alone.
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+    ) as server:
+        assert server.stdin
+        assert server.stdout
+        try:
+            port = next((int(line) for line in server.stdout if line.strip().isdigit()), None)
+            if port is None:
+                raise typer.Exit(server.wait() or 1)
+            with Client(f"127.0.0.1:{port}") as client:
+                yield client
+        finally:
+            server.stdin.close()
+            server.stdout.read()

@@ -1,0 +1,51 @@
+"""Options and habits that the commands share. Results go to stdout, and all else to stderr."""
+
+import sys
+from importlib.util import find_spec
+from typing import Annotated, NoReturn
+
+import grpc
+import typer
+from rich.console import Console
+
+from longtalk._channel import default_address
+from longtalk.client import Client
+
+notes = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+Address = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOST:PORT", envvar="LONGTALK_ADDRESS", help="The server. By default, the local one."
+    ),
+]
+SessionId = Annotated[str, typer.Option("--session", metavar="ID", help="The session.")]
+UserId = Annotated[
+    str, typer.Option("--user", metavar="ID", envvar="LONGTALK_USER", help="Whose session it is.")
+]
+
+
+def fail(message: str) -> NoReturn:
+    notes.print(message, style="red")
+    sys.exit(1)
+
+
+def answers(address: str) -> bool:
+    with grpc.insecure_channel(address) as channel:
+        try:
+            channel.unary_unary("/grpc.health.v1.Health/Check", bytes, bytes)(b"", timeout=10)
+        except grpc.RpcError as error:
+            return error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNIMPLEMENTED)
+    return True
+
+
+def connect(address: str | None) -> Client:
+    address = address or default_address()
+    if not answers(address):
+        fail(f"No server answers at {address}. Start one with `longtalk serve`, or pass --address.")
+    return Client(address)
+
+
+def require_server_extra(purpose: str) -> None:
+    if not (find_spec("ray") and find_spec("msgspec") and find_spec("pymilvus")):
+        fail(f"{purpose} needs Longtalk's `server` extra. In its source folder, run: pip install '.[server]'")

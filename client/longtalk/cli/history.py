@@ -1,0 +1,100 @@
+"""The commands that move, list and erase stored conversations."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.progress import Progress
+
+from longtalk.cli.common import Address, SessionId, UserId, connect, notes
+from longtalk.transfer.export import export_line
+from longtalk.transfer.formats import read_conversations
+from longtalk.transfer.upload import upload
+
+
+def import_file(
+    file: Annotated[
+        Path, typer.Argument(help="JSON or JSON Lines: OpenAI messages, ShareGPT, or an export.")
+    ],
+    session_id: SessionId,
+    address: Address = None,
+    user_id: UserId = "",
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Read the file and report, but store nothing.")
+    ] = False,
+) -> None:
+    """Add a file's messages to a session. Several conversations go to the sessions ID/NAME."""
+    conversations = read_conversations(file)
+    for conversation in conversations:
+        for cause in conversation.skipped:
+            notes.print(f"Skipped {cause}", style="yellow")
+    conversations = [conversation for conversation in conversations if conversation.events]
+    names = Counter(conversation.name for conversation in conversations)
+    targets = {
+        f"{session_id}/{each.name if each.name and names[each.name] == 1 else f'#{number}'}": each
+        for number, each in enumerate(conversations, 1)
+    }
+    where = f"{len(targets):,} sessions, {next(iter(targets))!r} and so on"
+    if len(conversations) == 1:
+        targets, where = {session_id: conversations[0]}, f"the session {session_id!r}"
+    total = sum(conversation.message_count for conversation in conversations)
+    if dry_run:
+        print(f"Would import {total:,} messages into {where}.")
+        return
+    known = 0
+    with (
+        connect(address) as client,
+        Progress(console=notes, transient=True, disable=not notes.is_terminal) as progress,
+    ):
+        bar = progress.add_task("Importing", total=total)
+        for target, conversation in targets.items():
+            for sent in upload(conversation, client.session(target, user_id=user_id)):
+                known += sent.messages * sent.repeated
+                progress.advance(bar, sent.messages)
+    print(
+        f"Imported {total - known:,} messages into {where}."
+        + (f" {known:,} were there already." if known else "")
+    )
+
+
+def export(session_id: SessionId, address: Address = None, user_id: UserId = "") -> None:
+    """Write a session's whole log to stdout, as JSON Lines."""
+    with connect(address) as client:
+        for event in client.session(session_id, user_id=user_id).events():
+            sys.stdout.buffer.write(f"{export_line(event)}\n".encode())
+
+
+def sessions(address: Address = None, user_id: UserId = "") -> None:
+    """List the sessions: id, number of messages, and time of the last change."""
+    with connect(address) as client:
+        for session in client.sessions(user_id=user_id):
+            print(session.session_id, session.message_count, session.update_time, sep="\t")
+
+
+def forget(
+    session_id: SessionId,
+    address: Address = None,
+    user_id: UserId = "",
+    message_id: Annotated[
+        str | None, typer.Option("--message", metavar="ID", help="Erase only this message.")
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+) -> None:
+    """Erase a session, or one message, with everything derived from it. This cannot be undone."""
+    if not yes:
+        what = "the session" if message_id is None else f"the message {message_id!r} of the session"
+        typer.confirm(f"Erase {what} {session_id!r} for good?", abort=True, err=True)
+    with connect(address) as client:
+        session = client.session(session_id, user_id=user_id)
+        receipt = session.erase() if message_id is None else session.erase_message(message_id)
+    print(f"Messages erased: {receipt.messages:,}.")
+    if receipt.echoing_message_ids:
+        print("These remain, and repeat some of its words:", *receipt.echoing_message_ids, sep="\n  ")
+
+
+def reindex(address: Address = None) -> None:
+    """Rebuild the vector index from the store, embedding again if the encoder has changed."""
+    with connect(address) as client:
+        print(f"Sessions queued: {client.reindex():,}. /metrics shows the progress, as longtalk_jobs.")

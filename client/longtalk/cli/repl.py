@@ -1,0 +1,101 @@
+"""The interactive chat."""
+
+import contextlib
+import threading
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.key_binding import KeyBindings
+from rich.console import Console
+from rich.live import Live
+from rich.markdown import Markdown
+from rich.spinner import Spinner
+
+from longtalk import Finished, FinishReason, LongtalkError, Session, Started, TextDelta
+from longtalk._calls import ChatOptions
+
+_TYPING_PAUSE_S = 0.7
+
+
+class Repl:
+    def __init__(self, session: Session, options: ChatOptions) -> None:
+        self._session = session
+        self._options = options
+        self._console = Console(markup=False, highlight=False, emoji=False)
+        self._preparing: threading.Timer | None = None
+        keys = KeyBindings()
+        keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
+        self._input = PromptSession[str](
+            [("bold ansicyan", "> ")], key_bindings=keys, prompt_continuation="  "
+        )
+        self._input.default_buffer.on_text_changed += self._on_typing
+
+    def run(self) -> None:
+        self._console.print(
+            f"Session {self._session.id!r}. Alt-Enter breaks a line, Ctrl-C stops a reply, Ctrl-D leaves.",
+            style="dim",
+        )
+        self._prepare("", after_s=0)
+        while True:
+            try:
+                text = self._input.prompt().strip()
+                if self._preparing:
+                    self._preparing.cancel()
+                if text in ("/exit", "/quit"):
+                    return
+                if text:
+                    self._turn(text)
+            except KeyboardInterrupt:
+                continue
+            except EOFError:
+                return
+
+    def _turn(self, text: str) -> None:
+        reply, status, style = "", "cancelled", "dim"
+        with Live(Spinner("dots"), console=self._console, refresh_per_second=12) as live:
+            try:
+                with contextlib.closing(self._session.chat(text, **self._options)) as events:
+                    for event in events:
+                        match event:
+                            case Started():
+                                reply = ""
+                            case TextDelta():
+                                reply += event.text
+                                live.update(Markdown(reply))
+                            case Finished():
+                                status = status_line(event)
+            except KeyboardInterrupt:
+                pass
+            except LongtalkError as error:
+                status, style = str(error), "red"
+            live.update(Markdown(reply))
+        self._console.print(status, style=style, end="\n\n")
+
+    def _on_typing(self, buffer: Buffer) -> None:
+        if buffer.text.strip():
+            self._prepare(buffer.text, after_s=_TYPING_PAUSE_S)
+
+    def _prepare(self, draft: str, *, after_s: float) -> None:
+        """Has the server recall and prefill for the draft, unless more is typed first."""
+
+        def prepare() -> None:
+            with contextlib.suppress(LongtalkError, ValueError):  # The turn itself will report what is wrong.
+                self._session.prepare(draft.strip())
+
+        if self._preparing:
+            self._preparing.cancel()
+        self._preparing = threading.Timer(after_s, prepare)
+        self._preparing.daemon = True
+        self._preparing.start()
+
+
+def status_line(finished: Finished) -> str:
+    parts = [
+        f"first token {finished.timings.first_token_ms:,.0f} ms",
+        f"{finished.cached_tokens:,} of {finished.prompt_tokens:,} prompt tokens cached",
+        f"{finished.completion_tokens:,} in the reply",
+    ]
+    if finished.reason == FinishReason.FINISH_REASON_LENGTH:
+        parts.append("cut at the token limit")
+    parts += [f"without the {part}" for part in finished.degraded]
+    return " · ".join(parts)

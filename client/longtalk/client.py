@@ -1,0 +1,153 @@
+"""The blocking client."""
+
+import contextlib
+import time
+from collections.abc import Callable, Generator, Iterator
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+
+import grpc
+
+from longtalk import _calls as calls
+from longtalk._calls import Call, ChatOptions, Input, Listing, Scope
+from longtalk._channel import CANCEL_TIMEOUT_S, OPTIONS, Reply, default_address
+from longtalk._retry import Backoff, ChatEvent, Resume
+from longtalk.v1 import longtalk_pb2 as pb
+from longtalk.v1.longtalk_pb2_grpc import LongtalkStub
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Client:
+    """A connection to a server. Threads may share it."""
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        retry_s: float = 30,
+        credentials: grpc.ChannelCredentials | None = None,
+    ) -> None:
+        """A call that fails in a way worth retrying is repeated, under the same request id, for `retry_s`."""
+        self.address = address or default_address()
+        self._retry_s = retry_s
+        self._channel = (
+            grpc.secure_channel(self.address, credentials, OPTIONS)
+            if credentials
+            else grpc.insecure_channel(self.address, OPTIONS)
+        )
+        self._stub = LongtalkStub(self._channel)
+
+    def session(self, session_id: str, *, user_id: str = "") -> "Session":
+        """A handle on the session, which its first message creates."""
+        return Session(self, session_id, user_id)
+
+    def sessions(self, *, user_id: str = "") -> Iterator[pb.SessionInfo]:
+        return self._list(calls.sessions(user_id))
+
+    def erase_user(self, user_id: str) -> pb.EraseResponse:
+        """Erases every session of the user."""
+        return self._call(calls.erase_user(user_id))
+
+    def reindex(self) -> int:
+        """Queues a rebuild of the vector index, and returns the number of sessions."""
+        return self._call(calls.reindex())
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _call(self, call: Call[T]) -> T:
+        backoff = Backoff(self._retry_s)
+        while True:
+            try:
+                return call.result(getattr(self._stub, call.rpc)(call.request))
+            except grpc.RpcError as failure:
+                time.sleep(backoff.after(failure))
+
+    def _list(self, listing: Listing[T]) -> Iterator[T]:
+        while True:
+            page: Any = self._call(Call(listing.rpc, listing.request))
+            yield from listing.items(page)
+            if not page.next_page_token:
+                return
+            listing.request.page_token = page.next_page_token
+
+    def _chat(self, request: pb.ChatRequest, cancel: pb.CancelRequest) -> Generator[ChatEvent, None, None]:
+        backoff, resume = Backoff(self._retry_s), Resume()
+        while True:
+            stream, event = self._stub.Chat(request), None
+            try:
+                for response in stream:
+                    if event := resume.fresh(response):
+                        yield event
+                return
+            except grpc.RpcError as failure:
+                time.sleep(backoff.after(failure))
+            except BaseException:  # The caller has dropped the stream, or pressed Ctrl-C.
+                if not isinstance(event, pb.Finished):
+                    with contextlib.suppress(grpc.RpcError, ValueError):  # ValueError: the channel is closed.
+                        self._stub.Cancel(cancel, timeout=CANCEL_TIMEOUT_S)
+                stream.cancel()
+                raise
+
+
+def _unary(describe: Callable[Concatenate[Scope, P], Call[T]]) -> Callable[Concatenate["Session", P], T]:
+    @wraps(describe)
+    def method(session: "Session", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return session._client._call(describe(session._scope, *args, **kwargs))
+
+    return method
+
+
+def _paged(describe: Callable[[Scope], Listing[T]]) -> Callable[["Session"], Iterator[T]]:
+    @wraps(describe)
+    def method(session: "Session", /) -> Iterator[T]:
+        return session._client._list(describe(session._scope))
+
+    return method
+
+
+class Session:
+    """One conversation."""
+
+    def __init__(self, client: Client, session_id: str, user_id: str) -> None:
+        self.id = session_id
+        self._client = client
+        self._scope = {"session_id": session_id, "user_id": user_id}
+
+    def chat(self, message: Input, **options: Unpack[ChatOptions]) -> Generator[ChatEvent, None, None]:
+        """Streams a turn: `Started`, then `TextDelta`s and `ToolCall`s, then `Finished`.
+
+        A broken stream is resumed where it broke. If the server had to restart the turn, there is
+        another `Started`, and what came before it is void. Closing the stream cancels the turn.
+        """
+        request = calls.chat_request(self._scope, message, options)
+        return self._client._chat(request, calls.cancel(self._scope, request.request_id).request)
+
+    def ask(self, message: Input, **options: Unpack[ChatOptions]) -> Reply:
+        """Runs a turn to its end."""
+        return Reply.of(self.chat(message, **options))
+
+    cancel = _unary(calls.cancel)
+    prepare = _unary(calls.prepare)
+    append = _unary(calls.append)
+    move_head = _unary(calls.move_head)
+    build_context = _unary(calls.build_context)
+    search = _unary(calls.search)
+    memory = _unary(calls.memory)
+    explain = _unary(calls.explain)
+    audit = _unary(calls.audit)
+    pin = _unary(calls.pin)
+    unpin = _unary(calls.unpin)
+    set_slot = _unary(calls.set_slot)
+    erase_message = _unary(calls.erase_message)
+    erase = _unary(calls.erase)
+    messages = _paged(calls.messages)
+    events = _paged(calls.events)

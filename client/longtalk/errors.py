@@ -1,0 +1,61 @@
+"""What a call can raise. `str(error)` is the server's account of the cause."""
+
+import grpc
+
+
+class LongtalkError(Exception):
+    retryable = False
+    """The client has retried such an error already, and the same request may still succeed later."""
+
+
+class InvalidRequestError(LongtalkError):
+    """The request is wrong: an empty or oversized message, say."""
+
+
+class NotFoundError(LongtalkError):
+    """There is no such session, message or pin."""
+
+
+class ReusedIdError(LongtalkError):
+    """The request id was already used for a different request."""
+
+
+class ErasedError(LongtalkError):
+    """The session was erased, and takes no more writes."""
+
+
+class ConflictError(LongtalkError):
+    """An erasure or another writer overtook the request."""
+
+    retryable = True
+
+
+class OverloadedError(LongtalkError):
+    """The server has no room for the request now."""
+
+    retryable = True
+
+
+class UnavailableError(LongtalkError):
+    """The server, or a part of it that the request needs, cannot be reached."""
+
+    retryable = True
+
+
+_BY_CODE: dict[grpc.StatusCode, type[LongtalkError]] = {
+    grpc.StatusCode.INVALID_ARGUMENT: InvalidRequestError,
+    grpc.StatusCode.NOT_FOUND: NotFoundError,
+    grpc.StatusCode.ALREADY_EXISTS: ReusedIdError,
+    grpc.StatusCode.FAILED_PRECONDITION: ErasedError,
+    grpc.StatusCode.ABORTED: ConflictError,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: OverloadedError,
+    grpc.StatusCode.UNAVAILABLE: UnavailableError,
+    grpc.StatusCode.DEADLINE_EXCEEDED: UnavailableError,
+}
+
+
+def from_rpc(error: grpc.RpcError) -> LongtalkError:
+    details = error.details() or error.code().name
+    if "message larger than max" in details.lower():  # gRPC's own refusal, which no retry will change
+        return InvalidRequestError(f"The request is too large: {details}")
+    return _BY_CODE.get(error.code(), LongtalkError)(details)

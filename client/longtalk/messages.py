@@ -1,0 +1,182 @@
+"""Messages and tools in OpenAI's shape, to and from the contract's."""
+
+import json
+import warnings
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from dateutil.parser import parse
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
+
+from longtalk.errors import InvalidRequestError
+from longtalk.v1 import longtalk_pb2 as pb
+
+MessageLike = pb.Message | Mapping[str, Any]
+ToolLike = pb.Tool | Mapping[str, Any]
+
+_STATUS_PREFIX = "MESSAGE_STATUS_"
+_ROLE_NAMES = {"developer": "system", "function": "tool", "human": "user", "ai": "assistant"}
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+_JsonText = Annotated[str, BeforeValidator(_as_text)]
+
+
+class _Function(BaseModel):
+    name: str
+    description: str | None = None
+    arguments: _JsonText = "{}"
+    parameters: _JsonText = "{}"
+
+
+class _Wrapped(BaseModel):
+    """A tool or a tool call."""
+
+    id: str | None = None
+    type: Literal["function"] = "function"
+    function: _Function
+
+
+class _Url(BaseModel):
+    url: str
+
+
+class _TextPart(BaseModel):
+    type: Literal["text"]
+    text: str
+
+
+class _ImagePart(BaseModel):
+    type: Literal["image_url"]
+    image_url: _Url
+
+
+class _Message(BaseModel):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: list[Annotated[_TextPart | _ImagePart, Field(discriminator="type")]] = []
+    name: str | None = None
+    tool_calls: list[_Wrapped] | None = None
+    tool_call_id: str | None = None
+    time: datetime | None = Field(None, validation_alias=AliasChoices("time", "timestamp", "created_at"))
+    metadata: dict[str, _JsonText] | None = None
+    status: Literal["complete", "cancelled", "failed", "erased"] = "complete"
+
+    @field_validator("role", mode="before")
+    @classmethod
+    def _role(cls, role: object) -> object:
+        return _ROLE_NAMES.get(name := role.strip().lower(), name) if isinstance(role, str) else role
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def _parts(cls, content: object) -> object:
+        return (
+            [{"type": "text", "text": content}]
+            if isinstance(content, str)
+            else []
+            if content is None
+            else content
+        )
+
+    @field_validator("time", mode="wrap")
+    @classmethod
+    def _time(cls, time: object, standard: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return standard(time)
+        except ValidationError:
+            if not isinstance(time, str):
+                raise
+        return _spelled_time(time.strip()) if time.strip() else None
+
+
+def _spelled_time(text: str) -> datetime:
+    """Reads it twice under opposite assumptions, so that nothing is guessed."""
+    with warnings.catch_warnings(action="error"):  # dateutil only warns of a time zone that it does not know.
+        try:
+            one = parse(text, default=datetime(2000, 1, 1))  # noqa: DTZ001
+            other = parse(text, default=datetime(2004, 3, 3), dayfirst=not text[:4].isdecimal())  # noqa: DTZ001
+        except (ValueError, OverflowError, Warning):
+            one, other = None, None
+    if one is None or one != other:
+        raise ValueError(f"{text!r} is not one clear time; write it like 2024-03-01T09:30:00+08:00")
+    return one
+
+
+def to_message(message: MessageLike) -> pb.Message:
+    """A time without an offset is taken as UTC, and a number as seconds or milliseconds since 1970."""
+    if isinstance(message, pb.Message):
+        return message
+    try:
+        given = _Message.model_validate(message)
+        parts = [
+            pb.Part(text=part.text) if isinstance(part, _TextPart) else pb.Part(image_url=part.image_url.url)
+            for part in given.content
+        ]
+        plain = len(parts) == 1 and parts[0].HasField("text")
+        return pb.Message(
+            role=given.role,
+            content=parts[0].text if plain else "",
+            parts=[] if plain else parts,
+            name=given.name or "",
+            tool_calls=[
+                pb.ToolCall(id=call.id or "", name=call.function.name, arguments=call.function.arguments)
+                for call in given.tool_calls or ()
+            ],
+            tool_call_id=given.tool_call_id or "",
+            time=given.time.replace(tzinfo=given.time.tzinfo or UTC).isoformat() if given.time else "",
+            metadata=given.metadata,
+            status=pb.MessageStatus.Value(_STATUS_PREFIX + given.status.upper()),
+        )
+    except ValidationError as error:
+        raise InvalidRequestError(_first_problem(error)) from None
+    except UnicodeError:
+        raise InvalidRequestError("the text holds half of a surrogate pair") from None
+
+
+def to_tool(tool: ToolLike) -> pb.Tool:
+    if isinstance(tool, pb.Tool):
+        return tool
+    try:
+        function = _Wrapped.model_validate(tool).function
+    except ValidationError as error:
+        raise InvalidRequestError(_first_problem(error)) from None
+    return pb.Tool(name=function.name, description=function.description or "", parameters=function.parameters)
+
+
+def to_openai(message: pb.Message) -> dict[str, Any]:
+    """The message as OpenAI's API takes it, such as one from `build_context`."""
+    parts = [
+        {"type": "image_url", "image_url": {"url": part.image_url}}
+        if part.image_url
+        else {"type": "text", "text": part.text}
+        for part in message.parts
+    ]
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        for call in message.tool_calls
+    ]
+    optional = {"name": message.name, "tool_calls": calls, "tool_call_id": message.tool_call_id}
+    return {"role": message.role, "content": parts or message.content} | {
+        k: v for k, v in optional.items() if v
+    }
+
+
+def status_name(message: pb.Message) -> str:
+    return pb.MessageStatus.Name(message.status).removeprefix(_STATUS_PREFIX).lower()
+
+
+def _first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    field = ".".join(map(str, problem["loc"])) or "the message"
+    return f"{field}: {problem['msg'].removeprefix('Value error, ')}"

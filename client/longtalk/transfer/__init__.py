@@ -1,0 +1,1 @@
+"""Moves conversations between files and a server."""

@@ -1,0 +1,38 @@
+import os
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+from hypothesis import settings
+from sqlalchemy import create_engine, make_url
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = os.environ.get("LONGTALK_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("LONGTALK_TEST_DATA does not name a folder of public data")
+    return Path(folder)
+
+
+@pytest.fixture
+def postgres_url():
+    """A new database on the server that LONGTALK_TEST_POSTGRES names."""
+    if not (url := os.environ.get("LONGTALK_TEST_POSTGRES")):
+        pytest.skip("LONGTALK_TEST_POSTGRES does not name a server")
+    name, admin = f"test_{uuid4().hex}", create_engine(url, isolation_level="AUTOCOMMIT")
+    with admin.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+        yield make_url(url).set(database=name).render_as_string(hide_password=False)
+        connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
+    admin.dispose()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store_url(request, tmp_path):
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres_url")
+    return f"sqlite:///{tmp_path / 'longtalk.db'}"

@@ -1,0 +1,186 @@
+"""Memory as callers see it, through the store, the jobs and Milvus Lite."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from longtalk.messages import to_openai
+from longtalk.v1 import longtalk_pb2 as pb
+from longtalk_server.memory import Focus
+from longtalk_server.ontology import load_concepts
+from longtalk_server.replay import Logged, Player
+from stack import Stack, chatter, template, text_of
+
+KEY = "The spare key hangs behind the walnut cabinet."
+SMALL_CAP = {"index_chars": 1500}
+
+
+async def test_replayed_equals_served(stack):
+    class Direct:
+        def track(self, text):
+            return Focus(stack.tracker.vector(text))
+
+        def embed(self, texts):
+            return np.array([stack.tracker.vector(text) for text in texts])
+
+    player = Player(template(), Direct(), stack.settings.budget, stack.settings.memory, load_concepts(()))
+    session, time = stack.session(), "2024-05-01T10:00:00+00:00"
+    texts = [message.content for message in chatter(36)][::2]
+    texts[1], texts[20], texts[30] = KEY, "The sample rate is 48 kHz.", "Where is the spare key?"
+    for text in texts:
+        await session.say(messages=[pb.Message(role="user", content=text, time=time)])
+        await stack.settle()
+        asked, reply = (await session.list_messages(page_size=1000)).messages[-2:]
+        player.play(Logged(**to_openai(asked), time=time))
+        assert (
+            player.play(Logged(**to_openai(reply), time=reply.receive_time)).messages == stack.decoder.prompt
+        )
+    assert "walnut" in text_of(stack.decoder.generations[30].context.messages)
+
+
+async def test_milvus_serves_what_lies_past_the_cap(make_stack):
+    stack = make_stack(memory=SMALL_CAP)
+    session = stack.session()
+    await session.append(messages=[pb.Message(role="user", content=KEY), *chatter(60)])
+    await stack.settle()
+    assert not (await session.search(query="spare key", keywords_only=True)).hits
+    for caller in session, stack.session(via=stack.replica()):
+        assert "walnut cabinet" in await caller.prompt("Where does the spare key hang?")
+
+
+async def test_without_the_indexer_a_turn_goes_on_and_says_so(make_stack, monkeypatch):
+    async def search(query):
+        raise ConnectionError
+
+    stack = make_stack(memory=SMALL_CAP)
+    await stack.session().age(60)
+    monkeypatch.setattr(stack.indexer, "search", search)
+    assert (await stack.session().say("Where did we walk?"))[-1].finished.degraded == ["indexer"]
+
+
+async def test_a_lost_index_is_rebuilt_from_the_store(tmp_path):
+    (tmp_path / "old").mkdir()
+    old = Stack(tmp_path / "old", memory=SMALL_CAP)
+    await old.session().append(messages=[pb.Message(role="user", content=KEY), *chatter(60)])
+    await old.settle()
+    await old.close()
+    shutil.copytree(tmp_path / "old", tmp_path / "new", ignore=shutil.ignore_patterns("milvus.db"))
+    new = Stack(tmp_path / "new", memory=SMALL_CAP)
+    assert KEY not in [hit.text for hit in (await new.session().search(query="spare key hangs")).hits]
+    await new.indexer.worker.drain()
+    assert (await new.session().search(query="spare key hangs")).hits[0].text == KEY
+    await new.close()
+
+
+async def test_reindex_embeds_again_for_another_encoder(stack):
+    session = stack.session()
+    await session.append(messages=[pb.Message(role="user", content=KEY)])
+    await stack.settle()
+    key = stack.store.sessions.of_user("default", "")[0].key
+    stack.store.vectors.restart(key, "an older encoder")
+    assert (await stack.service.reindex("default", pb.ReindexRequest())).sessions == 1
+    await stack.settle()
+    assert stack.store.sessions.by_key(key).encoder.startswith("words")
+    assert [span.seq for span in stack.store.vectors.load(key, first=0, last=9)[0]] == [0]
+
+
+async def test_recall_across_sessions_is_opt_in(stack):
+    await stack.session("monday", "ada").append(messages=[pb.Message(role="user", content=KEY)])
+    await stack.session("friday", "ada").say("Hello")
+    await stack.settle()
+    friday, question = stack.session("friday", "ada"), "Where does the spare key hang?"
+    assert "walnut" not in await friday.prompt(question)
+    assert "walnut" in await friday.prompt(question, options={"across_sessions": True})
+    hit = (await friday.search(query=question, across_sessions=True)).hits[0]
+    assert (hit.session_id, hit.text) == ("monday", KEY)
+
+
+@pytest.mark.parametrize(
+    "other", [{"user_id": "u10"}, {"user_id": "u1", "tenant": "other"}, {"user_id": '" or "" == "'}]
+)
+async def test_e1_users_and_tenants_with_one_session_id_share_nothing(stack, other):
+    await stack.session("main", "u1").say("My locker code is 4471.")
+    await stack.session("spare", "u1").say("My locker code is 4471.")
+    neighbour = stack.session("main", **other)
+    await neighbour.say("Hello")
+    await stack.settle()
+    await neighbour.say("What is my locker code?", options={"across_sessions": True})
+    seen = [
+        stack.decoder.prompt,
+        await neighbour.search(query="locker code", across_sessions=True),
+        await neighbour.list_events(),
+        await neighbour.get_memory(),
+    ]
+    assert "My locker code" not in str(seen)
+    assert "4471" not in text_of(stack.decoder.prompt)
+
+
+async def test_pins_and_slots_reach_the_prompt_and_can_be_taken_back(stack):
+    session = stack.session()
+    await session.say("The budget is 30,000 euros.")
+    pin_id = (await session.pin(text="Answer in French.")).pin_id
+    await session.set_slot(attribute="budget", value="45,000 euros")
+    for _ in range(2):  # as notices in the tail, and then in the head
+        prompt = await session.prompt("Hello")
+        assert "Answer in French." in prompt
+        assert "45,000 euros" in prompt
+        await session.age()
+        await stack.settle()
+    held = await session.get_memory()
+    (slot,) = [slot for slot in held.slots if slot.current.attribute == "budget"]
+    assert (slot.current.value, [old.value for old in slot.superseded]) == ("45,000 euros", ["30,000 euros"])
+    assert [pin.id for pin in held.pins] == [pin_id]
+    await session.unpin(pin_id=pin_id)
+    await session.set_slot(attribute="budget")
+    prompt = await session.prompt("Hello")
+    assert "French" not in prompt
+    assert "45,000" not in prompt or "no longer" in prompt
+
+
+async def test_m12_an_edited_message_is_in_no_tier_of_the_branch(stack):
+    session = stack.session()
+    opening = (await session.say("Hello"))[-1].finished.message_id
+    await session.say("Use the blue theme.")
+    await session.age()
+    await stack.settle()
+    await session.say("Use the green theme.", parent_id=opening)
+    await session.age(seed=1)
+    await stack.settle()
+    seen = [
+        await session.prompt("Which theme?"),
+        await session.get_memory(),
+        await session.search(query="blue theme"),
+    ]
+    assert "blue" not in str(seen)
+    assert "green" in seen[0]
+
+
+async def test_explain_says_why_a_message_was_or_was_not_there(stack):
+    session = stack.session()
+    key, idle, *_ = (
+        await session.append(messages=[pb.Message(role="user", content=KEY), *chatter(40)])
+    ).message_ids
+    await session.say("Where is the spare key?")
+    why = await session.explain(message_id=key)
+    assert why.verdict.startswith("In the prompt")
+    assert (why.candidates[0].message_id, why.candidates[0].recalled) == (key, True)
+    assert 0 < sum(why.tokens.values()) <= stack.settings.budget
+    assert (await session.explain(message_id=idle)).verdict.startswith("Not in the prompt")
+    await stack.settle()
+    report = await session.audit(samples=5)
+    assert (len(report.sampled_message_ids), list(report.unsupported_lines)) == (5, [])
+
+
+async def test_a_huge_message_in_the_history_breaks_nothing(stack):
+    session = stack.session()
+    huge = "".join(f"Sensor {n} logged a drift near valve {n % 97}. " for n in range(9000))[:350_000]
+    await session.append(
+        messages=[pb.Message(role="user", content=KEY), pb.Message(role="assistant", content=huge)]
+    )
+    assert (await session.say("Where is the spare key?"))[-1].finished.prompt_tokens <= stack.settings.budget
+    assert "walnut" in text_of(stack.decoder.prompt)
+    await stack.settle()
+    assert stack.store.jobs.backlog() == {}
+    first = await session.list_messages()
+    assert (await session.list_messages(page_token=first.next_page_token)).messages[0].content == huge

@@ -1,0 +1,229 @@
+import asyncio
+from itertools import pairwise
+
+import pytest
+
+from longtalk.v1 import longtalk_pb2 as pb
+from longtalk_server.coordinator import turn
+from longtalk_server.errors import OverloadedError, ReusedIdError, UnavailableError
+from longtalk_server.memory.chat import ToolCall
+from stack import chatter, template, text_of
+
+
+def reply_text(responses):
+    return "".join(response.delta.text for response in responses)
+
+
+async def begun(stack, session, text, **fields):
+    """A stream whose reply is held after its first word."""
+    stack.decoder.gate.clear()
+    stream = session.chat(text=text, **fields)
+    assert (await anext(stream)).HasField("started")
+    assert (await anext(stream)).delta.text == "Noted"
+    return stream
+
+
+async def test_a_turn_streams_in_order_and_is_stored(stack):
+    session = stack.session()
+    responses = await session.say("Hello")
+    kinds = [response.WhichOneof("event") for response in responses]
+    assert (kinds[0], set(kinds[1:-1]), kinds[-1]) == ("started", {"delta"}, "finished")
+    assert responses[0].started.message_id == responses[-1].finished.message_id
+    assert await session.log() == [("user", "Hello"), ("assistant", "Noted, thanks.")]
+
+
+async def test_e4_one_request_id_through_two_replicas_is_one_turn(stack):
+    sessions = [stack.session(), stack.session(), stack.session(via=stack.replica())]
+    streams = await asyncio.gather(*(session.say("Hello", request_id="r1") for session in sessions))
+    assert len(stack.decoder.generations) == 1
+    assert {reply_text(stream) for stream in streams} == {"Noted, thanks."}
+    assert len({stream[-1].finished.message_id for stream in streams}) == 1
+    assert len(await sessions[0].log()) == 2
+    with pytest.raises(ReusedIdError):
+        await sessions[0].say("Goodbye", request_id="r1")
+
+
+async def test_a_retry_restarts_a_failed_turn_without_doubling_the_message(stack):
+    session = stack.session()
+    stack.decoder.error = UnavailableError("The decode is down.")
+    with pytest.raises(UnavailableError):
+        await session.say("Hello", request_id="r1")
+    assert (await session.list_messages()).messages[-1].status == pb.MESSAGE_STATUS_FAILED
+    stack.decoder.error = None
+    await session.say("Hello", request_id="r1")
+    assert await session.log() == [("user", "Hello"), ("assistant", "Noted, thanks.")]
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+async def test_s5_cancel_stores_the_partial_reply_and_frees_the_session(stack, monkeypatch, elsewhere):
+    monkeypatch.setattr(turn, "HEARTBEAT_S", 0.02)
+    session = stack.session()
+    stream = await begun(stack, session, "Go on", request_id="r1")
+    canceller = stack.session(via=stack.replica()) if elsewhere else session
+    assert (await canceller.cancel(request_id="r1")).cancelled
+    assert [response async for response in stream][-1].finished.reason == pb.FINISH_REASON_CANCELLED
+    stored = (await session.list_messages()).messages[-1]
+    assert (stored.content, stored.status) == ("Noted", pb.MESSAGE_STATUS_CANCELLED)
+    assert not (await canceller.cancel(request_id="r1")).cancelled
+    stack.decoder.gate.set()
+    assert reply_text(await session.say("Next")) == "Noted, thanks."
+
+
+async def test_a_turn_that_nobody_follows_stops_and_can_be_retried(stack, monkeypatch):
+    monkeypatch.setattr(turn, "HEARTBEAT_S", 0.02)
+    monkeypatch.setattr(turn, "ABANDONED_S", 0.05)
+    session = stack.session()
+    await (await begun(stack, session, "Go on", request_id="r1")).aclose()
+    await stack.settle()
+    assert (await session.list_messages()).messages[-1].status == pb.MESSAGE_STATUS_CANCELLED
+    stack.decoder.gate.set()
+    assert reply_text(await session.say("Go on", request_id="r1")) == "Noted, thanks."
+
+
+async def test_turns_of_a_session_take_turns_and_their_queue_is_bounded(stack):
+    session = stack.session()
+    first = await begun(stack, session, "0")
+    waiting = [asyncio.create_task(session.say(str(number))) for number in range(1, 10)]
+    refused, _ = await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+    assert isinstance(refused.pop().exception(), OverloadedError)
+    stack.decoder.gate.set()
+    await asyncio.wait(waiting)
+    await first.aclose()
+    assert [role for role, _ in await session.log()] == ["user", "assistant"] * 9
+
+
+async def test_edits_and_regenerations_are_siblings(stack):
+    session = stack.session()
+    opening = (await session.say("Hello"))[-1].finished.message_id
+    asked = (await session.say("Use the blue theme."))[0].started.parent_id
+    stack.decoder.words = ["Done."]
+    await session.say(parent_id=asked)
+    assert (await session.log())[2:] == [("user", "Use the blue theme."), ("assistant", "Done.")]
+    await session.say("Use the green theme.", parent_id=opening)
+    assert "blue" not in text_of(stack.decoder.prompt)
+    await session.move_head(message_id=asked)
+    assert "green" not in await session.prompt("Which theme?")
+    assert sum(event.HasField("message") for event in (await session.list_events()).events) == 7
+
+
+async def test_a_tool_loop_keeps_calls_and_results_together(stack):
+    session = stack.session()
+    stack.decoder.words = [ToolCall("c1", "weather", '{"city": "Oslo"}')]
+    responses = await session.say("Weather?", options={"tools": [{"name": "weather"}]})
+    assert (responses[1].tool_call.name, responses[-1].finished.reason) == (
+        "weather",
+        pb.FINISH_REASON_TOOL_CALLS,
+    )
+    stack.decoder.words = ["Cold."]
+    await session.say(messages=[{"role": "tool", "tool_call_id": "c1", "content": "-3"}])
+    call, result = stack.decoder.prompt[-2:]
+    assert (call.tool_calls[0].id, result.tool_call_id, result.content) == ("c1", "c1", "-3")
+
+
+async def test_prompts_only_grow_between_swaps_and_swaps_are_warm(stack):
+    session = stack.session()
+    for message in list(chatter(60))[::2]:
+        await session.say(message.content)
+        await stack.settle()
+    contexts = [generation.context for generation in stack.decoder.generations]
+    assert contexts[-1].snapshot >= 3
+    for before, after in pairwise(contexts):
+        assert len(template().encode(after.messages, ())) <= stack.settings.budget
+        if before.snapshot == after.snapshot:
+            assert after.messages[: len(before.messages)] == before.messages
+        elif before.snapshot:  # The first swap waits to the last, so a long message can force it.
+            assert after.messages[:-1] in [warmed.messages for warmed in stack.decoder.warmed]
+
+
+async def test_s3_any_replica_builds_the_same_prompt_and_explain_has_it(stack):
+    session = stack.session()
+    await session.say("The centrifuge in room 5B runs at 4,200 rpm.")
+    sent = []
+    for number, message in enumerate(list(chatter(24))[::2]):
+        await stack.settle()
+        text = "How fast is the centrifuge?" if number % 6 == 5 else message.content
+        if number == 10:
+            await session.pin(text="Answer in metric units.")
+        woken = await stack.session(via=stack.replica()).prompt(text)
+        reply_id = (await session.say(text))[-1].finished.message_id
+        assert text_of(stack.decoder.prompt) == woken
+        sent.append((reply_id, woken))
+    for reply_id, prompt in sent:
+        assert text_of((await session.explain(reply_id=reply_id)).prompt) == prompt
+
+
+async def test_two_replicas_can_alternate_in_one_session(stack):
+    sessions = [stack.session(), stack.session(via=stack.replica())]
+    texts = [message.content for message in chatter(30)][::2]
+    for number, text in enumerate(texts):
+        await sessions[number % 2].say(text)
+        assert texts[max(number - 1, 0)] in text_of(stack.decoder.prompt)
+    assert [text for role, text in await sessions[0].log() if role == "user"] == texts
+
+
+async def test_s6_a_hung_summariser_stalls_no_turn(stack, monkeypatch):
+    monkeypatch.setattr(stack.summariser, "compact", lambda key: asyncio.Event().wait())
+    session = stack.session()
+    await session.say("The spare key hangs behind the walnut cabinet.")
+    for message in list(chatter(40))[::2]:
+        finished = (await session.say(message.content))[-1].finished
+        assert finished.prompt_tokens <= stack.settings.budget
+    assert finished.snapshot_version > 0
+    assert "walnut cabinet" in await session.prompt("Where is the spare key?")
+    assert stack.store.jobs.backlog()["compact"] == 1
+
+
+@pytest.mark.parametrize("fault", ["dead", "hung"])
+async def test_without_the_tracker_a_turn_recalls_by_keyword_and_says_so(make_stack, monkeypatch, fault):
+    async def track(text):
+        if fault == "hung":
+            await asyncio.Event().wait()
+        raise UnavailableError("The tracker is down.")
+
+    stack = make_stack(coordinator={"deadline_ms": 20})
+    session = stack.session()
+    await session.say("The spare key hangs behind the walnut cabinet.")
+    await session.age()
+    monkeypatch.setattr(stack.tracker, "track", track)
+    assert (await session.say("Where is the spare key?"))[-1].finished.degraded == ["tracker"]
+    assert "walnut cabinet" in text_of(stack.decoder.prompt)
+
+
+async def test_a_compaction_that_lands_mid_reply_swaps_only_afterwards(stack):
+    session = stack.session()
+    await session.age()
+    stream = await begun(stack, session, "Where did we go?")
+    version = stack.decoder.generations[-1].context.snapshot
+    await stack.summariser.worker.drain(stack.decoder.generations[-1].context.session)
+    await session.set_slot(attribute="room", value="5B")
+    stack.decoder.gate.set()
+    assert [response async for response in stream][-1].finished.snapshot_version == version
+    assert text_of((await session.explain()).prompt) == text_of(stack.decoder.prompt)
+    assert "5B" in await session.prompt("And now?")
+
+
+async def test_idle_and_crowded_sessions_leave_memory_and_lose_nothing(make_stack):
+    stack = make_stack(coordinator={"max_sessions": 2, "idle_s": 3600})
+    for name in "abcd":
+        await stack.session(name).say(f"My marker is {name * 5}.")
+        await stack.settle()
+    pool = stack.coordinators[0].pool
+    assert [scope.session_id for scope in pool.sessions] == ["c", "d"]
+    for live in pool.sessions.values():
+        live.last_used -= 3601
+    pool.evict()
+    assert not pool.sessions
+    assert "aaaaa" in await stack.session("a").prompt("My marker?")
+
+
+async def test_prepare_warms_the_very_prompt_that_the_turn_sends(stack):
+    session = stack.session()
+    await session.prepare(draft="Nobody is here yet.")
+    assert not stack.decoder.warmed
+    await session.say("The spare key hangs behind the walnut cabinet.")
+    await session.age()
+    await stack.settle()
+    await session.prepare(draft="Where is the spare key?")
+    prepared = stack.decoder.warmed[-1]
+    await session.say("Where is the spare key?")
+    assert stack.decoder.generations[-1].context == prepared

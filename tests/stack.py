@@ -1,0 +1,187 @@
+"""The whole server in one process, with stand-ins for the two models, so that faults can be injected.
+
+The store, memory, Milvus Lite and the tokenizer are real.
+"""
+
+import asyncio
+import functools
+import random
+import zlib
+
+import numpy as np
+
+from longtalk.v1 import longtalk_pb2 as pb
+from longtalk_server.coordinator.coordinator import Coordinator
+from longtalk_server.coordinator.services import Services
+from longtalk_server.decode.api import Done, Gap, Text
+from longtalk_server.gateway.service import Service
+from longtalk_server.indexer.indexer import Indexer
+from longtalk_server.memory import Focus
+from longtalk_server.memory.words import terms
+from longtalk_server.ontology import load_concepts
+from longtalk_server.peers import Encoder
+from longtalk_server.settings import Settings
+from longtalk_server.store import Store
+from longtalk_server.summariser.summariser import Summariser
+from longtalk_server.template import ChatTemplate
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TENANT = "default"
+
+template = functools.cache(lambda: ChatTemplate.load(MODEL))
+
+
+def chatter(turns, seed=0):
+    """Turns about nothing that any test asks for."""
+    rng = random.Random(seed)
+    things = [
+        "garden",
+        "harbour",
+        "orchard",
+        "bakery",
+        "museum",
+        "library",
+        "meadow",
+        "market",
+        "tram",
+        "lake",
+    ]
+    moods = ["quiet", "crowded", "foggy", "sunny", "windy", "lively", "muddy", "chilly"]
+    for _ in range(turns):
+        one, other = rng.sample(things, 2)
+        yield pb.Message(
+            role="user", content=f"We strolled past the {one} toward the {rng.choice(moods)} {other}."
+        )
+        yield pb.Message(
+            role="assistant", content=f"A {rng.choice(moods)} walk by the {other} sounds pleasant."
+        )
+
+
+def text_of(messages):
+    return "\n".join(message.content for message in messages)
+
+
+class WordTracker:
+    """Texts are near when they share words."""
+
+    version = "words"
+
+    def vector(self, text):
+        vector = np.full(64, 1e-3, np.float32)
+        for term in terms(text):
+            vector[zlib.crc32(term.encode()) % 64] += 1
+        return vector / np.linalg.norm(vector)
+
+    async def track(self, text):
+        return Focus(self.vector(text))
+
+    async def embed(self, texts):
+        return np.array([self.vector(text) for text in texts])
+
+
+class ScriptedDecoder:
+    """Says `words`, and pauses after the first while `gate` is clear. A test may set `error`."""
+
+    def __init__(self):
+        self.words = ["Noted", ",", " thanks", "."]
+        self.gate = asyncio.Event()
+        self.gate.set()
+        self.error = None
+        self.generations, self.warmed, self.dropped = [], [], []
+        self._cancelled = set()
+
+    async def generate(self, generation):
+        self.generations.append(generation)
+        tokens = len(template().encode(generation.context.messages, generation.context.tools))
+        yield Text(self.words[0]) if isinstance(self.words[0], str) else self.words[0]
+        yield Gap(len(self.words))
+        while not self.gate.is_set():
+            if generation.id in self._cancelled:
+                yield Done("cancelled", tokens, 0, 1)
+                return
+            await asyncio.sleep(0.01)
+        if self.error:
+            raise self.error
+        for word in self.words[1:]:
+            yield Text(word) if isinstance(word, str) else word
+        yield Done("stop" if isinstance(self.words[-1], str) else "tool_calls", tokens, 0, len(self.words))
+
+    async def cancel(self, session, generation_id):
+        self._cancelled.add(generation_id)
+
+    async def warm(self, context, *, urgent=False):
+        self.warmed.append(context)
+
+    async def drop(self, session):
+        self.dropped.append(session)
+
+    @property
+    def prompt(self):
+        return self.generations[-1].context.messages
+
+
+class Stack:
+    def __init__(self, folder, url="", **settings):
+        self.settings = Settings(data=folder, model=MODEL, store=url, **{"budget": 600} | settings)
+        self.store = Store(self.settings.store_url, self.settings.sizing)
+        self.store.migrate()
+        self.tracker, self.decoder = WordTracker(), ScriptedDecoder()
+        self.summariser = Summariser(self.settings, self.store, template(), self.decoder)
+        self.indexer = Indexer(self.settings, self.store, self.tracker, Encoder("words", 64))
+        self.coordinators = []
+        self.service = self.replica()
+
+    def replica(self):
+        """Another gateway and coordinator on the same store, with nothing in memory."""
+        peers = self.tracker, self.decoder, self.summariser, self.indexer
+        self.coordinators.append(
+            Coordinator(Services(self.settings, self.store, template(), load_concepts(()), *peers))
+        )
+        return Service(self.settings, self.store, self.coordinators[-1])
+
+    def _live(self):
+        return [live for coordinator in self.coordinators for live in coordinator.pool.sessions.values()]
+
+    async def settle(self):
+        """Lets background work finish."""
+        while any(live.upkeep.busy or live.turns for live in self._live()):  # noqa: ASYNC110
+            await asyncio.sleep(0.002)
+        for live in self._live():
+            if session := self.store.sessions.find(live.actor.scope):
+                await self.summariser.compact(session.key)
+                await self.indexer.index(session.key)
+        await self.indexer.worker.drain()
+
+    async def close(self):
+        self.decoder.gate.set()
+        for live in self._live():
+            await asyncio.gather(*(task for _, task in live.turns.values()))
+            await live.upkeep.stop()
+        self.indexer.close()
+        self.store.close()
+
+    def session(self, session_id="main", user_id="", tenant=TENANT, via=None):
+        return Caller(via or self.service, tenant, {"session_id": session_id, "user_id": user_id})
+
+
+class Caller:
+    """`await caller.search(query="x")` is the Search call for one session."""
+
+    def __init__(self, service, tenant, scope):
+        self._service, self._tenant, self._scope = service, tenant, scope
+
+    def __getattr__(self, name):
+        request = getattr(pb, name.title().replace("_", "") + "Request")
+        return lambda **fields: getattr(self._service, name)(self._tenant, request(**self._scope | fields))
+
+    async def say(self, text="", **fields):
+        return [response async for response in self.chat(text=text, **fields)]
+
+    async def age(self, turns=40, seed=0):
+        await self.append(messages=chatter(turns, seed))
+
+    async def prompt(self, text, **fields):
+        return text_of((await self.build_context(text=text, **fields)).messages)
+
+    async def log(self):
+        return [(m.role, m.content) for m in (await self.list_messages(page_size=1000)).messages]
