@@ -181,8 +181,23 @@ async def test_warming_that_cannot_fit_leaves_the_kv_in_use(open_decoder):
     decoder = open_decoder(kv_device_mb=1)
     old = chat("s", "word " * 300)
     await ask(decoder, old)
-    await decoder.warm(chat("s", "other " * 300, snapshot=1))
-    assert (await ask(decoder, old))[1].cache_miss == ""
+    warming = decoder.warm(chat("s", "other " * 300, snapshot=1), urgent=True)
+    _, (_, done) = await asyncio.gather(warming, ask(decoder, old))
+    assert (done.cache_miss, done.completion_tokens) == ("", 6)
+
+
+async def test_warming_that_comes_late_holds_up_nobody_and_cuts_nothing_off(open_decoder):
+    decoder = open_decoder()
+    context = chat("s", "Hello.", "Hi.", "Go on.")
+    outputs = await begin(decoder, context)
+    warming = asyncio.create_task(decoder.warm(chat("s", "Hello.", "Hi."), urgent=True))
+    await asyncio.sleep(0)
+    await ask(decoder, chat("other", "Hello."))
+    assert not warming.done()
+    await outputs.aclose()
+    await warming
+    _, done = await ask(decoder, context)
+    assert done.cached_tokens == done.prompt_tokens - 1
 
 
 async def test_a_user_takes_the_place_of_background_work_which_then_resumes(open_decoder):

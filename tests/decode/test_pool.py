@@ -36,7 +36,7 @@ def test_random_traffic(seed, tmp_path):
             owner = Owner(str(int(session) % 2), session, draws.randrange(3))
             capacity = len(tokens) + draws.choice([0, 300])
             if lease := pool.claim(Need(owner, tokens, capacity, draws.random() < 0.7, shared=3)):
-                known = len(lease.entry.tokens)
+                known = min(len(lease.entry.tokens), len(tokens))
                 assert lease.kv.capacity >= capacity
                 for plane in lease.kv.planes:
                     assert torch.equal(plane[0, 0, :known, 0], fingerprint(tokens)[:known])

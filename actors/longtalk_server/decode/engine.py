@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 
@@ -45,9 +46,12 @@ class Engine:
         except Exception as error:
             request.emit(error)
             return
-        for other in self.jobs:
-            if not other.request.sampling and other.request.owner == request.owner:
+        for other in [other for other in self.jobs if other.request.owner == request.owner]:
+            if not other.request.sampling:
                 self._finish(other, "cancelled")
+            elif not request.sampling:
+                # It has to wait for that reply, and must not hold up the users' queue meanwhile.
+                job.request = replace(request, background=True)
         self._scheduler.add(job)
 
     def drop(self, session: str) -> None:
@@ -68,10 +72,9 @@ class Engine:
             if job.request.cancelled.is_set():
                 self._finish(job, "cancelled")
         self._scheduler.admit()
-        if not self._scheduler.running:
+        if self._scheduler.waiting and not self._scheduler.running:
             # With the device to itself, only warming can fail to fit: beside its session's KV.
-            for job in self.jobs:
-                self._finish(job, "length")
+            self._finish(min(self._scheduler.waiting, key=lambda job: job.background), "length")
         if plan := self._scheduler.plan():
             started_s = time.perf_counter()
             try:

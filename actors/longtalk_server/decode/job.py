@@ -60,7 +60,8 @@ class Job:
 
     @property
     def pending(self) -> int:
-        return len(self.tokens) - (len(self.lease.entry.tokens) if self.lease else 0)
+        computed = len(self.lease.entry.tokens) if self.lease else 0
+        return max(len(self.tokens) - computed, 0)
 
     @property
     def completion_tokens(self) -> int:

@@ -6,7 +6,7 @@ device to host memory, then to disk, and are then forgotten.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from pathlib import Path
 
@@ -44,7 +44,7 @@ class Entry:
 @dataclass(frozen=True, slots=True)
 class Need:
     owner: Owner
-    tokens: Sequence[int]
+    tokens: list[int]
     capacity: int
     """The most tokens that the job will hold."""
     generates: bool
@@ -80,6 +80,9 @@ class Pool:
         """An entry that holds the longest known prefix of the tokens, or None while there is no room."""
         own = [entry for entry in self.entries if entry.owner.session == need.owner.session]
         spent = [entry for entry in own if not entry.busy and _replaces(need, entry)]
+        for entry in () if need.generates else spent:
+            if entry.tokens[: len(need.tokens)] == need.tokens:  # Warming that comes late cuts nothing off.
+                need = replace(need, tokens=entry.tokens, capacity=max(need.capacity, len(entry.tokens)))
         source, reused, miss = self._find_prefix(need, own)
 
         kv = source.content if source in spent and source and source.tier == Tier.DEVICE else None
@@ -105,7 +108,7 @@ class Pool:
         for entry in spent:
             self._forget(entry)
         self._evicted.pop(need.owner.session, None)
-        entry = Entry(need.owner, list(need.tokens[:reused]), kv, busy=True)
+        entry = Entry(need.owner, need.tokens[:reused], kv, busy=True)
         self.entries.append(entry)
         return Lease(entry, kv, miss)
 
@@ -141,7 +144,7 @@ class Pool:
             miss = "" if reused in (len(source.tokens), usable) else "diverged"
         if reused < min(need.shared, usable):
             # All or nothing: the length of a partial match would tell about another user's prompt.
-            head = list(need.tokens[: need.shared])
+            head = need.tokens[: need.shared]
             for entry in reversed(self.entries):
                 if entry.owner.tenant == need.owner.tenant and entry.tokens[: need.shared] == head:
                     return entry, min(need.shared, usable), miss
