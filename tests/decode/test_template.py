@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tokenizers import Tokenizer
+from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers
 
 from longtalk_server.decode.fetch import fetch, fetch_tokenizer
 from longtalk_server.errors import SetupError
@@ -134,3 +134,13 @@ print(fetch({MODEL!r}), ChatTemplate.load({MODEL!r}).count("Hello"), "torch" in 
         "1",
         "False",
     ]
+
+
+def test_a_sentencepiece_model_gets_no_space_after_a_control_token():
+    whole = Tokenizer(models.BPE({piece: n for n, piece in enumerate("▁usertanix:")}, []))
+    whole.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+    whole.add_special_tokens(["<s>", AddedToken("</s>", rstrip=True)])
+    source = "{% for m in messages %}{{ m.role }}:<s>{{ m.content }}</s> {% endfor %}"
+    template = ChatTemplate(source, json.loads(whole.to_str()), {})
+    ids = template.encode([ChatMessage("user", "sun rise"), ChatMessage("assistant", "rain")])
+    assert ids == whole.encode("user:<s>sun rise</s> assistant:<s>rain</s> ").ids
