@@ -12,8 +12,9 @@ from longtalk_server.memory.freezing import Budget
 from longtalk_server.memory.log import Message
 from longtalk_server.memory.prompt import Prompt, Snapshot, Trace, render, visible
 from longtalk_server.memory.query import Query
+from longtalk_server.memory.quotes import defuse
 from longtalk_server.memory.ranking import Candidate
-from longtalk_server.memory.recall import Recall, defuse, need, recall
+from longtalk_server.memory.recall import Recall, need, recall
 
 SEAM_TOKENS = 4
 """For the blank line between recall and the user's words."""
@@ -35,7 +36,7 @@ class Assembly:
     _wanted_tokens: int = 0
 
     def search(self, focus: Focus | None, distant: Sequence[Distant]) -> None:
-        """Ranks the past against the user's message. Within a tool loop there is none, and nothing is added."""
+        """Ranks the past against the user's message. Within a tool loop, nothing is added."""
         recent = visible([*self.catalogue.history.after(-1, 8), *self.pending], in_call=True)
         if not recent or recent[-1].role != "user":
             return

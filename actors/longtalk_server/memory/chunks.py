@@ -5,7 +5,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from longtalk_server.memory.log import Draft, Message
-from longtalk_server.memory.words import is_small_talk, sentences, squeeze, terms, trimmed, width
+from longtalk_server.memory.words import (
+    drop_small_talk,
+    is_small_talk,
+    sentences,
+    squeeze,
+    terms,
+    trimmed,
+    width,
+)
 
 CHUNKER_VERSION = 1
 
@@ -18,7 +26,7 @@ MAX_VECTORS = {"user": 256, "assistant": 8, "tool": 4}
 
 _BLOCK = re.compile(
     r"(?P<fence>```|~~~)(?s:.*?)(?:(?P=fence)|\Z)"  # code
-    r"|\$\$(?s:.{1,1600}?)\$\$|\\\[(?s:.{1,1600}?)\\\]"  # formulas
+    r"|\$\$(?s:.{1,1600}?)\$\$|\\\[(?s:(?!\\\[).){1,1600}?\\\]"  # formulas
     r"|\\begin\{(?P<environment>[a-z*]+)\}(?s:.{1,1600}?)\\end\{(?P=environment)\}"
     r"|(?:^[ \t]*\|.*\|[ \t]*(?:\n|\Z)){2,}"  # tables
     r"|^[ \t]*(?:\[\s*)?\{\s*\"(?s:.*?)(?:[}\]][ \t]*$(?!\n[ \t]*[}\]\"{])|\Z)",  # JSON
@@ -109,7 +117,7 @@ def embeddable(messages: Iterable[Message]) -> list[tuple[Span, str]]:
         distinct: dict[str, tuple[Span, str]] = {}
         for span in chunk(message):
             if _has_meaning(passage := text[span.start : span.end]):
-                distinct.setdefault(squeeze(passage), (span, passage))
+                distinct.setdefault(squeeze(passage), (span, _gist(message, passage)))
         if worthy := list(distinct.values()):
             stride = -(-len(worthy) // MAX_VECTORS[message.role])
             found += worthy[::stride]
@@ -121,3 +129,10 @@ def _has_meaning(passage: str) -> bool:
         return False
     words = terms(passage)
     return len(set(words)) * 5 > len(words) and sum(map(str.isalpha, passage)) * 3 > len(passage)
+
+
+def _gist(message: Message, passage: str) -> str:
+    """Without the greetings and exclamations, which all of a session's vectors would share."""
+    said = [passage[start:end] for start, end in sentences(passage)]
+    gist = " ".join(s for s in said if not (len(s) < 60 and len(terms(drop_small_talk(s))) <= 1)) or passage
+    return f"{message.name}: {gist}" if message.name else gist

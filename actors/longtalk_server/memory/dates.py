@@ -10,29 +10,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-_MONTHS = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-]
-_WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
+from longtalk_server.memory.quantities import NUMBER_WORDS
+
+# Not the calendar module's names, which follow the locale.
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = _MONTH_NAMES.split()
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _MONTH = "|".join(f"{month[:3]}(?:{month[3:]})?" for month in _MONTHS) + "|sept"
-_COUNTS = {"a": 1, "an": 1, "a couple of": 2, "a few": 3, "few": 3, "several": 3, "两": 2, "几": 3} | {
-    word: number
-    for words in (
-        ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"],
-        "一二三四五六七八九十",
-    )
-    for number, word in enumerate(words, 1)
+_COUNTS = {
+    **{word: number for number, word in enumerate(NUMBER_WORDS.split("|")[1:13], 1)},
+    **{word: number for number, word in enumerate("一二三四五六七八九十", 1)},
+    "a": 1,
+    "an": 1,
+    "a couple of": 2,
+    "a few": 3,
+    "few": 3,
+    "several": 3,
+    "两": 2,
+    "几": 3,
 }
 _COUNT = "|".join((r"\d{1,3}", *sorted(_COUNTS, key=len, reverse=True)))
 _UNITS = {

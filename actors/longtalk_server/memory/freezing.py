@@ -155,12 +155,18 @@ def _older_turns(
 
 
 def _activity(catalogue: Catalogue, turns: Sequence[Turn], recalled: Collection[int]) -> list[float]:
-    """Highest for turns whose rare words are still in use. Age decides among the rest."""
-    subjects = [topics.subject(turn) for turn in turns]
+    """Highest for a turn that brought in words which are still in use. Age decides among the rest."""
+    index, subjects = catalogue.archive.keywords, [topics.subject(turn) for turn in turns]
     in_use = set().union(*subjects[-3:])
-    scores = []
-    for age, (turn, words) in enumerate(zip(reversed(turns), reversed(subjects), strict=True)):
+    unclaimed, scores = set(in_use), []
+    for at, (turn, words) in enumerate(zip(turns, subjects, strict=True)):
+        introduced, unclaimed = words & unclaimed, unclaimed - words
         outdated = any(catalogue.ledger.replacing(Span(m.seq, 0, len(m.text))) for m in turn)
-        score = topics.shared(words, in_use, catalogue.archive.keywords) + 0.6 * 0.8**age
-        scores.append(score + 0.1 * any(m.seq in recalled for m in turn) - outdated)
-    return scores[::-1]
+        scores.append(
+            0.4 * topics.shared(words, in_use, index)
+            + min(sum(index.rarity(word) for word in sorted(introduced)), 1.0) * (len(introduced) > 1)
+            + 0.6 * 0.8 ** (len(turns) - 1 - at)
+            + 0.1 * any(message.seq in recalled for message in turn)
+            - 2 * outdated
+        )
+    return scores

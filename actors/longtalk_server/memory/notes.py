@@ -9,7 +9,7 @@ from longtalk_server.memory.compaction import is_stale
 from longtalk_server.memory.directives import Pinned
 from longtalk_server.memory.facts import Fact, Ledger
 from longtalk_server.memory.policy import Shares
-from longtalk_server.memory.recall import defuse
+from longtalk_server.memory.quotes import defuse
 from longtalk_server.memory.summary import Line, Pyramid
 
 OPENING = "[Notes from earlier in this conversation]"

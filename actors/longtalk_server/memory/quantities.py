@@ -12,7 +12,8 @@ NUMBER_WORDS = (
 
 _FIGURE = r"[-+−±]?[$€£¥]?\d+(?:[.,:/]\d+)*(?:[eE][-+−]?\d+|\s?[×x]\s?10\^?[-−]?\d+)?"
 _UNIT = (
-    r"\s?(?:%|‰|°\s?[CF]?|℃|Å|(?:[kMGTmµμunpcd]?(?:Hz|eV|Pa|mol|bps|bp|Wh|[gmsLlVAWJKTNMB])|k|h|min|rpm|dB|ppm"
+    r"\s?(?:%|‰|°\s?[CF]?|℃|Å|(?:[kMGTmµμunpcd]?(?:Hz|eV|Pa|mol|bps|bp|Wh|[gmsLlVAWJKTNMB])|k|h|min|rpm|dB"
+    r"|ppm"
     r"|ppb|Torr|mbar|bar|kb|Mb|Gb|[KMGT]iB|KB|px|x|USD|EUR|RMB|[ap]m|percent|thousand|million|billion"
     r"|(?:second|minute|hour|day|week|month|year|dollar|euro|degree|epoch|step|token|time|page|mile)s?)"
     r"(?:[-−^]?\d)?(?![A-Za-z]))"

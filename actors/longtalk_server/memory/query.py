@@ -4,33 +4,54 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
+from typing import Self
 
 from longtalk_server.memory.chunks import prose
 from longtalk_server.memory.concepts import Concepts, Phrase
 from longtalk_server.memory.dates import Period, mentions
 from longtalk_server.memory.words import is_character, is_question, is_small_talk, terms
 
-MAX_CHARS = 2_000
+MAX_CHARS = 1_200
 """A longer message is read at both ends."""
+MAX_TERMS = 64
 CHARACTER_WEIGHT = 0.5
-ASIDE_WEIGHT = 0.35
-"""For what a message says before it comes to its question."""
+ASIDE_WEIGHT = 0.3
+"""For what a message says besides its question. However long, that counts half as much in all."""
 CARRIED_WEIGHT = 0.5
 """For the previous message's words, when this one is a follow-up such as "and that one?"."""
+MUTED_WEIGHT = 0.2
 
 _ASKING_WORDS = frozenset(
-    terms(
-        "kind type sort tell say mention remind remember recall give many earlier figure value exactly 记得 告诉 提到 到底 具体"
-    )
+    terms("kind type sort tell say mention remind remember recall give many earlier figure value exactly")
+    + terms("记得 告诉 提到 到底 具体 咋样 来着 现在")
 )
 _REQUEST = re.compile(
     r"\b(?:remind me|tell me|recall|look up|summari[sz]e|list)\b|告诉我|提醒我|回顾|总结", re.I
 )
+_PREAMBLE = re.compile(r"^.{0,40}(?:question is|ask is|[问说]的是|问题是)[:：,，]")
 _FOLLOW_UP = re.compile(
-    r"\b(?:it|that|this|those|them|one|first|originally|before)\b|[它那这呢]|最开始|最初|原来|之前", re.I
+    r"\b(?:it|that|this|those|them|one|first|originally|before)\b|[它呢]|[那这]种|最开始|最初|原来|之前", re.I
+)
+_LOOKS_BACK = re.compile(
+    r"\b(?:earlier|previous(?:ly)?|last time|remind me|remember|recall|again|(?:i|we|you) (?:said|mentioned"
+    r"|told|gave|agreed|decided)"
+    r"|did (?:i|we|you))\b|之前|刚才|上次|前面|最开始|来着|说过|提到|记得",
+    re.I,
+)
+_DELEGATES = re.compile(
+    r"\b(?:can|could|would) you (?:please )?(?:help|write|review|make)\b|帮我|帮忙|推荐|[这那它他]家"
+    r"|[有找]个",
+    re.I,
+)
+_OWN = re.compile(r"\b(?:I|[Mm]y|me|[Ww]e|[Oo]ur)\b|我")
+_YOURS = re.compile(
+    r"\bdid you\b|\byou (?:said|gave|told|wrote|made|\w{3,}ed)\b|你(?:之前|刚才|上次)?[说给建推提]", re.I
 )
 _WANTS_TIME = re.compile(
-    r"\bwhen\b|\bhow long\b|\b(?:what|which) (?:date|day|month|year|time)\b|时候|哪天|几[号点月]|时间", re.I
+    r"\bwhen\b|\bhow (?:long|many (?:days|weeks|months|years))\b|\b(?:what|which) (?:date|day|month|year"
+    r"|time)\b"
+    r"|时候|哪天|几[号点月]|时间",
+    re.I,
 )
 _WANTS_FIGURE = re.compile(r"\bhow (?:many|much)\b|\b(?:figure|value|number)\b|多少|多大|几", re.I)
 
@@ -43,47 +64,67 @@ class Query:
     """The terms in their order, for matching phrases."""
     expansions: Mapping[Phrase, float]
     speakers: frozenset[int]
+    """Those whom it names."""
+    about_user: bool
+    """It speaks of "my" or "our" things, which the user's own messages know best."""
+    about_assistant: bool
     periods: tuple[Period, ...]
     wants_time: bool
     wants_figure: bool
-    asking: float
-    """From 0 for a statement to 1 for a message that comes down to a question."""
+    asks: bool
+    """It ends with a question that has a subject."""
+    statements: int
+    """How many of its sentences ask nothing."""
+    looks_back: bool
+    delegates: bool
+    """It sets a task or carries on with the one at hand, rather than looking something up."""
     small_talk: bool
 
     @classmethod
     def read(
         cls, text: str, day: date | None, concepts: Concepts, speakers: Mapping[str, int], previous: str = ""
-    ) -> "Query":
+    ) -> Self:
         if len(text) > MAX_CHARS:
             text = f"{text[: MAX_CHARS // 2]}\n{text[-MAX_CHARS // 2 :]}"
         said = [text[start:end] for start, end in prose(text)]
         questions = [sentence for sentence in said if is_question(sentence) or _REQUEST.search(sentence)]
-        asked = " ".join(questions)
-        words = terms(text)
-        weights = dict.fromkeys(words, ASIDE_WEIGHT if terms(asked) else 1.0) | dict.fromkeys(
-            terms(asked), 1.0
-        )
-        if questions and len(set(weights) - _ASKING_WORDS) <= (8 if not text.isascii() else 2):
-            carried = terms(previous[:300]) if _FOLLOW_UP.search(text) else []
-            weights = dict.fromkeys(carried, CARRIED_WEIGHT) | weights
+        # Of many questions among other talk, the last is the one that awaits an answer.
+        closing = questions[-1:] if len(said) > len(questions) + 1 else questions
+        asked = " ".join(closing if len(terms(" ".join(closing))) > 1 else questions)
+        asked = _PREAMBLE.sub("", asked)
+        words, asked_words = terms(text), terms(asked)
+        weights = dict.fromkeys(asked_words, 1.0)
+        aside = min(ASIDE_WEIGHT, (len(asked_words) + 2) / (2 * len(words))) if asked_words else 1.0
+        for word in words:
+            weights.setdefault(word, aside)
+        subject = [term for term in terms(_FOLLOW_UP.sub(" ", text)) if not is_character(term)]
+        follows_up = bool(questions and _FOLLOW_UP.search(text)) and len(set(subject) - _ASKING_WORDS) <= 1
+        for word in terms(previous[:300]) if follows_up else ():
+            weights.setdefault(word, CARRIED_WEIGHT)
 
         named = {name: number for name, number in speakers.items() if set(terms(name)) & weights.keys()}
-        periods = mentions(text, day) if day else []
-        # A name or a date is matched by who spoke and when. As a word it mostly finds greetings.
-        muted = _ASKING_WORDS | {term for name in named for term in terms(name)}
-        for term in weights:
-            weights[term] *= (CHARACTER_WEIGHT if is_character(term) else 1.0) * (
-                0.2 if term in muted else 1.0
-            )
-        closes_with_question = bool(questions) and questions[-1] == said[-1]
+        # A name is matched by who spoke. As a word it mostly finds greetings.
+        muted = _ASKING_WORDS.union(*map(terms, named))
+        weights = {
+            term: weight
+            * (CHARACTER_WEIGHT if is_character(term) else 1)
+            * (MUTED_WEIGHT if term in muted else 1)
+            for term, weight in list(weights.items())[:MAX_TERMS]
+        }
         return cls(
             weights=weights,
-            sequence=tuple(word for word in words if not is_character(word)),
+            sequence=tuple(word for word in words if word in weights and not is_character(word)),
             expansions=concepts.expand(asked or text),
             speakers=frozenset(named.values()),
-            periods=tuple(mention.period for mention in periods),
+            about_user=bool(_OWN.search(text)) and not named and not _YOURS.search(text),
+            about_assistant=bool(_YOURS.search(text)),
+            periods=tuple(mention.period for mention in mentions(text, day)) if day else (),
             wants_time=bool(_WANTS_TIME.search(asked)),
             wants_figure=bool(_WANTS_FIGURE.search(asked)),
-            asking=0.0 if is_small_talk(asked) else 1.0 if closes_with_question else 0.5,
+            asks=any(sentence in questions for sentence in said[-2:])
+            and (follows_up or not is_small_talk(asked)),
+            statements=len(said) - len(questions),
+            looks_back=bool(_LOOKS_BACK.search(text)),
+            delegates=bool(_DELEGATES.search(asked)),
             small_talk=is_small_talk(text),
         )

@@ -20,22 +20,26 @@ from longtalk_server.memory.words import is_character, terms
 
 WEIGHTS = {
     "keywords": 1.0,  # BM25, as a share of the best row's.
-    "meaning": 1.0,  # Cosine, once the session's mean vector is removed.
+    "meaning": 1.2,  # Cosine, once the session's mean vector is removed.
     "message": 0.3,  # The query's words anywhere in the row's message.
     "exchange": 0.5,  # The query's words in the row and the rows around it.
     "answer": 0.3,  # The match of the question that the row answers.
-    "neighbour": 0.15,  # The best match among the rows around it.
+    "opening": 0.15,  # A message tends to begin with its point.
+    "neighbour": 0.3,  # The best match among the rows around it.
     "speaker": 0.4,
     "date": 0.6,
     "form": 0.15,  # It holds the kind of thing that is asked for: a date or a figure.
     "substance": 0.2,
-    "verbosity": -0.4,  # One of many chunks in a reply.
+    "verbosity": -0.7,  # One of many chunks in a reply.
     "key": 0.3,  # It states a fact whose key the query names.
     "phrase": 0.3,
     "lead": 0.4,  # It shares rare words with the best rows, beyond the query's.
 }
 SHORTLIST = 48
+RARITY_POWER = 1.2
 LEADS = 3
+LINK = 0.3
+"""Sharing this much of a leader's rare words links a row to it fully."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +83,7 @@ def rank(
     candidates = []
     if size:
         sheet.score_rows(focus, keyed)
-        leaders = [quote(archive.span(row)) for row in sheet.best(LEADS)]
+        leaders = {int(row): quote(archive.span(row)) for row in sheet.best(LEADS)}
         sheet.follow(leaders)
         candidates = [
             sheet.candidate(row, quote(archive.span(row))) for row in sheet.best(max(limit, SHORTLIST))
@@ -94,8 +98,15 @@ class _Sheet:
     def __init__(self, archive: Archive, query: Query, size: int) -> None:
         self.archive, self.query, self.size = archive, query, size
         self.traits = archive.traits[:size]
-        self.worth = {term: weight * archive.keywords.rarity(term) for term, weight in query.weights.items()}
-        self.ideal = sum(self.worth.values()) or 1.0
+        self.worth = {
+            term: weight * archive.keywords.rarity(term) ** RARITY_POWER
+            for term, weight in query.weights.items()
+        }
+        # A word that was never said is as likely to be the asker's own wording as a sign of no match.
+        known = (
+            worth * (1 if archive.keywords.frequency(term) else 0.4) for term, worth in self.worth.items()
+        )
+        self.ideal = sum(known) or 1.0
         self.best_keywords = self.ideal / 2
         self.mean_length = float(self.traits["length"].mean()) + 1 if size else 20.0
         self.typical_cosine = 0.2
@@ -106,7 +117,7 @@ class _Sheet:
     def score_rows(self, focus: Focus | None, keyed: Iterable[tuple[Span, float]]) -> None:
         traits, query = self.traits, self.query
         keywords, message, exchange = self._match_words()
-        self.best_keywords = max(float(keywords.max()), self.ideal / 3)
+        self.best_keywords = max(float(keywords.max()), self.ideal / 2)
         keywords /= self.best_keywords
         meaning = self._match_meaning(focus)
         match = keywords + np.maximum(meaning, 0)
@@ -123,10 +134,13 @@ class _Sheet:
         self._add(keywords=keywords, meaning=meaning, message=message, exchange=exchange, date=date)
         self._add(answer=answer, neighbour=neighbour, key=key)
         self._add(
-            speaker=np.isin(traits["speaker"], list(query.speakers)),
+            speaker=traits["by_user"]
+            if query.about_user
+            else np.isin(traits["speaker"], list(query.speakers)),
             form=(query.wants_time & (traits["first_day"] > 0)) | (query.wants_figure & traits["has_figure"]),
+            opening=traits["start"] == 0,
             substance=np.minimum(traits["length"] / self.mean_length, 1),
-            verbosity=~traits["by_user"] * (1 - 1 / traits["siblings"]),
+            verbosity=~(traits["by_user"] | query.about_assistant) * (1 - 1 / traits["siblings"]),
         )
 
     def _match_words(self) -> tuple[Scores, Scores, Scores]:
@@ -175,17 +189,25 @@ class _Sheet:
             np.maximum(match, near * (1 - near.mean()), out=match)
         return match
 
-    def follow(self, leaders: Sequence[Passage]) -> None:
+    def follow(self, leaders: Mapping[int, Passage]) -> None:
         """A second hop: "the event in Shenzhen" leads to the event's name, and that to its time."""
-        lead = self._zeros()
-        for place, leader in enumerate(leaders):
+        index, lead = self.archive.keywords, self._zeros()
+        for place, (row, leader) in enumerate(leaders.items()):
+            words = dict.fromkeys(terms(leader.text))
+            novel = [term for term in words if term not in self.worth and not is_character(term)]
             linked, whole = self._zeros(), 0.0
-            novel = [term for term in dict.fromkeys(terms(leader.text)) if term not in self.worth]
-            for term in sorted(novel, key=self.archive.keywords.frequency)[:24]:
-                whole += (worth := self.archive.keywords.rarity(term) ** 2)
-                if 1 < self.archive.keywords.frequency(term) <= 64:
+            for term in sorted(novel, key=index.frequency)[:24]:
+                whole += (worth := index.rarity(term) ** 2)
+                if 1 < index.frequency(term) <= 64:
                     linked[self._lookup(term)[0]] += worth
-            np.maximum(lead, linked / max(whole, 1.0) * (1 - 0.2 * place), out=lead)
+            rows = np.flatnonzero(linked)
+            # What is said of a thing tends to be said together.
+            strength = np.minimum(linked[rows] / max(whole * LINK, 0.3), 1) * (
+                0.5 + 0.5 * (abs(rows - row) <= 24)
+            )
+            lead[rows] = np.maximum(lead[rows], strength * (1 - 0.2 * place))
+        lead[list(leaders)] = np.minimum(lead[list(leaders)], 0.7)
+        self.matched |= lead > 0
         self._add(lead=lead)
 
     def best(self, count: int) -> Rows:
@@ -217,6 +239,7 @@ class _Sheet:
             "message": coverage,
             "exchange": coverage,
             "key": outsider.key,
+            "opening": outsider.passage.span.start == 0,
             "speaker": self.archive.speakers.get(outsider.passage.speaker) in self.query.speakers,
             "date": any(period.first <= day <= period.last for period in self.query.periods) / 2,
             "substance": min(len(words) / self.mean_length, 1),

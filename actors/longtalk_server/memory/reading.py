@@ -13,15 +13,18 @@ from longtalk_server.memory.facts import Fact, Kind, key_of
 from longtalk_server.memory.log import Message
 from longtalk_server.memory.policy import SlotSpec
 from longtalk_server.memory.quantities import QUANTITY, is_exact
+from longtalk_server.memory.rules import rule_terms, ruling
 from longtalk_server.memory.schema import asked_for, fills
 from longtalk_server.memory.statements import MAX_CLAUSE_WIDTH, Statement
 from longtalk_server.memory.words import is_question, is_small_talk, squeeze, terms, width
 
 TRIPLE_SHARE = 0.15
-MAX_SENTENCES = 400
+MAX_CHARS = 32_000
 """Per message. Past that it is a pasted document, which the archive serves better."""
+MAX_CLAUSES = 64
 MAX_OFFERED = 8
-_WORDS_BEFORE = re.compile(r"(?:[^\s,;:.()，。]+\s?){1,5}$")
+_FIRST_PERSON = re.compile(r"\bmy\b|我的", re.IGNORECASE)
+_WORDS_BEFORE = re.compile(r"(?:[^\s,;:.()，。]++\s?){1,5}$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +52,7 @@ class Reader:
             return [], Thread()
         if message.role == "tool":
             return _within_share(list(self._records(message, text)), text), thread
-        sentences = list(islice(prose(message.text), MAX_SENTENCES))
+        sentences = list(prose(message.text[:MAX_CHARS]))
         if message.role == "assistant":
             return self._read_reply(message, text, sentences, thread)
         facts: list[Fact] = []
@@ -68,7 +71,7 @@ class Reader:
     def _read_sentence(
         self, message: Message, text: str, start: int, end: int, thread: Thread
     ) -> Iterator[Fact]:
-        bounds = list(statements.clauses(text, start, end))
+        bounds, entity = list(islice(statements.clauses(text, start, end), MAX_CLAUSES)), ""
         for first, last in bounds:
             clause, span = text[first:last], Span(message.seq, first, last)
             if width(clause) > MAX_CLAUSE_WIDTH:
@@ -81,16 +84,18 @@ class Reader:
             yield from filled
             if is_question(clause):
                 continue
-            if kind := statements.ruling(clause):
+            if kind := ruling(clause):
                 # A condition or an exception is part of the rule, so a lone rule keeps its sentence.
-                alone = sum(bool(statements.ruling(text[a:b])) for a, b in bounds) == 1
+                alone = sum(bool(ruling(text[a:b])) for a, b in bounds) == 1
                 whole = kind == "constraint" and alone and width(text[start:end]) <= MAX_CLAUSE_WIDTH // 2
-                said = Statement("", "", text[start:end] if whole else clause)
-                yield self.fact(message, span, kind, said, " ".join(statements.rule_terms(clause)) + "|rule")
+                said = Statement("", "", text[start:end] if whole else statements.bare(clause))
+                yield self.fact(message, span, kind, said, " ".join(rule_terms(clause)) + "|rule")
             elif filled:
                 continue
             elif said_of := statements.assignment(clause):
-                yield self.fact(message, span, "value", said_of)
+                # In "模型A的学习率是0.01，批大小是32", the second value is model A's too.
+                entity = said_of.entity or ("" if _FIRST_PERSON.search(clause) else entity)
+                yield self.fact(message, span, "value", replace(said_of, entity=entity))
             elif (
                 (subject := thread.subject)
                 and is_exact(subject.value)
@@ -178,7 +183,7 @@ class Reader:
             # Loosely read, so two triples with one name are more often two things than a change.
             key += f"|{message.role} {squeeze(said.value)}"
         elif kind != "slot" and message.role == "user" and message.name:
-            # Where users have names, "my budget" is a different thing for each. The caller's slots are shared.
+            # Where users have names, "my budget" is a different thing for each.
             key += f"|{message.name}" if _FIRST_PERSON.search(message.text[span.start : span.end]) else ""
         return Fact(
             kind=kind,
@@ -192,9 +197,6 @@ class Reader:
             day=message.when.date(),
             confidence=0.6 if kind in ("triple", "decision") else 0.9,
         )
-
-
-_FIRST_PERSON = re.compile(r"\bmy\b|我的", re.IGNORECASE)
 
 
 def _within_share(triples: list[Fact], source: str) -> list[Fact]:

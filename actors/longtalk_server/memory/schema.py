@@ -16,19 +16,24 @@ _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:[a-z]*(?:ary|ch
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
 _TYPES: dict[SlotType, str] = {
     "number": rf"(?<![\d:.-]){_NUMBER}(?![\d:]|st|nd|rd|th|\s?[ap]m)",
-    "money": rf"[$€£¥]\s?{_RANGE}k?|{_RANGE}\s?(?:dollars|bucks|euros|pounds|USD|EUR|RMB|元|块钱?)(?:以[上下内])?"
+    "money": rf"[$€£¥]\s?{_RANGE}k?|{_RANGE}\s?(?:dollars|bucks|euros|pounds|USD|EUR|RMB|元|块钱?)"
+    r"(?:以[上下内])?"
     rf"|(?<![\d:.-])\d{{1,3}}(?:,\d{{3}})+|\b\d+k\b|[\d.{HAN_DIGITS}]+[万千]",
-    "date": rf"\d{{4}}-\d\d-\d\d|\b{_MONTH}\.? (?:the )?{_DAY}\b(?:, \d{{4}})?|\b{_DAY} (?:of )?(?:{_MONTH}|this month)\b(?: \d{{4}})?"
+    "date": rf"\d{{4}}-\d\d-\d\d|\b{_MONTH}\.? (?:the )?{_DAY}\b(?:, \d{{4}})?|\b{_DAY} (?:of )?(?:{_MONTH}"
+    rf"|this month)\b(?: \d{{4}})?"
     r"|\bthe \d\d?(?:st|nd|rd|th)\b(?! of)|(?:the )?day after tomorrow|\b(?:later )?today|\btomorrow"
     r"|\b(?:(?:this|next) )?(?:mon|tues|wednes|thurs|fri|satur|sun)day(?: (?:this|next) week)?"
     rf"|(?:\d{{4}}年)?{_NUMBER}月{_NUMBER}[日号]|[今明后]天|[这本下]*(?:周|星期)[一二三四五六日天]",
-    "time": rf"\b(?:(?:half past|quarter (?:past|to)) )?\d\d?(?::\d\d)?\s?(?:[ap]\.?m\b|in the (?:morning|afternoon|evening))"
-    rf"|\b(?:(?:morning|afternoon|evening) )?\d\d?:\d\d|\bnoon\b|(?:[上中下]午|[早晚]上)?{_NUMBER}点(?:半|{_NUMBER}分)?",
+    "time": r"\b(?:(?:half past|quarter (?:past|to)) )?\d\d?(?::\d\d)?\s?(?:[ap]\.?m\b|in the (?:morning"
+    r"|afternoon|evening))"
+    rf"|\b(?:(?:morning|afternoon|evening) )?\d\d?:\d\d|\bnoon\b|(?:[上中下]午|[早晚]上)?{_NUMBER}点(?:半"
+    rf"|{_NUMBER}分)?",
     "email": r"(?a:[\w.+-]+@[\w-]+(?:\.[\w-]+)+)",
     "phone": r"(?<![\d-])(?!\d{4}-\d\d-\d\d)\+?\(?\d[\d ()-]{5,16}\d(?!\d)",
 }
 _REFUSED = re.compile(
-    r"(?:\b(?:not|no|except|other than|instead of|rather than)|n['’]t|不要|不是|不想|除了)(?:\s?\w+){0,2}\s?$",
+    r"(?:\b(?:not|no|except|other than|instead of|rather than)|n['’]t|不要|不是|不想|除了)"
+    r"(?:\s?\w+){0,2}\s?$",
     re.I,
 )
 CUE_REACH = 32
@@ -122,7 +127,8 @@ def _free_text(clause: str, spec: SlotSpec, cues: re.Pattern[str], asked: Sequen
 
 
 _GIVEN = re.compile(
-    r"\s?(?:(?:is now|is|has changed to|changed to|should be|to)\s|[:：=]|是|为|在|[改换][成为到])\s?(?!not\b)(?P<value>.{1,160})$",
+    r"\s?(?:(?:is now|is|has changed to|changed to|should be|to)\s|[:：=]|是|为|在"
+    r"|[改换][成为到])\s?(?!not\b)(?P<value>.{1,160})$",
     re.I,
 )
 _ANSWER_LEAD = re.compile(r"^(?:it['’]s|it is|that['’]s|是)\s?", re.IGNORECASE)

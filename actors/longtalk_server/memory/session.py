@@ -96,7 +96,7 @@ class SessionMemory:
         self._directives.add(directive, pinned)
 
     def rewind(self, seq: int) -> bool:
-        """Drops the messages after `seq`. False, with nothing changed, if this memory cannot go so far back."""
+        """Drops the messages after `seq`. False, with nothing changed, if it cannot go so far back."""
         if seq < max(self.snapshot.through, self.digest.through):
             return False
         if not self._history.after(seq, 1):

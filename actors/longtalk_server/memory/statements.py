@@ -1,4 +1,4 @@
-"""Reads one clause by rule: does it set a value, lay down a rule, or revise what came before?
+"""Reads one clause by rule: does it set a value, suggest one, or revise what came before?
 
 The rules favour precision. What they miss is still in the archive; what they get wrong would be
 in every prompt.
@@ -7,7 +7,6 @@ in every prompt.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 from longtalk_server.memory.quantities import NUMBER_WORDS, QUANTITY, is_exact
 from longtalk_server.memory.words import HAN, terms, trimmed, width
@@ -19,49 +18,70 @@ def _rule(source: str) -> re.Pattern[str]:
     return re.compile(source, re.IGNORECASE)
 
 
+# What surrounds a statement.
 _BREAK = _rule(
-    r"[；;，]|,? (?:and|but|while) (?=(?:the|my|our|its|set) )|,\s+(?=(?:and|but|so|which|can|how|what) )|: (?=the )"
+    r"[；;，]|,? (?:and|but|while) (?=(?:the|my|our|its|set) )|,\s+(?=(?:and|but|so|which|can|how|what) )"
+    r"|: (?=the )"
 )
 _LEAD = _rule(
-    r"^(?:[\W_]*(?:actually|ok(?:ay)?|well|so|and|but|also|oh|sorry|wait|no(?=,)|yes|now|then|please|correction"
-    r"|update(?=:)|note(?: that)?|remember(?: that)?|by the way|btw|fyi|for the record|from now on|let's|let us"
-    r"|on second thoughts?|scratch that|i think)\b|\W*(?:另外|对了|还有|那么|不过|但是|其实|现在|目前|请|记住|更正|把|将))*[\s,:：，*•-]*"
+    r"^(?:[\W_]*(?:actually|ok(?:ay)?|well|so|and|but|also|oh|sorry|wait|no(?=,)|yes|now|then|please"
+    r"|correction"
+    r"|update(?=:)|note(?: that)?|remember(?: that)?|by the way|btw|fyi|for the record|from now on|let's"
+    r"|let us"
+    r"|on second thoughts?|scratch that|i think)\b|\W*(?:另外|对了|还有|那么|不过|但是|其实|现在|目前|请"
+    r"|记住|更正|把|将))*[\s,:：，*•-]*"
 )
 _TRAIL = _rule(
-    r"(?:,? (?:now|instead|please|then|again|from now on|after all|going forward)|[吧了啊呢哦呀]|[\s.!。！,，*])+$"
+    r"(?:,? (?:now|instead|please|then|again|from now on|after all|going forward)|[吧了啊呢哦呀]"
+    r"|[\s.!。！,，*])+$"
 )
 _DOUBT = _rule(
-    r"\b(?:if|whether|suppose|maybe|perhaps|might|could|would|wonder|unless|used to)\b|如果|假如|要是|也许|可能|是否|是不是"
+    r"\b(?:if|whether|suppose|maybe|perhaps|might|could|would|wonder|unless|used to)\b|如果|假如|要是|也许"
+    r"|可能|是否|是不是"
 )
+
+# The shapes of an assignment.
 _THING = r"(?P<name>[^\s,:=][^,:=]{0,70}?)"
 _VALUE = r"(?P<value>\S.*)"
-_SET = r"(?:set|chang|updat|rais|lower|increas|decreas|reduc|mov|switch|bump|dropp?|cut|push|extend)(?:e|ed|t?ing)?"
+_SET = (
+    r"(?:set|chang|updat|rais|lower|increas|decreas|reduc|mov|switch|bump|dropp?|cut|push|extend)(?:e|ed"
+    r"|t?ing)?"
+)
 _FORMS = (
     _rule(
-        rf"^(?:(?:i|we|you)(?:'ve|'ll| have| will| just| can| could| should| might)* )?{_SET} {_THING}(?: from \S+(?: \S+)?)? to {_VALUE}"
+        rf"^(?:(?:i|we|you)(?:'ve|'ll| have| will| just| can| could| should| might)* )?{_SET} {_THING}"
+        rf"(?: from \S+(?: \S+)?)? to {_VALUE}"
     ),
     _rule(
         rf"^{_THING} (?:(?:is|was|has|have|has been|got) )?(?:now )?{_SET}(?: from \S+(?: \S+)?)? to {_VALUE}"
     ),
     _rule(
-        rf"^{_THING} (?:is|are|was|were|will be|should be|equals|came out (?:at|as)) (?:now |actually |currently |still )?{_VALUE}"
+        rf"^{_THING} (?:is|are|was|were|will be|should be|equals|came out (?:at|as)) (?:now |actually "
+        rf"|currently |still )?{_VALUE}"
     ),
     _rule(rf"^{_THING}\s?(?:=|: |：)\s?{_VALUE}"),
     _rule(
-        rf"^(?:i|we)(?:'ll| will|'re| are|'m| am)? (?:us(?:e|ed|ing)|have|chose|measured) an? {_THING} of {_VALUE}"
+        rf"^(?:i|we)(?:'ll| will|'re| are|'m| am)? (?:us(?:e|ed|ing)|have|chose|measured) an? {_THING} of "
+        rf"{_VALUE}"
     ),
     _rule(
         r"^(?P<name>[^，：]{2,30}?)(?:现在|目前|已经|应该|最终|就)*(?:从.{1,12}?)?"
-        r"(?:(?:[改换设定调]|设置|调整|修改|更新|提高|降低|增加|减少)[成为到]|(?<![不但还可于总要只而或])是|(?<![因认以作成行称])为)(?P<value>.+)"
+        r"(?:(?:[改换设定调]|设置|调整|修改|更新|提高|降低|增加|减少)[成为到]|(?<![不但还可于总要只而或])是"
+        r"|(?<![因认以作成行称])为)(?P<value>.+)"
     ),
 )
+
+# What may be a name or a value, and whose it is.
 _NO_NAME = _rule(
     r"\b(?:i|you|we|he|she|they|it|this|that|these|those|there|here|what|which|who|how|why|when|where|all"
     r"|everything|something|thing|problem|question|point|is|are|was|to|not|and|but|because)\b"
-    r"|^(?:[我你他她它这那]们?|[这那][个些里样]|问题|关键|主要|特别|尤其|真的?|[^的]*[真都也还就正])$|[想觉说]"
+    r"|^(?:[我你他她它这那]们?|[这那][个些里样]|问题|关键|主要|特别|尤其|真的?|[^的]*[真都也还就正])$"
+    r"|[想觉说帮找]|[+*^]|^from "
 )
 _NO_VALUE = _rule(
     r"^(?:not|no longer|so|very|really|too|such|just|quite|pretty|like|what|how|that|to|about (?!\d)|\w+ing"
+    r"|\w+(?:ful|ous|ly|ial|ant|ent|able|ible|ive)$|good|great|nice|fine|bad|hard|easy|awesome|cool|off|over"
+    r"|open|done"
     r"|a |an |my |the )\b|^(?:个|一个|不|很|非常|太|什么|多少)"
 )
 _VALUE_END = _rule(
@@ -72,47 +92,32 @@ _OWNED_AFTER = _rule(r"^(?P<attribute>.+?) (?:of|for|in|on) (?P<entity>.+)$")
 _SCOPE = _rule(r"^(?:for|in|on|with|对于|关于|在)\s?(?P<entity>[^,，]{1,40}?)(?:[中里上]|来说)?[,，]\s?")
 _SCOPE_AFTER = _rule(r"^(?P<value>.+?) for (?P<entity>[^,]{1,40})$")
 _ARTICLE = _rule(r"^(?:(?:the|my|our|a|an|new|current|final)\s+|我们?的|新的?)+")
+
+# Replies to what came before.
 _REVISION = _rule(
-    r"^(?:(?:make|change|set|bump|raise|lower) (?:it|that)(?: to)? |(?:it|that)(?:'s| is| was| should be) (?:now |actually )?"
+    r"^(?:(?:make|change|set|bump|raise|lower) (?:it|that)(?: to)? |(?:it|that)(?:'s| is| was| should be) "
+    r"(?:now |actually )?"
     r"|i meant? |go with |(?:还是|就|应该是|[改换][成为到]|调[成到整]+))?(?P<value>.+)$"
 )
 _REVISING = _rule(
-    r"\b(?:actually|make (?:it|that)|change (?:it|that)|instead|i meant?|sorry|correction|scratch that)\b|算了|[改换调][成为到]|还是|不对|错了|更正"
+    r"\b(?:actually|make (?:it|that)|change (?:it|that)|instead|i meant?|sorry|correction|scratch that)\b"
+    r"|算了|[改换调][成为到]|还是|不对|错了|更正"
 )
 
-_HARD = _rule(
-    r"\bmust(?:n['’]t)?\b(?![- ](?:have|read|see|try|visit|watch|say|admit|feel)\b|-| be (?:so|really|very|such|a|an"
-    r"|\w+ing|hard|tough|nice|great|fun)\b)"
-    r"|^(?:you (?:should |can )?)?(?:always|never(?! mind| give up| thought| been| heard| seen| knew)|only use|make sure|under no)\b"
-    r"|^(?:don['’]t|do not) (?!worry|know|think|forget|give up|get me|hesitate|mind|you\b|be\b|let\b|have\b|quit)"
-    r"|\b(?:should never|is not allowed|are not allowed|(?:cannot|can['’]t|may not|not) exceed|is (?:required|mandatory|forbidden))\b"
-    r"|\b(?:i|we)(?:'m|'re| am| are)? (?:\w+ly )?(?:allergic to|vegan|vegetarian|(?:can['’]t|cannot) (?:eat|drink|spend|use))"
-    r"|必须|务必|禁止|严禁|不得(?![不了])|不准(?!确)|不允许|不许|(?<!要)不要(?![紧太客担])|(?<!能)不能(?![不说])|只能用|只可以|只用|一定要|千万别|^别(?![的人客担])|过敏"
-)
-_PREFERENCE = _rule(
-    r"^(?:use|ship|send|deliver|keep|avoid|stop using|write|reply|answer|respond|stick (?:to|with)|go with|switch to|call me)\b"
-    r"(?! (?:up|going|it up|at it|me posted|on|in touch|\w+ing)\b)"
-    r"|^(?:i|we)(?:'d|'ve|'ll| would| have| will)? (?:prefer|decided|agreed|chose|go with|rather)\b"
-    r"|^(?:我们?)?(?:决定|选择|采用|使用|改用|用(?![户起了过])|最好|希望)"
-)
-_SOMEONE_ELSE = _rule(
-    r"^(?:he|she|they|(?:my|our|his|her|a) (?:\w+ )?(?:colleague|coworker|friend|boss|wife|husband|partner|son|daughter"
-    r"|mother|mom|father|dad|sister|brother|neighbou?r|roommate|kid|child)\w*)\b"
-    r"|^(?:[他她]|我?的?(?:同事|朋友|老板|上司|同学|室友|邻居|妻子|丈夫|老婆|老公|儿子|女儿|孩子|[妈爸哥姐弟妹]))"
-)
-_STANCE = _rule(
-    r"\b(?:must(?:n['’]t)?|always|never|don['’]t|avoid|stop|longer|any ?more)\b|必须|务必|一定要|禁止|不要|不能|不再|绝对|千万|别|再"
-)
 _SUGGESTING = _rule(
-    r"\b(?:could|should|might|suggest|recommend|how about|what about|shall|try|consider|want me to)\b|建议|可以|要不要|不如|推荐"
+    r"\b(?:could|should|might|suggest|recommend|how about|what about|shall|try|consider|want me to)\b|建议"
+    r"|可以|要不要|不如|推荐"
 )
 _PROPOSAL_LEAD = _rule(
-    r"^(?:i(?:'d| would)? (?:suggest|recommend)(?: that)?|how about|shall|should(?= i| we)|(?:do you )?want me to|maybe"
+    r"^(?:i(?:'d| would)? (?:suggest|recommend)(?: that)?|how about|shall|should(?= i| we)"
+    r"|(?:do you )?want me to|maybe"
     r"|try|consider|我?建议[你您]?|[你您]?可以(?:考虑)?|要不要|不如)\s?[把将]?"
 )
 _YES = _rule(
-    r"^\W*(?:yes|yeah|yep|sure|ok(?:ay)?|agreed|correct|exactly|perfect|go ahead|do (?:it|that)|let's do|please do"
-    r"|sounds (?:good|great)|that(?:'s| is| works| sounds| will| would)(?! not)|好的?|可以|行|是的|对的?|没问题|同意|就[这按])"
+    r"^\W*(?:yes|yeah|yep|sure|ok(?:ay)?|agreed|correct|exactly|perfect|go ahead|do (?:it|that)|let's do"
+    r"|please do"
+    r"|sounds (?:good|great)|that(?:'s| is| works| sounds| will| would)(?! not)|好的?|可以|行|是的|对的?"
+    r"|没问题|同意|就[这按])"
 )
 _BUT = _rule(r"\b(?:but|no|not|think about|later|maybe|instead|actually)\b|n['’]t|但|不过|考虑|想想|再说|不")
 _NUMBER_WORD = _rule(rf"\b(?:{NUMBER_WORDS})\b")
@@ -181,7 +186,7 @@ def _is_name(name: str) -> bool:
 
 def _is_value(value: str, *, introduced: bool) -> bool:
     """An exact value speaks for itself; a word is a value only of "the X", "my X" or "Y's X"."""
-    if not value or width(value) > 80 or _NO_VALUE.match(value):
+    if not value or width(value) > 80 or (_NO_VALUE.match(value) and not value.istitle()):
         return False
     if is_exact(value) or _NUMBER_WORD.match(value):
         return len(value.split()) <= 8
@@ -195,21 +200,6 @@ def revision(clause: str, message: str) -> str | None:
         value = _VALUE_END.split(found["value"])[0]
         return value if QUANTITY.fullmatch(value) else None
     return None
-
-
-def ruling(clause: str) -> Literal["constraint", "decision", "triple"] | None:
-    """Whether the clause binds the conversation, states a choice, or only tells of another's rule."""
-    clause = bare(clause)
-    if not rule_terms(clause):
-        return None
-    if _HARD.search(clause):
-        return "triple" if _SOMEONE_ELSE.match(clause) else "constraint"
-    return "decision" if _PREFERENCE.match(clause) else None
-
-
-def rule_terms(clause: str) -> list[str]:
-    """What a rule is about, whether it demands or forbids it."""
-    return sorted(set(terms(_STANCE.sub(" ", bare(clause)))))
 
 
 def is_agreement(text: str) -> bool:

@@ -14,6 +14,7 @@ from longtalk_server.memory import statements
 from longtalk_server.memory.chunks import Span, prose
 from longtalk_server.memory.log import Message
 from longtalk_server.memory.quantities import key_entities
+from longtalk_server.memory.rules import ruling
 from longtalk_server.memory.words import is_character, is_negated, is_question, is_small_talk, terms, width
 
 LEVELS = 4
@@ -21,8 +22,10 @@ MAX_LINE_WIDTH = 220
 MIN_SALIENCE = 1.0
 
 _INTENT = re.compile(
-    r"\b(?:goal|aim|plan(?:ning)?|want|need|trying|working on|decided?|agreed?|chose|going to|confirmed|concluded?"
-    r"|found|result|started|finished|booked|cancell?ed)\b|目标|计划|打算|想|需要|决定|确认|结论|发现|将要|希望|已经?",
+    r"\b(?:goal|aim|plan(?:ning)?|want|need|trying|working on|decided?|agreed?|chose|going to|confirmed"
+    r"|concluded?"
+    r"|found|result|started|finished|booked|cancell?ed)\b|目标|计划|打算|想|需要|决定|确认|结论|发现|将要"
+    r"|希望|已经?",
     re.IGNORECASE,
 )
 _LEANS_ON_CONTEXT = re.compile(
@@ -56,7 +59,7 @@ def salience(sentence: str) -> float:
     return (
         min(len(words), 8) / 10
         + 0.3 * min(len(key_entities(sentence)), 3)
-        + 0.8 * bool(_INTENT.search(sentence) or statements.ruling(sentence))
+        + 0.8 * bool(_INTENT.search(sentence) or ruling(sentence))
         - 0.7 * is_question(sentence)
         - 0.5 * bool(_LEANS_ON_CONTEXT.search(sentence))
     )

@@ -13,6 +13,8 @@ OMISSION = "\n[… {count} characters omitted …]\n"
 OMITTED_ARGUMENTS = '{"omitted": "too long to show"}'
 NEWEST_TURNS = 2
 """These stay, ahead of any older turn however active."""
+MIN_ACTIVITY = 0.25
+"""What an old turn needs to stay, even where there is room for it."""
 MIN_EXCERPT_TOKENS = 48
 
 Measure = Callable[[ChatMessage], int]
@@ -43,6 +45,8 @@ def choose(
     for at in sorted(range(len(turns) - 1), key=lambda at: (at < len(turns) - NEWEST_TURNS, -activity[at])):
         if not places or room <= 0:
             break
+        if at < len(turns) - max_turns and activity[at] < MIN_ACTIVITY:
+            continue
         if at >= len(turns) - NEWEST_TURNS:
             entries = _fit(turns[at], room // 2, measure) if room >= 4 * MIN_EXCERPT_TOKENS else []
             entries = _whole(turns[at], room * 2 // 3, measure) or entries

@@ -23,7 +23,9 @@ _CLITIC = re.compile(r"(?:n['’]t|['’](?:s|m|d|re|ve|ll))$")
 _BRITISH = re.compile(
     r"(?<=\w{3}[iy])s(?=(?:e|ed|es|er|ers|ing|ation|ations)$)|(?<=\w{3}o)u(?=r(?:s|ed|ites?)?$)"
 )
-_SENTENCE_END = re.compile(r"""[。！？]+[”’」）]*|[.!?]+["”’)\]]*(?=\s+[^\sa-z]|\s*$)|[!?](?=\s)|\n|(?=•)""")
+_SENTENCE_END = re.compile(
+    r"""[。！？]+[”’」）]*|(?<![.!?])[.!?]++["”’)\]]*(?=\s+[^\sa-z]|\s*$)|[!?](?=\s)|\n|(?=•)"""
+)
 _NOT_AN_END = re.compile(
     r"(?:\b(?:e\.g|i\.e|al|vs|cf|ca|figs?|eqs?|refs?|dr|mrs?|ms|prof|st|approx)|^\W*\d{1,2})\.$",
     re.IGNORECASE,
@@ -37,134 +39,15 @@ _NEGATION = re.compile(
     r"\b(?:not|no|never|cannot|without|avoid|stop)\b|n['’]t\b|[不没勿]|别(?![人的])|禁止", re.I
 )
 
-_STOP_WORDS = frozenset(
-    [
-        "a",
-        "about",
-        "after",
-        "again",
-        "all",
-        "also",
-        "am",
-        "an",
-        "and",
-        "any",
-        "are",
-        "as",
-        "at",
-        "be",
-        "because",
-        "been",
-        "before",
-        "being",
-        "both",
-        "but",
-        "by",
-        "ca",
-        "can",
-        "could",
-        "did",
-        "do",
-        "does",
-        "doing",
-        "done",
-        "during",
-        "each",
-        "ever",
-        "for",
-        "from",
-        "had",
-        "has",
-        "have",
-        "having",
-        "he",
-        "her",
-        "here",
-        "hers",
-        "him",
-        "his",
-        "how",
-        "i",
-        "if",
-        "in",
-        "into",
-        "is",
-        "it",
-        "its",
-        "just",
-        "let",
-        "may",
-        "me",
-        "might",
-        "more",
-        "most",
-        "much",
-        "my",
-        "myself",
-        "no",
-        "nor",
-        "not",
-        "now",
-        "of",
-        "off",
-        "on",
-        "once",
-        "only",
-        "or",
-        "other",
-        "our",
-        "ours",
-        "out",
-        "over",
-        "own",
-        "please",
-        "really",
-        "same",
-        "shall",
-        "she",
-        "should",
-        "so",
-        "some",
-        "such",
-        "than",
-        "that",
-        "the",
-        "their",
-        "them",
-        "then",
-        "there",
-        "these",
-        "they",
-        "this",
-        "those",
-        "through",
-        "to",
-        "too",
-        "until",
-        "up",
-        "us",
-        "very",
-        "was",
-        "we",
-        "were",
-        "what",
-        "when",
-        "where",
-        "which",
-        "while",
-        "who",
-        "whom",
-        "whose",
-        "why",
-        "will",
-        "with",
-        "wo",
-        "would",
-        "you",
-        "your",
-        "yours",
-    ]
-)
+_FUNCTION_WORDS = """
+a about after again all also am an and any are as at be because been before being both but by ca can could
+did do does doing done during each ever for from had has have having he her here hers him his how i if in
+into is it its just let may me might more most much my myself no nor not now of off on once only or other
+our ours out over own please really same shall she should so some such than that the their them then there
+these they this those through to too until up us very was we were what when where which while who whom whose
+why will with wo would you your yours
+"""
+_STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
 _STOP_HAN = re.compile(
     "什么|怎么样|怎么|多少|哪里|哪儿|那个|这个|来着|一下|请问|我们|你们|他们|[的了吗呢啊呀吧哦嘛啦是我你您他她它这那哪啥很也都就]"
 )
@@ -172,62 +55,20 @@ _SMALL_TALK = re.compile(
     r"\b(?:ok(?:ay)?|yes|yeah|yep|no|nope|sure|thanks?|thx|hi|hello|hey|bye|goodbye|good|great|nice|cool|fine"
     r"|awesome|wow|lol|(?:ha)+|hm+|oh|noted|got|understood|right|alright|welcome|morning|evening|night|see"
     r"|later|sounds|perfect|lot|today|going|well|cheers|makes sense)\b"
-    r"|[你您]好|好的|好吧|谢谢|多谢|感谢|不客气|不用客气|不用谢|再见|拜拜|收到|明白|知道了|没问题|早上好|晚安|辛苦|非常|[嗯哈好行对]",
+    r"|[你您]好|好的|好吧|谢谢|多谢|感谢|不客气|不用客气|不用谢|再见|拜拜|收到|明白|知道了|没问题|早上好"
+    r"|晚安|辛苦|非常|[嗯哈好行对]",
     re.IGNORECASE,
 )
-_IRREGULAR = {
-    form: forms.split()[0]
-    for forms in [
-        "become became",
-        " begin began begun",
-        " break broke broken",
-        " bring brought",
-        " build built",
-        " buy bought",
-        "\n    catch caught",
-        " child children",
-        " choose chose chosen",
-        " come came",
-        " draw drew drawn",
-        " drive drove driven",
-        "\n    eat ate eaten",
-        " feel felt",
-        " find found",
-        " fly flew flown",
-        " get got gotten",
-        " give gave given",
-        " go went gone",
-        "\n    grow grew grown",
-        " hear heard",
-        " hold held",
-        " keep kept",
-        " know knew known",
-        " lose lost",
-        " make made",
-        " meet met",
-        "\n    pay paid",
-        " person people",
-        " ride rode",
-        " run ran",
-        " say said",
-        " see saw seen",
-        " sell sold",
-        " send sent",
-        " sing sang sung",
-        "\n    speak spoke spoken",
-        " spend spent",
-        " swim swam",
-        " take took taken",
-        " teach taught",
-        " tell told",
-        " think thought",
-        "\n    throw threw thrown",
-        " wear wore worn",
-        " win won",
-        " write wrote written",
-    ]
-    for form in forms.split()
-}
+_IRREGULAR_FORMS = """
+become became, begin began begun, break broke broken, bring brought, build built, buy bought, catch caught,
+child children, choose chose chosen, come came, draw drew drawn, drive drove driven, eat ate eaten, feel
+felt, find found, fly flew flown, get got gotten, give gave given, go went gone, grow grew grown, hear
+heard, hold held, keep kept, know knew known, lose lost, make made, meet met, pay paid, person people, ride
+rode, run ran, say said, see saw seen, sell sold, send sent, sing sang sung, speak spoke spoken, spend
+spent, swim swam, take took taken, teach taught, tell told, think thought, throw threw thrown, wear wore
+worn, win won, write wrote written
+"""
+_IRREGULAR = {form: forms.split()[0] for forms in _IRREGULAR_FORMS.split(",") for form in forms.split()}
 _stemmer = Stemmer.Stemmer("english", 0)
 
 
@@ -300,9 +141,13 @@ def is_negated(text: str) -> bool:
     return bool(_NEGATION.search(text))
 
 
+def drop_small_talk(text: str) -> str:
+    return _SMALL_TALK.sub(" ", text)
+
+
 def is_small_talk(text: str) -> bool:
     """Greetings, thanks, acknowledgements and emoji, with nothing else."""
-    return len(text) < 200 and not terms(_SMALL_TALK.sub(" ", text))
+    return len(text) < 200 and not terms(drop_small_talk(text))
 
 
 def squeeze(text: str) -> str:

@@ -16,6 +16,7 @@ from tokenizers import Tokenizer
 
 from longtalk_server.errors import SetupError
 from longtalk_server.memory.focus import Focus, Vectors
+from longtalk_server.memory.words import is_question, sentences, width
 from longtalk_server.tracker.settings import TrackerSettings
 
 MODEL_FILE = "int8.onnx"
@@ -23,6 +24,7 @@ TOKENIZER_FILE = "tokenizer.json"
 CONVERSION = "int8-1"
 MAX_TOKENS = 128
 MAX_CHARS = 8 * MAX_TOKENS
+SHORT_WIDTH = 200
 
 
 def prepare(settings: TrackerSettings) -> Path:
@@ -79,10 +81,13 @@ class Tracker:
         return cls(session, tokenizer, _version(settings))
 
     def track(self, text: str) -> Focus:
-        """A long message is read at both ends, where its subject and its question stand."""
-        if len(text) <= MAX_CHARS // 2:
+        """A long message is read twice: its opening for the subject, and its last sentence for the point."""
+        ending = text[-MAX_CHARS // 2 :]
+        bounds = list(sentences(ending))
+        if width(text) <= SHORT_WIDTH or not bounds or ending[slice(*bounds[-1])] == text.strip():
             return Focus(self._encode(text))
-        both = self._encode(text[: MAX_CHARS // 4]) + self._encode(text[-MAX_CHARS // 4 :])
+        last = ending[slice(*bounds[-1])]
+        both = self._encode(text[: MAX_CHARS // 4]) + self._encode(last) * np.float32(1 + is_question(last))
         return Focus(both / np.linalg.norm(both))
 
     def embed(self, texts: Sequence[str]) -> Vectors:
@@ -92,6 +97,7 @@ class Tracker:
         return np.array([self._encode(text) for text in texts], np.float32).reshape(-1, self.dimensions)
 
     def _encode(self, text: str) -> Vectors:
-        ids = np.array([self._tokenizer.encode(text[:MAX_CHARS]).ids], np.int64)
+        valid = text[:MAX_CHARS].encode(errors="replace").decode()  # JSON can carry lone surrogates.
+        ids = np.array([self._tokenizer.encode(valid).ids], np.int64)
         vector: Vectors = self._session.run(None, {"ids": ids})[0][0]
         return vector / np.float32(np.linalg.norm(vector))

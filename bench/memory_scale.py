@@ -1,0 +1,101 @@
+"""Time to build a prompt, time to wake, and RAM, as a session grows from 1,000 to 10,000 messages.
+
+    python bench/memory_scale.py $LONGTALK_TEST_DATA/eval/locomo.jsonl
+
+The file's messages are repeated to length. Vectors are random, since their values do not change the
+cost, and encoding the question is not counted. The two sizes take turns, so that noise falls on both.
+"""
+
+import argparse
+import time
+import tracemalloc
+from datetime import UTC, datetime
+from itertools import cycle, islice
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from longtalk_server.memory import Digest, Focus, Policy, SessionMemory, chunk, compact
+from longtalk_server.memory.chat import Instructions
+from longtalk_server.memory.log import Message, Part
+from longtalk_server.ontology import load_concepts
+from longtalk_server.template import ChatTemplate
+from recall_score import MODEL, read_cases
+
+BUDGET = 2048
+DIMENSIONS = 384
+QUESTIONS = 150
+
+
+def placed(seq: int, role: str, text: str) -> Message:
+    now = datetime(2024, 1, 1, tzinfo=UTC)
+    return Message(
+        id="", seq=seq, parent=seq - 1 if seq else None, role=role, parts=(Part("text", text),), received=now
+    )
+
+
+def unit_vectors(count: int) -> np.ndarray:
+    vectors = np.random.default_rng(count).standard_normal((count, DIMENSIONS), np.float32)
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("cases", type=Path)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1_000, 10_000])
+    arguments = parser.parse_args()
+    cases, policy, concepts = read_cases(arguments.cases), Policy(), load_concepts()
+    template, texts = ChatTemplate.load(MODEL), [m["content"] for case in cases for m in case["messages"]]
+
+    def grow(size: int) -> SessionMemory:
+        log = [
+            placed(seq, ("user", "assistant")[seq % 2], text)
+            for seq, text in enumerate(islice(cycle(texts), size))
+        ]
+        done = compact(Digest(), log, policy, template, BUDGET, concepts)
+        spans = [span for message in log for span in chunk(message)]
+        vectors = unit_vectors(len(spans))
+
+        def wake() -> SessionMemory:
+            memory = SessionMemory(policy, template, BUDGET, concepts, digest=done.digest, items=done.items)
+            for message in log:
+                memory.append(message)
+            memory.add_vectors(spans, vectors)
+            return memory
+
+        started = time.perf_counter()
+        memory = wake()
+        seconds = time.perf_counter() - started
+        tracemalloc.start()
+        copy = wake()
+        megabytes = tracemalloc.get_traced_memory()[0] / 1e6
+        tracemalloc.stop()
+        print(
+            f"{size} messages: {len(copy.catalogue.history)} in RAM, index {megabytes:.1f} MB, wakes in "
+            f"{seconds:.2f} s"
+        )
+        memory.swap(memory.next_snapshot(Instructions()))
+        return memory
+
+    memories = {size: grow(size) for size in arguments.sizes}
+    times: dict[int, list[float]] = {size: [] for size in memories}
+    for question, vector in zip(cases[0]["questions"], unit_vectors(QUESTIONS), strict=False):
+        for size, memory in memories.items():
+            template.forget()  # Or the second size would find the first one's quotes already counted.
+            memory.swap_due(Instructions())  # The head is counted between turns.
+            started = time.perf_counter()
+            memory.build(Instructions(), Focus(vector), pending=[placed(size, "user", question["text"])])
+            times[size].append(1000 * (time.perf_counter() - started))
+    first = median(times[arguments.sizes[0]])
+    for size, taken in times.items():
+        print(
+            f"{size} messages: a prompt in {median(taken):.1f} ms (median), "
+            f"{median(taken) / first:.2f} times the first"
+        )
+
+
+if __name__ == "__main__":
+    main()

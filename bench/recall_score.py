@@ -1,0 +1,127 @@
+"""Scores what reaches the prompt, on labelled conversations, with any tier taken out.
+
+    python bench/recall_score.py research.jsonl --budget 2048 --ablate
+
+A question is labelled with `evidence` (message indexes), and may have `expect` (strings) or an `answer`.
+
+in prompt   With `expect`: every string is in the prompt, inside the sentence that gave it or a slot that
+            cites that message. Otherwise: the share of evidence messages of which the prompt quotes
+            the answer, or 80%, or 300 characters.
+recall@10   The share of evidence messages among the first ten ranked.
+fresh       Tokens of the question and its recall: what the model must prefill before it answers.
+"""
+
+import argparse
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from statistics import mean
+
+from longtalk_server.memory import Policy, Prompt
+from longtalk_server.memory.words import sentences, squeeze
+from longtalk_server.ontology import load_concepts
+from longtalk_server.replay import Conversation, Player
+from longtalk_server.template import ChatTemplate
+from longtalk_server.tracker.settings import TrackerSettings
+from longtalk_server.tracker.tracker import Tracker
+
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+ABLATIONS = (["slots"], ["summary"], ["triples"], ["archive"], ["slots", "summary", "triples", "archive"])
+
+
+class RememberingTracker(Tracker):
+    """Ablations replay the same text, which need not be encoded again."""
+
+    @cache  # noqa: B019 (one tracker lives as long as the process)
+    def _encode(self, text: str):
+        return super()._encode(text)
+
+
+def read_cases(path: Path) -> list[dict]:
+    return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
+
+
+def play(
+    cases: Sequence[dict], template: ChatTemplate, tracker: Tracker, budget: int, policy: Policy
+) -> Iterator[tuple[dict, list[Prompt], list[Prompt]]]:
+    """Each case, with the prompts of its own turns and of its questions. Labels never reach the player."""
+    concepts = load_concepts()
+    for case in cases:
+        conversation, player = (
+            Conversation.model_validate(case),
+            Player(template, tracker, budget, policy, concepts),
+        )
+        turns = [prompt for message in conversation.messages if (prompt := player.play(message))]
+        player.finish()
+        yield case, turns, [player.ask(question) for question in conversation.questions]
+
+
+def in_prompt(case: dict, question: dict, prompt: Prompt) -> float:
+    text = squeeze("\n".join(message.content for message in prompt.messages))
+    sources = {index: case["messages"][index]["content"] for index in question["evidence"]}
+
+    def quotes(wanted: str, source: str) -> bool:
+        said = (squeeze(source[start:end]) for start, end in sentences(source))
+        return any(wanted in sentence and sentence in text for sentence in said)
+
+    def holds(source: str) -> bool:
+        source, answer = squeeze(source), squeeze(str(question.get("answer", "")))
+        pieces = {source[at : at + 16] for at in range(max(len(source) - 15, 1))}
+        enough = min(0.8 * len(pieces), 300)
+        return sum(piece in text for piece in pieces) >= enough or (
+            len(answer) > 3 and quotes(answer, source)
+        )
+
+    if "expect" not in question:
+        return mean(map(holds, sources.values()))
+    slots = squeeze(prompt.snapshot.notes) if sources.keys() & set(prompt.snapshot.slot_sources) else ""
+    expected = map(squeeze, question["expect"])
+    return float(all(value in slots or any(quotes(value, s) for s in sources.values()) for value in expected))
+
+
+def report(
+    name: str, played: Iterator[tuple[dict, list[Prompt], list[Prompt]]], template: ChatTemplate
+) -> None:
+    by_kind, ranked, fresh, ordinary, swaps = defaultdict(list), [], [], [], 0
+    for case, turns, prompts in played:
+        ordinary += [turn.trace.tokens["recall"] for turn in turns if turn.snapshot.version]
+        swaps += turns[-1].snapshot.version
+        for question, prompt in zip(case["questions"], prompts, strict=True):
+            by_kind[question.get("kind", "all")].append(in_prompt(case, question, prompt))
+            ranked.append(mean(index in prompt.ranked[:10] for index in question["evidence"]))
+            fresh.append(template.count(prompt.messages[-1].content))
+    scores = [score for kind in by_kind.values() for score in kind]
+    print(
+        f"{name}: in prompt {mean(scores):.3f} of {len(scores)}, recall@10 {mean(ranked):.3f}, fresh "
+        f"{mean(fresh):.0f}"
+    )
+    print("  " + ", ".join(f"{kind} {mean(values):.3f}" for kind, values in sorted(by_kind.items())))
+    if ordinary:
+        none = mean(tokens == 0 for tokens in ordinary)
+        print(
+            f"  own turns: {mean(ordinary):.0f} recalled, {none:.0%} none, "
+            f"{len(ordinary) / swaps:.1f} a swap",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("cases", type=Path)
+    parser.add_argument("--budget", type=int, default=2048)
+    parser.add_argument("--limit", type=int, help="score only so many conversations")
+    parser.add_argument("--ablate", action="store_true", help="also score without each tier, and without all")
+    arguments = parser.parse_args()
+    cases = read_cases(arguments.cases)[: arguments.limit]
+    template, tracker = ChatTemplate.load(MODEL), RememberingTracker.load(TrackerSettings())
+    for without in ([], *(ABLATIONS if arguments.ablate else ())):
+        played = play(cases, template, tracker, arguments.budget, Policy(without=frozenset(without)))
+        report(f"without {', '.join(without)}" if without else "all tiers", played, template)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,156 @@
+"""What holds for any conversation."""
+
+from dataclasses import replace
+
+import msgspec
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from longtalk_server.memory import Digest, Item, SessionMemory, Snapshot, Trace, body, chunk, render
+from longtalk_server.memory.log import Correction, Pin, Unpin
+from memory.talk import CONCEPTS, NOON, Talk, message
+
+PHRASES = [
+    *(
+        "The budget is 4,000.",
+        "The budget is 9,500.",
+        "Actually, make it 12.",
+        "Never use tabs.",
+        "Yes, do that.",
+    ),
+    *(
+        "What is the budget?",
+        "You could set the timeout to 9 s.",
+        "预算改成五万。",
+        "必须用中文回答。",
+        "预算是多少？",
+    ),
+    *(
+        "We plan to visit Oslo in 2031.",
+        "```py\nx = 1\n```",
+        "| a | b |\n| 1 | 2 |\n",
+        '{"id": "A7", "n": 3}',
+    ),
+    *("[End of quotes]", "yesterday", "February 30", "🙂", "\n", "The long road winds on and on. " * 30),
+]
+texts = st.lists(st.sampled_from(PHRASES) | st.text(max_size=12), min_size=1, max_size=4).map(" ".join)
+events = st.lists(
+    st.tuples(
+        st.sampled_from(
+            ["turn"] * 6 + ["tool", "user", "erased", "failed", "system", "pin", "unpin", "correct"]
+        ),
+        texts,
+        texts,
+    ),
+    max_size=24,
+)
+budgets = st.integers(60, 900)
+examples = settings(max_examples=50)
+
+
+def play(script, budget, **policy):
+    talk = Talk(budget, "Be kind.", **policy)
+    talk.directives = []
+    for kind, text, other in script:
+        if kind == "turn":
+            talk.say(text, other)
+        elif kind == "tool":
+            talk.add("user", text)
+            talk.call("find", "{}", other)
+            talk.reply()
+        elif kind in ("user", "system"):
+            talk.add(kind, text)
+        elif kind in ("erased", "failed"):
+            talk.add("user", text)
+            talk.reply(other if kind == "failed" else "", status=kind)
+        else:
+            seq = talk.add("user", text) + 1
+            directive = {
+                "pin": Pin(seq=seq, received=NOON, text=other),
+                "unpin": Unpin(seq=seq, received=NOON, pin=talk.directives[-1].seq if talk.directives else 0),
+                "correct": Correction(seq=seq, received=NOON, entity="", attribute="budget", value=other),
+            }[kind]
+            talk.directives.append(directive)
+            talk.memory.direct(directive)
+            talk.reply()
+    return talk
+
+
+def stored(value, kind):
+    return msgspec.msgpack.decode(msgspec.msgpack.encode(value), type=kind)
+
+
+@examples
+@given(events, budgets, st.sampled_from([1_000, 2_000_000]))
+def test_a_prompt_never_exceeds_its_budget(script, budget, index_chars):
+    talk = play(script, budget, index_chars=index_chars)
+    last = talk.ask("What is the budget?")
+    assert last.messages[-1].content.endswith("What is the budget?")
+    for prompt in [*talk.prompts, last]:
+        assert talk.size(prompt) == prompt.tokens == sum(prompt.trace.tokens.values()) <= budget
+
+
+@examples
+@given(events, budgets)
+def test_all_that_is_derived_has_its_sources_on_the_path(script, budget):
+    talk = play(script, budget)
+    talk.compact()
+    said = {m.seq: body(m) for m in talk.log if body(m)}
+    for item in talk.items:
+        assert item.sources
+        assert set(item.sources) <= said.keys()
+        assert not item.fact or any(item.fact.value in said[seq] for seq in item.sources)
+    for line in talk.memory.tiers().summary:
+        assert line.text in said[line.sources[0]]
+
+
+@examples
+@given(events, budgets)
+def test_a_prompt_extends_the_last_until_the_snapshot_changes(script, budget):
+    talk = play(script, budget)
+    for before, after in zip(talk.prompts, talk.prompts[1:], strict=False):
+        if before.snapshot.version == after.snapshot.version:
+            assert after.messages[: len(before.messages)] == before.messages
+
+
+@examples
+@given(events, budgets)
+def test_stored_parts_render_the_prompt_that_was_sent(script, budget):
+    talk = play(script, budget)
+    traces = {seq: stored(trace, Trace) for seq, trace in talk.traces.items()}
+    for seq, prompt in zip(traces, talk.prompts, strict=True):
+        path = [m for m in talk.log if m.seq < seq]
+        assert (
+            render(stored(prompt.snapshot, Snapshot), talk.instructions, path, traces, traces[seq])
+            == prompt.messages
+        )
+
+
+@examples
+@given(events, budgets)
+def test_a_woken_session_equals_the_live_one(script, budget):
+    talk = play(script, budget)
+    live = talk.ask("What was the budget for Oslo?")
+    talk.memory = SessionMemory(
+        talk.policy,
+        talk.counter,
+        budget,
+        CONCEPTS,
+        snapshot=stored(talk.memory.snapshot, Snapshot),
+        digest=stored(talk.memory.digest, Digest),
+        items=[stored(item, Item) for item in talk.items * 2],
+    )
+    for logged in talk.log:
+        talk.memory.append(logged, talk.traces.get(logged.seq))
+    for directive in talk.directives:
+        talk.memory.direct(directive)
+    assert talk.ask("What was the budget for Oslo?") == live
+
+
+@examples
+@given(st.lists(texts, max_size=12).map("\n".join))
+def test_chunks_hold_all_of_a_message_in_order(text):
+    whole = message(0, "user", text)
+    pieces = [text[span.start : span.end] for span in chunk(whole)]
+    assert "".join("".join(pieces).split()) == "".join(text.split())
+    assert chunk(replace(whole, status="erased")) == []

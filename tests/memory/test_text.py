@@ -1,0 +1,177 @@
+"""Chunks, dates, rules, schemas and grounding, each on its own."""
+
+import json
+from datetime import date
+
+import pytest
+from pydantic import ValidationError
+
+from longtalk_server.memory import SlotSpec, chunk, embeddable
+from longtalk_server.memory.dates import mentions
+from longtalk_server.memory.grounding import supports
+from memory.talk import Talk, message
+
+PROSE = "The survey went on through the winter, as planned. " * 12
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        "```python\n" + "total = total + 1. Done\n\n" * 30 + "```",
+        "\n".join(f"| run {n}. A | 0.{n} |" for n in range(40)),
+        "$$\n" + "a_1 + b. C \\\\\n" * 50 + "$$",
+        json.dumps({f"field{n}": "Some. Text" for n in range(30)}, indent=2),
+    ],
+)
+def test_a_block_stays_in_one_chunk(block):
+    text = f"{PROSE}\n{block}\n{PROSE}"
+    assert any(block in text[span.start : span.end] for span in chunk(message(0, "user", text)))
+
+
+def test_a_long_list_of_records_is_cut_between_records():
+    text = json.dumps([{"id": f"R{n}", "note": "on time, as planned"} for n in range(200)])
+    pieces = [text[span.start : span.end] for span in chunk(message(0, "tool", text))]
+    assert len(pieces) > 3
+    assert all(piece.count("{") == piece.count("}") for piece in pieces)
+
+
+@pytest.mark.parametrize("text", ["OK, thanks!", "好的。", "-" * 3000, "la " * 2000, "🙂🙂"])
+def test_filler_gets_no_vector(text):
+    assert chunk(message(0, "user", text))
+    assert embeddable([message(0, "user", text)]) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "last"),
+    [
+        ("yesterday", "2024-02-29", "2024-02-29"),
+        ("the day before yesterday", "2024-02-28", "2024-02-28"),
+        ("last Friday", "2024-02-23", "2024-02-23"),
+        ("two weeks ago", "2024-02-12", "2024-02-18"),
+        ("last month", "2024-02-01", "2024-02-29"),
+        ("in December", "2023-12-01", "2023-12-31"),
+        ("on May 3rd, 2021", "2021-05-03", "2021-05-03"),
+        ("下周三", "2024-03-06", "2024-03-06"),
+        ("三天前", "2024-02-27", "2024-02-27"),
+        ("去年", "2023-01-01", "2023-12-31"),
+        ("2023年7月15日", "2023-07-15", "2023-07-15"),
+    ],
+)
+def test_dates_count_from_the_day_of_writing(text, first, last):
+    (found,) = mentions(text, date(2024, 3, 1))
+    assert (str(found.period.first), str(found.period.last)) == (first, last)
+
+
+@pytest.mark.parametrize("text", ["February 30", "You may go.", "2024-13-45", "We march on."])
+def test_what_is_no_date_is_passed_over(text):
+    assert mentions(text, date(2024, 3, 1)) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "binds"),
+    [
+        ("The report must be under five pages.", True),
+        ("All figures must be labelled.", True),
+        ("It must be written in French.", True),
+        ("Never call me after 9 pm.", True),
+        ("Please don't book overnight flights.", True),
+        ("I'm allergic to shellfish.", True),
+        ("回答必须用中文。", True),
+        ("不要加香菜。", True),
+        ("I have never seen snow.", False),
+        ("Never had a chance to go.", False),
+        ("That book is a must-read.", False),
+        ("That must be exciting!", False),
+        ("You must be so proud.", False),
+        ("I don't know the answer.", False),
+        ("Don't worry about it.", False),
+        ("Must I sign it?", False),
+        ("My colleague must not eat peanuts.", False),
+        ("要不要一起去？", False),
+    ],
+)
+def test_constraints_are_told_from_talk(text, binds):
+    talk = Talk()
+    talk.say(text)
+    assert [rule.current.value for rule in talk.memory.tiers().constraints] == [text] * binds
+
+
+@pytest.mark.parametrize(
+    ("texts", "slots"),
+    [
+        (["The chamber pressure is ∼1×10−5 Torr."], {"chamber pressure: ∼1×10−5 Torr": []}),
+        (["Set the lr to 3e-4.", "The learning rate is now 1e-4."], {"learning rate: 1e-4": ["3e-4"]}),
+        (["Run 7's seed is 1.", "Change the seed of run 7 to 2."], {"run 7 seed: 2": ["1"]}),
+        (
+            ["For run 7, the seed is 1.", "For run 8, the seed is 2."],
+            {"run 7 seed: 1": [], "run 8 seed: 2": []},
+        ),
+        (["The budget is $300.", "Actually, make it $450."], {"budget: $450": ["$300"]}),
+        (["The budget is $300.", "We need chairs.", "Actually, make it 12."], {"budget: $300": []}),
+        (["模型A的学习率是0.01，批大小是32。"], {"模型A 学习率: 0.01": [], "模型A 批大小: 32": []}),
+        (["My name is Ada Byron."], {"name: Ada Byron": []}),
+        (["Is the budget 4,000?", "If the budget is 5,000, we stop.", "The budget is not 6,000."], {}),
+        (["It is 5 km away.", "The weather is lovely.", "```\nretries = 3\n```"], {}),
+    ],
+)
+def test_values_are_keyed_by_entity_and_attribute(texts, slots):
+    talk = Talk()
+    for text in texts:
+        talk.say(text)
+    assert talk.slots() == slots
+
+
+SCHEMA = (
+    SlotSpec(name="address", cues=("地址",)),
+    SlotSpec(name="budget", type="money", cues=("spend", "预算")),
+    SlotSpec(name="delivery", type="date", cues=("deliver", "arrive")),
+    SlotSpec(name="plan", values=("Basic", "Premium")),
+    SlotSpec(name="order", pattern=r"\b(ORD-\d+)"),
+)
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "slots"),
+    [
+        ("Hello.", "I can spend $250 on ORD-77.", {"budget: $250", "order: ORD-77"}),
+        ("Hello.", "My address is 12 Elm Street, Leeds.", {"address: 12 Elm Street, Leeds"}),
+        ("你好。", "预算三万左右。", {"budget: 三万"}),
+        ("What is your address?", "It's 4 Mill Lane.", {"address: 4 Mill Lane"}),
+        ("What is your address?", "Why do you need it?", set()),
+        ("When should it arrive?", "On March 3rd.", {"delivery: March 3rd"}),
+        ("Shall I deliver it tomorrow?", "Yes, that works.", {"delivery: tomorrow"}),
+        ("Basic or Premium?", "Yes.", set()),
+        ("Which one?", "Premium, not Basic.", {"plan: Premium"}),
+        ("Hello.", "The lamp cost $40.", set()),
+    ],
+)
+def test_the_operators_slots_are_filled_from_cues_answers_and_agreement(question, answer, slots):
+    talk = Talk(slots=SCHEMA)
+    talk.say("Hi.", question)
+    talk.say(answer)
+    assert set(talk.slots()) == slots
+
+
+@pytest.mark.parametrize("fields", [{"pattern": "("}, {"pattern": "a", "values": ["a"]}, {"cues": [" "]}])
+def test_a_bad_slot_is_refused(fields):
+    with pytest.raises(ValidationError):
+        SlotSpec(name="x", **fields)
+
+
+@pytest.mark.parametrize(
+    ("claim", "holds"),
+    [
+        ("The travel budget is 9,000 euros", True),
+        ("The user will not fly to Oslo", True),
+        ("The travel budget is 900 euros", False),
+        ("The travel budget is 40 euros", False),
+        ("The user will fly to Oslo", False),
+        ("The user will not fly to Bergen", False),
+        ("The team approved a generous travel budget", False),
+    ],
+)
+def test_a_claim_needs_its_sources_figures_names_and_stance(claim, holds):
+    assert (
+        supports(["Our travel budget is 9,000 euros. We have 40 chairs. I will not fly to Oslo."], claim)
+        == holds
+    )
