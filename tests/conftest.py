@@ -36,3 +36,23 @@ def store_url(request, tmp_path):
     if request.param == "postgres":
         return request.getfixturevalue("postgres_url")
     return f"sqlite:///{tmp_path / 'longtalk.db'}"
+
+
+@pytest.fixture
+async def make_stack(tmp_path):
+    from stack import Stack
+
+    stacks = []
+
+    def make(**settings):
+        stacks.append(Stack(tmp_path, **settings))
+        return stacks[-1]
+
+    yield make
+    for stack in stacks:
+        await stack.close()
+
+
+@pytest.fixture
+def stack(make_stack):
+    return make_stack()

@@ -36,6 +36,22 @@ def longtalk(*arguments, command=COMMAND, env=None, **options):
     )
 
 
+def wait_until(condition, patience_s=180):
+    """A refused connection counts as not yet."""
+    deadline = time.monotonic() + patience_s
+    while True:
+        with contextlib.suppress(httpx.TransportError):
+            if condition():
+                return
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+
+
+def jobs_waiting(url):
+    lines = httpx.get(f"{url}/metrics", timeout=30).text.splitlines()
+    return sum(float(line.split()[-1]) for line in lines if line.startswith("longtalk_jobs"))
+
+
 def still_running(processes, patience_s=20):
     def alive(process):
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -82,9 +98,8 @@ class Server:
         return [root, *root.children(recursive=True)]
 
     def replica(self, deployment):
-        (found,) = [
-            p for p in self.processes() if f"ServeReplica:longtalk:{deployment}" in " ".join(p.cmdline())
-        ]
+        title = f"ServeReplica:longtalk:{deployment}"
+        (found,) = [p for p in self.processes() if title in str(p.as_dict(["cmdline"]))]
         return found
 
     def stop(self):

@@ -13,7 +13,9 @@ import numpy as np
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.coordinator.coordinator import Coordinator
 from longtalk_server.coordinator.services import Services
+from longtalk_server.counting import load_counter
 from longtalk_server.decode.api import Done, Gap, Text
+from longtalk_server.decode.upstream import UpstreamDecoder
 from longtalk_server.gateway.service import Service
 from longtalk_server.indexer.indexer import Indexer
 from longtalk_server.memory import Focus
@@ -115,6 +117,9 @@ class ScriptedDecoder:
     async def drop(self, session):
         self.dropped.append(session)
 
+    async def close(self):
+        self.gate.set()
+
     @property
     def prompt(self):
         return self.generations[-1].context.messages
@@ -126,7 +131,11 @@ class Stack:
         self.store = Store(self.settings.store_url, self.settings.sizing)
         self.store.migrate()
         self.tracker, self.decoder = WordTracker(), ScriptedDecoder()
-        self.summariser = Summariser(self.settings, self.store, template(), self.decoder)
+        self.counter = template()
+        if self.settings.upstream:
+            self.counter = load_counter(self.settings)
+            self.decoder = UpstreamDecoder(self.settings.upstream, self.settings.model, self.settings.remote)
+        self.summariser = Summariser(self.settings, self.store, self.counter, None)
         self.indexer = Indexer(self.settings, self.store, self.tracker, Encoder("words", 64))
         self.coordinators = []
         self.service = self.replica()
@@ -135,7 +144,7 @@ class Stack:
         """Another gateway and coordinator on the same store, with nothing in memory."""
         peers = self.tracker, self.decoder, self.summariser, self.indexer
         self.coordinators.append(
-            Coordinator(Services(self.settings, self.store, template(), load_concepts(()), *peers))
+            Coordinator(Services(self.settings, self.store, self.counter, load_concepts(()), *peers))
         )
         return Service(self.settings, self.store, self.coordinators[-1])
 
@@ -153,7 +162,7 @@ class Stack:
         await self.indexer.worker.drain()
 
     async def close(self):
-        self.decoder.gate.set()
+        await self.decoder.close()
         for live in self._live():
             await asyncio.gather(*(task for _, task in live.turns.values()))
             await live.upkeep.stop()

@@ -13,6 +13,10 @@ class TooLargeError(InvalidError):
     """A new message cannot fit the budget, or a size limit."""
 
 
+class ContextOverflowError(TooLargeError):
+    """The upstream found the prompt too long."""
+
+
 class NotFoundError(LongtalkError):
     """The session, message or pin does not exist in the caller's scope."""
 
@@ -35,6 +39,14 @@ class OverloadedError(LongtalkError):
 
 class UnavailableError(LongtalkError):
     """A part of the server that the request needs is down. Retrying is safe."""
+
+
+class UpstreamError(LongtalkError):
+    """The upstream failed in a way that a retry is unlikely to mend."""
+
+
+class UnauthenticatedError(LongtalkError):
+    """The request bears no valid API key."""
 
 
 class SetupError(LongtalkError):

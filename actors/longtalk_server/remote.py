@@ -66,7 +66,7 @@ class Remote:
 
 
 def remote_coordinator(handle: DeploymentHandle[Any]) -> Coordinating:
-    return cast(Coordinating, Remote(handle, streams={"chat"}, sticky=True))
+    return cast(Coordinating, Remote(handle, streams={"chat", "complete"}, sticky=True))
 
 
 def remote_decoder(handle: DeploymentHandle[Any]) -> Decoder:

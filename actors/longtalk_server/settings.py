@@ -17,7 +17,8 @@ from longtalk_server.memory import Policy
 from longtalk_server.tracker.settings import TrackerSettings
 
 _PREFIX = "LONGTALK_"
-_NOT_SETTINGS = {"LONGTALK_CONFIG", "LONGTALK_ADDRESS", "LONGTALK_USER"}
+_NOT_SETTINGS = {"LONGTALK_CONFIG", "LONGTALK_ADDRESS", "LONGTALK_USER", "LONGTALK_API_KEY"}
+_URL = r"^(https?://\S+)?$"
 _TEST_PREFIX = "LONGTALK_TEST_"
 
 
@@ -37,10 +38,34 @@ class CoordinatorSettings(_Section):
     )
 
 
+class RemoteSettings(_Section):
+    key: SecretStr = Field(
+        default=SecretStr(""), description="The upstream's API key. Give it as `LONGTALK_REMOTE__KEY`."
+    )
+    tokenizer: str = Field(
+        default="",
+        description="The upstream model's Hugging Face name or folder. If empty, tokens are estimated.",
+    )
+    timeout_s: float = Field(default=120, gt=0, description="How long the upstream may be silent.")
+    cache_salt: SecretStr = Field(
+        default=SecretStr(""),
+        description="If set, each tenant's requests bear a `cache_salt` made from it, for vLLM.",
+    )
+    warm: bool = Field(
+        default=False,
+        description="Warm the upstream's prefix cache with one-token requests. A hosted API bills them.",
+    )
+
+
 class SummariserSettings(_Section):
     use_model: bool = Field(
         default=False, description="Let the chat model propose summary lines and facts, at low priority."
     )
+    upstream: str = Field(
+        default="", pattern=_URL, description="An OpenAI-compatible base URL that proposes them instead."
+    )
+    model: str = Field(default="", description="The model to ask there.")
+    key: SecretStr = Field(default=SecretStr(""), description="The API key there.")
 
 
 class IndexerSettings(_Section):
@@ -62,7 +87,13 @@ class Settings(BaseSettings):
     model: str = Field(
         default="HuggingFaceTB/SmolLM2-360M-Instruct",
         min_length=1,
-        description="A causal language model with a chat template: a Hugging Face name or a folder.",
+        description="A causal language model with a chat template: a Hugging Face name or a folder. "
+        "With an upstream, the name to ask it for.",
+    )
+    upstream: str = Field(
+        default="",
+        pattern=_URL,
+        description="An OpenAI-compatible base URL that decodes in place of the built-in engine.",
     )
     budget: int = Field(
         default=2048, ge=256, description="The most tokens in a prompt. The reply's come on top."
@@ -77,6 +108,7 @@ class Settings(BaseSettings):
     coordinator: CoordinatorSettings = CoordinatorSettings()
     tracker: TrackerSettings = TrackerSettings()
     decode: DecodeSettings = DecodeSettings()
+    remote: RemoteSettings = RemoteSettings()
     summariser: SummariserSettings = SummariserSettings()
     indexer: IndexerSettings = IndexerSettings()
 
@@ -92,7 +124,7 @@ class Settings(BaseSettings):
     @property
     def sizing(self) -> str:
         """What snapshots and digests depend on. When it changes, they are rebuilt."""
-        return f"{self.budget} {self.model}"
+        return f"{self.budget} {self.remote.tokenizer if self.upstream else self.model}"
 
 
 def load_settings(config: Path | None = None, **flags: object) -> Settings:
@@ -114,7 +146,8 @@ def load_settings(config: Path | None = None, **flags: object) -> Settings:
 
     given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     try:
-        return Settings.model_construct(**dict(Layered(**given)))
+        layered = Layered(**given)
+        return Settings.model_construct(layered.model_fields_set, **dict(layered))
     except SettingsError as error:
         raise SetupError(f"A LONGTALK_* variable is not valid JSON: {error}") from None
     except ValidationError as error:

@@ -16,6 +16,7 @@ from longtalk.errors import (
     NotFoundError,
     OverloadedError,
     ReusedIdError,
+    UnauthenticatedError,
     UnavailableError,
 )
 from longtalk.messages import to_openai
@@ -42,6 +43,7 @@ __all__ = [
     "TextDelta",
     "Tool",
     "ToolCall",
+    "UnauthenticatedError",
     "UnavailableError",
     "to_openai",
 ]

@@ -25,6 +25,11 @@ def default_address() -> str:
     )
 
 
+def key_metadata(api_key: str | None) -> tuple[tuple[str, str], ...]:
+    key = (api_key or os.environ.get("LONGTALK_API_KEY", "")).strip()
+    return (("authorization", f"Bearer {key}"),) if key else ()
+
+
 @dataclass(frozen=True, slots=True)
 class Reply:
     text: str

@@ -10,7 +10,7 @@ import grpc
 
 from longtalk import _calls as calls
 from longtalk._calls import Call, ChatOptions, Input, Listing, Scope
-from longtalk._channel import CANCEL_TIMEOUT_S, OPTIONS, Reply, default_address
+from longtalk._channel import CANCEL_TIMEOUT_S, OPTIONS, Reply, default_address, key_metadata
 from longtalk._retry import Backoff, ChatEvent, Resume
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk.v1.longtalk_pb2_grpc import LongtalkStub
@@ -26,11 +26,13 @@ class AsyncClient:
         self,
         address: str | None = None,
         *,
+        api_key: str | None = None,
         retry_s: float = 30,
         credentials: grpc.ChannelCredentials | None = None,
     ) -> None:
         self.address = address or default_address()
         self._retry_s = retry_s
+        self._metadata = key_metadata(api_key)
         self._channel = (
             grpc.aio.secure_channel(self.address, credentials, OPTIONS)
             if credentials
@@ -63,7 +65,7 @@ class AsyncClient:
         backoff = Backoff(self._retry_s)
         while True:
             try:
-                return call.result(await getattr(self._stub, call.rpc)(call.request))
+                return call.result(await getattr(self._stub, call.rpc)(call.request, metadata=self._metadata))
             except grpc.RpcError as failure:
                 await asyncio.sleep(backoff.after(failure))
 
@@ -81,7 +83,7 @@ class AsyncClient:
     ) -> AsyncGenerator[ChatEvent, None]:
         backoff, resume = Backoff(self._retry_s), Resume()
         while True:
-            stream, event = self._stub.Chat(request), None
+            stream, event = self._stub.Chat(request, metadata=self._metadata), None
             try:
                 async for response in stream:
                     if event := resume.fresh(response):
@@ -94,7 +96,7 @@ class AsyncClient:
                     with contextlib.suppress(
                         grpc.RpcError, grpc.aio.UsageError
                     ):  # UsageError: the channel is closed.
-                        await self._stub.Cancel(cancel, timeout=CANCEL_TIMEOUT_S)
+                        await self._stub.Cancel(cancel, timeout=CANCEL_TIMEOUT_S, metadata=self._metadata)
                 stream.cancel()
                 raise
 

@@ -10,7 +10,7 @@ import grpc
 
 from longtalk import _calls as calls
 from longtalk._calls import Call, ChatOptions, Input, Listing, Scope
-from longtalk._channel import CANCEL_TIMEOUT_S, OPTIONS, Reply, default_address
+from longtalk._channel import CANCEL_TIMEOUT_S, OPTIONS, Reply, default_address, key_metadata
 from longtalk._retry import Backoff, ChatEvent, Resume
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk.v1.longtalk_pb2_grpc import LongtalkStub
@@ -26,12 +26,14 @@ class Client:
         self,
         address: str | None = None,
         *,
+        api_key: str | None = None,
         retry_s: float = 30,
         credentials: grpc.ChannelCredentials | None = None,
     ) -> None:
         """A call that fails in a way worth retrying is repeated, under the same request id, for `retry_s`."""
         self.address = address or default_address()
         self._retry_s = retry_s
+        self._metadata = key_metadata(api_key)
         self._channel = (
             grpc.secure_channel(self.address, credentials, OPTIONS)
             if credentials
@@ -67,7 +69,7 @@ class Client:
         backoff = Backoff(self._retry_s)
         while True:
             try:
-                return call.result(getattr(self._stub, call.rpc)(call.request))
+                return call.result(getattr(self._stub, call.rpc)(call.request, metadata=self._metadata))
             except grpc.RpcError as failure:
                 time.sleep(backoff.after(failure))
 
@@ -82,7 +84,7 @@ class Client:
     def _chat(self, request: pb.ChatRequest, cancel: pb.CancelRequest) -> Generator[ChatEvent, None, None]:
         backoff, resume = Backoff(self._retry_s), Resume()
         while True:
-            stream, event = self._stub.Chat(request), None
+            stream, event = self._stub.Chat(request, metadata=self._metadata), None
             try:
                 for response in stream:
                     if event := resume.fresh(response):
@@ -93,7 +95,7 @@ class Client:
             except BaseException:  # The caller has dropped the stream, or pressed Ctrl-C.
                 if not isinstance(event, pb.Finished):
                     with contextlib.suppress(grpc.RpcError, ValueError):  # ValueError: the channel is closed.
-                        self._stub.Cancel(cancel, timeout=CANCEL_TIMEOUT_S)
+                        self._stub.Cancel(cancel, timeout=CANCEL_TIMEOUT_S, metadata=self._metadata)
                 stream.cancel()
                 raise
 

@@ -12,6 +12,10 @@ class InvalidRequestError(LongtalkError):
     """The request is wrong: an empty or oversized message, say."""
 
 
+class UnauthenticatedError(LongtalkError):
+    """The server wants an API key, or does not know this one."""
+
+
 class NotFoundError(LongtalkError):
     """There is no such session, message or pin."""
 
@@ -44,6 +48,7 @@ class UnavailableError(LongtalkError):
 
 _BY_CODE: dict[grpc.StatusCode, type[LongtalkError]] = {
     grpc.StatusCode.INVALID_ARGUMENT: InvalidRequestError,
+    grpc.StatusCode.UNAUTHENTICATED: UnauthenticatedError,
     grpc.StatusCode.NOT_FOUND: NotFoundError,
     grpc.StatusCode.ALREADY_EXISTS: ReusedIdError,
     grpc.StatusCode.FAILED_PRECONDITION: ErasedError,

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -13,7 +12,7 @@ import httpx
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from launch import MODEL, longtalk
+from launch import MODEL, jobs_waiting, longtalk, wait_until
 from longtalk import (
     AsyncClient,
     Finished,
@@ -27,16 +26,6 @@ from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.template import ChatTemplate
 
 ENDLESS = "Count from 1 to 900, with every number on its own line."
-
-
-def wait_for_jobs(server):
-    deadline = time.monotonic() + 180
-    while True:
-        lines = httpx.get(f"{server.url}/metrics").text.splitlines()
-        if not sum(float(line.split()[-1]) for line in lines if line.startswith("longtalk_jobs")):
-            return
-        assert time.monotonic() < deadline
-        time.sleep(0.3)
 
 
 def test_a_turn_streams_and_the_next_prefills_only_what_is_new(session):
@@ -55,7 +44,7 @@ def test_turn_600_of_a_real_conversation_sees_its_first_day(server, client, publ
     messages, file = case["messages"], tmp_path / "messages.jsonl"
     file.write_text("".join(json.dumps(message) + "\n" for message in messages))
     assert f"Imported {len(messages)} messages" in server.run("import", file, "--session", "long").stdout
-    wait_for_jobs(server)
+    wait_until(lambda: not jobs_waiting(server.url))
     session = client.session("long")
     first_day = [
         q for q in case["questions"] if {messages[i]["time"] for i in q["evidence"]} == {messages[0]["time"]}
@@ -89,7 +78,7 @@ def test_chinese_is_recalled_by_meaning(server, session):
         for role in ("user", "assistant")
     ]
     session.append([{"role": "user", "content": "我对花生严重过敏。"}, *filler])
-    wait_for_jobs(server)
+    wait_until(lambda: not jobs_waiting(server.url))
     assert "花生" in session.search("Which food am I allergic to?")[0].text
     assert "花生" in "".join(message.content for message in session.build_context("我对什么过敏？").messages)
 

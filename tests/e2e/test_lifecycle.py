@@ -49,8 +49,8 @@ def test_a_second_server_is_refused_the_folder_and_the_ports(server, tmp_path):
 
 def test_turns_go_on_without_the_tracker_summariser_and_indexer(server, session):
     session.append([{"role": "user", "content": "The spare key hangs behind the walnut cabinet."}])
-    for name in "tracker", "summariser", "indexer":
-        server.replica(name).kill()
+    for replica in [server.replica(name) for name in ("tracker", "summariser", "indexer")]:
+        replica.kill()
     assert session.ask("Where is the key?", max_tokens=3).finished.degraded == ["tracker"]
 
 

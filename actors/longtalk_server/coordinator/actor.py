@@ -10,6 +10,8 @@ from longtalk_server.store.sessions import Scope
 
 T = TypeVar("T")
 
+_LEAST_BUDGET_TOKENS = 256
+
 
 class SessionActor:
     def __init__(self, services: Services, scope: Scope) -> None:
@@ -20,6 +22,7 @@ class SessionActor:
         self.gap = asyncio.Event()
         """Clear while someone is waiting for a first token."""
         self.gap.set()
+        self._budget_tokens = services.settings.budget
         self._mailbox = asyncio.Lock()
         self._working: WorkingSet | None = None
 
@@ -40,11 +43,16 @@ class SessionActor:
         async with self._mailbox:
             self._working = None
 
+    async def shrink(self, too_many_tokens: int) -> None:
+        """Keeps prompts well below a size that the upstream refused, while the session stays in memory."""
+        self._budget_tokens = max(too_many_tokens * 2 // 3, _LEAST_BUDGET_TOKENS)
+        await self.forget()
+
     def _current(self, leaf: int | Literal["head"] | None) -> WorkingSet:
         working, self._working = self._working, None  # If catching up fails halfway, the next call wakes.
         session = self.services.store.sessions.require(self.scope)
         seq = session.head if leaf == "head" else leaf
         if working is None or not working.follow(session, seq):
-            working = WorkingSet(self.services, session, seq)
+            working = WorkingSet(self.services, session, seq, self._budget_tokens)
         self._working = working
         return working

@@ -1,6 +1,6 @@
 """What the gateway asks of a coordinator, and what it gets back."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -22,6 +22,8 @@ class Ask:
     instructions: Instructions = field(default_factory=Instructions)
     across_sessions: bool = False
     widen: bool = False
+    aside: bool = False
+    """The session's head, if it has one, stays where it is."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +80,10 @@ class Erased:
 class Coordinating(Protocol):
     """The calls follow the RPCs of the same names, which state their guarantees."""
 
-    def chat(self, request: Request, ask: Ask, sampling: Sampling) -> AsyncIterator[TurnEvent]: ...
+    def chat(self, request: Request, ask: Ask, sampling: Sampling) -> AsyncGenerator[TurnEvent, None]: ...
+
+    def complete(self, *, tenant: str, ask: Ask, sampling: Sampling) -> AsyncGenerator[TurnEvent, None]:
+        """Answers the drafts outside any session, and stores nothing."""
 
     async def cancel(self, scope: Scope, request_id: str) -> bool: ...
 

@@ -1,12 +1,13 @@
 """The coordinator's calls. Each finds its session's actor in the pool, and hands the work to it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Literal
 
 from longtalk_server.coordinator.api import Ask, BuiltContext, Erased, Found, Query, TurnEvent
 from longtalk_server.coordinator.echoes import echoes
+from longtalk_server.coordinator.one_off import one_off
 from longtalk_server.coordinator.pool import Live, Pool
 from longtalk_server.coordinator.recall import Recall
 from longtalk_server.coordinator.services import Services
@@ -30,7 +31,7 @@ class Coordinator:
         self._store = services.store
         self.pool = Pool(services)
 
-    async def chat(self, request: Request, ask: Ask, sampling: Sampling) -> AsyncIterator[TurnEvent]:
+    async def chat(self, request: Request, ask: Ask, sampling: Sampling) -> AsyncGenerator[TurnEvent, None]:
         await self._check_fits(ask)
         with self.pool.use(request.scope) as live:
             turn = (
@@ -44,6 +45,11 @@ class Coordinator:
                 async for event in events:
                     yield event
 
+    async def complete(self, *, tenant: str, ask: Ask, sampling: Sampling) -> AsyncGenerator[TurnEvent, None]:
+        async with aclosing(one_off(self._services, tenant, ask, sampling)) as events:
+            async for event in events:
+                yield event
+
     def _start(self, live: Live, request: Request, ask: Ask, sampling: Sampling) -> Turn:
         if len(live.turns) > MAX_WAITING_TURNS:
             raise OverloadedError(f"{MAX_WAITING_TURNS} turns are already waiting in this session.")
@@ -53,7 +59,8 @@ class Coordinator:
             await turn.run()
             del live.turns[request.id]
             if turn.feed.events:
-                live.upkeep.instructions = ask.instructions
+                if not (ask.aside and live.upkeep.instructions):
+                    live.upkeep.instructions = ask.instructions
                 live.upkeep.wake()
 
         live.turns[request.id] = turn, asyncio.create_task(run())
@@ -136,6 +143,9 @@ class Coordinator:
 
     async def erase(self, scope: Scope, message_id: str | None) -> Erased:
         def erase() -> tuple[Erased, list[Session]]:
+            session = self._store.sessions.find(scope)
+            if session and session.erased and message_id is None:
+                return Erased(0), [session]  # A retry: last time, decode may have been down.
             session = self._store.sessions.require(scope)
             if message_id is None:
                 return Erased(session.messages), self._store.erase.session(scope)
@@ -145,7 +155,7 @@ class Coordinator:
             return Erased(int(message.status != "erased"), echoing), affected
 
         erased, affected = await asyncio.to_thread(erase)
-        self._services.template.forget()
+        self._services.counter.forget()
         for session in affected:
             with self.pool.use(Scope(session.tenant, session.user_id, session.session_id)) as live:
                 await _stop_turns(live, "")
@@ -160,7 +170,11 @@ class Coordinator:
 
     async def _check_fits(self, ask: Ask) -> None:
         if ask.drafts:
-            await asyncio.to_thread(self._services.new_memory().check_fits, ask.drafts[-1], ask.instructions)
+            await asyncio.to_thread(
+                self._services.new_memory(self._services.settings.budget).check_fits,
+                ask.drafts[-1],
+                ask.instructions,
+            )
 
 
 async def _stop_turns(live: Live, request_id: str) -> bool:

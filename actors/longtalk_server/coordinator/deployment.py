@@ -7,12 +7,12 @@ from ray.serve.handle import DeploymentHandle
 
 from longtalk_server.coordinator.coordinator import Coordinator
 from longtalk_server.coordinator.services import Services
+from longtalk_server.counting import load_counter
 from longtalk_server.ontology import load_concepts
 from longtalk_server.peers import Indexing, Summarising, Tracking
 from longtalk_server.remote import Remote, remote_decoder
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
-from longtalk_server.template import ChatTemplate
 
 
 class CoordinatorReplica(Coordinator):
@@ -28,7 +28,7 @@ class CoordinatorReplica(Coordinator):
             Services(
                 settings,
                 Store(settings.store_url, settings.sizing),
-                ChatTemplate.load(settings.model),
+                load_counter(settings),
                 load_concepts(settings.memory.ontologies),
                 cast(Tracking, Remote(tracker)),
                 remote_decoder(decode),

@@ -1,11 +1,11 @@
 from dataclasses import dataclass
 
+from longtalk_server.counting import Counter
 from longtalk_server.decode.api import Decoder
 from longtalk_server.memory import Concepts, Digest, Item, SessionMemory, Snapshot
 from longtalk_server.peers import Indexing, Summarising, Tracking
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
-from longtalk_server.template import ChatTemplate
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,7 +14,7 @@ class Services:
 
     settings: Settings
     store: Store
-    template: ChatTemplate
+    counter: Counter
     concepts: Concepts
     tracker: Tracking
     decoder: Decoder
@@ -22,12 +22,16 @@ class Services:
     indexer: Indexing
 
     def new_memory(
-        self, snapshot: Snapshot | None = None, digest: Digest | None = None, items: tuple[Item, ...] = ()
+        self,
+        budget_tokens: int,
+        snapshot: Snapshot | None = None,
+        digest: Digest | None = None,
+        items: tuple[Item, ...] = (),
     ) -> SessionMemory:
         return SessionMemory(
             self.settings.memory,
-            self.template,
-            self.settings.budget,
+            self.counter,
+            budget_tokens,
             self.concepts,
             snapshot=snapshot or Snapshot(),
             digest=digest or Digest(),

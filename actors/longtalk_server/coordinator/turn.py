@@ -16,8 +16,9 @@ from longtalk_server.coordinator.actor import SessionActor
 from longtalk_server.coordinator.api import Ask, Finished, Started
 from longtalk_server.coordinator.feed import Feed
 from longtalk_server.coordinator.recall import Recall
+from longtalk_server.counting import Estimate
 from longtalk_server.decode.api import Context, Done, Gap, Generation, Sampling, Text
-from longtalk_server.errors import ConflictError, ErasedError, UnavailableError
+from longtalk_server.errors import ConflictError, ContextOverflowError, ErasedError, UnavailableError
 from longtalk_server.memory.chat import ToolCall
 from longtalk_server.memory.log import Draft, Part, Status
 from longtalk_server.store.derived import Provenance
@@ -54,6 +55,8 @@ class Turn:
         self._sampling = sampling
         self._stop = asyncio.Event()
         self._abandoned = False
+        self._provenance: Provenance | None = None
+        self._prompt_tokens = 0
         self._began = self._lap_began = time.perf_counter()
         self._timings_ms: dict[str, float] = {}
 
@@ -77,7 +80,7 @@ class Turn:
         # 1. Store the caller's messages, while the tracker reads the last of them.
         tracking = asyncio.create_task(self._track(recall))
         lease = await when_free(
-            lambda: self._store.requests.begin(self.request, ask.drafts, ask.parent_id),
+            lambda: self._store.requests.begin(self.request, ask.drafts, ask.parent_id, aside=ask.aside),
             wanted=lambda: self.feed.readers > 0,
         )
         if isinstance(lease, Answered):
@@ -86,23 +89,23 @@ class Turn:
         self._lap("store")
 
         heartbeat = asyncio.create_task(self._keep(lease))
-        provenance = None
         try:
-            # 2. Catch up with the store, and recall. Whatever lands after this cannot touch the prompt.
+            # 2. Catch up with the store, and gather what the tracker and the indexer have in time.
             working = await actor.ask(lambda working: working, lease.parent)
             await tracking
             self._lap("track")
             await recall.reach(working, ask.across_sessions)
-            prompt = await recall.prompt(ask, lease.parent, stored=True)
-            provenance = Provenance(ask.instructions, prompt.trace, recall.borrowed)
-            self._lap("recall")
 
-            # 3. Decode prefills what it has not seen, and streams.
-            version = prompt.snapshot.version
-            context = Context(actor.scope.tenant, lease.key, prompt.messages, ask.instructions.tools, version)
-            done = await self._decode(Generation(lease.reply_id, context, self._sampling))
+            # 3. Build the prompt and stream the reply. If an upstream finds it too long, try a shorter one.
+            try:
+                done, version = await self._answer(lease, recall)
+            except ContextOverflowError:
+                if len(self.feed.events) > 1:
+                    raise
+                await actor.shrink(self._prompt_tokens)
+                done, version = await self._answer(lease, recall)
         except Exception:
-            await self._finish(lease, "failed", provenance, None)
+            await self._finish(lease, "failed", None)
             raise
         finally:
             heartbeat.cancel()
@@ -111,10 +114,24 @@ class Turn:
         timings_ms = {**self._timings_ms, "total": self._elapsed_ms()}
         finished = Finished(lease.reply_id, done, version, timings_ms, recall.degraded)
         status: Status = "cancelled" if done.reason == "cancelled" else "complete"
-        await self._finish(
-            lease, status, provenance, None if self._abandoned and status != "complete" else finished
-        )
+        await self._finish(lease, status, None if self._abandoned and status != "complete" else finished)
         return self.feed.publish(finished)
+
+    async def _answer(self, lease: Lease, recall: Recall) -> tuple[Done, int]:
+        """Returns the snapshot's version too. What lands after the prompt is built cannot touch the reply."""
+        instructions, services = self._ask.instructions, self._actor.services
+        prompt = await recall.prompt(self._ask, lease.parent, stored=True)
+        self._provenance, self._prompt_tokens = (
+            Provenance(instructions, prompt.trace, recall.borrowed),
+            prompt.tokens,
+        )
+        self._lap("recall")
+        version = prompt.snapshot.version
+        context = Context(self._actor.scope.tenant, lease.key, prompt.messages, instructions.tools, version)
+        done = await self._decode(Generation(lease.reply_id, context, self._sampling))
+        if isinstance(services.counter, Estimate):
+            services.counter.correct(context, done.prompt_tokens)
+        return done, version
 
     async def _track(self, recall: Recall) -> None:
         asked = self._ask.drafts[-1] if self._ask.drafts else None
@@ -175,16 +192,14 @@ class Turn:
                 if await asyncio.to_thread(self._store.requests.renew, lease) != "running":
                     self._stop.set()
 
-    async def _finish(
-        self, lease: Lease, status: Status, provenance: Provenance | None, outcome: Finished | None
-    ) -> None:
+    async def _finish(self, lease: Lease, status: Status, outcome: Finished | None) -> None:
         text = "".join(event.text for event in self.feed.events if isinstance(event, Text))
         calls = tuple(event for event in self.feed.events if isinstance(event, ToolCall))
         reply = Draft(
             role="assistant", parts=(Part("text", text),) if text else (), tool_calls=calls, status=status
         )
         try:
-            await asyncio.to_thread(self._store.requests.finish, lease, reply, provenance, outcome)
+            await asyncio.to_thread(self._store.requests.finish, lease, reply, self._provenance, outcome)
         except (ConflictError, ErasedError):
             # An erasure may have dropped the session's KV before this turn made more.
             await asyncio.wait_for(self._decoder.drop(lease.key), _STOP_S)

@@ -16,7 +16,7 @@ from longtalk_server.store.sessions import Session
 
 
 class WorkingSet:
-    def __init__(self, services: Services, session: Session, leaf: int | None) -> None:
+    def __init__(self, services: Services, session: Session, leaf: int | None, budget_tokens: int) -> None:
         """Wakes the session: loads its snapshot, its digest and its newest text, never its whole log."""
         self._services = services
         self._store = store = services.store
@@ -24,6 +24,7 @@ class WorkingSet:
         self.session = session
         self.path = path = store.log.path(session.key, leaf)
         self.memory = services.new_memory(
+            budget_tokens,
             store.derived.newest_snapshot(session.key, path),
             store.derived.newest_digest(session.key, path),
             self._items(since_revision=-1),

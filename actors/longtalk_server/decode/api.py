@@ -18,6 +18,8 @@ class Sampling:
     top_p: float = 1.0
     seed: int | None = None
     stop: tuple[str, ...] = ()
+    forwarded: str = "{}"
+    """For an upstream, in place of the above: only what the caller or the operator set, as OpenAI's JSON."""
 
 
 @dataclass(frozen=True, slots=True)

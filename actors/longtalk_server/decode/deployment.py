@@ -3,16 +3,26 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from typing import TYPE_CHECKING
 
 from longtalk_server.decode.api import Context, Generation, Output
+from longtalk_server.decode.upstream import UpstreamDecoder
 from longtalk_server.settings import Settings
+
+if TYPE_CHECKING:
+    from longtalk_server.decode.local import LocalDecoder
 
 
 class DecodeReplica:
     def __init__(self, settings: Settings) -> None:
-        from longtalk_server.decode.local import LocalDecoder  # No other process needs torch.
+        if settings.upstream:
+            self._decoder: UpstreamDecoder | LocalDecoder = UpstreamDecoder(
+                settings.upstream, settings.model, settings.remote
+            )
+        else:
+            from longtalk_server.decode import local  # No other process needs torch.
 
-        self._decoder = LocalDecoder.load(settings.model, settings.decode, settings.data / "kv")
+            self._decoder = local.LocalDecoder.load(settings.model, settings.decode, settings.data / "kv")
 
     async def generate(self, generation: Generation) -> AsyncIterator[Output]:
         async with aclosing(self._decoder.generate(generation)) as outputs:
@@ -30,5 +40,5 @@ class DecodeReplica:
 
     async def __del__(self) -> None:
         """Serve awaits this when the replica has drained."""
-        if hasattr(self, "_decoder"):
+        if hasattr(self, "_decoder") and not isinstance(self._decoder, UpstreamDecoder):
             await asyncio.to_thread(self._decoder.close)

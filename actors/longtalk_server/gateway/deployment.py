@@ -12,17 +12,14 @@ from ray import serve
 from ray.serve.grpc_util import RayServegRPCContext
 from ray.serve.handle import DeploymentHandle
 
-from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.errors import LongtalkError, NotFoundError
 from longtalk_server.gateway.http import build_http
-from longtalk_server.gateway.service import Service
+from longtalk_server.gateway.service import CONTRACT, Service
 from longtalk_server.gateway.status import status_of
 from longtalk_server.remote import remote_coordinator
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
 
-SERVICE = pb.DESCRIPTOR.services_by_name["Longtalk"]
-TENANT = "default"
 _WATCH_S = 2.0
 
 
@@ -39,7 +36,7 @@ class Gateway:
         self, request: health.HealthCheckRequest, grpc_context: RayServegRPCContext
     ) -> health.HealthCheckResponse:
         with self.reporting(grpc_context):
-            if request.service not in ("", SERVICE.full_name):
+            if request.service not in ("", CONTRACT.full_name):
                 raise NotFoundError("There is no such service.")
             return health.HealthCheckResponse(
                 status="SERVING" if await self.service.is_ready() else "NOT_SERVING"
@@ -53,6 +50,11 @@ class Gateway:
             if (now := await self.Check(request, grpc_context)) != told:
                 yield (told := now)
             await asyncio.sleep(_WATCH_S)
+
+    async def tenant(self, grpc_context: RayServegRPCContext) -> str:
+        return await self.service.access.tenant(
+            dict(grpc_context.invocation_metadata()).get("authorization", "")
+        )
 
     @contextmanager
     def reporting(self, grpc_context: RayServegRPCContext) -> Iterator[None]:
@@ -70,17 +72,17 @@ class Gateway:
 def _rpc(name: str, *, streams: bool) -> Callable[..., Any]:
     async def unary(self: Gateway, request: Any, grpc_context: RayServegRPCContext) -> Any:
         with self.reporting(grpc_context):
-            return await getattr(self.service, name)(TENANT, request)
+            return await getattr(self.service, name)(await self.tenant(grpc_context), request)
 
     async def stream(self: Gateway, request: Any, grpc_context: RayServegRPCContext) -> AsyncIterator[Any]:
         with self.reporting(grpc_context):
-            async for response in getattr(self.service, name)(TENANT, request):
+            async for response in getattr(self.service, name)(await self.tenant(grpc_context), request):
                 yield response
 
     return stream if streams else unary
 
 
-for _method in SERVICE.methods:
+for _method in CONTRACT.methods:
     setattr(Gateway, _method.name, _rpc(to_snake(_method.name), streams=_method.server_streaming))
 
 Ingress = serve.ingress()(Gateway)

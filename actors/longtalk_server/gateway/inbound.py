@@ -3,6 +3,7 @@
 import json
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Protocol, cast, get_args
 from uuid import uuid4
@@ -90,7 +91,7 @@ def ask(request: pb.ChatRequest | pb.BuildContextRequest, settings: Settings) ->
         if new[-1].role not in ("user", "tool") or new[-1].status != "complete":
             raise InvalidError("The last message must be a user's message or a tool's result.")
     elif request.text or not request.parent_id:
-        new = (_draft(pb.Message(role="user", content=request.text), "The message"),)
+        new = (draft(pb.Message(role="user", content=request.text), "The message"),)
     else:
         new = ()
     return shaped(new, parent_id(request), request.options, settings)
@@ -118,7 +119,10 @@ def sampling(given: pb.Sampling, settings: Settings) -> Sampling:
         raise InvalidError("top_p must be above 0, and at most 1.")
     if len(chosen.stop) > MAX_STOPS or not all(0 < len(stop) <= MAX_ID_CHARS for stop in chosen.stop):
         raise InvalidError(f"stop takes at most {MAX_STOPS} strings, each of 1 to {MAX_ID_CHARS} characters.")
-    return chosen
+    # An upstream has defaults of its own, so it is told only what someone chose.
+    set_here = settings.model_fields_set & {"max_tokens", "temperature"}
+    names = sorted(set_here | {field.name for field, _ in given.ListFields()})
+    return replace(chosen, forwarded=json.dumps({name: getattr(chosen, name) for name in names}))
 
 
 def drafts(messages: Sequence[pb.Message]) -> tuple[Draft, ...]:
@@ -126,10 +130,10 @@ def drafts(messages: Sequence[pb.Message]) -> tuple[Draft, ...]:
         raise InvalidError("messages is empty.")
     if len(messages) > MAX_MESSAGES:
         raise TooLargeError(f"There are {len(messages):,} messages; the limit is {MAX_MESSAGES:,} a request.")
-    return tuple(_draft(message, f"messages[{index}]") for index, message in enumerate(messages))
+    return tuple(draft(message, f"messages[{index}]") for index, message in enumerate(messages))
 
 
-def _draft(message: pb.Message, place: str) -> Draft:
+def draft(message: pb.Message, place: str, *, may_be_empty: bool = False) -> Draft:
     if (size := message.ByteSize()) > MAX_MESSAGE_BYTES:
         raise TooLargeError(f"{place} has {size:,} bytes; the limit is {MAX_MESSAGE_BYTES:,}.")
     if message.role not in get_args(Role):
@@ -144,7 +148,7 @@ def _draft(message: pb.Message, place: str) -> Draft:
     parts = tuple(
         Part("image_url", p.image_url) if p.image_url else Part("text", p.text) for p in message.parts
     )
-    draft = Draft(
+    new = Draft(
         role=role,
         parts=parts or ((Part("text", message.content),) if message.content else ()),
         name=identifier(f"{place}.name", message.name),
@@ -154,11 +158,11 @@ def _draft(message: pb.Message, place: str) -> Draft:
         metadata=dict(message.metadata),
         time=_time(message.time, place) if message.time else None,
     )
-    if message.content not in ("", draft.text):
+    if message.content not in ("", new.text):
         raise InvalidError(f"{place} has both content and parts, and they differ.")
-    if role == "user" and not any(part.value.strip() for part in draft.parts):
+    if role == "user" and not (may_be_empty or any(part.value.strip() for part in new.parts)):
         raise InvalidError(f"{place} is empty.")
-    return draft
+    return new
 
 
 def _time(value: str, place: str) -> datetime:

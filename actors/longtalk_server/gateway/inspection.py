@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable
 
+import msgspec
+
 from longtalk.v1 import longtalk_pb2 as pb
+from longtalk_server.coordinator.api import Finished
 from longtalk_server.errors import InvalidError, NotFoundError
 from longtalk_server.gateway import inbound, outbound
 from longtalk_server.memory import Audit, Considered, Fact, Line, Slot, Tiers, explain_message, render
@@ -98,7 +101,7 @@ def explain(store: Store, tenant: str, request: pb.ExplainRequest) -> pb.Explain
     tail = list(store.log.messages(key, path, after=snapshot.through))
     traces = store.derived.traces(key, after=snapshot.through, through=reply.seq - 1)
     traces = {seq: earlier for seq, earlier in traces.items() if seq in path}
-    verdict = ""
+    verdict, outcome = "", store.requests.outcome(key, reply.seq)
     if request.message_id:
         seq = store.log.message(key, inbound.identifier("message_id", request.message_id)).seq
         off_path = "Not in the prompt: it came later, or lies on another branch."
@@ -117,6 +120,7 @@ def explain(store: Store, tenant: str, request: pb.ExplainRequest) -> pb.Explain
             for record, recalled in considered
         ],
         verdict=verdict,
+        finished=outbound.finished_turn(msgspec.json.decode(outcome, type=Finished)) if outcome else None,
     )
 
 

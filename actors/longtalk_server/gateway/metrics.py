@@ -47,7 +47,7 @@ class Metrics:
             self._first_token.observe(timings_ms["first_token"] / 1000)
             stages_ms = timings_ms | {"queue": done.queue_ms, "prefill": done.prefill_ms}
             for stage in ("store", "track", "recall", "queue", "prefill"):
-                self._stages.labels(stage).observe(stages_ms[stage] / 1000)
+                self._stages.labels(stage).observe(stages_ms.get(stage, 0) / 1000)
 
     def render(self) -> bytes:
         """Blocks while it reads the store."""

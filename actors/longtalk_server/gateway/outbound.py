@@ -25,10 +25,10 @@ def turn_event(event: TurnEvent) -> pb.ChatResponse:
         case ToolCall():
             return pb.ChatResponse(tool_call=_tool_call(event))
         case Finished():
-            return pb.ChatResponse(finished=_finished(event))
+            return pb.ChatResponse(finished=finished_turn(event))
 
 
-def _finished(finished: Finished) -> pb.Finished:
+def finished_turn(finished: Finished) -> pb.Finished:
     done = finished.done
     stages = {f"{stage}_ms": ms for stage, ms in finished.timings_ms.items()}
     return pb.Finished(

@@ -5,20 +5,21 @@ straight to the store, with which a coordinator catches up before every turn.
 """
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
 
 from longtalk.v1 import longtalk_pb2 as pb
-from longtalk_server.coordinator.api import Ask, Coordinating, Finished, Query, TurnEvent
-from longtalk_server.decode.api import Sampling
+from longtalk_server.coordinator.api import Coordinating, Finished, Query, TurnEvent
 from longtalk_server.errors import InvalidError
 from longtalk_server.gateway import inbound, inspection, listing, outbound
+from longtalk_server.gateway.access import Access
 from longtalk_server.gateway.metrics import Metrics
 from longtalk_server.memory.log import Draft, Part
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
-from longtalk_server.store.requests import Request
 from longtalk_server.store.sessions import Scope
 
+CONTRACT = pb.DESCRIPTOR.services_by_name["Longtalk"]
 _READY_S = 5.0
 
 
@@ -26,37 +27,41 @@ class Service:
     def __init__(self, settings: Settings, store: Store, coordinator: Coordinating) -> None:
         self.settings = settings
         self.store = store
+        self.access = Access(store.keys)
         self.metrics = Metrics(store.jobs)
-        self._coordinator = coordinator
+        self.coordinator = coordinator
 
     async def is_ready(self) -> bool:
         try:
-            await asyncio.wait_for(self._coordinator.ready(), _READY_S)
+            await asyncio.wait_for(self.coordinator.ready(), _READY_S)
         except Exception:
             return False
         return True
 
-    async def turn(self, request: Request, ask: Ask, sampling: Sampling) -> AsyncIterator[TurnEvent]:
-        async for event in self._coordinator.chat(request, ask, sampling):
-            if isinstance(event, Finished):
-                self.metrics.observe(event)
-            yield event
+    async def counted(self, turn: AsyncGenerator[TurnEvent, None]) -> AsyncGenerator[TurnEvent, None]:
+        async with aclosing(turn):
+            async for event in turn:
+                if isinstance(event, Finished):
+                    self.metrics.observe(event)
+                yield event
 
     async def chat(self, tenant: str, request: pb.ChatRequest) -> AsyncIterator[pb.ChatResponse]:
         ask, sampling = inbound.ask(request, self.settings), inbound.sampling(request.sampling, self.settings)
-        async for event in self.turn(inbound.repeatable(tenant, request, ask, sampling), ask, sampling):
-            yield outbound.turn_event(event)
+        turn = self.coordinator.chat(inbound.repeatable(tenant, request, ask, sampling), ask, sampling)
+        async with aclosing(self.counted(turn)) as events:
+            async for event in events:
+                yield outbound.turn_event(event)
 
     async def cancel(self, tenant: str, request: pb.CancelRequest) -> pb.CancelResponse:
         request_id = inbound.identifier("request_id", request.request_id)
         return pb.CancelResponse(
-            cancelled=await self._coordinator.cancel(inbound.scope(tenant, request), request_id)
+            cancelled=await self.coordinator.cancel(inbound.scope(tenant, request), request_id)
         )
 
     async def prepare(self, tenant: str, request: pb.PrepareRequest) -> pb.PrepareResponse:
         draft = Draft(role="user", parts=(Part("text", request.draft),))
         ask = inbound.shaped((draft,) if request.draft.strip() else (), None, request.options, self.settings)
-        await self._coordinator.prepare(inbound.scope(tenant, request), ask)
+        await self.coordinator.prepare(inbound.scope(tenant, request), ask)
         return pb.PrepareResponse()
 
     async def append(self, tenant: str, request: pb.AppendRequest) -> pb.AppendResponse:
@@ -64,13 +69,13 @@ class Service:
             await asyncio.to_thread(inbound.drafts, request.messages),
             inbound.parent_id(request),
         )
-        receipt = await self._coordinator.append(
+        receipt = await self.coordinator.append(
             inbound.repeatable(tenant, request, drafts, parent_id), drafts, parent_id
         )
         return pb.AppendResponse(message_ids=receipt.ids, repeated=receipt.repeated)
 
     async def build_context(self, tenant: str, request: pb.BuildContextRequest) -> pb.BuildContextResponse:
-        built = await self._coordinator.build_context(
+        built = await self.coordinator.build_context(
             inbound.scope(tenant, request), inbound.ask(request, self.settings)
         )
         return pb.BuildContextResponse(
@@ -87,7 +92,7 @@ class Service:
             request.across_sessions,
             request.keywords_only,
         )
-        found, degraded = await self._coordinator.search(inbound.scope(tenant, request), query)
+        found, degraded = await self.coordinator.search(inbound.scope(tenant, request), query)
         return pb.SearchResponse(hits=map(outbound.hit, found), degraded=degraded)
 
     async def list_sessions(self, tenant: str, request: pb.ListSessionsRequest) -> pb.ListSessionsResponse:
@@ -102,7 +107,7 @@ class Service:
     async def get_memory(self, tenant: str, request: pb.GetMemoryRequest) -> pb.GetMemoryResponse:
         scope = inbound.scope(tenant, request)
         return await asyncio.to_thread(
-            inspection.memory, self.store, scope, await self._coordinator.tiers(scope)
+            inspection.memory, self.store, scope, await self.coordinator.tiers(scope)
         )
 
     async def explain(self, tenant: str, request: pb.ExplainRequest) -> pb.ExplainResponse:
@@ -113,7 +118,7 @@ class Service:
             inbound.scope(tenant, request),
             inbound.count("samples", request.samples, default=20, most=200),
         )
-        report = await self._coordinator.audit(scope, samples, request.seed)
+        report = await self.coordinator.audit(scope, samples, request.seed)
         return await asyncio.to_thread(inspection.audit, self.store, scope, report)
 
     async def move_head(self, tenant: str, request: pb.MoveHeadRequest) -> pb.MoveHeadResponse:
@@ -154,17 +159,19 @@ class Service:
         match request.target:
             case pb.ERASE_TARGET_MESSAGE:
                 message_id = inbound.identifier("message_id", request.message_id, required=True)
-                erased = await self._coordinator.erase(inbound.scope(tenant, request), message_id)
+                erased = await self.coordinator.erase(inbound.scope(tenant, request), message_id)
                 return pb.EraseResponse(messages=erased.messages, echoing_message_ids=erased.echoing_ids)
             case pb.ERASE_TARGET_SESSION if not request.message_id:
                 scopes = [inbound.scope(tenant, request)]
             case pb.ERASE_TARGET_USER if not (request.session_id or request.message_id):
                 user_id = inbound.identifier("user_id", request.user_id, required=True)
-                sessions = await asyncio.to_thread(self.store.sessions.of_user, tenant, user_id)
+                sessions = await asyncio.to_thread(
+                    self.store.sessions.of_user, tenant, user_id, erased_too=True
+                )
                 scopes = [Scope(tenant, user_id, session.session_id) for session in sessions]
             case _:
                 raise InvalidError("target must say what to erase, and no id may name something narrower.")
-        receipts = [await self._coordinator.erase(scope, None) for scope in scopes]
+        receipts = [await self.coordinator.erase(scope, None) for scope in scopes]
         return pb.EraseResponse(sessions=len(receipts), messages=sum(erased.messages for erased in receipts))
 
     async def reindex(self, tenant: str, request: pb.ReindexRequest) -> pb.ReindexResponse:

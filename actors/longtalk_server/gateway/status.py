@@ -18,6 +18,8 @@ _STATUSES: dict[type[Exception], tuple[StatusCode, int]] = {
     errors.ErasedError: (StatusCode.FAILED_PRECONDITION, 410),
     errors.ConflictError: (StatusCode.ABORTED, 409),
     errors.OverloadedError: (StatusCode.RESOURCE_EXHAUSTED, 429),
+    errors.UpstreamError: (StatusCode.INTERNAL, 502),
+    errors.UnauthenticatedError: (StatusCode.UNAUTHENTICATED, 401),
     errors.UnavailableError: (StatusCode.UNAVAILABLE, 503),
 }
 

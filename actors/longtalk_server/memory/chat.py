@@ -1,7 +1,7 @@
 """A prompt as a model receives it, and the way its size is measured."""
 
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -52,3 +52,12 @@ class TokenCounter(Protocol):
 
     def count_frame(self, tools: tuple[Tool, ...]) -> int:
         """What the template adds once: tool definitions, a default system prompt, the reply's opening."""
+
+
+def as_openai(message: ChatMessage) -> dict[str, Any]:
+    calls = [
+        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        for call in message.tool_calls
+    ]
+    optional = {"name": message.name, "tool_calls": calls, "tool_call_id": message.tool_call_id}
+    return {"role": message.role, "content": message.content} | {k: v for k, v in optional.items() if v}

@@ -4,6 +4,7 @@ from longtalk_server.store.database import connect, migrate
 from longtalk_server.store.derived import Derived
 from longtalk_server.store.erasure import Eraser
 from longtalk_server.store.jobs import Jobs
+from longtalk_server.store.keys import Keys
 from longtalk_server.store.log import Log
 from longtalk_server.store.requests import Requests
 from longtalk_server.store.sessions import Sessions
@@ -19,6 +20,7 @@ class Store:
         self.derived = Derived(engine, sizing)
         self.vectors = Vectors(engine)
         self.jobs = Jobs(engine)
+        self.keys = Keys(engine)
         self.erase = Eraser(engine)
 
     def migrate(self) -> None:

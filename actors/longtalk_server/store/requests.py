@@ -72,7 +72,9 @@ class Requests:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def begin(self, request: Request, drafts: Sequence[Draft], parent_id: str | None) -> Lease | Answered:
+    def begin(
+        self, request: Request, drafts: Sequence[Draft], parent_id: str | None, *, aside: bool = False
+    ) -> Lease | Answered:
         """Stores a turn's messages, unless an attempt did. With none, `parent_id` is answered again."""
         with writing(self._engine, request.scope, create=not parent_id) as (connection, session):
             known = _known(connection, session, request)
@@ -87,6 +89,8 @@ class Requests:
                     parent = pen.messages(drafts, _parent(connection, session, parent_id))[-1].seq
                 else:
                     pen.move_head(parent := _answerable(connection, session, parent_id or ""))
+                if aside and session.head is not None:
+                    pen.move_head(session.head)
                 _remember(connection, session, request, parent)
             reply_id = uuid4().hex
             connection.execute(
@@ -129,7 +133,7 @@ class Requests:
             pen = Pen(connection, session)
             (message,) = pen.messages([reply], lease.parent, [lease.reply_id])
             if session.head is not None and session.head not in (lease.parent, held.reply):
-                pen.move_head(session.head)  # A late retry must not hide the turns that came after it.
+                pen.move_head(session.head)  # Neither an aside nor a late retry hides the other turns.
             if provenance:
                 record(connection, lease.key, message.seq, provenance)
             connection.execute(
@@ -139,6 +143,13 @@ class Requests:
                 .values(attempt=None, lease=None, cancelled=False)
             )
             return message
+
+    def outcome(self, key: str, reply: int) -> str | None:
+        with self._engine.connect() as connection:
+            outcome: str | None = connection.scalar(
+                select(requests.c.outcome).filter_by(session=key, reply=reply)
+            )
+        return outcome
 
     def append(self, request: Request, drafts: Sequence[Draft], parent_id: str | None) -> Receipt:
         def write(connection: Connection, session: Session, pen: Pen) -> None:

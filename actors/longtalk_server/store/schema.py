@@ -1,4 +1,4 @@
-"""The tables. `sessions`, `events` and `requests` are permanent; the others can be rebuilt.
+"""The tables. `sessions`, `events`, `requests` and `api_keys` are permanent; the others can be rebuilt.
 
 Every write to a session first updates its row in `sessions`. That takes the lock which orders
 writers, on SQLite and PostgreSQL alike, and compares the epoch that the writer last saw.
@@ -132,4 +132,14 @@ jobs = Table(
     Column("failures", Integer, nullable=False),
     Column("error", String(256), nullable=False),
     Index("jobs_by_due", "kind", "due"),
+)
+
+api_keys = Table(
+    "api_keys",
+    metadata,
+    Column("id", String(16), primary_key=True),
+    Column("hash", String(64), nullable=False),
+    Column("tenant", String(256), nullable=False),
+    Column("created", Double, nullable=False),
+    Column("revoked", Boolean, nullable=False),
 )

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from uuid import uuid4
 
-from sqlalchemy import Connection, Engine, select, update
+from sqlalchemy import Connection, Engine, select, true, update
 
 from longtalk_server.errors import ConflictError, ErasedError, NotFoundError
 from longtalk_server.store.database import upsert
@@ -90,12 +90,18 @@ class Sessions:
             return Session(*connection.execute(select(sessions).where(sessions.c.key == key)).one())
 
     def of_user(
-        self, tenant: str, user_id: str, *, after: str = "", limit: int | None = None
+        self,
+        tenant: str,
+        user_id: str,
+        *,
+        after: str = "",
+        limit: int | None = None,
+        erased_too: bool = False,
     ) -> list[Session]:
         query = (
             select(sessions)
             .where(sessions.c.tenant == tenant, sessions.c.user_id == user_id)
-            .where(sessions.c.session_id > after, ~sessions.c.erased)
+            .where(sessions.c.session_id > after, true() if erased_too else ~sessions.c.erased)
             .order_by(sessions.c.session_id)
             .limit(limit)
         )

@@ -1,6 +1,7 @@
 """Compaction jobs: read a stretch of the log, digest it, and commit unless something was erased."""
 
 import asyncio
+import json
 from functools import partial
 from itertools import islice
 from uuid import uuid4
@@ -19,7 +20,10 @@ _STEP_MESSAGES = 64
 
 
 class Summariser:
-    def __init__(self, settings: Settings, store: Store, counter: TokenCounter, decoder: Decoder) -> None:
+    def __init__(
+        self, settings: Settings, store: Store, counter: TokenCounter, decoder: Decoder | None
+    ) -> None:
+        """With a `decoder`, its model proposes lines and facts beside the rules."""
         self._settings = settings
         self._store = store
         self._counter = counter
@@ -32,9 +36,9 @@ class Summariser:
 
     async def _step(self, job: Job) -> bool:
         session = await asyncio.to_thread(self._store.sessions.by_key, job.session)
-        writer = None
-        if self._settings.summariser.use_model:
-            writer = partial(self._write, asyncio.get_running_loop(), session)
+        writer = (
+            partial(_write, self._decoder, asyncio.get_running_loop(), session) if self._decoder else None
+        )
         return await asyncio.to_thread(self._digest, session, job.target, writer)
 
     def _digest(self, session: Session, target: int, writer: Writer | None) -> bool:
@@ -51,23 +55,23 @@ class Summariser:
         store.jobs.enqueue(session.key, "index", result.digest.through)
         return messages[-1].seq == target
 
-    def _write(
-        self,
-        loop: asyncio.AbstractEventLoop,
-        session: Session,
-        prompt: tuple[ChatMessage, ...],
-        max_tokens: int,
-    ) -> str:
-        """Blocks its thread while decode's model writes in the gaps between live turns."""
 
-        async def generate() -> str:
-            context = Context(session.tenant, f"{session.key}-summary", prompt)
-            generation = Generation(uuid4().hex, context, Sampling(max_tokens), background=True)
-            try:
-                return "".join(
-                    [out.text async for out in self._decoder.generate(generation) if isinstance(out, Text)]
-                )
-            finally:
-                await self._decoder.drop(context.session)
+def _write(
+    decoder: Decoder,
+    loop: asyncio.AbstractEventLoop,
+    session: Session,
+    prompt: tuple[ChatMessage, ...],
+    max_tokens: int,
+) -> str:
+    """Blocks its thread while the model writes, which the built-in one does between live turns."""
 
-        return asyncio.run_coroutine_threadsafe(generate(), loop).result()
+    async def generate() -> str:
+        context = Context(session.tenant, f"{session.key}-summary", prompt)
+        sampling = Sampling(max_tokens, forwarded=json.dumps({"max_tokens": max_tokens}))
+        try:
+            outputs = decoder.generate(Generation(uuid4().hex, context, sampling, background=True))
+            return "".join([output.text async for output in outputs if isinstance(output, Text)])
+        finally:
+            await decoder.drop(context.session)
+
+    return asyncio.run_coroutine_threadsafe(generate(), loop).result()

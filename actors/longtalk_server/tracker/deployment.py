@@ -14,7 +14,7 @@ from longtalk_server.tracker.tracker import Tracker
 
 
 class TrackerReplica:
-    """Bulk embedding has its own thread, at the lowest priority, so it never holds up a user's message."""
+    """Bulk embedding has its own thread, at a low priority, so it never holds up a user's message."""
 
     def __init__(self, settings: Settings) -> None:
         self._tracker = Tracker.load(settings.tracker)
@@ -33,4 +33,4 @@ class TrackerReplica:
 
 def _give_way() -> None:
     if sys.platform == "linux":  # Elsewhere, this would slow the whole process and not one thread.
-        os.nice(19)
+        os.nice(10)

@@ -1,7 +1,9 @@
 """The interactive chat."""
 
 import contextlib
+import sys
 import threading
+from collections.abc import Iterator
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.buffer import Buffer
@@ -52,7 +54,7 @@ class Repl:
 
     def _turn(self, text: str) -> None:
         reply, status, style = "", "cancelled", "dim"
-        with Live(Spinner("dots"), console=self._console, refresh_per_second=12) as live:
+        with _no_echo(), Live(Spinner("dots"), console=self._console, refresh_per_second=12) as live:
             try:
                 with contextlib.closing(self._session.chat(text, **self._options)) as events:
                     for event in events:
@@ -87,6 +89,22 @@ class Repl:
         self._preparing = threading.Timer(after_s, prepare)
         self._preparing.daemon = True
         self._preparing.start()
+
+
+@contextlib.contextmanager
+def _no_echo() -> Iterator[None]:
+    """An echoed key, such as ^C, would move the cursor under the reply that is being redrawn."""
+    if sys.platform == "win32":
+        yield
+        return
+    import termios
+
+    modes = termios.tcgetattr(sys.stdin)
+    termios.tcsetattr(sys.stdin, termios.TCSANOW, [*modes[:3], modes[3] & ~termios.ECHO, *modes[4:]])
+    try:
+        yield
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, modes)
 
 
 def status_line(finished: Finished) -> str:

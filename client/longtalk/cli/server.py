@@ -15,6 +15,8 @@ import typer
 
 from longtalk.cli.common import fail, notes, require_server_extra
 
+Data = Annotated[Path | None, typer.Option(metavar="DIR", help="Where conversations are kept.")]
+StoreUrl = Annotated[str | None, typer.Option(metavar="URL", help="A SQLAlchemy URL, in place of SQLite.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of settings.")]
 Model = Annotated[
     str | None, typer.Option(metavar="NAME", help="The chat model: a Hugging Face name or a folder.")
@@ -23,7 +25,7 @@ Budget = Annotated[int | None, typer.Option(metavar="TOKENS", help="The most tok
 
 
 @contextmanager
-def _server_code(purpose: str) -> Iterator[None]:
+def server_code(purpose: str) -> Iterator[None]:
     require_server_extra(purpose)
     from longtalk_server.errors import LongtalkError
 
@@ -34,14 +36,16 @@ def _server_code(purpose: str) -> Iterator[None]:
 
 
 def serve(
-    data: Annotated[Path | None, typer.Option(metavar="DIR", help="Where conversations are kept.")] = None,
+    data: Data = None,
     grpc_port: Annotated[int | None, typer.Option(metavar="N", help="By default, 50051.")] = None,
     http_port: Annotated[int | None, typer.Option(metavar="N", help="By default, 8000.")] = None,
     model: Model = None,
     budget: Budget = None,
-    store: Annotated[
-        str | None, typer.Option(metavar="URL", help="A SQLAlchemy URL, in place of SQLite.")
+    upstream: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="An OpenAI-compatible base URL, in place of the built-in engine."),
     ] = None,
+    store: StoreUrl = None,
     config: Config = None,
     attached: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
@@ -63,7 +67,7 @@ def serve(
 
     if attached:
         threading.Thread(target=_stop_with_parent, daemon=True).start()
-    with _server_code("Serving"):
+    with server_code("Serving"):
         from longtalk_server.local.server import running
         from longtalk_server.settings import load_settings
 
@@ -74,13 +78,14 @@ def serve(
             http_port=http_port,
             model=model,
             budget=budget,
+            upstream=upstream,
             store=store,
         )
         try:
             with running(settings, report):
                 notes.print(
                     f"Ready: gRPC on 127.0.0.1:{settings.grpc_port}, HTTP on 127.0.0.1:{settings.http_port}, "
-                    f"data in {settings.data}"
+                    f"data in {settings.data}\nInspector: http://127.0.0.1:{settings.http_port}/"
                 )
                 if attached:
                     print(settings.grpc_port, flush=True)
@@ -104,7 +109,7 @@ def replay(
     config: Config = None,
 ) -> None:
     """Try memory on a log, without a server: print the prompt that each question would get."""
-    with _server_code("Replaying"):
+    with server_code("Replaying"):
         from longtalk_server.replay import replay as rows_of
         from longtalk_server.settings import load_settings
 

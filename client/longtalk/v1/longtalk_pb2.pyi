@@ -1658,6 +1658,7 @@ class ExplainResponse(_message.Message):
     TOKENS_FIELD_NUMBER: _builtins.int
     CANDIDATES_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
+    FINISHED_FIELD_NUMBER: _builtins.int
     reply_id: _builtins.str
     snapshot_version: _builtins.int
     verdict: _builtins.str
@@ -1672,6 +1673,10 @@ class ExplainResponse(_message.Message):
     def candidates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Candidate]:
         """What this turn recalled, then the best of what it left out."""
 
+    @_builtins.property
+    def finished(self) -> Global___Finished:
+        """As the turn reported it. Unset if the turn failed."""
+
     def __init__(
         self,
         *,
@@ -1681,10 +1686,11 @@ class ExplainResponse(_message.Message):
         tokens: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         candidates: _abc.Iterable[Global___Candidate] | None = ...,
         verdict: _builtins.str = ...,
+        finished: Global___Finished | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "prompt", b"prompt", "reply_id", b"reply_id", "snapshot_version", b"snapshot_version", "tokens", b"tokens", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "finished", b"finished", "prompt", b"prompt", "reply_id", b"reply_id", "snapshot_version", b"snapshot_version", "tokens", b"tokens", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -29,7 +29,8 @@ class LongtalkStub:
     """Conversations that never have to end.
 
     A session is named by `session_id` within `user_id`, which may be empty, and within the caller's
-    tenant. Ids hold at most 256 characters, none of them a control character. Times are RFC 3339
+    tenant, which the API key in the metadata `authorization: Bearer KEY` decides.
+    Ids hold at most 256 characters, none of them a control character. Times are RFC 3339
     text, because a message keeps its author's UTC offset.
 
     Whatever a call acknowledges is already durable. A call with a `request_id` can be repeated
@@ -140,7 +141,8 @@ class LongtalkServicer:
     """Conversations that never have to end.
 
     A session is named by `session_id` within `user_id`, which may be empty, and within the caller's
-    tenant. Ids hold at most 256 characters, none of them a control character. Times are RFC 3339
+    tenant, which the API key in the metadata `authorization: Bearer KEY` decides.
+    Ids hold at most 256 characters, none of them a control character. Times are RFC 3339
     text, because a message keeps its author's UTC offset.
 
     Whatever a call acknowledges is already durable. A call with a `request_id` can be repeated
@@ -382,7 +384,8 @@ class Longtalk:
     """Conversations that never have to end.
 
     A session is named by `session_id` within `user_id`, which may be empty, and within the caller's
-    tenant. Ids hold at most 256 characters, none of them a control character. Times are RFC 3339
+    tenant, which the API key in the metadata `authorization: Bearer KEY` decides.
+    Ids hold at most 256 characters, none of them a control character. Times are RFC 3339
     text, because a message keeps its author's UTC offset.
 
     Whatever a call acknowledges is already durable. A call with a `request_id` can be repeated

@@ -30,7 +30,8 @@ class LongtalkStub:
     """Conversations that never have to end.
 
     A session is named by `session_id` within `user_id`, which may be empty, and within the caller's
-    tenant. Ids hold at most 256 characters, none of them a control character. Times are RFC 3339
+    tenant, which the API key in the metadata `authorization: Bearer KEY` decides.
+    Ids hold at most 256 characters, none of them a control character. Times are RFC 3339
     text, because a message keeps its author's UTC offset.
 
     Whatever a call acknowledges is already durable. A call with a `request_id` can be repeated
@@ -89,7 +90,8 @@ class LongtalkAsyncStub(LongtalkStub):
     """Conversations that never have to end.
 
     A session is named by `session_id` within `user_id`, which may be empty, and within the caller's
-    tenant. Ids hold at most 256 characters, none of them a control character. Times are RFC 3339
+    tenant, which the API key in the metadata `authorization: Bearer KEY` decides.
+    Ids hold at most 256 characters, none of them a control character. Times are RFC 3339
     text, because a message keeps its author's UTC offset.
 
     Whatever a call acknowledges is already durable. A call with a `request_id` can be repeated
@@ -144,7 +146,8 @@ class LongtalkServicer(metaclass=_abc_1.ABCMeta):
     """Conversations that never have to end.
 
     A session is named by `session_id` within `user_id`, which may be empty, and within the caller's
-    tenant. Ids hold at most 256 characters, none of them a control character. Times are RFC 3339
+    tenant, which the API key in the metadata `authorization: Bearer KEY` decides.
+    Ids hold at most 256 characters, none of them a control character. Times are RFC 3339
     text, because a message keeps its author's UTC offset.
 
     Whatever a call acknowledges is already durable. A call with a `request_id` can be repeated

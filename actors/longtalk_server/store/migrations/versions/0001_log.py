@@ -117,3 +117,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("session", "seq", "span_start", "span_end"),
     )
     op.create_index("vectors_by_revision", "vectors", ["session", "revision"])
+    op.create_table(
+        "api_keys",
+        sa.Column("id", sa.String(length=16), nullable=False),
+        sa.Column("hash", sa.String(length=64), nullable=False),
+        sa.Column("tenant", sa.String(length=256), nullable=False),
+        sa.Column("created", sa.Double(), nullable=False),
+        sa.Column("revoked", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )

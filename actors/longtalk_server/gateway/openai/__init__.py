@@ -1,0 +1,1 @@
+"""OpenAI's chat completions API, on the same turn code as gRPC."""
