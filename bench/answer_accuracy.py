@@ -35,6 +35,9 @@ def main() -> None:
     )
     parser.add_argument("cases", type=Path)
     parser.add_argument("--sample", type=int, default=12)
+    parser.add_argument(
+        "--skip", type=int, default=0, help="dialogues to pass over, to run a sample in parts"
+    )
     parser.add_argument("--budget", type=int, default=1024)
     parser.add_argument("--model", default=MODEL)
     arguments = parser.parse_args()
@@ -49,9 +52,11 @@ def main() -> None:
 
     english = [case for case in read_cases(arguments.cases) if case["questions"][0]["kind"].startswith("en")]
     right = dict.fromkeys(("memory", "sliding window", "full history"), 0)
-    played = play(english[: arguments.sample], template, tracker, arguments.budget, Policy())
+    played = play(
+        english[arguments.skip :][: arguments.sample], template, tracker, arguments.budget, Policy()
+    )
     for done, (case, _, prompts) in enumerate(played, 1):
-        question = case["questions"][which := done % len(prompts)]
+        question = case["questions"][which := (arguments.skip + done) % len(prompts)]
         history = [ChatMessage(message["role"], message["content"]) for message in case["messages"]]
         history.append(ChatMessage("user", question["text"]))
         contexts = (list(prompts[which].messages), newest(history, template, arguments.budget), history)

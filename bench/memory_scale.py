@@ -4,6 +4,7 @@
 
 The file's messages are repeated to length. Vectors are random, since their values do not change the
 cost, and encoding the question is not counted. The two sizes take turns, so that noise falls on both.
+Times are CPU time.
 """
 
 import argparse
@@ -48,9 +49,10 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[1_000, 10_000])
     arguments = parser.parse_args()
     cases, policy, concepts = read_cases(arguments.cases), Policy(), load_concepts()
-    template, texts = ChatTemplate.load(MODEL), [m["content"] for case in cases for m in case["messages"]]
+    texts = [m["content"] for case in cases for m in case["messages"]]
 
     def grow(size: int) -> SessionMemory:
+        template = ChatTemplate.load(MODEL)  # Shared, it would count each quote for the first size only.
         log = [
             placed(seq, ("user", "assistant")[seq % 2], text)
             for seq, text in enumerate(islice(cycle(texts), size))
@@ -66,9 +68,9 @@ def main() -> None:
             memory.add_vectors(spans, vectors)
             return memory
 
-        started = time.perf_counter()
+        started = time.process_time()
         memory = wake()
-        seconds = time.perf_counter() - started
+        seconds = time.process_time() - started
         tracemalloc.start()
         copy = wake()
         megabytes = tracemalloc.get_traced_memory()[0] / 1e6
@@ -84,11 +86,9 @@ def main() -> None:
     times: dict[int, list[float]] = {size: [] for size in memories}
     for question, vector in zip(cases[0]["questions"], unit_vectors(QUESTIONS), strict=False):
         for size, memory in memories.items():
-            template.forget()  # Or the second size would find the first one's quotes already counted.
-            memory.swap_due(Instructions())  # The head is counted between turns.
-            started = time.perf_counter()
+            started = time.process_time()
             memory.build(Instructions(), Focus(vector), pending=[placed(size, "user", question["text"])])
-            times[size].append(1000 * (time.perf_counter() - started))
+            times[size].append(1000 * (time.process_time() - started))
     first = median(times[arguments.sizes[0]])
     for size, taken in times.items():
         print(

@@ -44,7 +44,7 @@ class Assembly:
         previous = next((message.text for message in reversed(recent) if message.role == "user"), "")
         self._query = self.catalogue.query(asking.text, asking.when.date(), previous)
         self._candidates = self.catalogue.search(self._query, focus, distant, before_seq=asking.seq)
-        cap_tokens = self.budget.shares(self.instructions).recall
+        cap_tokens = self.budget.shares(self.instructions).most_recall
         self._wanted_tokens = int(cap_tokens * need(self._query, self._candidates))
 
     def has_room(self, snapshot: Snapshot) -> bool:
@@ -85,11 +85,9 @@ class Assembly:
             span = passage.span
             if passage.session or not passage.sources:
                 return (passage.session, span) in shown
-            return (
-                span.seq > snapshot.through
-                or ("", span) in shown
-                or any(s.covers(span) for s in snapshot.shown)
-            )
+            in_window = span.seq in snapshot.sources and any(s.covers(span) for s in snapshot.shown)
+            quoted = any(s.covers(span) for session, s in shown if not session)
+            return span.seq > snapshot.through or in_window or quoted
 
         asking = self._asking if self._asking and self._asking.seq > snapshot.through else None
         count = self.budget.counter.count

@@ -50,7 +50,7 @@ class Policy(BaseModel):
         2_000_000, ge=1_000, description="How much of a session's newest text a coordinator keeps indexed."
     )
     recall_tokens: int = Field(
-        1_100, ge=0, description="The most that one turn recalls. A third of the budget caps it too."
+        1_200, ge=0, description="The most that one turn recalls. Two fifths of the budget cap it too."
     )
     window_turns: int = Field(
         8, ge=3, description="Turns kept verbatim at a swap: up to two fewer if topics jump, two more if not."
@@ -75,7 +75,13 @@ class Shares:
 
     @property
     def recall(self) -> int:
+        """Kept free for the next turn's recall."""
         return min(self.policy.recall_tokens, self.room // 3)
+
+    @property
+    def most_recall(self) -> int:
+        """A vague question may take more, where the tail has left it."""
+        return min(self.policy.recall_tokens, self.room * 2 // 5)
 
     @property
     def next_message(self) -> int:

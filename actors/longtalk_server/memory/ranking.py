@@ -5,7 +5,7 @@ leads to follow, and are scored again.
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -107,6 +107,8 @@ class _Sheet:
             worth * (1 if archive.keywords.frequency(term) else 0.4) for term, worth in self.worth.items()
         )
         self.ideal = sum(known) or 1.0
+        pairs = {pair: min(self.worth[pair[0]], self.worth[pair[1]]) for pair in pairwise(query.sequence)}
+        self.pairs = {pair: worth / sum(pairs.values()) for pair, worth in pairs.items()}
         self.best_keywords = self.ideal / 2
         self.mean_length = float(self.traits["length"].mean()) + 1 if size else 20.0
         self.typical_cosine = 0.2
@@ -247,17 +249,10 @@ class _Sheet:
         return self._finish(outsider.passage, words, features)
 
     def _finish(self, passage: Passage, words: Iterable[str], features: dict[str, float]) -> Candidate:
-        features["phrase"] = self._phrase_share(
-            set(pairwise(word for word in words if not is_character(word)))
-        )
+        said = set(pairwise(word for word in words if len(word) > 1 or not is_character(word)))
+        features["phrase"] = sum(share for pair, share in self.pairs.items() if pair in said)
         score = sum(WEIGHTS[name] * value for name, value in features.items())
         return Candidate(passage, round(score, 4), features, features["message"])
-
-    def _phrase_share(self, pairs: Collection[tuple[str, str]]) -> float:
-        wanted = {
-            pair: min(self.worth[pair[0]], self.worth[pair[1]]) for pair in pairwise(self.query.sequence)
-        }
-        return sum(worth for pair, worth in wanted.items() if pair in pairs) / (sum(wanted.values()) or 1)
 
     def _lookup(self, term: str) -> tuple[Rows, Scores]:
         rows, counts = self.archive.keywords.lookup(term)

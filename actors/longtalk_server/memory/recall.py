@@ -22,11 +22,11 @@ from longtalk_server.memory.words import sentences, terms, width
 
 TEMPERATURE = 0.35
 """A score higher by this much makes a passage e times as likely to be needed."""
-MIN_ODDS_PER_CHAR = 7e-6
-SAME_MESSAGE = 0.3
+MIN_ODDS_PER_TOKEN = 3.8e-5
+SAME_MESSAGE = 0.15
 """What a passage's odds are multiplied by for each better one from its message."""
 CANDIDATES_KEPT = 16
-_LINE_CHARS = 150
+_LINE_TOKENS = 36
 """What a quote costs besides its text: its speaker and date, and a share of the model's attention."""
 _DAY_TOKENS = 5
 _MISFITS = 4
@@ -72,13 +72,13 @@ def recall(
     def is_new(passage: Passage) -> bool:
         return not is_shown(passage) and not any(_repeats(passage, other) for _, other, _ in taken)
 
-    for at, odds_per_char in _by_worth(catalogue, candidates):
+    for at, odds_per_token in _by_worth(catalogue, candidates, count):
         candidate = candidates[at]
         if is_shown(candidate.passage):
             verdicts[at] = "already in the prompt"
         elif not cap_tokens:
             verdicts[at] = "the turn needed no recall, or had no room for any"
-        elif odds_per_char < MIN_ODDS_PER_CHAR:
+        elif odds_per_token < MIN_ODDS_PER_TOKEN:
             verdicts[at] = "too far below the best match for its length"
         elif not is_new(candidate.passage):
             verdicts[at] = "says the same as a better match"
@@ -107,8 +107,10 @@ def recall(
     )
 
 
-def _by_worth(catalogue: Catalogue, candidates: Sequence[Candidate]) -> list[tuple[int, float]]:
-    """Places in the list with their odds per character, highest first. The best match always leads."""
+def _by_worth(
+    catalogue: Catalogue, candidates: Sequence[Candidate], count: Callable[[str], int]
+) -> list[tuple[int, float]]:
+    """Places in the list with their odds per token, highest first. The best match always leads."""
     seen: Counter[tuple[str, int]] = Counter()
     odds = []
     for candidate in candidates:
@@ -117,11 +119,11 @@ def _by_worth(catalogue: Catalogue, candidates: Sequence[Candidate]) -> list[tup
             math.exp((candidate.score - candidates[0].score) / TEMPERATURE) * SAME_MESSAGE ** seen[message]
         )
         seen[message] += 1
-    whole = sum(odds)
-    worth = [
-        chance / whole / (width(c.passage.text) + _LINE_CHARS)
-        for chance, c in zip(odds, candidates, strict=True)
-    ]
+    # Most candidates are not taken, so their tokens are estimated from a sample.
+    sample = " ".join(candidate.passage.text[:200] for candidate in candidates[:3])
+    density, whole = count(sample) / max(width(sample), 1), sum(odds)
+    costs = (density * width(candidate.passage.text) + _LINE_TOKENS for candidate in candidates)
+    worth = [chance / whole / cost for chance, cost in zip(odds, costs, strict=True)]
     return sorted(enumerate(worth), key=lambda pair: (pair[0] > 0, -pair[1]))
 
 
@@ -143,7 +145,7 @@ def _record(candidate: Candidate, passage: Passage, reason: str) -> Considered:
 
 
 def _repeats(passage: Passage, other: Passage) -> bool:
-    if passage.session == other.session and other.span.covers(passage.span):
+    if passage.session == other.session and other.span.overlaps(passage.span):
         return True
     return passage.speaker == other.speaker and passage.text == other.text
 
