@@ -21,6 +21,13 @@ def test_m1_a_negation_replaces_the_rule_that_it_negates():
     assert "Ship it by rail" not in talk.seen()
 
 
+def test_m1_a_reason_does_not_make_it_another_rule():
+    talk = Talk()
+    talk.say("Ship it by rail.")
+    talk.say("Actually, don't ship it by rail, it's too slow.")
+    assert talk.slots() == {}
+
+
 def test_m2_saying_a_value_again_is_no_change():
     talk = Talk()
     for _ in range(3):

@@ -98,6 +98,20 @@ def test_a_correction_is_a_notice_until_the_next_swap_and_then_a_slot():
     assert talk.slots()["user budget: 7,500"] == ["4,000"]
 
 
+def test_a_caller_can_withdraw_a_constraint():
+    talk = Talk()
+    talk.say(rule := "For the catalogue, you must quote prices in euros.")
+    talk.age()
+    assert rule in talk.seen()
+    talk.memory.direct(
+        Correction(seq=talk.seq + 1, received=NOON, entity="constraint", attribute=rule, value=None)
+    )
+    talk.swap()
+    assert talk.memory.tiers().constraints == ()
+    assert rule not in talk.seen()
+    assert "[superseded; now withdrawn]" in talk.seen("Which currency are catalogue prices in?")
+
+
 def test_a_pin_stays_in_every_prompt_until_it_is_removed():
     talk = Talk()
     talk.say("The ferry leaves from pier nine.")

@@ -48,12 +48,12 @@ class Assembly:
         self._wanted_tokens = int(cap_tokens * need(self._query, self._candidates))
 
     def has_room(self, snapshot: Snapshot) -> bool:
-        """False at the hard limit: the tail, the notices and half of the recall wanted do not fit."""
+        """False at the hard limit: the tail, the notices and a quarter of the recall wanted do not fit."""
         if not self.catalogue.history.holds_all_after(snapshot.through):
             return False
         if self.directives.withdrew(self._directed(snapshot)):
             return False
-        wanted = self._wanted_tokens // 2 if snapshot.through >= 0 else 0
+        wanted = self._wanted_tokens // 4 if snapshot.through >= 0 else 0
         return self._size(snapshot, self._trace(snapshot, Recall())) + wanted <= self.budget.tokens
 
     def prompt(self, snapshot: Snapshot) -> Prompt:

@@ -15,6 +15,7 @@ from typing import Literal
 from longtalk_server.memory.chunks import Span
 from longtalk_server.memory.concepts import Concepts, phrase
 from longtalk_server.memory.log import Correction
+from longtalk_server.memory.rules import rule_key
 from longtalk_server.memory.words import is_negated, squeeze
 
 Kind = Literal["constraint", "slot", "value", "decision", "suggestion", "triple"]
@@ -52,7 +53,7 @@ class Fact:
         return self.kind not in ("suggestion", "triple")
 
     def agrees_with(self, other: "Fact") -> bool:
-        if not self.attribute:
+        if self.sources and other.sources and not self.attribute:
             return is_negated(self.value) == is_negated(other.value)
         return squeeze(self.value).replace(",", "") == squeeze(other.value).replace(",", "")
 
@@ -65,11 +66,14 @@ def key_of(entity: str, attribute: str, concepts: Concepts) -> str:
 
 
 def corrected(correction: Correction, concepts: Concepts) -> Fact:
+    """Under the entity "constraint", the attribute is a rule's text, and the value replaces the rule."""
+    entity, attribute = correction.entity, correction.attribute
+    is_rule = entity == "constraint"
     return Fact(
-        kind="slot",
-        key=key_of(correction.entity, correction.attribute, concepts),
-        entity=correction.entity,
-        attribute=correction.attribute,
+        kind="constraint" if is_rule else "slot",
+        key=rule_key(attribute) if is_rule else key_of(entity, attribute, concepts),
+        entity="" if is_rule else entity,
+        attribute="" if is_rule else attribute,
         value=correction.value or "",
         span=Span(correction.seq, 0, 0),
         sources=(),
@@ -89,7 +93,7 @@ class Ledger:
         self._by_key: defaultdict[str, list[Fact]] = defaultdict(list)
         self._by_seq: defaultdict[int, list[Fact]] = defaultdict(list)
         self._by_term: defaultdict[str, set[str]] = defaultdict(set)
-        self._size = 0
+        self._known: set[tuple[str, Span]] = set()
         for fact in facts:
             self.add(fact)
 
@@ -98,14 +102,14 @@ class Ledger:
 
     def add(self, fact: Fact) -> None:
         """Adding a fact again changes nothing."""
-        if any(known.key == fact.key and known.span == fact.span for known in self.stated_in(fact.span.seq)):
+        if (fact.key, fact.span) in self._known:
             return
+        self._known.add((fact.key, fact.span))
         insort(self._by_key[fact.key], fact, key=lambda known: known.span)
         self._by_seq[fact.span.seq].append(fact)
         for term in _key_terms(fact.key):
             self._by_term[term].add(fact.key)
-        self._size += 1
-        if self._size > MAX_FACTS:
+        if len(self._known) > MAX_FACTS:
             by_worth = sorted(self, key=lambda f: (f.kind in ("constraint", "slot"), f.is_slot, f.span))
             self._reset(by_worth[MAX_FACTS // 8 :])
 

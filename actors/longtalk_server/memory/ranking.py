@@ -23,11 +23,11 @@ WEIGHTS = {
     "meaning": 1.2,  # Cosine, once the session's mean vector is removed.
     "message": 0.3,  # The query's words anywhere in the row's message.
     "exchange": 0.5,  # The query's words in the row and the rows around it.
-    "answer": 0.3,  # The match of the question that the row answers.
+    "answer": 0.4,  # The match of the question that the row answers.
     "opening": 0.15,  # A message tends to begin with its point.
     "neighbour": 0.3,  # The best match among the rows around it.
-    "speaker": 0.4,
-    "date": 0.6,
+    "speaker": 0.6,
+    "date": 1.0,
     "form": 0.15,  # It holds the kind of thing that is asked for: a date or a figure.
     "substance": 0.2,
     "verbosity": -0.7,  # One of many chunks in a reply.

@@ -13,7 +13,7 @@ from longtalk_server.memory.facts import Fact, Kind, key_of
 from longtalk_server.memory.log import Message
 from longtalk_server.memory.policy import SlotSpec
 from longtalk_server.memory.quantities import QUANTITY, is_exact
-from longtalk_server.memory.rules import rule_terms, ruling
+from longtalk_server.memory.rules import rule_key, ruling
 from longtalk_server.memory.schema import asked_for, fills
 from longtalk_server.memory.statements import MAX_CLAUSE_WIDTH, Statement
 from longtalk_server.memory.words import is_question, is_small_talk, squeeze, terms, width
@@ -89,7 +89,7 @@ class Reader:
                 alone = sum(bool(ruling(text[a:b])) for a, b in bounds) == 1
                 whole = kind == "constraint" and alone and width(text[start:end]) <= MAX_CLAUSE_WIDTH // 2
                 said = Statement("", "", text[start:end] if whole else statements.bare(clause))
-                yield self.fact(message, span, kind, said, " ".join(rule_terms(clause)) + "|rule")
+                yield self.fact(message, span, kind, said, rule_key(said.value))
             elif filled:
                 continue
             elif said_of := statements.assignment(clause):

@@ -253,7 +253,9 @@ class SessionMemory:
         return Tiers(
             window=(*self.snapshot.sources, *(message.seq for message in tail)),
             pins=tuple(self._directives.pins.values()),
-            constraints=tuple(Slot.of(fact, ledger) for fact in facts if fact.kind == "constraint"),
+            constraints=tuple(
+                Slot.of(fact, ledger) for fact in facts if fact.kind == "constraint" and fact.value
+            ),
             slots=tuple(
                 Slot.of(fact, ledger) for fact in facts if fact.is_slot and fact.kind != "constraint"
             ),

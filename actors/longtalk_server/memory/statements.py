@@ -20,6 +20,7 @@ def _rule(source: str) -> re.Pattern[str]:
 
 # What surrounds a statement.
 _BREAK = _rule(
+    r", (?=\w+(?: \w+){0,2}(?:\s?=| is ))|"
     r"[；;，]|,? (?:and|but|while) (?=(?:the|my|our|its|set) )|,\s+(?=(?:and|but|so|which|can|how|what) )"
     r"|: (?=the )"
 )
@@ -48,6 +49,7 @@ _SET = (
     r"|t?ing)?"
 )
 _FORMS = (
+    _rule(rf"^(?:i|we)(?:'re| are|'m| am)? (?:us(?:e|ed|ing)|set|chose) {_THING}\s?=\s?{_VALUE}"),
     _rule(
         rf"^(?:(?:i|we|you)(?:'ve|'ll| have| will| just| can| could| should| might)* )?{_SET} {_THING}"
         rf"(?: from \S+(?: \S+)?)? to {_VALUE}"
@@ -59,6 +61,8 @@ _FORMS = (
         rf"^{_THING} (?:is|are|was|were|will be|should be|equals|came out (?:at|as)) (?:now |actually "
         rf"|currently |still )?{_VALUE}"
     ),
+    _rule(rf"^{_THING}['’]s (?:now )?(?P<value>[$€£]?\d\S*)$"),
+    _rule(r"^(?P<name>[^，：]{2,30}?)(?:大概|大约)[是有在]?(?P<value>[\d一二两三四五六七八九十].*)"),
     _rule(rf"^{_THING}\s?(?:=|: |：)\s?{_VALUE}"),
     _rule(
         rf"^(?:i|we)(?:'ll| will|'re| are|'m| am)? (?:us(?:e|ed|ing)|have|chose|measured) an? {_THING} of "

@@ -29,7 +29,7 @@ _INTENT = re.compile(
     re.IGNORECASE,
 )
 _LEANS_ON_CONTEXT = re.compile(
-    r"^\W*(?:it|that|this|they|those|these|he|she)\b|^[它这那]|[:：]$", re.IGNORECASE
+    r"^\W*(?:it|that|this|they|those|these|he|she)\b|^[它这那#]|[:：]$", re.IGNORECASE
 )
 
 
