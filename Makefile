@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install run test lint stubs pin
+.PHONY: install run test soak lint stubs pin
 
 install: $(VENV)/.installed
 
@@ -18,6 +18,9 @@ run: install
 
 test: install
 	$(BIN)/pytest
+
+soak: install
+	$(BIN)/pytest -m soak -s
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,10 +1,15 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 from uuid import uuid4
 
+import httpx
 import pytest
 from hypothesis import settings
 from sqlalchemy import create_engine, make_url
+
+from launch import free_ports, wait_until
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -26,7 +31,9 @@ def postgres_url():
     name, admin = f"test_{uuid4().hex}", create_engine(url, isolation_level="AUTOCOMMIT")
     with admin.connect() as connection:
         connection.exec_driver_sql(f"CREATE DATABASE {name}")
-        yield make_url(url).set(database=name).render_as_string(hide_password=False)
+    admin.dispose()
+    yield make_url(url).set(database=name).render_as_string(hide_password=False)
+    with admin.connect() as connection:
         connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
     admin.dispose()
 
@@ -44,8 +51,8 @@ async def make_stack(tmp_path):
 
     stacks = []
 
-    def make(**settings):
-        stacks.append(Stack(tmp_path, **settings))
+    def make(folder=tmp_path, **settings):
+        stacks.append(Stack(folder, **settings))
         return stacks[-1]
 
     yield make
@@ -56,3 +63,15 @@ async def make_stack(tmp_path):
 @pytest.fixture
 def stack(make_stack):
     return make_stack()
+
+
+@pytest.fixture
+def standin():
+    """The base URL of an upstream that has no model."""
+    (port,) = free_ports(1)
+    with subprocess.Popen([sys.executable, Path(__file__).with_name("standin.py"), str(port)]) as process:
+        try:
+            wait_until(lambda: httpx.get(f"http://127.0.0.1:{port}"))
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            process.kill()

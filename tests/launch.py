@@ -49,7 +49,9 @@ def wait_until(condition, patience_s=180):
 
 def jobs_waiting(url):
     lines = httpx.get(f"{url}/metrics", timeout=30).text.splitlines()
-    return sum(float(line.split()[-1]) for line in lines if line.startswith("longtalk_jobs"))
+    return sum(
+        float(line.split()[-1]) for line in lines if line.startswith("longtalk_jobs") and "purge" not in line
+    )
 
 
 def still_running(processes, patience_s=20):

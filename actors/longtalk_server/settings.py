@@ -3,8 +3,9 @@
 import os
 import tomllib
 from difflib import get_close_matches
+from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from platformdirs import user_data_path
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
@@ -73,6 +74,14 @@ class IndexerSettings(_Section):
     token: SecretStr = Field(default=SecretStr(""), description="The Milvus server's token.")
 
 
+class LimitSettings(_Section):
+    calls_per_s: float = Field(
+        default=500, gt=0, description="For each tenant at each gateway. Two seconds' worth may come at once."
+    )
+    concurrent_turns: int = Field(default=512, ge=1, description="For each tenant at each gateway.")
+    request_bytes: int = Field(default=32 << 20, ge=1024, le=32 << 20, description="The largest request.")
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix=_PREFIX, env_nested_delimiter="__", extra="forbid", frozen=True
@@ -81,6 +90,13 @@ class Settings(BaseSettings):
     data: Path = Field(
         default=user_data_path("longtalk"),
         description="The folder for the store, vectors, saved KV and logs.",
+    )
+    host: IPv4Address = Field(
+        default=IPv4Address("127.0.0.1"),
+        description="The address of both ports. Beyond loopback, calls need an API key.",
+    )
+    allow_anonymous: bool = Field(
+        default=False, description="Serve everyone beyond loopback too, for as long as the store has no key."
     )
     grpc_port: int = Field(default=50051, ge=1, le=65535, description="The gRPC port.")
     http_port: int = Field(default=8000, ge=1, le=65535, description="The HTTP port.")
@@ -104,6 +120,16 @@ class Settings(BaseSettings):
     store: SecretStr = Field(
         default=SecretStr(""), description="A SQLAlchemy URL. If empty, SQLite in the data folder."
     )
+    retention_days: float = Field(
+        default=0, ge=0, description="Erase a session this long after its last write. 0 keeps all for good."
+    )
+    log_file: Path | None = Field(
+        default=None, description="By default, `longtalk.log` in the data folder, or stderr on a cluster."
+    )
+    log_level: Literal["info", "warning", "error"] = Field(
+        default="warning", description="At `info`, there is a line for each turn."
+    )
+    limits: LimitSettings = LimitSettings()
     memory: Policy = Policy()
     coordinator: CoordinatorSettings = CoordinatorSettings()
     tracker: TrackerSettings = TrackerSettings()
@@ -117,9 +143,17 @@ class Settings(BaseSettings):
     def _absolute(cls, data: Path) -> Path:
         return data.expanduser().absolute()
 
+    def resolved(self, **found: Any) -> "Settings":
+        """With values that start-up worked out, which do not count as chosen by the operator."""
+        return Settings.model_construct(self.model_fields_set, **dict(self) | found)
+
     @property
     def store_url(self) -> str:
         return self.store.get_secret_value() or f"sqlite:///{self.data / 'longtalk.db'}"
+
+    @property
+    def needs_keys(self) -> bool:
+        return not (self.host.is_loopback or self.allow_anonymous)
 
     @property
     def sizing(self) -> str:

@@ -18,9 +18,12 @@ Step = Callable[[Job], Awaitable[bool]]
 class Worker:
     """Takes one step at a time, so that a long import cannot hold up other sessions."""
 
-    def __init__(self, jobs: Jobs, steps: dict[Kind, Step]) -> None:
+    def __init__(
+        self, jobs: Jobs, steps: dict[Kind, Step], only_when_due: dict[Kind, Step] | None = None
+    ) -> None:
         self._jobs = jobs
-        self._steps = steps
+        self._released = list(steps)
+        self._steps = steps | (only_when_due or {})
         self._turn = asyncio.Lock()
 
     async def release(self, session: str) -> None:
@@ -29,7 +32,8 @@ class Worker:
 
     async def drain(self, session: str | None = None) -> None:
         """Works until the session, or else the whole queue, has no job that is ready."""
-        while any([await self._step(kind, session) for kind in self._steps]):
+        kinds = self._released if session else list(self._steps)
+        while any([await self._step(kind, session) for kind in kinds]):
             pass
 
     async def poll(self) -> None:

@@ -15,6 +15,7 @@ def test_the_client_imports_neither_ray_nor_torch():
 @pytest.mark.parametrize(
     ("flags", "env", "cause"),
     [
+        (["--host", "0.0.0.0"], {}, "--allow-anonymous"),
         (["--budget", "7"], {}, "The setting budget is bad"),
         ([], {"LONGTALK_BUGDET": "900"}, "Did you mean LONGTALK_BUDGET?"),
         (["--model", "no such/model!"], {}, "no such/model!"),

@@ -1,5 +1,6 @@
 import pytest
 
+from longtalk_server.errors import OverloadedError
 from longtalk_server.gateway import access
 from longtalk_server.gateway.service import CONTRACT
 
@@ -55,3 +56,31 @@ async def test_another_site_cannot_use_a_browser_against_an_open_server(site):
         "/inspector/rpc/ListSessions", json={}, headers=origin | {"Host": "elsewhere.example"}
     )
     assert (form.status_code, rebound.status_code) == (400, 400)
+
+
+async def test_beyond_loopback_a_store_without_keys_serves_nobody(make_site):
+    assert (await make_site(host="0.0.0.0").http.get("/v1/models")).status_code == 401
+
+
+async def test_a_tenant_past_its_limits_is_refused_and_no_other_is(make_site):
+    site = make_site(limits={"calls_per_s": 0.001, "request_bytes": 1024})
+    acme, rival = (
+        {"Authorization": f"Bearer {site.stack.store.keys.create(name)}"} for name in ("acme", "rival")
+    )
+    assert (
+        "limit is 1,024"
+        in (await site.http.post("/v1/chat/completions", content=" " * 2000, headers=acme)).text
+    )
+    statuses = [(await site.http.get("/v1/models", headers=key)).status_code for key in (acme, acme, rival)]
+    assert statuses == [200, 429, 200]
+
+
+async def test_turns_under_way_are_limited(make_stack):
+    stack = make_stack(limits={"concurrent_turns": 1})
+    stack.decoder.gate.clear()
+    await anext(first := stack.session("one").chat(text="Hello"))
+    with pytest.raises(OverloadedError):
+        await stack.session("two").say("Hello")
+    stack.decoder.gate.set()
+    assert [response async for response in first]
+    assert await stack.session("two").say("Hello")

@@ -1,10 +1,13 @@
 import asyncio
 import threading
+import time
 
 import pytest
 
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.errors import ConflictError, ErasedError, InvalidError, NotFoundError
+from longtalk_server.gateway import retention
+from longtalk_server.store import erasure
 from longtalk_server.summariser import summariser
 from stack import chatter
 
@@ -141,3 +144,29 @@ async def test_an_empty_or_stray_id_erases_nothing(stack, fields):
     with pytest.raises(InvalidError):
         await stack.session().erase(**fields)
     assert len(await stack.session().log()) == 2
+
+
+async def test_its_vector_leaves_milvus_lites_files_at_the_purge(stack, monkeypatch):
+    monkeypatch.setattr(erasure, "PURGE_S", 0)
+    session, kept = stack.session(), pb.Message(role="user", content="The spare key hangs in the shed.")
+    secret, _ = (await session.append(messages=[SECRET, kept])).message_ids
+    await stack.settle()
+    vector = stack.tracker.vector(SECRET.content).tobytes()
+    assert any(
+        vector in file.read_bytes() for file in stack.settings.data.glob("milvus.db/**/*") if file.is_file()
+    )
+    await erase(session, secret)
+    await stack.settle()
+    assert vector not in on_disk(stack)
+    await (other := stack.session("other")).say("Hello")
+    assert (await other.search(query="spare key shed", across_sessions=True)).hits[0].text == kept.content
+
+
+async def test_retention_erases_only_sessions_that_have_lain_unused(make_stack, monkeypatch):
+    stack = make_stack(retention_days=30)
+    await stack.session("old").say("Hello")
+    later = time.time() + 31 * 86_400
+    monkeypatch.setattr(time, "time", lambda: later)
+    await stack.session("new").say("Hello")
+    await retention.expire(stack.service)
+    assert [session.session_id for session in stack.store.sessions.of_user("default", "")] == ["new"]

@@ -10,7 +10,7 @@ from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.memory import Focus
 from longtalk_server.ontology import load_concepts
 from longtalk_server.replay import Logged, Player
-from stack import Stack, chatter, template, text_of
+from stack import ScriptedDecoder, Stack, chatter, template, text_of
 
 KEY = "The spare key hangs behind the walnut cabinet."
 SMALL_CAP = {"index_chars": 1500}
@@ -184,3 +184,15 @@ async def test_a_huge_message_in_the_history_breaks_nothing(stack):
     assert stack.store.jobs.backlog() == {}
     first = await session.list_messages()
     assert (await session.list_messages(page_token=first.next_page_token)).messages[0].content == huge
+
+
+async def test_m10_a_degenerate_summary_is_counted_and_its_turns_still_await_compaction(stack, monkeypatch):
+    model = ScriptedDecoder()
+    model.words = ["again "] * 500
+    monkeypatch.setattr(stack.summariser, "_decoder", model)
+    await stack.session().age()
+    await stack.settle()
+    assert model.generations[0].background
+    assert stack.store.jobs.backlog() == {"compact": 1}
+    assert 'longtalk_rejected{what="summaries"} 0' not in stack.service.metrics.render().decode()
+    assert not (await stack.session().get_memory()).summary

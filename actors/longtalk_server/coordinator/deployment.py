@@ -8,6 +8,7 @@ from ray.serve.handle import DeploymentHandle
 from longtalk_server.coordinator.coordinator import Coordinator
 from longtalk_server.coordinator.services import Services
 from longtalk_server.counting import load_counter
+from longtalk_server.logs import configure_logs
 from longtalk_server.ontology import load_concepts
 from longtalk_server.peers import Indexing, Summarising, Tracking
 from longtalk_server.remote import Remote, remote_decoder
@@ -24,6 +25,7 @@ class CoordinatorReplica(Coordinator):
         summariser: DeploymentHandle[Any],
         indexer: DeploymentHandle[Any],
     ) -> None:
+        configure_logs(settings)
         super().__init__(
             Services(
                 settings,

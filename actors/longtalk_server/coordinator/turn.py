@@ -6,8 +6,10 @@ can join it, and its reply is stored however it ends.
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import TypeVar
 
 import msgspec
@@ -23,6 +25,8 @@ from longtalk_server.memory.chat import ToolCall
 from longtalk_server.memory.log import Draft, Part, Status
 from longtalk_server.store.derived import Provenance
 from longtalk_server.store.requests import Answered, BusyError, Lease, Request
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -72,6 +76,7 @@ class Turn:
                 finally:
                     self._actor.gap.set()
         except Exception as error:
+            self._log(logging.WARNING, "A turn failed.", error=type(error).__name__)
             self.feed.fail(error)
 
     async def _take(self) -> None:
@@ -115,6 +120,7 @@ class Turn:
         finished = Finished(lease.reply_id, done, version, timings_ms, recall.degraded)
         status: Status = "cancelled" if done.reason == "cancelled" else "complete"
         await self._finish(lease, status, None if self._abandoned and status != "complete" else finished)
+        self._log(logging.INFO, "A turn finished.", **asdict(done), degraded=recall.degraded, ms=timings_ms)
         return self.feed.publish(finished)
 
     async def _answer(self, lease: Lease, recall: Recall) -> tuple[Done, int]:
@@ -215,6 +221,13 @@ class Turn:
         for call in reply.tool_calls:
             self.feed.publish(call)
         self.feed.publish(msgspec.json.decode(answered.outcome, type=Finished))
+
+    def _log(self, level: int, message: str, **fields: object) -> None:
+        log.log(
+            level,
+            message,
+            extra={"fields": {**asdict(self.request.scope), "request_id": self.request.id, **fields}},
+        )
 
     def _lap(self, stage: str) -> None:
         began, self._lap_began = self._lap_began, time.perf_counter()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from longtalk_server.decode.api import Context, Generation, Output
 from longtalk_server.decode.upstream import UpstreamDecoder
+from longtalk_server.logs import configure_logs
 from longtalk_server.settings import Settings
 
 if TYPE_CHECKING:
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 class DecodeReplica:
     def __init__(self, settings: Settings) -> None:
+        configure_logs(settings)
         if settings.upstream:
             self._decoder: UpstreamDecoder | LocalDecoder = UpstreamDecoder(
                 settings.upstream, settings.model, settings.remote

@@ -15,16 +15,17 @@ REFRESH_S = 2.0
 
 
 class Access:
-    """Until the store has its first key, a server on loopback serves everyone as the default tenant."""
+    """Until the store has its first key, a server that needs none serves everyone as the default tenant."""
 
-    def __init__(self, keys: Keys) -> None:
+    def __init__(self, keys: Keys, *, needs_keys: bool) -> None:
+        self._needs_keys = needs_keys
         self._keys = keys
         self._by_hash: dict[str, Key] = {}
         self._read_at = -math.inf
 
     @property
     def is_open(self) -> bool:
-        return not self._by_hash
+        return not (self._by_hash or self._needs_keys)
 
     async def tenant(self, authorization: str) -> str:
         if time.monotonic() - self._read_at > REFRESH_S:

@@ -12,10 +12,13 @@ from ray import serve
 from ray.serve.grpc_util import RayServegRPCContext
 from ray.serve.handle import DeploymentHandle
 
+from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.errors import LongtalkError, NotFoundError
 from longtalk_server.gateway.http import build_http
+from longtalk_server.gateway.retention import expire_forever
 from longtalk_server.gateway.service import CONTRACT, Service
 from longtalk_server.gateway.status import status_of
+from longtalk_server.logs import configure_logs
 from longtalk_server.remote import remote_coordinator
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
@@ -25,9 +28,11 @@ _WATCH_S = 2.0
 
 class Gateway:
     def __init__(self, settings: Settings, coordinator: DeploymentHandle[Any]) -> None:
+        configure_logs(settings)
         self.service = Service(
             settings, Store(settings.store_url, settings.sizing), remote_coordinator(coordinator)
         )
+        self._expiring = asyncio.create_task(expire_forever(self.service))
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return build_http(self.service)
@@ -51,10 +56,14 @@ class Gateway:
                 yield (told := now)
             await asyncio.sleep(_WATCH_S)
 
-    async def tenant(self, grpc_context: RayServegRPCContext) -> str:
-        return await self.service.access.tenant(
+    async def admit(self, request: Any, grpc_context: RayServegRPCContext) -> str:
+        """Returns the caller's tenant."""
+        tenant = await self.service.access.tenant(
             dict(grpc_context.invocation_metadata()).get("authorization", "")
         )
+        if not isinstance(request, pb.CancelRequest):  # It only ever takes load away.
+            self.service.limits.admit(tenant, request.ByteSize())
+        return tenant
 
     @contextmanager
     def reporting(self, grpc_context: RayServegRPCContext) -> Iterator[None]:
@@ -72,11 +81,13 @@ class Gateway:
 def _rpc(name: str, *, streams: bool) -> Callable[..., Any]:
     async def unary(self: Gateway, request: Any, grpc_context: RayServegRPCContext) -> Any:
         with self.reporting(grpc_context):
-            return await getattr(self.service, name)(await self.tenant(grpc_context), request)
+            return await getattr(self.service, name)(await self.admit(request, grpc_context), request)
 
     async def stream(self: Gateway, request: Any, grpc_context: RayServegRPCContext) -> AsyncIterator[Any]:
         with self.reporting(grpc_context):
-            async for response in getattr(self.service, name)(await self.tenant(grpc_context), request):
+            async for response in getattr(self.service, name)(
+                await self.admit(request, grpc_context), request
+            ):
                 yield response
 
     return stream if streams else unary

@@ -38,6 +38,7 @@ def build_http(service: Service) -> FastAPI:
             and request.url.hostname not in _LOOPBACK_NAMES
         ):
             raise InvalidError("Without API keys, a browser must call this server as localhost.")
+        service.limits.admit(tenant, int(request.headers.get("content-length", 0)))
         return tenant
 
     def counted_status(error: Exception) -> Status:
@@ -78,7 +79,9 @@ def build_http(service: Service) -> FastAPI:
     @app.post("/v1/chat/completions")
     async def chat_completions(request: Request) -> Response:
         tenant = await tenant_of(request)
-        asked = await asyncio.to_thread(read_completion, await json_body(request), service.settings)
+        asked = await asyncio.to_thread(
+            read_completion, await json_body(request, service.settings), service.settings
+        )
         events = completions.run(tenant, request.headers, asked)
         responder = Responder(asked.model, streams_usage=asked.streams_usage)
         # A stream's status goes out with its first token, so that a failure before that gets a true one.

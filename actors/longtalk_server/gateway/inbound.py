@@ -18,7 +18,6 @@ from longtalk_server.settings import Settings
 from longtalk_server.store.requests import Request
 from longtalk_server.store.sessions import Scope
 
-MAX_REQUEST_BYTES = 32 << 20
 MAX_MESSAGE_BYTES = 4 << 20
 MAX_MESSAGES = 10_000
 MAX_ID_CHARS = 256

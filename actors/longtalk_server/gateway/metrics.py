@@ -5,14 +5,15 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from longtalk_server.coordinator.api import Finished
-from longtalk_server.store.jobs import Jobs, Kind
+from longtalk_server.store import Store
+from longtalk_server.store.jobs import Kind
 
 _BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 
 
 class Metrics:
-    def __init__(self, jobs: Jobs) -> None:
-        self._jobs = jobs
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._registry = registry = CollectorRegistry()
 
         def counter(name: str, meaning: str, label: str) -> Counter:
@@ -32,6 +33,12 @@ class Metrics:
             "longtalk_stage_seconds", "Its stages.", ["stage"], buckets=_BUCKETS_S, registry=registry
         )
         self._backlog = Gauge("longtalk_jobs", "Background jobs.", ["kind", "state"], registry=registry)
+        self._rejected = Gauge(
+            "longtalk_rejected",
+            "A model's summaries and claims that were thrown out, ever.",
+            ["what"],
+            registry=registry,
+        )
 
     def observe(self, finished: Finished) -> None:
         done, timings_ms = finished.done, finished.timings_ms
@@ -52,7 +59,9 @@ class Metrics:
     def render(self) -> bytes:
         """Blocks while it reads the store."""
         for state in ("waiting", "set_aside"):
-            backlog = self._jobs.backlog(set_aside=state == "set_aside")
+            backlog = self._store.jobs.backlog(set_aside=state == "set_aside")
             for kind in get_args(Kind):
                 self._backlog.labels(kind, state).set(backlog.get(kind, 0))
+        for what in "summaries", "claims":
+            self._rejected.labels(what).set(self._store.counters.total(f"rejected_{what}"))
         return generate_latest(self._registry)

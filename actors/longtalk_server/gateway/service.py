@@ -13,6 +13,7 @@ from longtalk_server.coordinator.api import Coordinating, Finished, Query, TurnE
 from longtalk_server.errors import InvalidError
 from longtalk_server.gateway import inbound, inspection, listing, outbound
 from longtalk_server.gateway.access import Access
+from longtalk_server.gateway.limits import Limits
 from longtalk_server.gateway.metrics import Metrics
 from longtalk_server.memory.log import Draft, Part
 from longtalk_server.settings import Settings
@@ -27,8 +28,9 @@ class Service:
     def __init__(self, settings: Settings, store: Store, coordinator: Coordinating) -> None:
         self.settings = settings
         self.store = store
-        self.access = Access(store.keys)
-        self.metrics = Metrics(store.jobs)
+        self.access = Access(store.keys, needs_keys=settings.needs_keys)
+        self.limits = Limits(settings.limits)
+        self.metrics = Metrics(store)
         self.coordinator = coordinator
 
     async def is_ready(self) -> bool:
@@ -38,17 +40,21 @@ class Service:
             return False
         return True
 
-    async def counted(self, turn: AsyncGenerator[TurnEvent, None]) -> AsyncGenerator[TurnEvent, None]:
-        async with aclosing(turn):
-            async for event in turn:
-                if isinstance(event, Finished):
-                    self.metrics.observe(event)
-                yield event
+    async def counted(
+        self, tenant: str, turn: AsyncGenerator[TurnEvent, None]
+    ) -> AsyncGenerator[TurnEvent, None]:
+        """Counts the turn against the tenant's limit while it runs, and in the metrics when it ends."""
+        with self.limits.turn(tenant):
+            async with aclosing(turn):
+                async for event in turn:
+                    if isinstance(event, Finished):
+                        self.metrics.observe(event)
+                    yield event
 
     async def chat(self, tenant: str, request: pb.ChatRequest) -> AsyncIterator[pb.ChatResponse]:
         ask, sampling = inbound.ask(request, self.settings), inbound.sampling(request.sampling, self.settings)
         turn = self.coordinator.chat(inbound.repeatable(tenant, request, ask, sampling), ask, sampling)
-        async with aclosing(self.counted(turn)) as events:
+        async with aclosing(self.counted(tenant, turn)) as events:
             async for event in events:
                 yield outbound.turn_event(event)
 

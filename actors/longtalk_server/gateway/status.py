@@ -32,7 +32,7 @@ class Status:
 
 
 def status_of(error: Exception) -> Status:
-    if isinstance(error, OperationalError):
+    if isinstance(error, OperationalError) or getattr(error, "connection_invalidated", False):
         error = errors.UnavailableError("The store cannot be reached.")
     for kind, (grpc, http) in _STATUSES.items():
         if isinstance(error, kind):

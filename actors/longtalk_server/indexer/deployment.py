@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from ray.serve.handle import DeploymentHandle
 
+from longtalk_server.logs import configure_logs
 from longtalk_server.peers import Tracking, VectorHit, VectorQuery
 from longtalk_server.remote import Remote
 from longtalk_server.settings import Settings
@@ -13,6 +14,7 @@ from longtalk_server.store import Store
 
 class IndexerReplica:
     async def __init__(self, settings: Settings, tracker: DeploymentHandle[Any]) -> None:  # type: ignore[misc]
+        configure_logs(settings)
         from longtalk_server.indexer.indexer import Indexer  # No other process needs Milvus.
 
         tracking = cast(Tracking, Remote(tracker))

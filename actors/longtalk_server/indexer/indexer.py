@@ -29,7 +29,9 @@ class Indexer:
         self._milvus = VectorIndex(uri, settings.indexer.token.get_secret_value(), self._encoder)
         if self._milvus.is_new:
             store.jobs.reindex(tenant=None)
-        self.worker = Worker(store.jobs, {"reindex": self._reindex, "index": self._index})
+        self.worker = Worker(
+            store.jobs, {"reindex": self._reindex, "index": self._index}, only_when_due={"purge": self._purge}
+        )
 
     async def index(self, session: str) -> None:
         await self.worker.release(session)
@@ -76,6 +78,18 @@ class Indexer:
 
     async def _reindex(self, job: Job) -> bool:
         await asyncio.to_thread(self._copy_from_store, job.session)
+        return True
+
+    async def _purge(self, job: Job) -> bool:
+        """Milvus Lite keeps a deleted row's bytes for as long as its collection exists."""
+
+        def start_afresh() -> None:
+            self._store.jobs.discard("purge", but=job.session)
+            if self._milvus.is_lite:
+                self._store.jobs.reindex(tenant=None)  # First, so that a crash cannot leave the index empty.
+                self._milvus.recreate()
+
+        await asyncio.to_thread(start_afresh)
         return True
 
     def _copy_from_store(self, key: str) -> None:

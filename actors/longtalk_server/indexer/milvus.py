@@ -23,16 +23,17 @@ _FLUSH_ROWS = 200
 class VectorIndex:
     def __init__(self, uri: str, token: str, encoder: Encoder) -> None:
         self._client = MilvusClient(uri, token=token)
-        self._lite = "://" not in uri
+        self.is_lite = "://" not in uri
         self._name = _PREFIX + _hash(encoder.version)
+        self._dimensions = encoder.dimensions
         self._unflushed = 0
         self.is_new = not self._client.has_collection(self._name)
         if self.is_new:
-            self._create(encoder.dimensions)
+            self.recreate()
         self._client.load_collection(self._name)
 
-    def _create(self, dimensions: int) -> None:
-        # Another encoder's vectors would be out of erasure's reach.
+    def recreate(self) -> None:
+        """Starts from nothing. Another encoder's collection goes too: erasure would not reach it."""
         for name in self._client.list_collections():
             if name.startswith(_PREFIX):
                 self._client.drop_collection(name)
@@ -41,11 +42,12 @@ class VectorIndex:
         schema.add_field("owner", DataType.VARCHAR, max_length=32)
         schema.add_field("session", DataType.VARCHAR, max_length=32)
         schema.add_field("seq", DataType.INT64)
-        schema.add_field("vector", DataType.FLOAT_VECTOR, dim=dimensions)
+        schema.add_field("vector", DataType.FLOAT_VECTOR, dim=self._dimensions)
         # Every search is filtered to one user, where an approximate index misses most neighbours.
         index = self._client.prepare_index_params()
         index.add_index("vector", index_type="FLAT", metric_type="IP")
         self._client.create_collection(self._name, schema=schema, index_params=index)
+        self._client.load_collection(self._name)
 
     def write(self, session: Session, spans: Sequence[Span], matrix: Matrix) -> None:
         scope = {"owner": _hash(session.tenant, session.user_id), "session": session.key}
@@ -61,7 +63,7 @@ class VectorIndex:
         if rows:
             self._client.upsert(self._name, rows)
         self._unflushed += len(rows)
-        if self._lite and self._unflushed >= _FLUSH_ROWS:
+        if self.is_lite and self._unflushed >= _FLUSH_ROWS:
             self._client.flush(self._name)
             self._unflushed = 0
 

@@ -1,1 +1,1 @@
-"""Runs the whole server on one machine, on loopback alone."""
+"""Runs the whole server on one machine, with Ray confined to loopback."""

@@ -1,7 +1,5 @@
 """Keeps Ray on this machine. Its defaults listen on every interface and call out to the network."""
 
-import os
-import re
 import secrets
 from pathlib import Path
 
@@ -10,12 +8,12 @@ from huggingface_hub import constants as hub
 HOST = "127.0.0.1"
 
 
-def confine(home: Path) -> None:
-    """Sets the environment for Ray's processes. Call it before Ray is imported."""
+def confinement(home: Path) -> dict[str, str]:
+    """The environment for Ray's processes, with `home` made ready. Set it before Ray is imported."""
     # Unless this file is in HOME, Ray asks cloud metadata addresses where it runs, statistics or not.
     home.mkdir(exist_ok=True)
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-    os.environ.update(
+    return dict(  # noqa: C408
         HOME=str(home),
         HF_HOME=hub.HF_HOME,
         HF_HUB_CACHE=hub.HF_HUB_CACHE,
@@ -29,13 +27,19 @@ def confine(home: Path) -> None:
     )
 
 
-def bind_grpc_to_loopback() -> None:
-    """Serve has no setting for the address of its gRPC servers, so each worker calls this first."""
+def bind_grpc(hosts_by_port: dict[int, str] | None = None) -> None:
+    """Puts this process's gRPC servers on loopback, or on the host given for their port.
+
+    Serve has no setting for their address, so each of Ray's workers calls this first.
+    """
     from grpc.aio._server import Server
 
     add_port = Server.add_insecure_port
 
-    def add_loopback_port(self: Server, address: str) -> int:
-        return add_port(self, re.sub(r"^(\[::\]|0\.0\.0\.0):", f"{HOST}:", address))
+    def add_narrowed_port(self: Server, address: str) -> int:
+        host, _, port = address.rpartition(":")
+        if host in ("[::]", "0.0.0.0"):
+            address = f"{(hosts_by_port or {}).get(int(port), HOST)}:{port}"
+        return add_port(self, address)
 
-    Server.add_insecure_port = add_loopback_port  # type: ignore[method-assign]
+    Server.add_insecure_port = add_narrowed_port  # type: ignore[method-assign]

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from longtalk_server import preflight
 from longtalk_server.errors import SetupError
-from longtalk_server.local import loopback, preflight
-from longtalk_server.local.worker_setup import set_up_worker
+from longtalk_server.local import loopback
 from longtalk_server.settings import Settings
 
 _MAX_MESSAGE_BYTES = 32 << 20
@@ -39,11 +39,13 @@ def running(settings: Settings, report: Callable[[str], None]) -> Iterator[None]
     """The server serves inside this block. It changes the process's environment, so use it once a process."""
     with preflight.own_folder(settings.data):
         preflight.check_ports(settings)
-        settings = preflight.fetch_and_migrate(settings, report)
+        settings = preflight.migrated(settings, report)
+        preflight.check_keys(settings)
+        settings = preflight.fetched(settings, report)
         with _scratch(settings.data) as scratch:
             os.environ.update(_TUNING | dict(os.environ))
-            loopback.confine(scratch / "home")
-            log_file = settings.data / "longtalk.log"
+            os.environ.update(loopback.confinement(scratch / "home"))
+            host, grpc_port = str(settings.host), settings.grpc_port
             report("Starting Ray")
             import ray
             from ray import serve
@@ -59,11 +61,11 @@ def running(settings: Settings, report: Callable[[str], None]) -> Iterator[None]
                     object_store_memory=128 << 20,
                     log_to_driver=False,
                     logging_level=logging.ERROR,
-                    runtime_env={"worker_process_setup_hook": lambda: set_up_worker(log_file)},
+                    runtime_env={"worker_process_setup_hook": lambda: loopback.bind_grpc({grpc_port: host})},
                 )
                 logging.getLogger("ray.serve").setLevel(logging.ERROR)
                 serve.start(
-                    http_options={"host": loopback.HOST, "port": settings.http_port},
+                    http_options={"host": host, "port": settings.http_port},
                     grpc_options={
                         "port": settings.grpc_port,
                         "grpc_servicer_functions": GRPC_SERVICERS,

@@ -1,5 +1,6 @@
 """Everything durable, on SQLite or PostgreSQL through one code path. All calls block."""
 
+from longtalk_server.store.counters import Counters
 from longtalk_server.store.database import connect, migrate
 from longtalk_server.store.derived import Derived
 from longtalk_server.store.erasure import Eraser
@@ -20,6 +21,7 @@ class Store:
         self.derived = Derived(engine, sizing)
         self.vectors = Vectors(engine)
         self.jobs = Jobs(engine)
+        self.counters = Counters(engine)
         self.keys = Keys(engine)
         self.erase = Eraser(engine)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, Engine, Table, create_engine, event, func, select
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.engine.interfaces import DBAPIConnection
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from longtalk_server.errors import SetupError
@@ -20,14 +21,19 @@ def connect(url: str) -> Engine:
         raise SetupError(f"The store's URL cannot be used: {error}") from None
     if engine.name not in ("sqlite", "postgresql"):
         raise SetupError(f"The store must be SQLite or PostgreSQL, not {engine.name}.")
-    if engine.name == "sqlite":
-        event.listen(engine, "connect", _configure_sqlite)
+    event.listen(engine, "connect", _configure_sqlite if engine.name == "sqlite" else _configure_postgresql)
     return engine
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
     for pragma in ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL", "secure_delete=ON"):
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _configure_postgresql(connection: DBAPIConnection, _: object) -> None:
+    """A replica that stalls in a transaction must not keep a session's row locked."""
+    connection.cursor().execute("SET idle_in_transaction_session_timeout = '10s'")
+    connection.commit()
 
 
 def migrate(engine: Engine) -> None:

@@ -15,6 +15,9 @@ from longtalk_server.store.log import Pen, encode, lookup
 from longtalk_server.store.schema import digests, events, requests, sessions, snapshots, traces, vectors
 from longtalk_server.store.sessions import Scope, Session, writing
 
+PURGE_S = 300.0
+"""Milvus Lite's files are rewritten this long after an erasure, so that one rewrite serves many."""
+
 
 class Eraser:
     def __init__(self, engine: Engine) -> None:
@@ -83,5 +86,6 @@ def _fence(connection: Connection, session: Session) -> list[Session]:
     running = requests.c.session.in_(keys), requests.c.lease > 0
     connection.execute(update(requests).where(*running).values(attempt=None, lease=None))
     jobs.enqueue(connection, session.key, "reindex", 0)
+    jobs.enqueue(connection, session.key, "purge", 0, after_s=PURGE_S)
     raised = update(sessions).where(sessions.c.key.in_(keys)).values(epoch=sessions.c.epoch + 1)
     return [Session(**row._mapping) for row in connection.execute(raised.returning(sessions))]

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Engine, delete, func, literal,
 from longtalk_server.store.database import upsert
 from longtalk_server.store.schema import jobs, sessions
 
-Kind = Literal["compact", "index", "reindex"]
+Kind = Literal["compact", "index", "reindex", "purge"]
 
 GRACE_S = 10.0
 """A new job waits this long for its coordinator to release it into a gap. Then any worker takes it."""
@@ -31,10 +31,10 @@ class Job:
     failures: int
 
 
-def enqueue(connection: Connection, key: str, kind: Kind, target: int) -> None:
+def enqueue(connection: Connection, key: str, kind: Kind, target: int, *, after_s: float = GRACE_S) -> None:
     connection.execute(
         upsert(connection, jobs)
-        .values(session=key, kind=kind, target=target, due=time.time() + GRACE_S, **_FRESH)
+        .values(session=key, kind=kind, target=target, due=time.time() + after_s, **_FRESH)
         .on_conflict_do_update(
             index_elements=["session", "kind"],
             set_={"target": target, **_ASKED_AGAIN},
@@ -62,6 +62,11 @@ class Jobs:
                 .on_conflict_do_update(index_elements=["session", "kind"], set_=_ASKED_AGAIN)
             )
             return connection.scalar(select(func.count()).select_from(sessions).where(*live)) or 0
+
+    def discard(self, kind: Kind, *, but: str) -> None:
+        """Drops the other sessions' jobs of a kind, when one job does the work of all."""
+        with self._engine.begin() as connection:
+            connection.execute(delete(jobs).where(jobs.c.kind == kind, jobs.c.session != but))
 
     def claim(self, kind: Kind, key: str | None = None) -> Job | None:
         """Leases the job that has been due the longest; or the named session's, unless it is backing off."""

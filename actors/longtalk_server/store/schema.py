@@ -5,7 +5,19 @@ writers, on SQLite and PostgreSQL alike, and compares the epoch that the writer 
 Clock times are seconds since 1970.
 """
 
-from sqlalchemy import Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    Text,
+)
 
 metadata = MetaData()
 
@@ -142,4 +154,11 @@ api_keys = Table(
     Column("tenant", String(256), nullable=False),
     Column("created", Double, nullable=False),
     Column("revoked", Boolean, nullable=False),
+)
+
+counters = Table(
+    "counters",
+    metadata,
+    Column("name", String(64), primary_key=True),
+    Column("total", BigInteger, nullable=False),
 )

@@ -108,6 +108,13 @@ class Sessions:
         with self._engine.connect() as connection:
             return [Session(*row) for row in connection.execute(query)]
 
+    def unused_since(self, before: float) -> list[Scope]:
+        """Some of the sessions whose last event is older than that."""
+        query = select(sessions.c.tenant, sessions.c.user_id, sessions.c.session_id)
+        with self._engine.connect() as connection:
+            rows = connection.execute(query.where(sessions.c.updated < before, ~sessions.c.erased).limit(100))
+            return [Scope(*row) for row in rows]
+
 
 def _find(connection: Connection, scope: Scope) -> Session | None:
     query = select(sessions).filter_by(

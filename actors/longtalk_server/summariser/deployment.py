@@ -9,6 +9,7 @@ from ray.serve.handle import DeploymentHandle
 from longtalk_server.counting import load_counter
 from longtalk_server.decode.api import Decoder
 from longtalk_server.decode.upstream import UpstreamDecoder
+from longtalk_server.logs import configure_logs
 from longtalk_server.remote import remote_decoder
 from longtalk_server.settings import RemoteSettings, Settings
 from longtalk_server.store import Store
@@ -17,6 +18,7 @@ from longtalk_server.summariser.summariser import Summariser
 
 class SummariserReplica(Summariser):
     def __init__(self, settings: Settings, decode: DeploymentHandle[Any]) -> None:
+        configure_logs(settings)
         store = Store(settings.store_url, settings.sizing)
         own = settings.summariser
         writer: Decoder | None = None

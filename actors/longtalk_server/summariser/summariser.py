@@ -7,7 +7,7 @@ from itertools import islice
 from uuid import uuid4
 
 from longtalk_server.decode.api import Context, Decoder, Generation, Sampling, Text
-from longtalk_server.memory import Writer, compact
+from longtalk_server.memory import CompactionError, Writer, compact
 from longtalk_server.memory.chat import ChatMessage, TokenCounter
 from longtalk_server.ontology import load_concepts
 from longtalk_server.settings import Settings
@@ -48,9 +48,15 @@ class Summariser:
         messages = list(islice(store.log.messages(session.key, path, after=previous.through), _STEP_MESSAGES))
         if not messages:
             return True
-        result = compact(
-            previous, messages, settings.memory, self._counter, settings.budget, self._concepts, writer
-        )
+        try:
+            result = compact(
+                previous, messages, settings.memory, self._counter, settings.budget, self._concepts, writer
+            )
+        except CompactionError:
+            store.counters.add("rejected_summaries")
+            raise
+        if result.rejected:
+            store.counters.add("rejected_claims", result.rejected)
         store.derived.save_digest(session, result.digest, result.items)
         store.jobs.enqueue(session.key, "index", result.digest.through)
         return messages[-1].seq == target

@@ -20,7 +20,7 @@ keys = typer.Typer(help="Manage API keys. Once there is one, every call needs on
 @contextmanager
 def _store(data: Path | None, url: str | None, config: Path | None) -> Iterator["Store"]:
     with server_code("Opening the store"):
-        from longtalk_server.local.preflight import make_folder
+        from longtalk_server.preflight import make_folder
         from longtalk_server.settings import load_settings
         from longtalk_server.store import Store
 

@@ -37,6 +37,10 @@ def server_code(purpose: str) -> Iterator[None]:
 
 def serve(
     data: Data = None,
+    host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="By default, 127.0.0.1.")] = None,
+    allow_anonymous: Annotated[
+        bool | None, typer.Option("--allow-anonymous", help="Listen beyond loopback without API keys.")
+    ] = None,
     grpc_port: Annotated[int | None, typer.Option(metavar="N", help="By default, 50051.")] = None,
     http_port: Annotated[int | None, typer.Option(metavar="N", help="By default, 8000.")] = None,
     model: Model = None,
@@ -74,6 +78,8 @@ def serve(
         settings = load_settings(
             config,
             data=data,
+            host=host,
+            allow_anonymous=allow_anonymous,
             grpc_port=grpc_port,
             http_port=http_port,
             model=model,
@@ -84,8 +90,8 @@ def serve(
         try:
             with running(settings, report):
                 notes.print(
-                    f"Ready: gRPC on 127.0.0.1:{settings.grpc_port}, HTTP on 127.0.0.1:{settings.http_port}, "
-                    f"data in {settings.data}\nInspector: http://127.0.0.1:{settings.http_port}/"
+                    f"Ready: gRPC on {settings.host}:{settings.grpc_port}, "
+                    f"data in {settings.data}\nHTTP and the inspector: http://{settings.host}:{settings.http_port}/"
                 )
                 if attached:
                     print(settings.grpc_port, flush=True)

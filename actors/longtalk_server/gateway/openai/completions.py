@@ -31,7 +31,7 @@ class Completions:
         )
         if not session_id or headers.get("x-longtalk-task"):
             async for event in service.counted(
-                service.coordinator.complete(tenant=tenant, ask=asked.ask, sampling=asked.sampling)
+                tenant, service.coordinator.complete(tenant=tenant, ask=asked.ask, sampling=asked.sampling)
             ):
                 yield event
             return
@@ -47,7 +47,7 @@ class Completions:
         finished = False
         try:
             async with aclosing(
-                service.counted(service.coordinator.chat(request, ask, asked.sampling))
+                service.counted(tenant, service.coordinator.chat(request, ask, asked.sampling))
             ) as events:
                 async for event in events:
                     finished = isinstance(event, Finished)

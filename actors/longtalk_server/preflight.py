@@ -2,9 +2,8 @@
 
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 import httpx
 from filelock import FileLock, Timeout
@@ -12,7 +11,6 @@ from filelock import FileLock, Timeout
 from longtalk_server.decode.fetch import fetch, fetch_tokenizer
 from longtalk_server.decode.upstream import bearer
 from longtalk_server.errors import SetupError
-from longtalk_server.local.loopback import HOST
 from longtalk_server.ontology import load_concepts
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
@@ -50,23 +48,43 @@ def check_ports(settings: Settings) -> None:
         raise SetupError(f"gRPC and HTTP cannot share the port {settings.grpc_port}.")
     for flag, port in ("--grpc-port", settings.grpc_port), ("--http-port", settings.http_port):
         try:
-            socket.create_server((HOST, port)).close()
+            socket.create_server((str(settings.host), port)).close()
         except OSError as error:
             cause = str(error.strerror).partition(" (")[0]
             raise SetupError(f"The port {port} cannot be used: {cause}. Pass another with {flag}.") from None
 
 
-def fetch_and_migrate(settings: Settings, report: Callable[[str], None]) -> Settings:
-    """Returns the settings with the model's name as Ray's processes, which get another HOME, will need it."""
+def migrated(settings: Settings, report: Callable[[str], None]) -> Settings:
+    """Readies the store, and returns the settings with the upstream's model if none was named."""
     load_concepts(settings.memory.ontologies)
-    model = (_ask_upstream if settings.upstream else _fetch_model)(settings, report)
+    if not (settings.store.get_secret_value() and settings.indexer.uri):
+        make_folder(settings.data)
+    with closing(Store(settings.store_url)) as store:
+        store.migrate()
+    if not settings.upstream or "model" in settings.model_fields_set:
+        return settings
+    return settings.resolved(model=_ask_upstream(settings, report))
+
+
+def check_keys(settings: Settings) -> None:
+    with closing(Store(settings.store_url)) as store:
+        if settings.needs_keys and not store.keys.all():
+            raise SetupError(
+                f"Listening on {settings.host} needs an API key. Make one with `longtalk keys create`, "
+                "or pass --allow-anonymous to serve anyone who can reach the ports."
+            )
+
+
+def fetched(settings: Settings, report: Callable[[str], None]) -> Settings:
+    """Downloads the models. Returns the settings as Ray's processes, which get another HOME, need them."""
+    if not settings.upstream:
+        settings = settings.resolved(model=_fetch_model(settings, report))
+    elif tokenizer := settings.remote.tokenizer:
+        report(f"Fetching the tokenizer {tokenizer}; the first time, from huggingface.co")
+        fetch_tokenizer(tokenizer)
     report(f"Fetching the encoder {settings.tracker.encoder}; the first time, from huggingface.co")
     prepare(settings.tracker)
-    store = Store(settings.store_url)
-    store.migrate()
-    store.close()
-    values: dict[str, Any] = dict(settings) | {"model": model}
-    return Settings.model_construct(settings.model_fields_set, **values)
+    return settings.resolved(log_file=settings.log_file or settings.data / "longtalk.log")
 
 
 def _fetch_model(settings: Settings, report: Callable[[str], None]) -> str:
@@ -80,12 +98,7 @@ def _fetch_model(settings: Settings, report: Callable[[str], None]) -> str:
 
 
 def _ask_upstream(settings: Settings, report: Callable[[str], None]) -> str:
-    """The model that was named, or else the first that the upstream lists."""
-    if tokenizer := settings.remote.tokenizer:
-        report(f"Fetching the tokenizer {tokenizer}; the first time, from huggingface.co")
-        fetch_tokenizer(tokenizer)
-    if "model" in settings.model_fields_set:
-        return settings.model
+    """The first model that it lists."""
     report("Asking the upstream for its model")
     try:
         with httpx.Client(base_url=settings.upstream, headers=bearer(settings.remote), timeout=10) as http:

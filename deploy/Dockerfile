@@ -1,0 +1,30 @@
+# From the repository's root:
+#   docker build -f deploy/Dockerfile -t longtalk:cpu .
+#   docker build -f deploy/Dockerfile -t longtalk:cuda --build-arg TORCH=cuda .
+ARG TORCH=cpu
+
+FROM python:3.11-slim AS base
+# KubeRay's default probes call wget.
+RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
+ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
+COPY requirements.txt /tmp/pins.txt
+
+FROM base AS cpu
+RUN pip install "$(grep '^torch==' /tmp/pins.txt)" --index-url https://download.pytorch.org/whl/cpu
+
+# On Linux, torch's default build brings its own CUDA libraries.
+FROM base AS cuda
+RUN pip install -c /tmp/pins.txt torch
+
+FROM ${TORCH}
+COPY pyproject.toml README.md LICENSE /src/
+COPY protos /src/protos
+COPY client /src/client
+COPY actors /src/actors
+RUN pip install -c /tmp/pins.txt "/src[server,postgres]" && rm -r /src \
+    && useradd --uid 1000 --create-home longtalk \
+    && install -d -o longtalk /data /models
+USER 1000
+ENV LONGTALK_DATA=/data HF_HOME=/models RAY_USAGE_STATS_ENABLED=0
+EXPOSE 8000 50051
+CMD ["longtalk", "serve", "--host", "0.0.0.0"]

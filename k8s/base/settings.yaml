@@ -1,0 +1,23 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: longtalk
+data:
+  LONGTALK_LOG_LEVEL: info
+  # Handle calls go over gRPC and run on the replica's event loop, which halves their cost.
+  RAY_SERVE_THROUGHPUT_OPTIMIZED: "1"
+  RAY_SERVE_ENABLE_DIRECT_INGRESS: "0"
+  RAY_SERVE_GRPC_MAX_MESSAGE_SIZE: "33554432"
+  RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH: "134217728"
+  # Decode uses its pod's GPU without reserving it from Ray.
+  RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO: "0"
+---
+# The model cache, so that a new pod downloads nothing.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: longtalk-models
+spec:
+  accessModes: [ReadWriteMany]
+  resources:
+    requests: {storage: 50Gi}

@@ -1,0 +1,152 @@
+"""Real clusters on PostgreSQL, with a stand-in for the chat model."""
+
+import os
+import random
+import shlex
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+from sqlalchemy import create_engine
+
+from launch import Server, jobs_waiting, wait_until
+from longtalk import LongtalkError, TextDelta
+from stack import chatter
+
+pytestmark = [pytest.mark.soak, pytest.mark.timeout(1200)]
+
+
+@pytest.fixture
+def start_clusters(tmp_path_factory, postgres_url, standin):
+    with ExitStack() as stack:
+
+        def start(count, env=None):
+            flags = "--store", postgres_url, "--upstream", standin, "--model", "standin", "--budget", 1024
+            servers = [Server(tmp_path_factory.mktemp("cluster"), *flags, env=env) for _ in range(count)]
+            for server in servers:
+                stack.callback(server.close)
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(Server.start, servers))
+            return servers, [stack.enter_context(server.client(retry_s=240)) for server in servers]
+
+        yield start
+
+
+def test_two_clusters_share_a_session_through_a_pause_an_erasure_and_a_kill(
+    start_clusters, postgres_url, standin
+):
+    slow_summariser = {"LONGTALK_SUMMARISER__UPSTREAM": standin, "LONGTALK_SUMMARISER__MODEL": "summariser"}
+    (first, second), clients = start_clusters(2, slow_summariser)
+    sessions, acknowledged = [client.session("shared") for client in clients], []
+    database = create_engine(postgres_url, isolation_level="AUTOCOMMIT")
+
+    def ask(session, text):
+        reply = session.ask(text)
+        acknowledged.extend([reply.started.parent_id, reply.finished.message_id])
+
+    def compacting():
+        with database.connect() as connection:
+            return connection.exec_driver_sql(
+                "SELECT 1 FROM jobs WHERE kind = 'compact' AND lease > 0"
+            ).first()
+
+    texts = [f"Turn {number}: {message.content}" for number, message in enumerate(list(chatter(200))[::2])]
+    for number, text in enumerate(texts[:100]):
+        ask(sessions[number % 2], text)
+    wait_until(lambda: not jobs_waiting(first.url))
+    secret = [{"role": "user", "content": "The codename is marzipan."}, *chatter(40)]
+    acknowledged += (appended := sessions[0].append(secret).message_ids)
+    wait_until(compacting)
+    stream = sessions[0].chat("What is the codename?", max_tokens=200)
+    acknowledged.append(next(stream).parent_id)
+    assert isinstance(next(stream), TextDelta)
+    assert compacting()
+
+    paused = first.processes()
+    for process in paused:
+        process.suspend()
+    try:
+        ask(sessions[1], "The room is now 5B.")
+        sessions[1].erase_message(appended[0])
+    finally:
+        for process in paused:
+            process.resume()
+    late_reply = list(stream)[-1].message_id  # The client's retry completes the turn, on a branch of its own.
+
+    for number, text in enumerate(texts[100:]):
+        if number == 80:
+            first.kill()
+        ask(sessions[number % 2 if number < 80 else 1], text)
+    wait_until(lambda: not jobs_waiting(second.url))
+    assert [message.id for message in sessions[1].messages()] == acknowledged
+    assert {event.id for event in sessions[1].events() if event.HasField("message")} == {
+        *acknowledged,
+        late_reply,
+    }
+    assert "5B" in str(sessions[1].build_context("Which room?"))
+    with database.connect() as connection:
+        for table in "events", "snapshots", "digests", "traces":
+            rows = connection.exec_driver_sql(f"SELECT * FROM {table}")
+            assert "marzipan" not in str([tuple(row) for row in rows])
+
+
+def test_each_actor_and_the_database_die_under_load(start_clusters):
+    if not (restart := os.environ.get("LONGTALK_TEST_POSTGRES_RESTART")):
+        pytest.skip("LONGTALK_TEST_POSTGRES_RESTART does not hold a command")
+    (server,), _ = start_clusters(1)
+    faults = ["gateway", "coordinator", "decode", "tracker", "summariser", "indexer", "postgres"]
+    random.Random(0).shuffle(faults)
+    done, finished, failed, now = threading.Event(), [], [], ["nothing"]
+
+    def talk(name):
+        with server.client(retry_s=0) as client:
+            session, acknowledged = client.session(name), []
+            for turn in range(100_000):
+                for _ in range(600):
+                    try:
+                        reply = session.ask(f"Turn {turn}.", request_id=str(turn), max_tokens=20)
+                        break
+                    except LongtalkError as error:
+                        failed.append((now[0], error))
+                        done.wait(0.5)
+                assert (reply.started.request_id, reply.text) == (str(turn), "word " * 20)
+                acknowledged += reply.started.parent_id, reply.finished.message_id
+                finished.append((name, reply.finished.degraded))
+                if done.is_set():
+                    break
+            assert [message.id for message in session.messages()] == acknowledged
+
+    def everyone_goes_on():
+        since = len(finished)
+        wait_until(lambda: all(sum(name == each for each, _ in finished[since:]) >= 3 for name in names), 240)
+
+    names = [f"session {number}" for number in range(6)]
+    with ThreadPoolExecutor(len(names)) as pool:
+        talking = [pool.submit(talk, name) for name in names]
+        try:
+            for fault in faults:
+                everyone_goes_on()
+                now[0] = fault
+                if fault == "postgres":
+                    subprocess.run(shlex.split(restart), check=True)
+                else:
+                    server.replica(fault).kill()
+            everyone_goes_on()
+        finally:
+            done.set()
+    for future in talking:
+        future.result()
+    print(f"{len(finished)} turns, {len(failed)} failed tries")
+    assert [error for _, error in failed if not error.retryable] == []
+    assert not {fault for fault, _ in failed} & {"tracker", "summariser", "indexer"}
+
+
+def test_sigterm_lets_a_reply_finish(start_clusters):
+    (server,), (client,) = start_clusters(1)
+    stream = client.session("main").chat("Hello", max_tokens=300)
+    next(stream)
+    server.process.terminate()
+    assert "".join(event.text for event in stream if isinstance(event, TextDelta)) == "word " * 300
+    assert server.process.wait(90) == 0

@@ -1,0 +1,40 @@
+"""An OpenAI-compatible server without a model: `python standin.py PORT`.
+
+It says `max_tokens` words, 20 ms apart. As the model "summariser", it takes two seconds over one line.
+"""
+
+import asyncio
+import json
+import sys
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.responses import StreamingResponse
+from starlette.routing import Route
+
+WORD_S = 0.02
+
+
+def chunk(**choice):
+    return f"data: {json.dumps({'choices': [choice]})}\n\n"
+
+
+async def complete(request):
+    body = await request.json()
+
+    async def chunks():
+        if body.get("model") == "summariser":
+            await asyncio.sleep(2)
+            yield chunk(delta={"content": "- We strolled past the garden. [1]"})
+        else:
+            for number in range(body.get("max_tokens", 2)):
+                await asyncio.sleep(WORD_S * bool(number))
+                yield chunk(delta={"content": "word "})
+        yield chunk(finish_reason="stop")
+
+    return StreamingResponse(chunks(), media_type="text/event-stream")
+
+
+if __name__ == "__main__":
+    app = Starlette(routes=[Route("/v1/chat/completions", complete, methods=["POST"])])
+    uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]), log_level="critical")

@@ -1,0 +1,67 @@
+"""Each store-*.sql is a database as one version wrote it, beside its export. Never change one."""
+
+import json
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from longtalk.transfer.export import export_line
+from longtalk_server.errors import ErasedError
+
+DUMPS = sorted((Path(__file__).parents[1] / "fixtures").glob("store-*.sql"))
+
+
+@pytest.mark.parametrize("dump", DUMPS, ids=lambda dump: dump.stem)
+async def test_it_opens_whole_and_the_conversation_goes_on(dump, tmp_path, make_stack):
+    with closing(sqlite3.connect(tmp_path / "longtalk.db")) as database:
+        database.executescript(dump.read_text(encoding="utf-8"))
+    stack = make_stack()
+    session = stack.session("lab", "ada", "acme")
+    exported = [json.loads(export_line(event)) for event in (await session.list_events()).events]
+    expected = map(json.loads, dump.with_suffix(".jsonl").read_bytes().splitlines())
+    assert all(then.items() <= now.items() for then, now in zip(expected, exported, strict=True))
+    assert (await session.say("Hello", request_id="r1"))[1].delta.text == "Cold."
+    prompt = await session.prompt("Which rate, and which room?")
+    assert ("48 kHz" in prompt, "5B" in prompt, "An edit" in prompt) == (True, True, False)
+    with pytest.raises(ErasedError):
+        await stack.session("gone", "ada", "acme").say("Hello")
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+async def test_a_backup_taken_while_serving_restores(kind, request, tmp_path, make_stack):
+    url = request.getfixturevalue("postgres_url") if kind == "postgres" else ""
+    if url and not shutil.which("pg_dump"):
+        pytest.skip("pg_dump is not installed")
+    stack = make_stack(url=url)
+    await (session := stack.session()).say("The spare key hangs in the shed.")
+    await stack.settle()
+    before, folder = await session.list_events(), tmp_path / "restored"
+    folder.mkdir()
+    if url:
+        libpq_url = url.replace("+psycopg", "")
+        run("pg_dump", "-Fc", "-f", folder / "backup", libpq_url)
+        await session.say("This comes after the backup.")
+        await stack.settle()
+        run("pg_restore", "--clean", "-d", libpq_url, folder / "backup")
+    else:
+        with (
+            closing(sqlite3.connect(tmp_path / "longtalk.db")) as live,
+            closing(sqlite3.connect(folder / "longtalk.db")) as copy,
+        ):
+            live.backup(copy)
+    restored = make_stack(folder=folder, url=url)
+    assert await restored.session().list_events() == before
+    await restored.session("other").say("Hello")
+    await restored.settle()
+    assert (
+        "shed"
+        in (await restored.session("other").search(query="spare key", across_sessions=True)).hits[0].text
+    )
+
+
+def run(*command):
+    subprocess.run(command, check=True)
