@@ -3,6 +3,7 @@
     python bench/answer_accuracy.py research.jsonl --sample 12
 
 One question from each English dialogue, decoded greedily. An answer is right if it holds the expected number.
+Every reply is begun with the same words: left to itself, a small model repeats the dialogue's stock replies.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from longtalk_server.tracker.settings import TrackerSettings
 from longtalk_server.tracker.tracker import Tracker
 from recall_score import MODEL, play, read_cases
 
+OPENING = "The value you gave was"
 NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 
@@ -45,9 +47,11 @@ def main() -> None:
     template, tracker = ChatTemplate.load(arguments.model), Tracker.load(TrackerSettings())
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32).to(device)
 
+    opening = template.tokenizer.encode(OPENING, add_special_tokens=False).ids
+
     def answer(messages: list[ChatMessage]) -> str:
-        ids = torch.tensor([template.encode(messages)], device=device)
-        output = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=32, do_sample=False)
+        ids = torch.tensor([template.encode(messages) + opening], device=device)
+        output = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=12, do_sample=False)
         return template.tokenizer.decode(output[0, ids.shape[1] :].tolist())
 
     english = [case for case in read_cases(arguments.cases) if case["questions"][0]["kind"].startswith("en")]

@@ -135,6 +135,15 @@ def test_a_slot_overrides_the_summary():
     assert "4,000" not in talk.seen()
 
 
+def test_a_change_that_the_rules_miss_still_casts_doubt_on_the_slot():
+    talk = Talk(budget=2000)
+    talk.say("The thickness of film B2 is 40 nm.")
+    talk.say("I misread my notes on film B2. Its thickness turns out to be 55 nm.")
+    talk.say("Film B7 had a thickness near 70 nm.")
+    talk.age()
+    assert "film B2 thickness: 40 nm (a later message says 55 nm)" in talk.memory.snapshot.notes
+
+
 def test_a_synonym_finds_what_was_said_and_is_never_shown():
     talk = Talk()
     talk.say("We train with L2 regularisation at λ = 0.01 throughout.")

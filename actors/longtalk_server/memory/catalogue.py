@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import reduce
 from itertools import islice
 
 import numpy as np
@@ -10,20 +11,22 @@ import numpy as np
 from longtalk_server.memory.archive import Archive, Passage
 from longtalk_server.memory.chunks import Span, body
 from longtalk_server.memory.compaction import Item
-from longtalk_server.memory.concepts import Concepts
+from longtalk_server.memory.concepts import Concepts, phrase
 from longtalk_server.memory.facts import Fact, Ledger
 from longtalk_server.memory.focus import Focus, Vectors
 from longtalk_server.memory.history import History
 from longtalk_server.memory.keywords import KeywordIndex
 from longtalk_server.memory.log import Message
 from longtalk_server.memory.policy import Policy
+from longtalk_server.memory.quantities import QUANTITY, unit
 from longtalk_server.memory.query import Query
 from longtalk_server.memory.ranking import SHORTLIST, Candidate, Outsider, rank
-from longtalk_server.memory.words import terms
+from longtalk_server.memory.words import is_question, terms
 
 MAX_SUMMARIES = 2_048
 KEYS_LOOKED_UP = 6
 SUMMARIES_LOOKED_UP = 3
+RIVALS_READ = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,6 +166,29 @@ class Catalogue:
         if message is None:
             raise LookupError(f"Message {span.seq} is not in RAM.")
         return Passage.of(message, span)
+
+    def rival(self, fact: Fact) -> tuple[int, str] | None:
+        """A later message of the user's that names the same thing with another quantity of its unit.
+
+        The rules miss many ways of changing a value, and a stale slot should not pass for certain.
+        """
+        named = phrase(f"{fact.entity} {fact.attribute}")
+        if not fact.attribute or not named or not QUANTITY.fullmatch(fact.value):
+            return None
+        rows = reduce(np.intersect1d, (self.archive.keywords.lookup(term)[0] for term in named))
+        later = rows[
+            (rows >= self.archive.row_from(fact.span.seq + 1)) & self.archive.traits["by_user"][rows]
+        ]
+        for row in later[::-1][:RIVALS_READ]:
+            passage = self.quote(self.archive.span(row))
+            alike = [found for found in QUANTITY.findall(passage.text) if unit(found) == unit(fact.value)]
+            if fact.value in alike:
+                return None
+            # A value that the rules did read there belongs to something else.
+            taken = {known.value for known in self.ledger.stated_in(passage.span.seq) if known.is_slot}
+            if len(alike) == 1 and alike[0] not in taken and not is_question(passage.text):
+                return passage.span.seq, alike[0]
+        return None
 
     def _keyed(self, query: Query) -> Iterator[tuple[Fact, float]]:
         """The first and the latest values under each key that the query names."""

@@ -81,7 +81,7 @@ def freeze(
     def notes_beside(shown: Sequence[Span], cap_tokens: int) -> Notes:
         return write_notes(
             [pin for pin in pins if pin.message is None or pin.message <= through],
-            catalogue.ledger,
+            catalogue,
             pyramid,
             through=through,
             shown=shown,

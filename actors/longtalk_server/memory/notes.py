@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from longtalk_server.memory import summary
+from longtalk_server.memory.catalogue import Catalogue
 from longtalk_server.memory.chunks import Span
 from longtalk_server.memory.compaction import is_stale
 from longtalk_server.memory.directives import Pinned
-from longtalk_server.memory.facts import Fact, Ledger
+from longtalk_server.memory.facts import Fact
 from longtalk_server.memory.policy import Shares
 from longtalk_server.memory.quotes import defuse
 from longtalk_server.memory.summary import Line, Pyramid
@@ -34,7 +35,7 @@ class Notes:
 
 def write_notes(
     pins: Iterable[Pinned],
-    ledger: Ledger,
+    catalogue: Catalogue,
     pyramid: Pyramid,
     *,
     through: int,
@@ -51,7 +52,7 @@ def write_notes(
     def in_view(span: Span) -> bool:
         return span.seq > through or any(other.covers(span) for other in shown)
 
-    notes, without = Notes(), shares.policy.without
+    notes, ledger, without = Notes(), catalogue.ledger, shares.policy.without
     room = cap_tokens - count(f"{OPENING}\n{CLOSING}")
     noted: list[Span] = []
 
@@ -60,10 +61,12 @@ def write_notes(
         spent, misfits = count(heading) + 1, 0
         for entry in entries:
             line = _bullet(entry, max_chars=2 * shares.rules)
+            if rival := catalogue.rival(entry) if isinstance(entry, Fact) else None:
+                line += f" (a later message says {rival[1]})"
             if spent + (cost := count(line) + 1) <= min(cap, room):
                 lines.append(line)
                 spent, misfits = spent + cost, 0
-                notes.slot_sources.update(_sources(entry))
+                notes.slot_sources.update(_sources(entry), rival[:1] if rival else ())
                 noted.extend([entry.span] if isinstance(entry, Fact) else [])
             elif (misfits := misfits + 1) == _MISFITS:
                 break

@@ -39,6 +39,11 @@ def is_exact(text: str) -> bool:
     return bool(QUANTITY.search(text) or IDENTIFIER.search(text))
 
 
+def unit(quantity: str) -> str:
+    """What is left of a quantity without its digits."""
+    return squeeze(_DIGITS.sub("", quantity))
+
+
 def figures(text: str) -> set[str]:
     """Every number in the text, whole, so that 900 is not found in 9,000."""
     return {figure.replace(",", "").casefold() for figure in _DIGITS.findall(text)}
