@@ -87,7 +87,8 @@ class Assembly:
                 return (passage.session, span) in shown
             in_window = span.seq in snapshot.sources and any(s.covers(span) for s in snapshot.shown)
             quoted = any(s.covers(span) for session, s in shown if not session)
-            return span.seq > snapshot.through or in_window or quoted
+            noted = span.seq in snapshot.slot_sources and passage.text in snapshot.notes
+            return span.seq > snapshot.through or in_window or quoted or noted
 
         asking = self._asking if self._asking and self._asking.seq > snapshot.through else None
         count = self.budget.counter.count

@@ -23,7 +23,7 @@ from longtalk_server.memory.words import sentences, terms, width
 TEMPERATURE = 0.35
 """A score higher by this much makes a passage e times as likely to be needed."""
 MIN_ODDS_PER_TOKEN = 3.6e-5
-SAME_MESSAGE = 0.15
+SAME_MESSAGE = 0.3
 """What a passage's odds are multiplied by for each better one from its message."""
 CANDIDATES_KEPT = 16
 _LINE_TOKENS = 36
