@@ -9,20 +9,23 @@ install: $(VENV)/.installed
 $(VENV)/.installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	@echo "Installing Longtalk's packages into $(VENV). The first time takes a few minutes."
-	$(BIN)/pip install --quiet -r requirements.txt
-	$(BIN)/pip install --quiet --no-deps --editable .
+	$(BIN)/pip install --quiet --constraint requirements.txt --editable ".[server]"
+	@touch $@
+
+$(VENV)/.test-tools: $(VENV)/.installed
+	$(BIN)/pip install --quiet --requirement requirements.txt
 	@touch $@
 
 run: install
 	@$(BIN)/longtalk chat
 
-test: install
+test: $(VENV)/.test-tools
 	$(BIN)/pytest
 
-soak: install
+soak: $(VENV)/.test-tools
 	$(BIN)/pytest -m soak -s
 
-lint: install
+lint: $(VENV)/.test-tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

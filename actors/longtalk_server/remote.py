@@ -1,5 +1,6 @@
 """Makes a Serve handle look like the interface of the actor behind it."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -59,6 +60,12 @@ class Remote:
             yield
         except RayTaskError as error:
             raise error.cause from None
+        except asyncio.CancelledError:
+            if (
+                task := asyncio.current_task()
+            ) and not task.cancelling():  # The call was, and not its caller.
+                raise UnavailableError(f"The call to the {name} was cancelled.") from None
+            raise
         except BackPressureError:
             raise OverloadedError(f"The {name} has no room for more requests.") from None
         except (RayError, RayServeException) as error:

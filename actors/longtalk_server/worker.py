@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
+from longtalk_server.detached import detached
 from longtalk_server.errors import ConflictError, ErasedError
 from longtalk_server.store.jobs import LEASE_S, Job, Jobs, Kind
 
@@ -28,7 +29,7 @@ class Worker:
 
     async def release(self, session: str) -> None:
         """Does the session's jobs. They go on if the caller stops waiting."""
-        await asyncio.shield(self.drain(session))
+        await asyncio.shield(detached(self.drain(session)))
 
     async def drain(self, session: str | None = None) -> None:
         """Works until the session, or else the whole queue, has no job that is ready."""

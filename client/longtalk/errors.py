@@ -63,4 +63,6 @@ def from_rpc(error: grpc.RpcError) -> LongtalkError:
     details = error.details() or error.code().name
     if "message larger than max" in details.lower():  # gRPC's own refusal, which no retry will change
         return InvalidRequestError(f"The request is too large: {details}")
+    if "ray.serve.RayServeAPIService" in details:  # Ray's proxy, which is up before Longtalk is
+        return UnavailableError("The server is starting or stopping.")
     return _BY_CODE.get(error.code(), LongtalkError)(details)

@@ -23,6 +23,7 @@ from longtalk import (
     TextDelta,
 )
 from longtalk.v1 import longtalk_pb2 as pb
+from longtalk.v1.longtalk_pb2_grpc import LongtalkStub
 from longtalk_server.template import ChatTemplate
 
 ENDLESS = "Count from 1 to 900, with every number on its own line."
@@ -101,6 +102,17 @@ def test_s5_dropping_a_stream_cancels_its_turn(session):
     stream.close()
     assert session.ask("Thanks.", max_tokens=2).text
     assert list(session.messages())[1].status == pb.MESSAGE_STATUS_CANCELLED
+
+
+def test_a_turn_outlives_a_broken_connection_and_its_retry_joins_it(server, session):
+    request = pb.ChatRequest(
+        session_id=session.id, request_id="r1", text=ENDLESS, sampling={"max_tokens": 30}
+    )
+    for _ in range(2):  # once as the turn starts, and once while it streams
+        with grpc.insecure_channel(server.address) as channel:
+            reply_id = next(LongtalkStub(channel).Chat(request)).started.message_id
+    finished = session.ask(ENDLESS, request_id="r1", max_tokens=30).finished
+    assert (finished.message_id, finished.reason == pb.FINISH_REASON_CANCELLED) == (reply_id, False)
 
 
 async def test_the_async_client_joins_retries_and_cancels(server):

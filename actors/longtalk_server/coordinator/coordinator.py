@@ -14,6 +14,7 @@ from longtalk_server.coordinator.services import Services
 from longtalk_server.coordinator.turn import Turn, when_free
 from longtalk_server.coordinator.working_set import WorkingSet
 from longtalk_server.decode.api import Context, Sampling
+from longtalk_server.detached import detached
 from longtalk_server.errors import OverloadedError, ReusedIdError
 from longtalk_server.memory import Audit, Prompt, Tiers, audit
 from longtalk_server.memory.log import Draft
@@ -63,7 +64,7 @@ class Coordinator:
                     live.upkeep.instructions = ask.instructions
                 live.upkeep.wake()
 
-        live.turns[request.id] = turn, asyncio.create_task(run())
+        live.turns[request.id] = turn, detached(run())
         return turn
 
     async def cancel(self, scope: Scope, request_id: str) -> bool:

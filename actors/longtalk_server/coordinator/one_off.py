@@ -8,6 +8,7 @@ from uuid import uuid4
 from longtalk_server.coordinator.api import Ask, Finished, Started, TurnEvent
 from longtalk_server.coordinator.services import Services
 from longtalk_server.decode.api import Context, Done, Gap, Generation, Sampling
+from longtalk_server.detached import detached
 from longtalk_server.memory import Prompt
 from longtalk_server.store.log import place
 
@@ -29,7 +30,7 @@ async def one_off(
                 timings_ms.setdefault("first_token", elapsed_ms)
                 yield output
     finally:
-        await asyncio.shield(services.decoder.drop(key))
+        await asyncio.shield(detached(services.decoder.drop(key)))
 
 
 def _fit(services: Services, ask: Ask) -> Prompt:

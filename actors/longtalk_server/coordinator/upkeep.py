@@ -12,6 +12,7 @@ from dataclasses import replace
 from longtalk_server.coordinator.actor import SessionActor
 from longtalk_server.coordinator.working_set import WorkingSet
 from longtalk_server.decode.api import Context
+from longtalk_server.detached import detached
 from longtalk_server.memory import Snapshot
 from longtalk_server.memory.chat import Instructions
 
@@ -120,7 +121,7 @@ class Upkeep:
                 log.warning("Background work (%s) was put off: %s", name, type(error).__name__)
 
         if name not in self._tasks or self._tasks[name].done():
-            self._tasks[name] = asyncio.create_task(reported())
+            self._tasks[name] = detached(reported())
 
 
 def _context(working: WorkingSet, instructions: Instructions, snapshot: Snapshot | None = None) -> Context:

@@ -82,7 +82,7 @@ def running(settings: Settings, report: Callable[[str], None]) -> Iterator[None]
                     yield
                 finally:
                     report("Stopping")
-                    serve.shutdown()  # type: ignore[no-untyped-call]
+                    serve.delete("longtalk")  # Returns once the replicas have drained.
             finally:
                 ray.shutdown()
 

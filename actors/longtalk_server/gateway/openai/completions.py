@@ -7,6 +7,7 @@ from dataclasses import replace
 from uuid import uuid4
 
 from longtalk_server.coordinator.api import Finished, TurnEvent
+from longtalk_server.detached import detached
 from longtalk_server.gateway import inbound
 from longtalk_server.gateway.openai.request import Completion
 from longtalk_server.gateway.service import Service
@@ -54,7 +55,7 @@ class Completions:
                     yield event
         except (GeneratorExit, asyncio.CancelledError):
             if not (finished or request_id):  # With a key, the client may come back for the reply.
-                cancelling = asyncio.create_task(service.coordinator.cancel(scope, request.id))
+                cancelling = detached(service.coordinator.cancel(scope, request.id))
                 self._cancelling.add(cancelling)
                 cancelling.add_done_callback(self._cancelling.discard)
             raise
