@@ -63,6 +63,9 @@ def from_rpc(error: grpc.RpcError) -> LongtalkError:
     details = error.details() or error.code().name
     if "message larger than max" in details.lower():  # gRPC's own refusal, which no retry will change
         return InvalidRequestError(f"The request is too large: {details}")
-    if "ray.serve.RayServeAPIService" in details:  # Ray's proxy, which is up before Longtalk is
+    # Ray's proxy speaks for a gateway that is not there, with statuses that do not invite a retry.
+    if "ray.serve.RayServeAPIService" in details:
         return UnavailableError("The server is starting or stopping.")
+    if error.code() == grpc.StatusCode.INTERNAL and details.startswith("The actor "):
+        return UnavailableError("The gateway died during the call.")
     return _BY_CODE.get(error.code(), LongtalkError)(details)
