@@ -1,0 +1,243 @@
+"""The recent conversation as the tracker's heads see it: who said what, and which entities are live."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+from typing import Self
+
+import numpy as np
+
+from longtalk_server.memory.archive import Archive
+from longtalk_server.memory.chunks import body
+from longtalk_server.memory.entities import Kind, Mention, find_mentions
+from longtalk_server.memory.focus import Vectors
+from longtalk_server.memory.history import History
+from longtalk_server.memory.keywords import Scores
+from longtalk_server.memory.log import Message
+from longtalk_server.memory.words import is_character, is_question, is_small_talk, terms
+
+SCENE_MESSAGES = 32
+MAX_ENTITIES = 48
+READ_CHARS = 1_200
+"""A longer message is read at both ends."""
+HALF_LIFE_MESSAGES = 4
+"""Of an entity's activity."""
+
+_PRONOUN = re.compile(
+    r"\b(?:its?|they|them|their|he|him|his|she|her|there|ones?)\b|[它他她]|[那这][里儿]", re.I
+)
+_POINTER = re.compile(
+    r"\b(?:that|this|those|these)\b(?: (?P<english>[a-z]+))?"
+    r"|[那这该][一两]?[个种家部首位些篇项套](?P<chinese>\w\w)?",
+    re.I,
+)
+_ORDINALS = {
+    1: r"first (?:one|option|method|approach)|former|第[一1][个种项篇]|前者",
+    2: r"second(?: one|\W*$| option| method| approach)|第[二2][个种项篇]",
+    3: r"third(?: one|\W*$| option| method| approach)|第[三3][个种项篇]",
+    4: r"fourth(?: one|\W*$| option| method| approach)|第[四4][个种项篇]",
+    -1: r"last (?:one|option|method|approach)|latter|最后[一那][个种项篇]|后者",
+}
+_PLACES = {place: re.compile(pattern, re.I) for place, pattern in _ORDINALS.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Remark:
+    """What is read from one message's text alone."""
+
+    seq: int
+    by_user: bool
+    text: str
+    words: frozenset[str]
+    mentions: tuple[Mention, ...]
+    cores: tuple[Mention, ...]
+    """The ends of its phrases, which may be the entity where the whole phrase is not."""
+    kinds: frozenset[Kind]
+    lists: bool
+    asks: bool
+    small_talk: bool
+    has_pronoun: bool
+    points: bool
+    """It says "that" or "this"."""
+    noun: frozenset[str]
+    """The terms of the word after it: "method" in "that method"."""
+    place: int
+    """The list item that it names: 2 for "the second one", -1 for the last, 0 for none."""
+
+    @classmethod
+    def of(cls, message: Message) -> Self:
+        text = body(message)
+        if len(text) > READ_CHARS:
+            text = f"{text[: READ_CHARS * 2 // 3]}\n{text[-READ_CHARS // 3 :]}"
+        pointers = [found["english"] or found["chinese"] or "" for found in _POINTER.finditer(text)]
+        mentions = tuple(find_mentions(text))
+        return cls(
+            seq=message.seq,
+            by_user=message.role == "user",
+            text=text,
+            words=frozenset(term for term in terms(text) if not is_character(term)),
+            mentions=mentions,
+            cores=tuple(core for mention in mentions for core in mention.ends()),
+            kinds=frozenset(mention.kind for mention in mentions),
+            lists=any(mention.place for mention in mentions),
+            asks=is_question(text[-200:]),
+            small_talk=is_small_talk(text),
+            has_pronoun=bool(_PRONOUN.search(text)),
+            points=bool(pointers),
+            noun=frozenset(term for term in terms(" ".join(pointers)) if not is_character(term)),
+            place=next((place for place, pattern in _PLACES.items() if pattern.search(text)), 0),
+        )
+
+    @property
+    def leans(self) -> bool:
+        """It has a word that stands for something said elsewhere."""
+        return self.has_pronoun or self.points or bool(self.place)
+
+    @property
+    def has_antecedent(self) -> bool:
+        """A name comes before any such word, as in "Did Omar sell his car?"."""
+        ends = [mention.start + len(mention.text) for mention in self.mentions if mention.kind == "name"]
+        patterns = _PRONOUN, _POINTER, *_PLACES.values()
+        return bool(ends) and not any(pattern.search(self.text, 0, ends[0]) for pattern in patterns)
+
+
+@dataclass(frozen=True, slots=True)
+class Entity:
+    text: str
+    kind: Kind
+    sources: tuple[int, ...]
+    """The recent messages that hold it, newest first."""
+    activity: float
+    """1 for a use in the newest message, and less for each earlier one, added up."""
+
+
+@dataclass(frozen=True, slots=True)
+class Thread:
+    """An entity's uses in a scene. Places count back from the newest earlier message, which is 0."""
+
+    mention: Mention
+    """The latest."""
+    said_at: int
+    held_at: tuple[int, ...]
+    listed: tuple[Mention, int] | None
+    """Its latest mention in a list, and where that is."""
+
+    @property
+    def activity(self) -> float:
+        return float(sum(0.5 ** (at / HALF_LIFE_MESSAGES) for at in self.held_at))
+
+
+@dataclass(frozen=True)
+class Scene:
+    now: Remark
+    earlier: Sequence[Remark]
+    """Newest first."""
+    archive: Archive
+    vector: Vectors | None = None
+
+    def worth(self, words: frozenset[str]) -> float:
+        # A set's order differs between processes, and only an exact sum does not depend on it.
+        return math.fsum(self.archive.keywords.rarity(word) ** 2 for word in words)
+
+    @cached_property
+    def vectors(self) -> Vectors:
+        """A unit vector for each earlier message, or zeros where the archive has none yet."""
+        archive, width = self.archive, 1 if self.vector is None else len(self.vector)
+        found = np.zeros((len(self.earlier), width), np.float32)
+        if self.earlier and archive.vectors.shape[1] == width:
+            first = archive.row_from(self.earlier[-1].seq)
+            rows = archive.vectors[first:]
+            owners = archive.traits["seq"][first : first + len(rows)]
+            found += np.equal.outer([remark.seq for remark in self.earlier], owners).astype(np.float32) @ rows
+        found /= np.maximum(np.linalg.norm(found, axis=1, keepdims=True), np.float32(1e-6))
+        return found
+
+    @cached_property
+    def cosines(self) -> Scores:
+        return self.vectors[:, 0] if self.vector is None else self.vectors @ self.vector
+
+    @cached_property
+    def lately(self) -> Scores:
+        """How like the last few messages each earlier one is."""
+        likeness: Scores = (self.vectors @ self.vectors[:4].T).mean(axis=1)
+        return likeness
+
+    @cached_property
+    def settled_since(self) -> list[int]:
+        """For each earlier message, how many of the user's since then have named a subject of their own."""
+        return [0, *accumulate(r.by_user and not r.leans and bool(r.mentions) for r in self.earlier[:-1])]
+
+    @cached_property
+    def names_since(self) -> list[int]:
+        return [0, *accumulate("name" in remark.kinds for remark in self.earlier[:-1])]
+
+    @cached_property
+    def uses(self) -> Counter[str]:
+        """How many of the earlier messages hold each word."""
+        return Counter(word for remark in self.earlier for word in remark.words)
+
+    @cached_property
+    def overlaps(self) -> Scores:
+        """The share of the message's words, by rarity, that each earlier one holds."""
+        shared = [self.worth(self.now.words & remark.words) for remark in self.earlier]
+        return np.array(shared, np.float32) / np.float32(self.worth(self.now.words) + 0.5)
+
+    @cached_property
+    def threads(self) -> list[Thread]:
+        """The entities of the earlier messages that are likeliest to be spoken of again."""
+        latest: dict[frozenset[str], tuple[Mention, int]] = {}
+        listed: dict[frozenset[str], tuple[Mention, int]] = {}
+        standing: dict[frozenset[str], float] = {}
+        recurring = {word for word, count in self.uses.items() if count > 1}
+        for at, remark in enumerate(self.earlier):
+            share = (1 + remark.by_user) / (at + 4) / (len(remark.mentions) + 1) ** 0.5
+            cores = (core for core in remark.cores if remark.by_user or core.terms <= recurring)
+            for mention in (*remark.mentions, *cores):
+                latest.setdefault(mention.terms, (mention, at))
+                if mention.place:
+                    listed.setdefault(mention.terms, (mention, at))
+                marked = bool(mention.place) + (mention.kind != "term")
+                standing[mention.terms] = standing.get(mention.terms, 0) + share * (1 + marked)
+        return [
+            Thread(*latest[key], self._holding(key, latest[key][1]), listed.get(key))
+            for key in sorted(standing, key=lambda key: -standing[key])[:MAX_ENTITIES]
+        ]
+
+    def _holding(self, key: frozenset[str], said_at: int) -> tuple[int, ...]:
+        return tuple(at for at, remark in enumerate(self.earlier) if at == said_at or key <= remark.words)
+
+
+class Stage:
+    """Sets scenes for one path, reading each message once."""
+
+    def __init__(self, archive: Archive) -> None:
+        self._archive = archive
+        self._read: dict[int, tuple[Message, Remark]] = {}
+
+    def scene(self, messages: Sequence[Message], vector: Vectors | None) -> Scene:
+        """The last message, whose vector is given, against those before it."""
+        spoken, read = [message for message in messages[:-1] if body(message)], {}
+        for message in (*spoken[-SCENE_MESSAGES:], messages[-1]):
+            # A pending message may borrow the seq of another, so a seq alone does not identify it.
+            known = self._read.get(message.seq)
+            read[message.seq] = known if known and known[0] is message else (message, Remark.of(message))
+        self._read = read
+        now, *earlier = (remark for _, remark in reversed(read.values()))
+        return Scene(now, earlier, self._archive, vector)
+
+    def entities(self, history: History) -> tuple[Entity, ...]:
+        """As the next message will find them, the most active first."""
+        if history.head is None:
+            return ()
+        blank = replace(history.head, seq=history.head.seq + 1, parts=(), tool_calls=())
+        scene = self.scene([*history.after(-1, 2 * SCENE_MESSAGES), blank], None)
+        return tuple(
+            Entity(
+                t.mention.text, t.mention.kind, tuple(scene.earlier[at].seq for at in t.held_at), t.activity
+            )
+            for t in sorted(scene.threads, key=lambda thread: -thread.activity)
+        )

@@ -1,0 +1,24 @@
+"""What the shipped heads learn from, and what is held out from them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from longtalk_server.memory.heads import TASKS, Heads
+from longtalk_server.training.corpora import read_corpora
+from longtalk_server.training.dialogue import Dialogue
+from longtalk_server.training.examples import Example
+from longtalk_server.training.fit import fit
+from longtalk_server.training.generated import long_sessions, research
+
+GENERATED_DIALOGUES = 300
+
+
+def curriculum(data: Path) -> list[Dialogue]:
+    dialogues = read_corpora(data)
+    # IRC is left out of the long sessions: with many talks at once, it does look far back.
+    joined = long_sessions([dialogue for dialogue in dialogues if dialogue.source != "irc"])
+    return [*dialogues, *research(GENERATED_DIALOGUES), *joined]
+
+
+def train(found: Sequence[Example]) -> Heads:
+    return {task: fit([e for e in found if e.task == task and not e.held_out]) for task in TASKS}
