@@ -1,17 +1,19 @@
-"""How often a real model answers with the right value: with memory, a sliding window, or the full history.
+"""How often a real model gives the right value: with memory, a sliding window, or the full history.
 
-    python bench/answer_accuracy.py research.jsonl --sample 12
+    python bench/answer_accuracy.py research.jsonl --dialogues 3
 
-One question from each English dialogue, decoded greedily. An answer is right if it holds the expected number.
-Every reply is begun with the same words: left to itself, a small model repeats the dialogue's stock replies.
+The dialogues are English, from research_dialogues.py. Each reply is begun for the model ("The read
+length of cohort K2 is"), since a small model otherwise repeats the dialogue's stock replies. It is
+decoded greedily, and is right if its first number is the expected one.
 """
 
 import argparse
 import re
+from itertools import takewhile
 from pathlib import Path
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, DynamicCache
 
 from longtalk_server.memory import Policy
 from longtalk_server.memory.chat import ChatMessage
@@ -20,8 +22,30 @@ from longtalk_server.tracker.settings import TrackerSettings
 from longtalk_server.tracker.tracker import Tracker
 from recall_score import MODEL, play, read_cases
 
-OPENING = "The value you gave was"
-NUMBER = re.compile(r"\d+(?:\.\d+)?")
+NUMBER = re.compile(r"(?<![A-Za-z\d])\d+(?:\.\d+)?")
+QUESTION_TOKENS = 32
+
+
+class Answerer:
+    """Keeps the KV of the last prompt, most of which the next question shares."""
+
+    def __init__(self, name: str) -> None:
+        self.template = ChatTemplate.load(name)
+        self.model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        self.cache, self.ids = DynamicCache(), []
+
+    def answer(self, messages: list[ChatMessage], opening: str) -> str:
+        tokenizer = self.template.tokenizer
+        ids = self.template.encode(messages) + tokenizer.encode(opening, add_special_tokens=False).ids
+        if shared := sum(takewhile(bool, map(int.__eq__, self.ids, ids[:-1]))):
+            self.cache.crop(shared - self.cache.get_seq_length())
+        else:
+            self.cache = DynamicCache()
+        self.ids, prompt = ids, torch.tensor([ids])
+        output = self.model.generate(
+            prompt, attention_mask=torch.ones_like(prompt), past_key_values=self.cache, max_new_tokens=9
+        )
+        return tokenizer.decode(output[0, len(ids) :].tolist())
 
 
 def newest(messages: list[ChatMessage], template: ChatTemplate, budget: int) -> list[ChatMessage]:
@@ -36,38 +60,32 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("cases", type=Path)
-    parser.add_argument("--sample", type=int, default=12)
+    parser.add_argument("--dialogues", type=int, default=3)
     parser.add_argument(
         "--skip", type=int, default=0, help="dialogues to pass over, to run a sample in parts"
     )
     parser.add_argument("--budget", type=int, default=1024)
     parser.add_argument("--model", default=MODEL)
     arguments = parser.parse_args()
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    template, tracker = ChatTemplate.load(arguments.model), Tracker.load(TrackerSettings())
-    model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32).to(device)
-
-    opening = template.tokenizer.encode(OPENING, add_special_tokens=False).ids
-
-    def answer(messages: list[ChatMessage]) -> str:
-        ids = torch.tensor([template.encode(messages) + opening], device=device)
-        output = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=12, do_sample=False)
-        return template.tokenizer.decode(output[0, ids.shape[1] :].tolist())
-
+    answerer, tracker, budget = Answerer(arguments.model), Tracker.load(TrackerSettings()), arguments.budget
     english = [case for case in read_cases(arguments.cases) if case["questions"][0]["kind"].startswith("en")]
-    right = dict.fromkeys(("memory", "sliding window", "full history"), 0)
-    played = play(
-        english[arguments.skip :][: arguments.sample], template, tracker, arguments.budget, Policy()
-    )
-    for done, (case, _, prompts) in enumerate(played, 1):
-        question = case["questions"][which := (arguments.skip + done) % len(prompts)]
+    sample = english[arguments.skip :][: arguments.dialogues]
+    right, asked = dict.fromkeys(("memory", "sliding window", "full history"), 0), 0
+    for case, _, prompts in play(sample, answerer.template, tracker, budget, Policy()):
         history = [ChatMessage(message["role"], message["content"]) for message in case["messages"]]
-        history.append(ChatMessage("user", question["text"]))
-        contexts = (list(prompts[which].messages), newest(history, template, arguments.budget), history)
-        expected = NUMBER.findall(question["expect"][0])[0]
-        for name, messages in zip(right, contexts, strict=True):
-            right[name] += expected in NUMBER.findall(answer(messages))
-        print(f"right of {done}: {right}", flush=True)
+        window = newest(history, answerer.template, budget - QUESTION_TOKENS)
+        questions = [ChatMessage("user", question["text"]) for question in case["questions"]]
+        contexts = (
+            [list(prompt.messages) for prompt in prompts],
+            [[*window, question] for question in questions],
+            [[*history, question] for question in questions],
+        )
+        asked += len(questions)
+        for name, context in zip(right, contexts, strict=True):
+            for question, messages in zip(case["questions"], context, strict=True):
+                reply = answerer.answer(messages, question["opening"])
+                right[name] += NUMBER.findall(reply)[:1] == NUMBER.findall(question["expect"][0])[:1]
+            print(f"{name}: {right[name]} of {asked} right", flush=True)
 
 
 if __name__ == "__main__":

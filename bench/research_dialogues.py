@@ -151,7 +151,10 @@ def dialogue(field: str, language: str, number: int, rng: random.Random) -> dict
     ):
         index, value = latest[pair]
         text = phrase("ask", *pair, wording=kind == "renamed")
-        questions.append({"text": text, "evidence": [index], "expect": [value], "kind": f"{language} {kind}"})
+        name = quantities[pair[1]].names[language][kind == "renamed"]
+        opening = f"The {name} of {pair[0]} is" if language == "en" else f"{pair[0]}的{name}是"
+        labels = {"evidence": [index], "expect": [value], "kind": f"{language} {kind}", "opening": opening}
+        questions.append({"text": text} | labels)
     return {"id": f"{field}-{number}", "messages": messages, "questions": questions}
 
 
