@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from longtalk_server.memory.archive import Passage
+from longtalk_server.memory.attention import Attention, chance_of_recall
 from longtalk_server.memory.catalogue import Catalogue, Distant
 from longtalk_server.memory.chat import Instructions
 from longtalk_server.memory.directives import Directives
@@ -15,6 +16,7 @@ from longtalk_server.memory.query import Query
 from longtalk_server.memory.quotes import defuse
 from longtalk_server.memory.ranking import Candidate
 from longtalk_server.memory.recall import Recall, need, recall
+from longtalk_server.memory.scene import SCENE_MESSAGES, Stage
 
 SEAM_TOKENS = 4
 """For the blank line between recall and the user's words."""
@@ -34,18 +36,34 @@ class Assembly:
     _query: Query | None = None
     _candidates: list[Candidate] = field(default_factory=list)
     _wanted_tokens: int = 0
+    _attention: Attention = field(default_factory=Attention)
+    _levels: tuple[str, ...] = ()
 
-    def search(self, focus: Focus | None, distant: Sequence[Distant]) -> None:
+    def search(
+        self, focus: Focus | None, distant: Sequence[Distant], stage: Stage, levels: tuple[str, ...]
+    ) -> None:
         """Ranks the past against the user's message. Within a tool loop, nothing is added."""
-        recent = visible([*self.catalogue.history.after(-1, 8), *self.pending], in_call=True)
+        self._levels = levels
+        recent = visible([*self.catalogue.history.after(-1, 2 * SCENE_MESSAGES), *self.pending], in_call=True)
         if not recent or recent[-1].role != "user":
             return
+        heads = focus.heads if focus else None
+        scene = stage.scene(recent, focus.vector if focus else None)
+        self._attention = attention = Attention.of(scene, heads)
+        self._levels = attention.levels(scene, levels)
         self._asking = asking = recent.pop()
         previous = next((message.text for message in reversed(recent) if message.role == "user"), "")
-        self._query = self.catalogue.query(asking.text, asking.when.date(), previous)
-        self._candidates = self.catalogue.search(self._query, focus, distant, before_seq=asking.seq)
+        self._query = self.catalogue.query(asking.text, asking.when.date(), previous, attention.meant)
+        self._candidates = self.catalogue.search(
+            self._query,
+            focus,
+            distant,
+            before_seq=asking.seq,
+            attended=attention.weights if attention.referents else None,
+        )
+        chance = chance_of_recall(scene, heads, self._query, self._candidates)
         cap_tokens = self.budget.shares(self.instructions).most_recall
-        self._wanted_tokens = int(cap_tokens * need(self._query, self._candidates))
+        self._wanted_tokens = int(cap_tokens * need(self._query, self._candidates, chance))
 
     def has_room(self, snapshot: Snapshot) -> bool:
         """False at the hard limit: the tail, the notices and a quarter of the recall wanted do not fit."""
@@ -69,7 +87,11 @@ class Assembly:
         fixed = self.budget.tokens - self.budget.shares(self.instructions).room
         tail = bare_size - fixed - sum(snapshot.tokens.values())
         trace = replace(
-            trace, tokens={"system": fixed, **snapshot.tokens, "tail": tail, "recall": size - bare_size}
+            trace,
+            tokens={"system": fixed, **snapshot.tokens, "tail": tail, "recall": size - bare_size},
+            focus=self._levels,
+            shifted=self._attention.shifted,
+            regions=self._attention.regions,
         )
         own = (candidate.passage for candidate in self._candidates if not candidate.passage.session)
         ranked = tuple(dict.fromkeys(passage.sources[-1] for passage in own if passage.sources))

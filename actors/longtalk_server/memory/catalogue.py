@@ -1,6 +1,6 @@
 """Everything in a session that can be searched: chunks, facts and retired summaries."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import reduce
@@ -118,8 +118,10 @@ class Catalogue:
             if span.start < 0:
                 self.shelf.add_vector(span, vector)
 
-    def query(self, text: str, day: date | None, previous: str = "") -> Query:
-        return Query.read(text, day, self._concepts, self.archive.speakers, previous)
+    def query(
+        self, text: str, day: date | None, previous: str = "", meant: Mapping[str, float] | None = None
+    ) -> Query:
+        return Query.read(text, day, self._concepts, self.archive.speakers, previous, meant)
 
     def search(
         self,
@@ -128,6 +130,7 @@ class Catalogue:
         distant: Sequence[Distant] = (),
         *,
         before_seq: int | None = None,
+        attended: Mapping[int, float] | None = None,
         limit: int = SHORTLIST,
     ) -> list[Candidate]:
         """A fact or summary stands in for its sources only when they are not at hand."""
@@ -157,6 +160,7 @@ class Catalogue:
             self.quote,
             keyed=[(fact.span, share) for fact, share in keyed],
             outsiders=outsiders,
+            attended=attended,
             before_seq=0 if "archive" in without else before_seq,
             limit=limit,
         )

@@ -3,6 +3,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from longtalk_server.memory.heads import Heads
+
 Vectors = NDArray[np.float32]
 
 
@@ -12,3 +14,5 @@ class Focus:
 
     vector: Vectors
     """Of unit length, in the space of the archive's vectors."""
+    heads: Heads | None = None
+    """They travel to the session's turns, being far smaller than those."""

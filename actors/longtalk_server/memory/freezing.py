@@ -1,6 +1,6 @@
 """Builds the next snapshot. The warm swap and the cold one are this same function."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from longtalk_server.memory import topics, window
@@ -55,6 +55,8 @@ def freeze(
     *,
     pending: Sequence[Message],
     recalled: Collection[int],
+    expected: Collection[int],
+    shifts: Mapping[int, bool],
     widen: bool,
 ) -> Snapshot:
     """With its tail, the snapshot fits the budget, if the instructions alone do.
@@ -73,9 +75,9 @@ def freeze(
     # A long message squeezes recall first, then the head.
     head_room = min(shares.head + widen * shares.next_message, max(room - shares.recall, room * 2 // 3))
 
-    steadiness = 2.0 if widen else topics.steadiness(recent, catalogue.archive.keywords)
+    steadiness = 2.0 if widen else topics.steadiness(recent, catalogue.archive.keywords, shifts)
     turns = [*_older_turns(catalogue, {*previous.sources, *recalled}, recent, through), *recent]
-    activity = _activity(catalogue, turns, recalled)
+    activity = _activity(catalogue, turns, recalled, expected)
     pins = directives.pins.values()
 
     def notes_beside(shown: Sequence[Span], cap_tokens: int) -> Notes:
@@ -154,7 +156,9 @@ def _older_turns(
     return [found[seq] for seq in sorted(found)]
 
 
-def _activity(catalogue: Catalogue, turns: Sequence[Turn], recalled: Collection[int]) -> list[float]:
+def _activity(
+    catalogue: Catalogue, turns: Sequence[Turn], recalled: Collection[int], expected: Collection[int]
+) -> list[float]:
     """Highest for a turn that brought in words which are still in use. Age decides among the rest."""
     index, subjects = catalogue.archive.keywords, [topics.subject(turn) for turn in turns]
     in_use = set().union(*subjects[-3:])
@@ -167,6 +171,7 @@ def _activity(catalogue: Catalogue, turns: Sequence[Turn], recalled: Collection[
             + min(sum(index.rarity(word) for word in sorted(introduced)), 1.0) * (len(introduced) > 1)
             + 0.6 * 0.8 ** (len(turns) - 1 - at)
             + 0.1 * any(message.seq in recalled for message in turn)
+            + 0.4 * any(message.seq in expected for message in turn)
             - 2 * outdated
         )
     return scores

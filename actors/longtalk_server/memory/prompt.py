@@ -34,6 +34,8 @@ class Snapshot:
     tokens: dict[str, int] = field(default_factory=dict)
     overflow: dict[str, int] = field(default_factory=dict)
     """How many pins, constraints and slots found no room."""
+    focus: tuple[str, ...] = ()
+    """That of the last trace before it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +63,12 @@ class Trace:
     """The last pin or correction that the prompt tells of."""
     widened: bool = False
     """The caller asked for a wider window, which the next swap honours."""
+    focus: tuple[str, ...] = ()
+    """The question under study, the method branch and the detail, as far as there are any."""
+    shifted: bool | None = None
+    """The user's message changed the topic. None if the tracker did not say."""
+    regions: tuple[int, ...] = ()
+    """The messages that the next turn will likely build on, which the next swap tries to keep."""
     tokens: dict[str, int] = field(default_factory=dict)
 
 

@@ -82,8 +82,16 @@ class Query:
 
     @classmethod
     def read(
-        cls, text: str, day: date | None, concepts: Concepts, speakers: Mapping[str, int], previous: str = ""
+        cls,
+        text: str,
+        day: date | None,
+        concepts: Concepts,
+        speakers: Mapping[str, int],
+        previous: str = "",
+        meant: Mapping[str, float] | None = None,
     ) -> Self:
+        """`meant` has what the text refers to without naming it, each with its weight."""
+        meant = meant or {}
         if len(text) > MAX_CHARS:
             text = f"{text[: MAX_CHARS // 2]}\n{text[-MAX_CHARS // 2 :]}"
         said = [text[start:end] for start, end in prose(text)]
@@ -99,7 +107,12 @@ class Query:
             weights.setdefault(word, aside)
         subject = [term for term in terms(_FOLLOW_UP.sub(" ", text)) if not is_character(term)]
         follows_up = bool(questions and _FOLLOW_UP.search(text)) and len(set(subject) - _ASKING_WORDS) <= 1
-        for word in terms(previous[:300]) if follows_up else ():
+        for name, weight in meant.items():
+            weights |= {word: max(weight, weights.get(word, 0)) for word in terms(name)}
+        carried = terms(previous[:300]) if follows_up else []
+        if meant and set(carried).isdisjoint(terms(" ".join(meant))):
+            carried = []  # The previous message was an aside.
+        for word in carried:
             weights.setdefault(word, CARRIED_WEIGHT)
 
         named = {name: number for name, number in speakers.items() if set(terms(name)) & weights.keys()}
@@ -114,7 +127,7 @@ class Query:
         return cls(
             weights=weights,
             sequence=tuple(word for word in words if word in weights and not is_character(word)),
-            expansions=concepts.expand(asked or text),
+            expansions=concepts.expand(", ".join((asked or text, *meant))),
             speakers=frozenset(named.values()),
             about_user=bool(_OWN.search(text)) and not named and not _YOURS.search(text),
             about_assistant=bool(_YOURS.search(text)),
@@ -122,7 +135,7 @@ class Query:
             wants_time=bool(_WANTS_TIME.search(asked)),
             wants_figure=bool(_WANTS_FIGURE.search(asked)),
             asks=any(sentence in questions for sentence in said[-2:])
-            and (follows_up or not is_small_talk(asked)),
+            and (follows_up or bool(meant) or not is_small_talk(asked)),
             statements=len(said) - len(questions),
             looks_back=bool(_LOOKS_BACK.search(text)),
             delegates=bool(_DELEGATES.search(asked)),

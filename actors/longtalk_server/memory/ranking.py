@@ -34,6 +34,7 @@ WEIGHTS = {
     "key": 0.3,  # It states a fact whose key the query names.
     "phrase": 0.3,
     "lead": 0.4,  # It shares rare words with the best rows, beyond the query's.
+    "attention": 0.5,  # The tracker's weight for its message, when the query refers to something.
 }
 SHORTLIST = 48
 RARITY_POWER = 1.2
@@ -74,6 +75,7 @@ def rank(
     *,
     keyed: Iterable[tuple[Span, float]] = (),
     outsiders: Sequence[Outsider] = (),
+    attended: Mapping[int, float] | None = None,
     before_seq: int | None = None,
     limit: int = SHORTLIST,
 ) -> list[Candidate]:
@@ -83,6 +85,7 @@ def rank(
     candidates = []
     if size:
         sheet.score_rows(focus, keyed)
+        sheet.attend(attended or {})
         leaders = {int(row): quote(archive.span(row)) for row in sheet.best(LEADS)}
         sheet.follow(leaders)
         candidates = [
@@ -190,6 +193,12 @@ class _Sheet:
             )
             np.maximum(match, near * (1 - near.mean()), out=match)
         return match
+
+    def attend(self, weights: Mapping[int, float]) -> None:
+        attention = self._zeros()
+        for seq, weight in weights.items():
+            attention[self.archive.row_from(seq) : self.archive.row_from(seq + 1)] = weight
+        self._add(attention=attention)
 
     def follow(self, leaders: Mapping[int, Passage]) -> None:
         """A second hop: "the event in Shenzhen" leads to the event's name, and that to its time."""

@@ -25,6 +25,8 @@ TEMPERATURE = 0.35
 MIN_ODDS_PER_TOKEN = 3.6e-5
 SAME_MESSAGE = 0.3
 """What a passage's odds are multiplied by for each better one from its message."""
+MIN_CHANCE = 0.02
+"""The gate closes only when it is sure, since a lost answer costs far more than wasted tokens."""
 CANDIDATES_KEPT = 16
 _LINE_TOKENS = 36
 """What a quote costs besides its text: its speaker and date, and a share of the model's attention."""
@@ -43,8 +45,11 @@ class Recall:
     left_out: tuple[Considered, ...] = ()
 
 
-def need(query: Query, candidates: Sequence[Candidate]) -> float:
-    """The share of its cap that a turn may spend on recall."""
+def need(query: Query, candidates: Sequence[Candidate], chance: float | None = None) -> float:
+    """The share of its cap that a turn may spend on recall. `chance` is the gate's, if there is one."""
+    # The gate learned from short chat, which says too little of how people ask about their own affairs.
+    if chance is not None and chance < MIN_CHANCE and not (query.looks_back or query.about_user):
+        return 0.0
     if not candidates or (query.small_talk and not query.asks):
         return 0.0
     coverage = max(candidate.coverage for candidate in candidates[:5])

@@ -21,6 +21,7 @@ from longtalk_server.memory.policy import Policy
 from longtalk_server.memory.prompt import Prompt, Snapshot, Trace, as_chat, render, visible
 from longtalk_server.memory.ranking import Candidate
 from longtalk_server.memory.reading import Reader
+from longtalk_server.memory.scene import Stage
 from longtalk_server.memory.views import Hit, Slot, Tiers
 from longtalk_server.memory.words import width
 
@@ -49,6 +50,7 @@ class SessionMemory:
         self._budget = Budget(counter, budget_tokens, policy)
         self._history = self.catalogue.history
         self._directives = Directives()
+        self._stage = Stage(self.catalogue.archive)
         self._traces: dict[int, Trace] = {}
         self._thread = self.digest.thread
         self._widen = False
@@ -63,6 +65,15 @@ class SessionMemory:
         """The seq below which search needs the vector index, or None if the whole path is here."""
         oldest = self._history.oldest
         return oldest.seq if oldest and oldest.parent is not None else None
+
+    @property
+    def _levels(self) -> tuple[str, ...]:
+        return self._traces[max(self._traces)].focus if self._traces else self.snapshot.focus
+
+    @property
+    def _shifts(self) -> dict[int, bool]:
+        traces = self._traces.values()
+        return {t.before: t.shifted for t in traces if t.before is not None and t.shifted is not None}
 
     def append(self, message: Message, trace: Trace | None = None) -> None:
         """Adds the path's next message, with its trace if it is a reply. A waking session may skip some."""
@@ -158,7 +169,7 @@ class SessionMemory:
         """
         self._room(instructions)
         turn = Assembly(self.catalogue, self._budget, instructions, self._directives, self._traces, pending)
-        turn.search(focus, distant)
+        turn.search(focus, distant, self._stage, self._levels)
         fits = turn.has_room(self.snapshot)
         prompt = turn.prompt(self.snapshot if fits else self._freeze(instructions, pending, widen))
         return replace(prompt, trace=replace(prompt.trace, widened=widen))
@@ -174,8 +185,8 @@ class SessionMemory:
             return self.head
         recent, count = topics.turns(self._history.after(-1, 32)), len(topics.turns(new))
         due = (
-            count >= 4 + 4 * topics.steadiness(recent, index)
-            or (count >= 3 and any(topics.switches(recent[-3:], index)[-1:]))
+            count >= 4 + 4 * topics.steadiness(recent, index, self._shifts)
+            or (count >= 3 and any(topics.switches(recent[-3:], index, self._shifts)[-1:]))
             or sum(len(self.catalogue.ledger.stated_in(message.seq)) for message in new) >= NEW_FACTS
         )
         return self.head if due else None
@@ -204,7 +215,8 @@ class SessionMemory:
         recalled = {
             r.span.seq for trace in self._traces.values() for r in trace.recalled[:2] if not r.session
         }
-        return freeze(
+        expected = [trace.regions for trace in self._traces.values() if trace.regions]
+        snapshot = freeze(
             self.snapshot,
             instructions,
             self._budget,
@@ -213,8 +225,11 @@ class SessionMemory:
             self.digest.summary,
             pending=pending,
             recalled=recalled,
+            expected=expected[-1] if expected else (),
+            shifts=self._shifts,
             widen=widen,
         )
+        return replace(snapshot, focus=self._levels)
 
     def prefix(self, instructions: Instructions, snapshot: Snapshot | None = None) -> tuple[ChatMessage, ...]:
         """What the next prompt will begin with, under this snapshot or the current one."""
@@ -263,4 +278,6 @@ class SessionMemory:
             triples=tuple(fact for fact in facts if not fact.is_slot),
             chunks=len(self.catalogue.archive),
             overflow=dict(self.snapshot.overflow),
+            focus=self._levels,
+            entities=self._stage.entities(self._history),
         )

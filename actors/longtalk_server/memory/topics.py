@@ -1,7 +1,7 @@
 """How the subject moves from turn to turn, which sets the window's size and who stays in it."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from longtalk_server.memory.chunks import body
 from longtalk_server.memory.keywords import KeywordIndex
@@ -48,23 +48,28 @@ def shared(words: Collection[str], others: Collection[str], index: KeywordIndex)
     )
 
 
-def switches(recent: Sequence[Turn], index: KeywordIndex) -> list[bool]:
-    """For each turn but the first: does it leave the subject of the two before it?"""
+def switches(recent: Sequence[Turn], index: KeywordIndex, tracked: Mapping[int, bool]) -> list[bool]:
+    """For each turn but the first: does it leave the subject of the two before it?
+
+    `tracked` has the tracker's answer for some turns, by their first message. Keywords decide the rest.
+    """
     subjects = [subject(turn) for turn in recent]
     return [
-        bool(subjects[at])
+        tracked[recent[at][0].seq]
+        if recent[at][0].seq in tracked
+        else bool(subjects[at])
         and not _POINTS_BACK.match(recent[at][0].text)
         and shared(subjects[at], set().union(*subjects[max(0, at - 2) : at]), index) < 0.1
         for at in range(1, len(recent))
     ]
 
 
-def steadiness(recent: Sequence[Turn], index: KeywordIndex) -> float:
+def steadiness(recent: Sequence[Turn], index: KeywordIndex, tracked: Mapping[int, bool]) -> float:
     """0 when every turn changes the subject, 1 when none does, and 2 during a task of several steps."""
     steps = sum(
         any(m.tool_calls for m in turn) or bool(_STEP.search(turn[0].text[:200])) for turn in recent[-3:]
     )
     if steps >= 2:
         return 2.0
-    changes = switches(recent[-RECENT_TURNS - 1 :], index)
+    changes = switches(recent[-RECENT_TURNS - 1 :], index, tracked)
     return 1 - sum(changes) / len(changes) if changes else 1.0

@@ -6,6 +6,7 @@ from longtalk_server.memory.chunks import Span
 from longtalk_server.memory.directives import Pinned
 from longtalk_server.memory.facts import Fact, Ledger
 from longtalk_server.memory.policy import Tier
+from longtalk_server.memory.scene import Entity
 from longtalk_server.memory.summary import Line
 
 
@@ -45,3 +46,7 @@ class Tiers:
     chunks: int
     overflow: dict[str, int]
     """How many pins, constraints, slots and values the current snapshot had no room for."""
+    focus: tuple[str, ...] = ()
+    """The question under study, the method branch and the detail, as far as there are any."""
+    entities: tuple[Entity, ...] = ()
+    """Those of the recent messages, the most active first."""

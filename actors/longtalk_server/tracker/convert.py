@@ -10,6 +10,8 @@ import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic  # type: ignore[import-untyped]
 from transformers import AutoModel, AutoTokenizer
 
+from longtalk_server.tracker.narrow import narrow
+from longtalk_server.tracker.settings import FAST, FULL
 from longtalk_server.tracker.tracker import MODEL_FILE, TOKENIZER_FILE
 
 
@@ -24,11 +26,14 @@ class MeanPooled(torch.nn.Module):
 
 
 def convert(name: str, folder: Path) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(name)
+    source = FULL if name == FAST else name
+    tokenizer = AutoTokenizer.from_pretrained(source)
     tokenizer.backend_tokenizer.save(str(folder / TOKENIZER_FILE))
     model = MeanPooled(
-        AutoModel.from_pretrained(name, attn_implementation="eager", dtype=torch.float32)
+        AutoModel.from_pretrained(source, attn_implementation="eager", dtype=torch.float32)
     ).eval()
+    if name == FAST:
+        narrow(model.encoder)
     full = folder / "fp32.onnx"
     torch.onnx.export(
         model,

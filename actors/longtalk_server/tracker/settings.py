@@ -2,16 +2,24 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
+FULL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+FAST = "fast"
+"""The full encoder, with narrower layers."""
+
 
 class TrackerSettings(BaseModel):
-    """The encoder that gives messages their vectors."""
+    """The encoder that gives messages their vectors, and the heads that follow the focus."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     encoder: str = Field(
-        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        FULL,
         min_length=1,
-        description="A sentence encoder with mean pooling: its name on the model hub, or a folder.",
+        description="A sentence encoder with mean pooling: its name on the model hub, or a folder. "
+        "`fast` is a distilled form of the default.",
+    )
+    weights: Path | None = Field(
+        None, description="Heads from `longtalk train-tracker`, in place of those that ship."
     )
     threads: int = Field(1, ge=1, description="CPU threads for each copy of the encoder.")
     cache: Path | None = Field(

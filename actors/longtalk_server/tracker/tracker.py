@@ -16,12 +16,15 @@ from tokenizers import Tokenizer
 
 from longtalk_server.errors import SetupError
 from longtalk_server.memory.focus import Focus, Vectors
+from longtalk_server.memory.heads import Heads
 from longtalk_server.memory.words import is_question, sentences, width
 from longtalk_server.tracker.settings import TrackerSettings
+from longtalk_server.tracker.weights import load_heads
 
 MODEL_FILE = "int8.onnx"
 TOKENIZER_FILE = "tokenizer.json"
 CONVERSION = "int8-1"
+"""Change it with anything that changes an encoder's vectors, the fast one's layers included."""
 MAX_TOKENS = 128
 MAX_CHARS = 8 * MAX_TOKENS
 SHORT_WIDTH = 200
@@ -61,16 +64,19 @@ def _version(settings: TrackerSettings) -> str:
 class Tracker:
     """Safe to call from several threads."""
 
-    def __init__(self, session: onnxruntime.InferenceSession, tokenizer: Tokenizer, version: str) -> None:
+    def __init__(
+        self, session: onnxruntime.InferenceSession, tokenizer: Tokenizer, version: str, heads: Heads
+    ) -> None:
         self._session = session
         self._tokenizer = tokenizer
+        self.heads = heads
         self.version = version
         """Vectors of different versions cannot be compared."""
         self.dimensions = len(self._encode(""))
 
     @classmethod
     def load(cls, settings: TrackerSettings) -> Self:
-        folder = prepare(settings)
+        heads, folder = load_heads(settings.weights), prepare(settings)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = settings.threads
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -78,17 +84,17 @@ class Tracker:
         tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
         tokenizer.no_padding()
         tokenizer.enable_truncation(MAX_TOKENS)
-        return cls(session, tokenizer, _version(settings))
+        return cls(session, tokenizer, _version(settings), heads)
 
     def track(self, text: str) -> Focus:
         """A long message is read twice: its opening for the subject, and its last sentence for the point."""
         ending = text[-MAX_CHARS // 2 :]
         bounds = list(sentences(ending))
         if width(text) <= SHORT_WIDTH or not bounds or ending[slice(*bounds[-1])] == text.strip():
-            return Focus(self._encode(text))
+            return Focus(self._encode(text), self.heads)
         last = ending[slice(*bounds[-1])]
         both = self._encode(text[: MAX_CHARS // 4]) + self._encode(last) * np.float32(1 + is_question(last))
-        return Focus(both / np.linalg.norm(both))
+        return Focus(both / np.linalg.norm(both), self.heads)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         """One unit vector a text, as rows."""

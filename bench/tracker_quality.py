@@ -1,0 +1,99 @@
+"""Measures the tracker's heads on data that they never saw, beside methods that need no training.
+
+    python bench/tracker_quality.py heads | gate
+
+The corpora are read from $LONGTALK_TEST_DATA, laid out as docs/tracker.md describes.
+"""
+
+import os
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import typer
+
+from longtalk_server.memory import Policy
+from longtalk_server.memory.attention import SHIFT
+from longtalk_server.ontology import load_concepts
+from longtalk_server.replay import Logged, Player
+from longtalk_server.template import ChatTemplate
+from longtalk_server.tracker.settings import TrackerSettings
+from longtalk_server.tracker.tracker import Tracker
+from longtalk_server.training.corpora import read_corpora
+from longtalk_server.training.examples import examples
+from longtalk_server.training.figures import answers, best_threshold, calibration_error, chances, f1, quality
+from longtalk_server.training.recipe import curriculum
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+app = typer.Typer(add_completion=False, help=__doc__)
+
+
+def data():
+    if "LONGTALK_TEST_DATA" not in os.environ:
+        print("Skipped: LONGTALK_TEST_DATA is not set.")
+        raise typer.Exit
+    return Path(os.environ["LONGTALK_TEST_DATA"])
+
+
+@app.command()
+def heads() -> None:
+    """Each head on each corpus's held-out part."""
+    dialogues = [dialogue for dialogue in curriculum(data()) if dialogue.held_out]
+    tracker, concepts, groups = Tracker.load(TrackerSettings()), load_concepts(), defaultdict(list)
+    for dialogue in dialogues:
+        for example in examples(dialogue, tracker, concepts):
+            groups[example.task, example.source].append(example)
+    for (task, source), found in sorted(groups.items()):
+        print(f"{task:9}{source:10}{describe(task, tracker.heads[task], found)}")
+
+
+def describe(task, head, found):
+    if task == "gate":
+        stated, right = chances(head, found), answers(found)
+        error = calibration_error(stated, right)
+        return f"{len(found):5}  F1 {f1(stated >= 0.5, right):.3f}, calibration error {error:.3f}"
+    if task == "shift":
+        # The baseline gets the best threshold for these very examples. The head's is fixed.
+        right, distances = answers(found), -np.array([example.plain for example in found])
+        plain = f1(distances >= best_threshold(distances, right), right)
+        return (
+            f"{len(found):5}  F1 {f1(chances(head, found) >= SHIFT, right):.3f}, cosine threshold {plain:.3f}"
+        )
+    alone = [example for example in found if task == "referent" and example.right[0]]
+    found = [example for example in found if task != "referent" or not example.right[0]]
+    text = (
+        f"{len(found):5}  right {quality(head, found):.3f}, nearest turn {fmean(e.plain for e in found):.3f}"
+    )
+    return text + (f"; left alone {quality(head, alone):.3f} of {len(alone)}" if alone else "")
+
+
+class WithoutHeads:
+    def __init__(self, tracker):
+        self.embed, self._tracker = tracker.embed, tracker
+
+    def track(self, text):
+        return replace(self._tracker.track(text), heads=None)
+
+
+@app.command()
+def gate(budget: int = 2048, messages: int = 400) -> None:
+    """What is recalled on ordinary turns: held-out dialogues end to end, once they outgrow the budget."""
+    dialogues = [dialogue for dialogue in read_corpora(data()) if dialogue.held_out]
+    counter, tracker, concepts = ChatTemplate.load(MODEL), Tracker.load(TrackerSettings()), load_concepts()
+    for source in "tiage", "crosswoz", "kdconv":
+        lines = [line for d in dialogues if d.source == source for line in d.lines][:messages]
+        for name, tracking in ("rules alone", WithoutHeads(tracker)), ("with the gate", tracker):
+            player = Player(counter, tracking, budget, Policy(), concepts)
+            prompts = [player.play(Logged(role=line.role, content=line.text)) for line in lines]
+            spent = [p.trace.tokens["recall"] for p in prompts if p and p.snapshot.through >= 0]
+            print(
+                f"{source:9}{name:14}{len(spent):4} turns, nothing recalled on "
+                f"{fmean(tokens == 0 for tokens in spent):.0%}, mean {fmean(spent):.0f} tokens"
+            )
+
+
+if __name__ == "__main__":
+    app()
