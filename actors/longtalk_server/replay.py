@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError, field_validator
 from longtalk_server import memory
 from longtalk_server.errors import InvalidError, TooLargeError
 from longtalk_server.memory import Distant, Focus, Policy, Prompt, SessionMemory, Span, Vectors, Writer
-from longtalk_server.memory.chat import ChatMessage, Instructions, Role, TokenCounter, ToolCall
+from longtalk_server.memory.chat import Instructions, Role, TokenCounter, ToolCall, as_openai
 from longtalk_server.memory.log import Message, Part
 from longtalk_server.ontology import load_concepts
 from longtalk_server.template import ChatTemplate
@@ -188,15 +188,6 @@ def _tool_call(call: _Call) -> ToolCall:
     arguments = call.function.arguments
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
     return ToolCall(call.id, call.function.name, text)
-
-
-def as_openai(message: ChatMessage) -> dict[str, Any]:
-    calls = [
-        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-        for call in message.tool_calls
-    ]
-    optional = {"name": message.name, "tool_calls": calls, "tool_call_id": message.tool_call_id}
-    return {"role": message.role, "content": message.content} | {k: v for k, v in optional.items() if v}
 
 
 def replay(

@@ -1,5 +1,6 @@
 """Memory as callers see it, through the store, the jobs and Milvus Lite."""
 
+import json
 import shutil
 
 import numpy as np
@@ -196,3 +197,20 @@ async def test_m10_a_degenerate_summary_is_counted_and_its_turns_still_await_com
     assert stack.store.jobs.backlog() == {"compact": 1}
     assert 'longtalk_rejected{what="summaries"} 0' not in stack.service.metrics.render().decode()
     assert not (await stack.session().get_memory()).summary
+
+
+async def test_an_id_from_an_old_tool_result_stays_in_the_prompt(make_stack):
+    session = make_stack(budget=1024).session()
+
+    def lookup(result):
+        call = pb.Message(role="assistant", tool_calls=[{"id": "c", "name": "lookup", "arguments": "{}"}])
+        return (
+            pb.Message(role="user", content="Look it up."),
+            call,
+            pb.Message(role="tool", content=json.dumps(result)),
+        )
+
+    parcels = [{"parcel": f"PX{number}77", "sent": "2024-05-01T10"} for number in range(60)]
+    await session.append(messages=[*lookup({"card": "visa_8841"}), *lookup(parcels), *chatter(30)])
+    notes = (await session.build_context(text="Go ahead.")).messages[0].content
+    assert ("- card: visa_8841" in notes, "PX5977" in notes, "2024-05" in notes) == (True, True, False)

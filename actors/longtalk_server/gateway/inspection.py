@@ -67,6 +67,7 @@ def memory(store: Store, scope: Scope, tiers: Tiers) -> pb.GetMemoryResponse:
         triples=map(cite.fact, triples),
         archive_chunks=tiers.chunks,
         overflow=tiers.overflow,
+        focus=tiers.focus,
     )
 
 
@@ -120,6 +121,7 @@ def explain(store: Store, tenant: str, request: pb.ExplainRequest) -> pb.Explain
             for record, recalled in considered
         ],
         verdict=verdict,
+        focus=trace.focus,
         finished=outbound.finished_turn(msgspec.json.decode(outcome, type=Finished)) if outcome else None,
     )
 

@@ -8,6 +8,7 @@ from longtalk_server.memory.catalogue import Catalogue
 from longtalk_server.memory.chat import ChatMessage, Instructions, TokenCounter
 from longtalk_server.memory.chunks import Span
 from longtalk_server.memory.directives import Directives
+from longtalk_server.memory.identifiers import identifiers
 from longtalk_server.memory.log import Message
 from longtalk_server.memory.notes import Notes, write_notes
 from longtalk_server.memory.policy import Policy, Shares
@@ -79,12 +80,14 @@ def freeze(
     turns = [*_older_turns(catalogue, {*previous.sources, *recalled}, recent, through), *recent]
     activity = _activity(catalogue, turns, recalled, expected)
     pins = directives.pins.values()
+    ids = identifiers([message for turn in recent for message in turn])
 
     def notes_beside(shown: Sequence[Span], cap_tokens: int) -> Notes:
         return write_notes(
             [pin for pin in pins if pin.message is None or pin.message <= through],
             catalogue,
             pyramid,
+            ids,
             through=through,
             shown=shown,
             shares=shares,

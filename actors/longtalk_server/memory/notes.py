@@ -9,6 +9,7 @@ from longtalk_server.memory.chunks import Span
 from longtalk_server.memory.compaction import is_stale
 from longtalk_server.memory.directives import Pinned
 from longtalk_server.memory.facts import Fact
+from longtalk_server.memory.identifiers import Identifier
 from longtalk_server.memory.policy import Shares
 from longtalk_server.memory.quotes import defuse
 from longtalk_server.memory.summary import Line, Pyramid
@@ -37,6 +38,7 @@ def write_notes(
     pins: Iterable[Pinned],
     catalogue: Catalogue,
     pyramid: Pyramid,
+    ids: Sequence[Identifier],
     *,
     through: int,
     shown: Sequence[Span],
@@ -44,7 +46,7 @@ def write_notes(
     cap_tokens: int,
     count: Callable[[str], int],
 ) -> Notes:
-    """Pins first, then constraints, slots and the summary, the newest of each first.
+    """Pins first, then constraints, slots, tools' ids and the summary, the newest of each first.
 
     What the window or the tail (all past `through`) already shows is not repeated.
     """
@@ -88,6 +90,8 @@ def write_notes(
         waiting = sum(bool(later) for _, _, later in groups[at + 1 :])
         spent = add(name, heading, entries, rules - waiting * shares.rules // 4)
         rules, room = rules - spent, room - spent
+    unseen = [] if "slots" in without else [each for each in ids if not any(map(in_view, each.spans))]
+    room -= _add_identifiers(notes, unseen, min(shares.identifiers, room), count)
     values = [fact for fact in facts if fact.kind in ("value", "decision")]
     room -= add("values", "Current values:", values, shares.values)
 
@@ -99,6 +103,25 @@ def write_notes(
         notes.summary_lines = ["Summary:", *(defuse(line.bullet) for line in lines)]
         notes.summary_sources = {seq for line in lines for seq in line.sources}
     return notes
+
+
+def _add_identifiers(
+    notes: Notes, ids: Sequence[Identifier], cap_tokens: int, count: Callable[[str], int]
+) -> int:
+    """Returns the tokens spent."""
+    heading, by_label = "Ids seen:", dict[str, list[str]]()
+    spent = count(heading) + 1
+    for each in ids:
+        label = each.label or "other"
+        cost = count(f", {each.text}") + (0 if label in by_label else count(f"- {label}") + 1)
+        if spent + cost <= cap_tokens:
+            spent += cost
+            by_label.setdefault(label, []).append(each.text)
+            notes.slot_sources.add(each.spans[0].seq)
+    if not by_label:
+        return 0
+    notes.slot_lines += [heading, *(f"- {label}: {', '.join(texts)}" for label, texts in by_label.items())]
+    return spent
 
 
 def _sources(entry: Pinned | Fact) -> tuple[int, ...]:

@@ -105,6 +105,10 @@ class Shares:
         return self.room // 14
 
     @property
+    def identifiers(self) -> int:
+        return self.room // 6
+
+    @property
     def summary(self) -> int:
         return self.window(1.0) // 5
 

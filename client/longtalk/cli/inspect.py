@@ -27,6 +27,7 @@ def memory(
     if as_json:
         return _print_json(held)
     _out.print(f"Window: {len(held.window_message_ids):,} messages. Archive: {held.archive_chunks:,} chunks.")
+    _print_focus(held.focus)
     _table("Pins", ["Text", "Id"], ((pin.text, pin.id) for pin in held.pins))
     _table("Constraints", ["Rule", "Since", "Before"], (_slot(slot)[1:] for slot in held.constraints))
     _table("Slots", ["Name", "Value", "Since", "Before"], map(_slot, held.slots))
@@ -58,6 +59,7 @@ def explain(
         return _print_json(why)
     if why.verdict:
         return _out.print(why.verdict)
+    _print_focus(why.focus)
     _table("Prompt", ["Role", "Content"], ((message.role, message.content) for message in why.prompt))
     _table(
         "Tokens", ["Tier", "Tokens"], ((tier, f"{tokens:,}") for tier, tokens in sorted(why.tokens.items()))
@@ -96,6 +98,10 @@ def audit(
         ((missed.text, missed.message_id) for missed in report.missed_slots),
     )
     return _table("Not found", ["Message"], ((message_id,) for message_id in report.unrecalled_message_ids))
+
+
+def _print_focus(levels: Iterable[str]) -> None:
+    _table("Focus", ["Level", "On"], zip(("question", "method", "detail"), levels, strict=False))
 
 
 def _name(fact: pb.Fact) -> str:

@@ -1421,6 +1421,7 @@ class GetMemoryResponse(_message.Message):
     TRIPLES_FIELD_NUMBER: _builtins.int
     ARCHIVE_CHUNKS_FIELD_NUMBER: _builtins.int
     OVERFLOW_FIELD_NUMBER: _builtins.int
+    FOCUS_FIELD_NUMBER: _builtins.int
     archive_chunks: _builtins.int
     """The chunks that are searched without asking Milvus."""
     @_builtins.property
@@ -1443,6 +1444,10 @@ class GetMemoryResponse(_message.Message):
     def overflow(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """By kind, how many entries found no room in the snapshot. They can still be recalled."""
 
+    @_builtins.property
+    def focus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Up to three levels: the question under study, the method branch, and the detail."""
+
     def __init__(
         self,
         *,
@@ -1454,10 +1459,11 @@ class GetMemoryResponse(_message.Message):
         triples: _abc.Iterable[Global___Fact] | None = ...,
         archive_chunks: _builtins.int = ...,
         overflow: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        focus: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["archive_chunks", b"archive_chunks", "constraints", b"constraints", "overflow", b"overflow", "pins", b"pins", "slots", b"slots", "summary", b"summary", "triples", b"triples", "window_message_ids", b"window_message_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["archive_chunks", b"archive_chunks", "constraints", b"constraints", "focus", b"focus", "overflow", b"overflow", "pins", b"pins", "slots", b"slots", "summary", b"summary", "triples", b"triples", "window_message_ids", b"window_message_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1659,6 +1665,7 @@ class ExplainResponse(_message.Message):
     CANDIDATES_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
+    FOCUS_FIELD_NUMBER: _builtins.int
     reply_id: _builtins.str
     snapshot_version: _builtins.int
     verdict: _builtins.str
@@ -1677,6 +1684,10 @@ class ExplainResponse(_message.Message):
     def finished(self) -> Global___Finished:
         """As the turn reported it. Unset if the turn failed."""
 
+    @_builtins.property
+    def focus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The turn's focus, as in GetMemoryResponse."""
+
     def __init__(
         self,
         *,
@@ -1687,10 +1698,11 @@ class ExplainResponse(_message.Message):
         candidates: _abc.Iterable[Global___Candidate] | None = ...,
         verdict: _builtins.str = ...,
         finished: Global___Finished | None = ...,
+        focus: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "finished", b"finished", "prompt", b"prompt", "reply_id", b"reply_id", "snapshot_version", b"snapshot_version", "tokens", b"tokens", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "finished", b"finished", "focus", b"focus", "prompt", b"prompt", "reply_id", b"reply_id", "snapshot_version", b"snapshot_version", "tokens", b"tokens", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1954,7 +1966,9 @@ class SetSlotRequest(_message.Message):
     user_id: _builtins.str
     request_id: _builtins.str
     entity: _builtins.str
-    """What the value belongs to, such as "Model A". It may be empty."""
+    """What the value belongs to, such as "Model A". It may be empty. To replace or withdraw a
+    constraint, give "constraint" here and the rule's text as the attribute.
+    """
     attribute: _builtins.str
     """Such as "batch size"."""
     value: _builtins.str
