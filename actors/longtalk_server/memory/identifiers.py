@@ -43,7 +43,7 @@ def identifiers(messages: Sequence[Message]) -> list[Identifier]:
                 label = match["key"]
                 continue
             # Put back at the end, so that the order is that of the last mention.
-            seen = found[match["id"]] = found.pop(match["id"], None) or Identifier(match["id"])
+            seen = found[match["id"]] = found.pop(match["id"], Identifier(match["id"]))
             seen.label = seen.label or label
             seen.spans.append(Span(message.seq, *match.span()))
             seen.used |= message.role != "tool"
