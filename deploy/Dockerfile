@@ -1,6 +1,7 @@
 # From the repository's root:
-#   docker build -f deploy/Dockerfile -t longtalk:cpu .
+#   docker build -f deploy/Dockerfile -t longtalk:cpu --build-arg TORCH_INDEX=URL .
 #   docker build -f deploy/Dockerfile -t longtalk:cuda --build-arg TORCH=cuda .
+# URL is the index of PyTorch's CPU builds, which its install page gives, or your mirror of it.
 ARG TORCH=cpu
 
 FROM python:3.11-slim AS base
@@ -10,7 +11,8 @@ ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
 COPY requirements.txt /tmp/pins.txt
 
 FROM base AS cpu
-RUN pip install "$(grep '^torch==' /tmp/pins.txt)" --index-url https://download.pytorch.org/whl/cpu
+ARG TORCH_INDEX
+RUN pip install "$(grep '^torch==' /tmp/pins.txt)" --index-url "${TORCH_INDEX:?names no index of CPU builds}"
 
 # On Linux, torch's default build brings its own CUDA libraries.
 FROM base AS cuda
