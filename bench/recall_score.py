@@ -23,20 +23,12 @@ from longtalk_server.memory import Policy, Prompt
 from longtalk_server.memory.words import sentences, squeeze
 from longtalk_server.ontology import load_concepts
 from longtalk_server.replay import Conversation, Player
+from longtalk_server.settings import load_settings
 from longtalk_server.template import ChatTemplate
-from longtalk_server.tracker.settings import TrackerSettings
 from longtalk_server.tracker.tracker import Tracker
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 ABLATIONS = (["slots"], ["summary"], ["triples"], ["archive"], ["slots", "summary", "triples", "archive"])
-
-
-class RememberingTracker(Tracker):
-    """Ablations replay the same text, which need not be encoded again."""
-
-    @cache  # noqa: B019 (one tracker lives as long as the process)
-    def _encode(self, text: str):
-        return super()._encode(text)
 
 
 def read_cases(path: Path) -> list[dict]:
@@ -117,7 +109,8 @@ def main() -> None:
     parser.add_argument("--ablate", action="store_true", help="also score without each tier, and without all")
     arguments = parser.parse_args()
     cases = read_cases(arguments.cases)[: arguments.limit]
-    template, tracker = ChatTemplate.load(MODEL), RememberingTracker.load(TrackerSettings())
+    # Ablations replay the same text, which need not be encoded again.
+    template, tracker = ChatTemplate.load(MODEL), Tracker.load(load_settings().tracker, cache)
     for without in ([], *(ABLATIONS if arguments.ablate else ())):
         played = play(cases, template, tracker, arguments.budget, Policy(without=frozenset(without)))
         report(f"without {', '.join(without)}" if without else "all tiers", played, template)

@@ -60,8 +60,23 @@ def steps(tracker, catalogue):
     return {"encoder": lambda: tracker.track(MESSAGE), "and heads": attend, "and ranking": rank}
 
 
+def batching(tracker):
+    """Sixteen users' messages one by one, against together."""
+    texts = [line.text for dialogue in research(8) for line in dialogue.lines if line.role == "user"][:16]
+
+    def seconds(work):
+        start = time.thread_time()
+        work()
+        return time.thread_time() - start
+
+    return median(
+        seconds(lambda: list(map(tracker.track, texts))) / seconds(lambda: tracker.track_all(texts))
+        for _ in range(10)
+    )
+
+
 @torch.inference_mode()
-def main(chunks: int = 5000, rounds: int = 6) -> None:
+def main(chunks: int = 5000, rounds: int = 20) -> None:
     torch.set_num_threads(1)
     tokenizer, model = (
         AutoTokenizer.from_pretrained(FULL),
@@ -72,6 +87,7 @@ def main(chunks: int = 5000, rounds: int = 6) -> None:
     for name, encoder in ("default", FULL), ("fast", FAST):
         tracker = Tracker.load(TrackerSettings(encoder=encoder))
         work |= {f"{name}: {step}": run for step, run in steps(tracker, catalogue).items()}
+        print(f"{name}: a batch is {batching(tracker):.2f} times as fast")
 
     times = {name: [] for name in work}
     for _ in range(rounds):  # Taking turns spreads the machine's noise evenly.

@@ -14,7 +14,7 @@ from longtalk_server.errors import SetupError
 from longtalk_server.ontology import load_concepts
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
-from longtalk_server.tracker.tracker import prepare
+from longtalk_server.tracker.encoder import prepare
 
 
 def make_folder(data: Path) -> None:

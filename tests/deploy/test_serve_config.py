@@ -19,12 +19,13 @@ import yaml
 from launch import free_ports, jobs_waiting, longtalk, wait_until
 from longtalk import Client
 from longtalk_server.local import loopback
+from longtalk_server.tracker.encoder import prepare
 from longtalk_server.tracker.settings import TrackerSettings
-from longtalk_server.tracker.tracker import prepare
 from stack import chatter
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(600)]
 
+DECISION = {"role": "user", "content": "We decided to move the launch to 4 May."}
 RESOURCES = {"gateway": 2, "coordinator": 2, "tracker": 1, "indexer": 1, "decode": 1, "summariser": 2}
 
 

@@ -10,8 +10,9 @@ import pytest
 from longtalk_server.errors import InvalidError, SetupError
 from longtalk_server.memory import Policy
 from longtalk_server.replay import replay
+from longtalk_server.tracker.encoder import prepare
 from longtalk_server.tracker.settings import TrackerSettings
-from longtalk_server.tracker.tracker import Tracker, prepare
+from longtalk_server.tracker.tracker import Tracker
 
 OPTIONS = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct", "tracker": TrackerSettings(), "budget_tokens": 400}
 
@@ -28,9 +29,25 @@ def test_meaning_crosses_languages(tracker):
     assert budget @ translation > 0.8 > 0.3 > budget @ other
 
 
-def test_a_vector_does_not_depend_on_its_batch(tracker):
+def test_the_fast_encoder_searches_the_vectors_that_the_default_one_stored(tracker):
+    fast = Tracker.load(TrackerSettings(encoder="fast"))
+    stored = tracker.embed(["The budget is thirty thousand.", "I like cats.", "明天会下雨。"])
+    asked = ["How much money can we spend?", "我喜欢猫。", "Will it rain tomorrow?"]
+    assert [(stored @ fast.track(text).vector).argmax() for text in asked] == [0, 1, 2]
+    assert fast.version == tracker.version
+    assert np.array_equal(fast.embed(["I like cats."])[0], stored[1])
+
+
+def test_batched_is_nearly_alone(tracker):
+    texts = [f"Is the {thing} ready?" for thing in ("centrifuge", "lab", "grant report", "very old pump")]
+    texts += ["", "好了吗？", "We talked for a while. " * 20 + "Where is the key?", texts[0]]
+    for text, focus in zip(texts, tracker.track_all(texts), strict=True):
+        assert focus.vector @ tracker.track(text).vector > 0.99
+
+
+def test_a_stored_vector_does_not_depend_on_its_batch(tracker):
     assert np.array_equal(
-        tracker.embed(["A short one.", "Another, " * 50])[0], tracker.track("A short one.").vector
+        tracker.embed(["A short one.", "Another one."])[0], tracker.embed(["A short one."])[0]
     )
     assert tracker.embed([]).shape == (0, tracker.dimensions)
 

@@ -7,19 +7,22 @@ import pytest
 import torch
 import typer
 from safetensors.numpy import save_file
+from tokenizers import Tokenizer
 from typer.testing import CliRunner
 
 from longtalk.cli.train import train_tracker
 from longtalk_server.errors import InvalidError, SetupError
 from longtalk_server.memory.heads import TASKS
-from longtalk_server.tracker.settings import TrackerSettings
+from longtalk_server.tracker.networks import Student
+from longtalk_server.tracker.settings import FULL, TrackerSettings
 from longtalk_server.tracker.tracker import Tracker
 from longtalk_server.tracker.weights import load_heads
 from longtalk_server.training import fit as fitting
 from longtalk_server.training.dialogue import words
-from longtalk_server.training.distil import regress
+from longtalk_server.training.distil import distil
 from longtalk_server.training.examples import Example
 from longtalk_server.training.figures import calibration_error, chances, quality
+from longtalk_server.training.generated import research
 from longtalk_server.training.logs import read_logs
 
 
@@ -102,12 +105,13 @@ def test_a_yes_or_no_head_is_calibrated():
     assert calibration_error(chances(fitting.fit(found[:3000]), found[3000:]), right[3000:]) < 0.05
 
 
-def test_regression_finds_the_neurons_that_matter():
-    inputs = torch.randn(500, 20, generator=torch.Generator().manual_seed(0))
-    targets = inputs[:, [3, 11]] @ torch.tensor([[1.0, 2.0], [-1.0, 0.5]]) + 7
-    kept, weight, bias = regress(inputs, targets, 2)
-    assert kept.tolist() == [3, 11]
-    assert torch.allclose(inputs[:, kept] @ weight.T + bias, targets, atol=0.15)
+def test_distilling_brings_the_student_to_the_full_encoder(tmp_path):
+    distil(list(research(2)), tmp_path / "student", texts=150)
+    text = next(research(1)).lines[0].text
+    ids = torch.tensor([Tokenizer.from_pretrained(FULL).encode(text).ids])
+    wanted = torch.tensor(Tracker.load(TrackerSettings()).embed([text]))
+    before, after = Student()(ids), Student().load(tmp_path / "student")(ids)
+    assert torch.cosine_similarity(after, wanted) > 0.3 > torch.cosine_similarity(before, wanted)
 
 
 def test_training_learns_a_house_habit_and_the_tracker_loads_it(tmp_path):

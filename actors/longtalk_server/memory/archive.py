@@ -131,6 +131,9 @@ class Archive:
     def span(self, row: int | np.integer) -> Span:
         return Span(*self._traits[row].item()[:3])
 
+    def spans(self, rows: Rows) -> list[Span]:
+        return [Span(*traits[:3]) for traits in self._traits[rows].tolist()]
+
     def rows_of(self, span: Span) -> Rows:
         """The rows that overlap the span."""
         first, end = self.row_from(span.seq), self.row_from(span.seq + 1)

@@ -16,6 +16,8 @@ from longtalk_server.memory.words import is_question, sentences
 
 SURE = 0.5
 """How likely it must be that a message refers to something, for that to steer recall."""
+SURE_UNPROMPTED = 0.8
+"""The same, for a message that has no word such as "it" or "that"."""
 RIVAL = 0.4
 """An entity with this share of the best one's probability is searched for too."""
 MAX_REFERENTS = 3
@@ -99,9 +101,9 @@ def _resolve(scene: Scene, heads: Heads) -> dict[Mention, float]:
     if not _may_refer(scene.now) or not scene.threads:
         return {}
     nothing, *chances = heads["referent"].choose(signals.referent_signals(scene)).tolist()
-    if 1 - nothing < SURE:
-        return {}
     now = scene.now
+    if 1 - nothing < (SURE if now.leans else SURE_UNPROMPTED):
+        return {}
     # "That hotel" can only be a hotel, whereas "that method" can be anything.
     kind = now.noun - signals.STAND_INS if any(now.noun & m.terms for m in now.mentions) else frozenset()
     best = sorted(zip(scene.threads, chances, strict=True), key=lambda pair: -pair[1])[:MAX_REFERENTS]

@@ -27,6 +27,7 @@ MAX_SUMMARIES = 2_048
 KEYS_LOOKED_UP = 6
 SUMMARIES_LOOKED_UP = 3
 RIVALS_READ = 8
+RULES_FAVOURED = 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,6 +160,7 @@ class Catalogue:
             focus,
             self.quote,
             keyed=[(fact.span, share) for fact, share in keyed],
+            standing=[fact.span for fact in self.ledger.standing(RULES_FAVOURED)],
             outsiders=outsiders,
             attended=attended,
             before_seq=0 if "archive" in without else before_seq,

@@ -6,9 +6,8 @@ over-generates, and the trained heads learn which runs people go on to refer to.
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import groupby
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from longtalk_server.memory.quantities import IDENTIFIER, QUANTITY
 from longtalk_server.memory.words import HAN, drop_small_talk, is_character, terms
@@ -38,7 +37,8 @@ _PLAIN_WORDS = frozenset(
 )
 _PLAIN_HAN = re.compile(
     "为什么|什么|怎么样|怎么|如何|多少|哪[里些个家]?|[这那][个种家部首位里些篇]?|一[个种家部首位下些]|第[一二三四五]个?种?"
-    "|我们|你们|他们|知道|了解|听说|听过|看过|去过|觉得|认为|喜欢|推荐|建议|介绍|可以|应该|需要|打算|考虑|使用|采用|选择|试试"
+    "|(?:一般|通常|建议|可以)用?"
+    "|我们|你们|他们|知道|了解|听说|听过|看过|去过|觉得|认为|喜欢|推荐|介绍|应该|需要|打算|考虑|使用|采用|选择|试试"
     "|告诉|比较|讨论|研究|包括|还有|还是|或者|以及|但是|不过|然后|因为|所以|如果|就是|不错|非常|已经|现在|没有|关于|来说|之后|著名|主演|导演|歌手|演唱|获得|游玩|周边|附近"
     "|[的了吗呢啊呀吧哦嗯嘛啦呗是我你您他她它很也都就和与或在有把给对叫想请帮去先再还要个等看]"
 )
@@ -48,8 +48,7 @@ _BETWEEN_ITEMS = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Mention:
+class Mention(NamedTuple):
     text: str
     terms: frozenset[str]
     kind: Kind

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
+from heapq import nlargest
 from typing import Literal
 
 from longtalk_server.memory.chunks import Span
@@ -94,6 +95,7 @@ class Ledger:
         self._by_seq: defaultdict[int, list[Fact]] = defaultdict(list)
         self._by_term: defaultdict[str, set[str]] = defaultdict(set)
         self._known: set[tuple[str, Span]] = set()
+        self._standing: dict[str, Fact] = {}
         for fact in facts:
             self.add(fact)
 
@@ -107,6 +109,10 @@ class Ledger:
         self._known.add((fact.key, fact.span))
         insort(self._by_key[fact.key], fact, key=lambda known: known.span)
         self._by_seq[fact.span.seq].append(fact)
+        if (newest := self._by_key[fact.key][-1]).kind in ("constraint", "decision") and newest.value:
+            self._standing[fact.key] = newest
+        else:
+            self._standing.pop(fact.key, None)
         for term in _key_terms(fact.key):
             self._by_term[term].add(fact.key)
         if len(self._known) > MAX_FACTS:
@@ -124,6 +130,10 @@ class Ledger:
         """The newest fact under each key, newest first."""
         newest = (facts[-1] for facts in self._by_key.values())
         return sorted(newest, key=lambda fact: fact.span, reverse=True)
+
+    def standing(self, limit: int) -> list[Fact]:
+        """The newest constraints and decisions that hold now."""
+        return nlargest(limit, self._standing.values(), key=lambda fact: fact.span)
 
     def history(self, key: str) -> list[Fact]:
         """Each change of value, oldest first. Saying the same again is no change."""

@@ -44,6 +44,10 @@ _DELEGATES = re.compile(
     re.I,
 )
 _OWN = re.compile(r"\b(?:I|[Mm]y|me|[Ww]e|[Oo]ur)\b|我")
+# 告诉我 and 我想 speak of the task at hand, and of nothing that was said before.
+_OWN_AFFAIRS = re.compile(
+    r"\b(?:I|[Mm]y|me|[Ww]e|[Oo]ur)\b|(?<![诉帮给为跟])我(?!们?(?:[还也又]?[想要去]|打算|准备|觉得|知道))"
+)
 _YOURS = re.compile(
     r"\bdid you\b|\byou (?:said|gave|told|wrote|made|\w{3,}ed)\b|你(?:之前|刚才|上次)?[说给建推提]", re.I
 )
@@ -68,6 +72,8 @@ class Query:
     about_user: bool
     """It speaks of "my" or "our" things, which the user's own messages know best."""
     about_assistant: bool
+    question: str
+    """The last sentence that asks, if any does."""
     periods: tuple[Period, ...]
     wants_time: bool
     wants_figure: bool
@@ -79,6 +85,11 @@ class Query:
     delegates: bool
     """It sets a task or carries on with the one at hand, rather than looking something up."""
     small_talk: bool
+
+    @property
+    def asks_of_own(self) -> bool:
+        """The question itself is about the user's own affairs."""
+        return bool(_OWN_AFFAIRS.search(self.question))
 
     @classmethod
     def read(
@@ -100,6 +111,7 @@ class Query:
         closing = questions[-1:] if len(said) > len(questions) + 1 else questions
         asked = " ".join(closing if len(terms(" ".join(closing))) > 1 else questions)
         asked = _PREAMBLE.sub("", asked)
+        question = _PREAMBLE.sub("", questions[-1]) if questions else ""
         words, asked_words = terms(text), terms(asked)
         weights = dict.fromkeys(asked_words, 1.0)
         aside = min(ASIDE_WEIGHT, (len(asked_words) + 2) / (2 * len(words))) if asked_words else 1.0
@@ -131,6 +143,7 @@ class Query:
             speakers=frozenset(named.values()),
             about_user=bool(_OWN.search(text)) and not named and not _YOURS.search(text),
             about_assistant=bool(_YOURS.search(text)),
+            question=question,
             periods=tuple(mention.period for mention in mentions(text, day)) if day else (),
             wants_time=bool(_WANTS_TIME.search(asked)),
             wants_figure=bool(_WANTS_FIGURE.search(asked)),
@@ -138,6 +151,6 @@ class Query:
             and (follows_up or bool(meant) or not is_small_talk(asked)),
             statements=len(said) - len(questions),
             looks_back=bool(_LOOKS_BACK.search(text)),
-            delegates=bool(_DELEGATES.search(asked)),
+            delegates=bool(_DELEGATES.search(question)),
             small_talk=is_small_talk(text),
         )

@@ -5,9 +5,10 @@ leads to follow, and are scored again.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import mul
 
 import numpy as np
 
@@ -32,6 +33,7 @@ WEIGHTS = {
     "substance": 0.2,
     "verbosity": -0.7,  # One of many chunks in a reply.
     "key": 0.3,  # It states a fact whose key the query names.
+    "standing": 0.4,  # It states a rule or a preference that still holds, which bears on more than it names.
     "phrase": 0.3,
     "lead": 0.4,  # It shares rare words with the best rows, beyond the query's.
     "attention": 0.5,  # The tracker's weight for its message, when the query refers to something.
@@ -74,6 +76,7 @@ def rank(
     quote: Callable[[Span], Passage],
     *,
     keyed: Iterable[tuple[Span, float]] = (),
+    standing: Iterable[Span] = (),
     outsiders: Sequence[Outsider] = (),
     attended: Mapping[int, float] | None = None,
     before_seq: int | None = None,
@@ -82,15 +85,14 @@ def rank(
     """The best passages first. Rows from `before_seq` on, which hold the query itself, are left out."""
     size = len(archive) if before_seq is None else archive.row_from(before_seq)
     sheet = _Sheet(archive, query, size)
-    candidates = []
+    candidates: list[Candidate] = []
     if size:
-        sheet.score_rows(focus, keyed)
+        sheet.score_rows(focus, keyed, standing)
         sheet.attend(attended or {})
         leaders = {int(row): quote(archive.span(row)) for row in sheet.best(LEADS)}
         sheet.follow(leaders)
-        candidates = [
-            sheet.candidate(row, quote(archive.span(row))) for row in sheet.best(max(limit, SHORTLIST))
-        ]
+        rows = sheet.best(max(limit, SHORTLIST))
+        candidates += sheet.candidates(rows, map(quote, archive.spans(rows)))
     candidates += map(sheet.outsider, outsiders)
     return sorted(candidates, key=lambda candidate: (-candidate.score, -candidate.passage.span.seq))[:limit]
 
@@ -118,8 +120,11 @@ class _Sheet:
         self.columns: dict[str, Scores] = {}
         self.total = self._zeros()
         self.matched = np.zeros(size, np.bool_)
+        self.terms_held = self._zeros()
 
-    def score_rows(self, focus: Focus | None, keyed: Iterable[tuple[Span, float]]) -> None:
+    def score_rows(
+        self, focus: Focus | None, keyed: Iterable[tuple[Span, float]], standing: Iterable[Span]
+    ) -> None:
         traits, query = self.traits, self.query
         keywords, message, exchange = self._match_words()
         self.best_keywords = max(float(keywords.max()), self.ideal / 2)
@@ -134,10 +139,14 @@ class _Sheet:
         for span, share in keyed:
             rows = self.archive.rows_of(span)
             key[rows[rows < self.size]] = share
+        binding = self._zeros()
+        for span in standing:
+            rows = self.archive.rows_of(span)
+            binding[rows[rows < self.size]] = 1
         date = self._match_dates()
         self.matched = (match + answer + message + date + key) > 0
         self._add(keywords=keywords, meaning=meaning, message=message, exchange=exchange, date=date)
-        self._add(answer=answer, neighbour=neighbour, key=key)
+        self._add(answer=answer, neighbour=neighbour, key=key, standing=binding)
         self._add(
             speaker=traits["by_user"]
             if query.about_user
@@ -155,6 +164,7 @@ class _Sheet:
         for term, worth in self.worth.items():
             rows, counts = self._lookup(term)
             keywords[rows] += worth * saturate(counts, lengths[rows])
+            self.terms_held[rows] += counts
             message[owners[rows]] += worth
             exchange[(rows[:, None] + np.arange(1, 5)).ravel()] += worth
         for words, weight in self.query.expansions.items():
@@ -196,8 +206,9 @@ class _Sheet:
 
     def attend(self, weights: Mapping[int, float]) -> None:
         attention = self._zeros()
-        for seq, weight in weights.items():
-            attention[self.archive.row_from(seq) : self.archive.row_from(seq + 1)] = weight
+        if weights:
+            first = self.archive.row_from(min(weights))
+            attention[first:] = [weights.get(seq, 0) for seq in self.traits["seq"][first:].tolist()]
         self._add(attention=attention)
 
     def follow(self, leaders: Mapping[int, Passage]) -> None:
@@ -227,9 +238,11 @@ class _Sheet:
         rows = rows[self.matched[rows]]
         return rows[np.lexsort((-rows, -total[rows]))]
 
-    def candidate(self, row: int, passage: Passage) -> Candidate:
-        features = {name: float(column[row]) for name, column in self.columns.items()}
-        return self._finish(passage, terms(passage.text), features)
+    def candidates(self, rows: Rows, passages: Iterable[Passage]) -> Iterator[Candidate]:
+        table = np.array([column[rows] for column in self.columns.values()], np.float32).T.tolist()
+        for passage, values, held in zip(passages, table, self.terms_held[rows].tolist(), strict=True):
+            words = terms(passage.text) if held > 1 else ()  # A phrase takes two of the query's terms.
+            yield self._finish(passage, words, dict(zip(self.columns, values, strict=True)))
 
     def outsider(self, outsider: Outsider) -> Candidate:
         words = terms(outsider.passage.text)
@@ -260,7 +273,7 @@ class _Sheet:
     def _finish(self, passage: Passage, words: Iterable[str], features: dict[str, float]) -> Candidate:
         said = set(pairwise(word for word in words if len(word) > 1 or not is_character(word)))
         features["phrase"] = sum(share for pair, share in self.pairs.items() if pair in said)
-        score = sum(WEIGHTS[name] * value for name, value in features.items())
+        score = sum(map(mul, map(WEIGHTS.__getitem__, features), features.values()))
         return Candidate(passage, round(score, 4), features, features["message"])
 
     def _lookup(self, term: str) -> tuple[Rows, Scores]:

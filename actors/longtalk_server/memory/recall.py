@@ -27,6 +27,9 @@ SAME_MESSAGE = 0.3
 """What a passage's odds are multiplied by for each better one from its message."""
 MIN_CHANCE = 0.02
 """The gate closes only when it is sure, since a lost answer costs far more than wasted tokens."""
+LIKELY = 0.25
+DOUBTFUL_SHARE = 0.35
+"""Between the two, a turn gets its best few matches and no wide net."""
 CANDIDATES_KEPT = 16
 _LINE_TOKENS = 36
 """What a quote costs besides its text: its speaker and date, and a share of the model's attention."""
@@ -47,9 +50,18 @@ class Recall:
 
 def need(query: Query, candidates: Sequence[Candidate], chance: float | None = None) -> float:
     """The share of its cap that a turn may spend on recall. `chance` is the gate's, if there is one."""
+    share = _need_by_form(query, candidates)
+    if chance is None or query.looks_back:
+        return share
+    if chance >= LIKELY:
+        return 1.0 if query.asks else share
     # The gate learned from short chat, which says too little of how people ask about their own affairs.
-    if chance is not None and chance < MIN_CHANCE and not (query.looks_back or query.about_user):
-        return 0.0
+    if query.asks_of_own:
+        return share
+    return min(share, DOUBTFUL_SHARE) if chance >= MIN_CHANCE else 0.0
+
+
+def _need_by_form(query: Query, candidates: Sequence[Candidate]) -> float:
     if not candidates or (query.small_talk and not query.asks):
         return 0.0
     coverage = max(candidate.coverage for candidate in candidates[:5])

@@ -3,11 +3,11 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate
-from typing import Self
+from itertools import accumulate, chain, compress, islice
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -20,8 +20,10 @@ from longtalk_server.memory.keywords import Scores
 from longtalk_server.memory.log import Message
 from longtalk_server.memory.words import is_character, is_question, is_small_talk, terms
 
+T = TypeVar("T")
+
 SCENE_MESSAGES = 32
-MAX_ENTITIES = 48
+MAX_ENTITIES = 32
 READ_CHARS = 1_200
 """A longer message is read at both ends."""
 HALF_LIFE_MESSAGES = 4
@@ -35,6 +37,7 @@ _POINTER = re.compile(
     r"|[那这该][一两]?[个种家部首位些篇项套](?P<chinese>\w\w)?",
     re.I,
 )
+_HOW = re.compile(r"\bhow (?:do|can|could|should|to|would)\b|\bwhat should\b|怎么(?!样)|如何|怎样", re.I)
 _ORDINALS = {
     1: r"first (?:one|option|method|approach)|former|第[一1][个种项篇]|前者",
     2: r"second(?: one|\W*$| option| method| approach)|第[二2][个种项篇]",
@@ -59,6 +62,7 @@ class Remark:
     kinds: frozenset[Kind]
     lists: bool
     asks: bool
+    asks_how: bool
     small_talk: bool
     has_pronoun: bool
     points: bool
@@ -67,6 +71,7 @@ class Remark:
     """The terms of the word after it: "method" in "that method"."""
     place: int
     """The list item that it names: 2 for "the second one", -1 for the last, 0 for none."""
+    _known: dict[tuple[object, ...], Any] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def of(cls, message: Message) -> Self:
@@ -85,12 +90,25 @@ class Remark:
             kinds=frozenset(mention.kind for mention in mentions),
             lists=any(mention.place for mention in mentions),
             asks=is_question(text[-200:]),
+            asks_how=bool(_HOW.search(text)),
             small_talk=is_small_talk(text),
             has_pronoun=bool(_PRONOUN.search(text)),
             points=bool(pointers),
             noun=frozenset(term for term in terms(" ".join(pointers)) if not is_character(term)),
             place=next((place for place, pattern in _PLACES.items() if pattern.search(text)), 0),
         )
+
+    def once(self, read: Callable[..., T], *mentions: Mention) -> T:
+        """A remark is in many scenes, and what is read from its text is the same in all."""
+        key = (read, *mentions)
+        if key not in self._known:
+            self._known[key] = read(self, *mentions)
+        return cast(T, self._known[key])
+
+    def around(self, mention: Mention) -> tuple[str, str]:
+        """The few words before it, and after."""
+        end = mention.start + len(mention.text)
+        return self.text[max(0, mention.start - 20) : mention.start], self.text[end : end + 16]
 
     @property
     def leans(self) -> bool:
@@ -115,20 +133,14 @@ class Entity:
     """1 for a use in the newest message, and less for each earlier one, added up."""
 
 
-@dataclass(frozen=True, slots=True)
-class Thread:
+class Thread(NamedTuple):
     """An entity's uses in a scene. Places count back from the newest earlier message, which is 0."""
 
     mention: Mention
     """The latest."""
     said_at: int
-    held_at: tuple[int, ...]
     listed: tuple[Mention, int] | None
     """Its latest mention in a list, and where that is."""
-
-    @property
-    def activity(self) -> float:
-        return float(sum(0.5 ** (at / HALF_LIFE_MESSAGES) for at in self.held_at))
 
 
 @dataclass(frozen=True)
@@ -138,10 +150,13 @@ class Scene:
     """Newest first."""
     archive: Archive
     vector: Vectors | None = None
+    _worth: dict[frozenset[str], float] = field(default_factory=dict)
 
     def worth(self, words: frozenset[str]) -> float:
-        # A set's order differs between processes, and only an exact sum does not depend on it.
-        return math.fsum(self.archive.keywords.rarity(word) ** 2 for word in words)
+        if words not in self._worth:
+            # A set's order differs between processes, and only an exact sum does not depend on it.
+            self._worth[words] = math.fsum([self.archive.keywords.rarity(word) ** 2 for word in words])
+        return self._worth[words]
 
     @cached_property
     def vectors(self) -> Vectors:
@@ -178,7 +193,11 @@ class Scene:
     @cached_property
     def uses(self) -> Counter[str]:
         """How many of the earlier messages hold each word."""
-        return Counter(word for remark in self.earlier for word in remark.words)
+        return Counter(chain.from_iterable(remark.words for remark in self.earlier))
+
+    @cached_property
+    def recurring(self) -> set[str]:
+        return {word for word, count in self.uses.items() if count > 1}
 
     @cached_property
     def overlaps(self) -> Scores:
@@ -192,10 +211,9 @@ class Scene:
         latest: dict[frozenset[str], tuple[Mention, int]] = {}
         listed: dict[frozenset[str], tuple[Mention, int]] = {}
         standing: dict[frozenset[str], float] = {}
-        recurring = {word for word, count in self.uses.items() if count > 1}
         for at, remark in enumerate(self.earlier):
             share = (1 + remark.by_user) / (at + 4) / (len(remark.mentions) + 1) ** 0.5
-            cores = (core for core in remark.cores if remark.by_user or core.terms <= recurring)
+            cores = (core for core in remark.cores if remark.by_user or core.terms <= self.recurring)
             for mention in (*remark.mentions, *cores):
                 latest.setdefault(mention.terms, (mention, at))
                 if mention.place:
@@ -203,12 +221,24 @@ class Scene:
                 marked = bool(mention.place) + (mention.kind != "term")
                 standing[mention.terms] = standing.get(mention.terms, 0) + share * (1 + marked)
         return [
-            Thread(*latest[key], self._holding(key, latest[key][1]), listed.get(key))
+            Thread(*latest[key], listed.get(key))
             for key in sorted(standing, key=lambda key: -standing[key])[:MAX_ENTITIES]
         ]
 
-    def _holding(self, key: frozenset[str], said_at: int) -> tuple[int, ...]:
-        return tuple(at for at, remark in enumerate(self.earlier) if at == said_at or key <= remark.words)
+    @cached_property
+    def held(self) -> Scores:
+        """1 where an earlier message holds a thread's entity: [threads, earlier]."""
+        held = np.zeros((len(self.threads), len(self.earlier)), np.float32)
+        words = [remark.words for remark in self.earlier]
+        for row, (mention, said_at, _) in zip(held, self.threads, strict=True):
+            if mention.terms <= self.recurring:
+                row[:] = list(map(mention.terms.issubset, words))
+            row[said_at] = 1
+        return held
+
+    @cached_property
+    def activity(self) -> Scores:
+        return (self.held @ np.exp2(-np.arange(len(self.earlier)) / HALF_LIFE_MESSAGES)).astype(np.float32)
 
 
 class Stage:
@@ -220,13 +250,14 @@ class Stage:
 
     def scene(self, messages: Sequence[Message], vector: Vectors | None) -> Scene:
         """The last message, whose vector is given, against those before it."""
-        spoken, read = [message for message in messages[:-1] if body(message)], {}
-        for message in (*spoken[-SCENE_MESSAGES:], messages[-1]):
+        spoken = (message for message in reversed(messages[:-1]) if body(message))
+        read = {}
+        for message in (messages[-1], *islice(spoken, SCENE_MESSAGES)):
             # A pending message may borrow the seq of another, so a seq alone does not identify it.
             known = self._read.get(message.seq)
             read[message.seq] = known if known and known[0] is message else (message, Remark.of(message))
         self._read = read
-        now, *earlier = (remark for _, remark in reversed(read.values()))
+        now, *earlier = (remark for _, remark in read.values())
         return Scene(now, earlier, self._archive, vector)
 
     def entities(self, history: History) -> tuple[Entity, ...]:
@@ -235,9 +266,9 @@ class Stage:
             return ()
         blank = replace(history.head, seq=history.head.seq + 1, parts=(), tool_calls=())
         scene = self.scene([*history.after(-1, 2 * SCENE_MESSAGES), blank], None)
-        return tuple(
-            Entity(
-                t.mention.text, t.mention.kind, tuple(scene.earlier[at].seq for at in t.held_at), t.activity
-            )
-            for t in sorted(scene.threads, key=lambda thread: -thread.activity)
+        seqs = [remark.seq for remark in scene.earlier]
+        entities = (
+            Entity(thread.mention.text, thread.mention.kind, tuple(compress(seqs, held)), float(activity))
+            for thread, held, activity in zip(scene.threads, scene.held, scene.activity, strict=True)
         )
+        return tuple(sorted(entities, key=lambda entity: -entity.activity))

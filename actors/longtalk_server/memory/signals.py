@@ -11,13 +11,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from longtalk_server.memory.entities import Mention
 from longtalk_server.memory.heads import Table
 from longtalk_server.memory.query import Query
 from longtalk_server.memory.ranking import Candidate
-from longtalk_server.memory.scene import Scene, Thread
-from longtalk_server.memory.words import terms
+from longtalk_server.memory.scene import Remark, Scene
+from longtalk_server.memory.words import terms, width
 
-SIGNALS = "1"
+SIGNALS = "2"
 IN_SIGHT = 4
 """The gate takes so many of the newest messages to be in the prompt anyway."""
 
@@ -39,6 +40,12 @@ CUES = {
         "open": r"\b(?:what|which|when|where|who|how|why)\b|什么|哪|多少|几|谁",
     }.items()
 }
+_ASKING = {
+    **{name: CUES[name] for name in ("of_you", "past", "open")},
+    "here": re.compile(r"\b(?:it|this|these|there)\b|[它这此]", re.IGNORECASE),
+    "wants": re.compile(r"\b(?:want|like|looking for|find)\b|想[找去吃住]|打算|准备|找", re.IGNORECASE),
+    "yes_or_no": re.compile(r"[吗么吧不][?？]?$|^(?:do|are|is|can|would)\b", re.IGNORECASE),
+}
 _ONE_PERSON = re.compile(r"\b(?:he|him|his|she|her)\b|[他她](?![家们])", re.IGNORECASE)
 _SEVERAL = re.compile(r"\b(?:they|them|their|these|those|ones)\b|[它他她]们|[那这]些", re.IGNORECASE)
 _BEFORE = {
@@ -55,8 +62,9 @@ _AFTER = {
     "one_of_many": re.compile(r"》?(?:[、,]| and | or |等)"),
 }
 _OFFER = re.compile(
-    r"(?:\b(?:suggest|recommend|try|use|using|apply|consider|with|(?:method|approach) is) (?:the |an? )?"
-    r"|建议|推荐|试试|[采使]?用|方法是)$",
+    r"(?:\b(?:suggest|recommend|try|use|using|apply|consider|with"
+    r"|(?:method|approach|option|way|fix) is) (?:the |an? )?"
+    r"|建议|推荐|试试|[采使]?用|方法是|考虑)$",
     re.IGNORECASE,
 )
 _METHOD_NOUNS = frozenset(
@@ -72,10 +80,21 @@ STAND_INS = _METHOD_NOUNS.union(*_KIND_NOUNS.values())
 
 def _table(rows: int, columns: Mapping[str, ArrayLike]) -> Table:
     """A single value fills its column."""
-    table = np.empty((rows, len(columns)), np.float32)
+    table = np.empty((len(columns), rows), np.float32)
     for at, column in enumerate(columns.values()):
-        table[:, at] = column
-    return table
+        table[at] = column
+    return table.T
+
+
+def _beside(table: Table, values: Mapping[str, float]) -> Table:
+    """Adds columns that are the same in every row."""
+    wider = np.empty((len(table), table.shape[1] + len(values)), np.float32)
+    wider[:, : table.shape[1]], wider[:, table.shape[1] :] = table, list(values.values())
+    return wider
+
+
+def _row(values: Mapping[str, float]) -> Table:
+    return np.array([list(values.values())], np.float32)
 
 
 def _message(scene: Scene) -> dict[str, float]:
@@ -96,8 +115,8 @@ def _message(scene: Scene) -> dict[str, float]:
     }
 
 
-def _cues(scene: Scene) -> dict[str, float]:
-    return {name: bool(cue.search(scene.now.text)) for name, cue in CUES.items()}
+def _cues(remark: Remark) -> dict[str, float]:
+    return {name: bool(cue.search(remark.text)) for name, cue in CUES.items()}
 
 
 def turn_signals(scene: Scene) -> Table:
@@ -135,84 +154,120 @@ def turn_signals(scene: Scene) -> Table:
         "it_lists": [remark.lists for remark in earlier],
         "settled_since": np.log1p(scene.settled_since),
     }
-    return _table(count, columns | _message(scene))
+    return _beside(_table(count, columns), _message(scene))
 
 
 def referent_signals(scene: Scene) -> Table:
     """A row for "nothing", then one for each of the scene's threads, of which there must be one."""
-    newest_list = min((thread.listed[1] for thread in scene.threads if thread.listed), default=None)
-    rows = [_thread(scene, thread, newest_list) for thread in scene.threads]
-    own = np.array([[0] * len(rows[0]), *(list(row.values()) for row in rows)], np.float32)
+    said = [(scene.earlier[thread.said_at], thread.mention) for thread in scene.threads]
+    wordings = np.array([remark.once(_wording, mention) for remark, mention in said])
+    threads = np.hstack([wordings, _table(len(said), _uses(scene) | _fit(scene))])
+    own = np.zeros((1 + len(said), threads.shape[1] + 1), np.float32)
+    own[1:, :-1], own[0, -1] = threads, 1
     shared = {
-        "nothing": np.arange(len(own)) == 0,
         "one_person": bool(_ONE_PERSON.search(scene.now.text)),
         "several": bool(_SEVERAL.search(scene.now.text)),
         "own_worth": math.log1p(max((scene.worth(m.terms) for m in scene.now.mentions), default=0)),
         **_message(scene),
-        **_cues(scene),
+        **scene.now.once(_cues),
     }
-    return np.hstack([own, _table(len(own), shared)])
+    return _beside(own, shared)
 
 
-def _thread(scene: Scene, thread: Thread, newest_list: int | None) -> dict[str, float]:
-    now, mention, earlier = scene.now, thread.mention, scene.earlier
-    remark, newest, oldest = earlier[thread.said_at], thread.held_at[0], thread.held_at[-1]
-    item, listed_at = thread.listed or (mention, None)
-    wanted = item.among if now.place < 0 else now.place
-    before = remark.text[max(0, mention.start - 20) : mention.start]
-    after = remark.text[mention.start + len(mention.text) :][:16]
-    offered = bool(_OFFER.search(before))
-    beside = f"{before}{mention.text}{after}".casefold()
-    return {
-        "activity": math.log1p(thread.activity),
-        "uses": math.log(len(thread.held_at)),
-        "user_uses": math.log1p(sum(earlier[at].by_user for at in thread.held_at)),
-        "age": math.log1p(newest),
-        "in_newest": newest == 0,
-        "first_age": math.log1p(oldest),
-        "opens": oldest == len(earlier) - 1 < 23,
-        "settled_since": math.log1p(scene.settled_since[newest]),
-        "names_since": math.log1p(scene.names_since[newest]),
+def _wording(remark: Remark, mention: Mention) -> Table:
+    """How an entity was last said."""
+    before, after = remark.around(mention)
+    signals = {
         "by_user": remark.by_user,
         "asked": remark.asks,
         "beside_pronoun": remark.leans,
-        "brought_in_leaning": earlier[oldest].leans,
         "rivals": math.log(len(remark.mentions)),
         "comes_first": mention is remark.mentions[0],
         "comes_last": mention is remark.mentions[-1],
         "offset": math.log1p(mention.start),
         "length": math.log(len(mention.terms)),
-        "rarity": scene.worth(mention.terms) / len(mention.terms),
+        "width": math.log(width(mention.text)),
         "chinese": not mention.text.isascii(),
         **{kind: mention.kind == kind for kind in ("citation", "identifier", "quantity", "name")},
-        "listed": bool(item.place),
-        "place_named": bool(wanted) and item.place == wanted and listed_at == newest_list,
-        "kind_named": bool(now.noun & _KIND_NOUNS.get(mention.kind, frozenset())),
-        "offered": offered,
-        "offer_named": offered and bool(now.noun & _METHOD_NOUNS),
-        "answers": any(earlier[at + 1].asks for at in thread.held_at if at + 1 < len(earlier)),
-        "questions_since": math.log1p(sum(remark.asks for remark in earlier[:newest])),
-        "noun_within": bool(now.noun & mention.terms),
-        "noun_beside": any(noun in beside for noun in now.noun),
-        "repeated": len(mention.terms & now.words) / len(mention.terms),
-        "repeated_whole": mention.terms <= now.words,
-        "cosine": max(scene.cosines[at] for at in thread.held_at),
-        "on_topic": max(scene.lately[at] for at in thread.held_at),
-        "taken_up": sum(earlier[at - 1].leans for at in thread.held_at if at) / len(thread.held_at),
-        "both_sides": len({earlier[at].by_user for at in thread.held_at}) > 1,
-        "part_uses": math.log1p(max(scene.uses[term] for term in mention.terms)),
+        "offered": _is_offered(remark, mention),
         "plural": mention.text.endswith("s"),
         "capital": mention.text[0].isupper(),
         "foreign_name": "·" in mention.text,
         **{name: bool(pattern.search(before)) for name, pattern in _BEFORE.items()},
         **{name: bool(pattern.match(after)) for name, pattern in _AFTER.items()},
     }
+    return np.array(list(signals.values()), np.float32)
+
+
+def _is_offered(remark: Remark, mention: Mention) -> bool:
+    return bool(_OFFER.search(remark.around(mention)[0]))
+
+
+def _surroundings(remark: Remark, mention: Mention) -> str:
+    return mention.text.join(remark.around(mention)).casefold()
+
+
+def _uses(scene: Scene) -> dict[str, ArrayLike]:
+    """Where each entity has come up."""
+    threads, count, held = scene.threads, len(scene.earlier), scene.held  # [threads, earlier]
+    traits = [(r.by_user, r.asks, r.leans, r.asks_how) for r in scene.earlier]
+    by_user, asks, leans, asks_how = np.array(traits, np.float32).T
+    # An answer to "how" names a method, in words that the question did not have.
+    method = (held[:, :-1] @ asks_how[1:] > 0) & (held @ asks_how == 0)
+    newest, oldest = held.argmax(axis=1), count - 1 - held[:, ::-1].argmax(axis=1)
+    uses, user_uses = held.sum(axis=1), held @ by_user
+    return {
+        "activity": np.log1p(scene.activity),
+        "uses": np.log(uses),
+        "user_uses": np.log1p(user_uses),
+        "both_sides": (user_uses > 0) & (user_uses < uses),
+        "age": np.log1p(newest),
+        "in_newest": newest == 0,
+        "first_age": np.log1p(oldest),
+        "opens": (oldest == count - 1) & (count < 24),
+        "settled_since": np.log1p(scene.settled_since)[newest],
+        "names_since": np.log1p(scene.names_since)[newest],
+        "questions_since": np.log1p(asks.cumsum() - asks)[newest],
+        "brought_in_leaning": leans[oldest],
+        "answers": held[:, :-1] @ asks[1:] > 0,
+        "answers_how": method,
+        "method_named": method * bool(scene.now.noun & _METHOD_NOUNS),
+        "taken_up": held[:, 1:] @ leans[:-1] / uses,
+        "cosine": np.where(held, scene.cosines, -1).max(axis=1),
+        "on_topic": np.where(held, scene.lately, -1).max(axis=1),
+        "rarity": [scene.worth(t.mention.terms) / len(t.mention.terms) for t in threads],
+        "part_uses": np.log1p([max(map(scene.uses.__getitem__, t.mention.terms)) for t in threads]),
+        "listed": [thread.listed is not None for thread in threads],
+    }
+
+
+def _fit(scene: Scene) -> dict[str, ArrayLike]:
+    """How well each entity suits the words of the new message."""
+    now, threads = scene.now, scene.threads
+    said = [(scene.earlier[thread.said_at], thread.mention) for thread in threads]
+    newest_list = min((thread.listed[1] for thread in threads if thread.listed), default=None)
+    kinds = {kind for kind, nouns in _KIND_NOUNS.items() if now.noun & nouns}
+    repeated = np.array([len(mention.terms & now.words) / len(mention.terms) for _, mention in said])
+
+    def is_the_place(item: Mention, at: int) -> bool:
+        return at == newest_list and item.place == (item.among if now.place < 0 else now.place)
+
+    return {
+        "place_named": [t.listed is not None and is_the_place(*t.listed) for t in threads],
+        "kind_named": [mention.kind in kinds for _, mention in said],
+        "offer_named": bool(now.noun & _METHOD_NOUNS) and [r.once(_is_offered, m) for r, m in said],
+        "noun_within": [not now.noun.isdisjoint(mention.terms) for _, mention in said],
+        "noun_beside": bool(now.noun)
+        and [any(map(r.once(_surroundings, m).__contains__, now.noun)) for r, m in said],
+        "repeated": repeated,
+        "repeated_whole": repeated == 1,
+    }
 
 
 def shift_signals(scene: Scene) -> Table:
     """One row. There must be an earlier message."""
     now, last = scene.now, scene.earlier[0]
-    cosines, overlaps = np.pad(scene.cosines, (0, 3)), np.pad(scene.overlaps, (0, 3))
+    cosines, overlaps = np.append(scene.cosines, (0, 0, 0)), np.append(scene.overlaps, 0)
     recent = frozenset[str]().union(*(remark.words for remark in scene.earlier[:4]))
     columns = {
         **{f"cosine_{at}": cosines[at] for at in range(3)},
@@ -230,7 +285,7 @@ def shift_signals(scene: Scene) -> Table:
         "last_reacts": bool(CUES["reacts"].search(last.text)),
         "chinese": not now.text.isascii(),
     }
-    return _table(1, columns | _message(scene) | _cues(scene))
+    return _row(columns | _message(scene) | scene.now.once(_cues))
 
 
 def gate_signals(scene: Scene, query: Query, candidates: Sequence[Candidate]) -> Table:
@@ -250,6 +305,9 @@ def gate_signals(scene: Scene, query: Query, candidates: Sequence[Candidate]) ->
         "delegates": query.delegates,
         "names_speaker": bool(query.speakers),
         "about_assistant": query.about_assistant,
+        "asks_of_own": query.asks_of_own,
+        "question_words": math.log1p(len(terms(query.question))),
+        **{f"question_{name}": bool(cue.search(query.question)) for name, cue in _ASKING.items()},
     }
     own = {name: value for name, value in _message(scene).items() if not name.startswith("best_")}
-    return _table(1, columns | own | _cues(scene))
+    return _row(columns | own | scene.now.once(_cues))

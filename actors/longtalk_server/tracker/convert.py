@@ -8,40 +8,26 @@ from pathlib import Path
 
 import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic  # type: ignore[import-untyped]
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoTokenizer
 
-from longtalk_server.tracker.narrow import narrow
+from longtalk_server.tracker.encoder import MODEL_FILE, TOKENIZER_FILE
+from longtalk_server.tracker.networks import MeanPooled, Student
 from longtalk_server.tracker.settings import FAST, FULL
-from longtalk_server.tracker.tracker import MODEL_FILE, TOKENIZER_FILE
-
-
-class MeanPooled(torch.nn.Module):
-    def __init__(self, encoder: torch.nn.Module) -> None:
-        super().__init__()
-        self.encoder = encoder
-
-    def forward(self, ids: torch.Tensor) -> torch.Tensor:
-        states: torch.Tensor = self.encoder(input_ids=ids).last_hidden_state  # [1, tokens, dimensions]
-        return states.mean(dim=1)
 
 
 def convert(name: str, folder: Path) -> None:
-    source = FULL if name == FAST else name
-    tokenizer = AutoTokenizer.from_pretrained(source)
+    tokenizer = AutoTokenizer.from_pretrained(FULL if name == FAST else name)
     tokenizer.backend_tokenizer.save(str(folder / TOKENIZER_FILE))
-    model = MeanPooled(
-        AutoModel.from_pretrained(source, attn_implementation="eager", dtype=torch.float32)
-    ).eval()
-    if name == FAST:
-        narrow(model.encoder)
+    model = Student().load() if name == FAST else MeanPooled(name)
+    example = tokenizer(["An example to trace.", "A short one."], padding=True, return_tensors="pt")
     full = folder / "fp32.onnx"
     torch.onnx.export(
         model,
-        (tokenizer("An example to trace.", return_tensors="pt").input_ids,),
+        (example.input_ids, example.attention_mask),
         full,
-        input_names=["ids"],
-        output_names=["vector"],
-        dynamic_axes={"ids": {1: "tokens"}},
+        input_names=["ids", "mask"],
+        output_names=["vectors"],
+        dynamic_axes={name: {0: "texts", 1: "tokens"} for name in ("ids", "mask")},
         dynamo=False,
     )
     # Without VNNI, x86 multiplies int8 in 16 bits, which saturate unless weights keep to 7.

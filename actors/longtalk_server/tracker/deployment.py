@@ -6,6 +6,8 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from ray import serve
+
 from longtalk_server.memory import Focus
 from longtalk_server.peers import Encoder
 from longtalk_server.settings import Settings
@@ -22,7 +24,12 @@ class TrackerReplica:
         self._bulk = ThreadPoolExecutor(1, "embed", initializer=_give_way)
 
     async def track(self, text: str) -> Focus:
-        return await asyncio.wrap_future(self._live.submit(self._tracker.track, text))
+        return await self._track_all(text)
+
+    @serve.batch(max_batch_size=16, batch_wait_timeout_s=0)
+    async def _track_all(self, texts: list[str]) -> list[Focus]:
+        """Nobody waits for a batch to fill: it is whatever arrived during the last one."""
+        return await asyncio.wrap_future(self._live.submit(self._tracker.track_all, texts))
 
     async def embed(self, texts: Sequence[str]) -> Matrix:
         return await asyncio.wrap_future(self._bulk.submit(self._tracker.embed, texts))

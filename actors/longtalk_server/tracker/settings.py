@@ -4,7 +4,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 FULL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 FAST = "fast"
-"""The full encoder, with narrower layers."""
+"""A shallow student of the full encoder reads live messages, and the full one all that is kept."""
 
 
 class TrackerSettings(BaseModel):
@@ -16,7 +16,7 @@ class TrackerSettings(BaseModel):
         FULL,
         min_length=1,
         description="A sentence encoder with mean pooling: its name on the model hub, or a folder. "
-        "`fast` is a distilled form of the default.",
+        "`fast` is the default, with a distilled copy for the message that a user waits on.",
     )
     weights: Path | None = Field(
         None, description="Heads from `longtalk train-tracker`, in place of those that ship."
@@ -25,3 +25,7 @@ class TrackerSettings(BaseModel):
     cache: Path | None = Field(
         None, description="Where the encoder's int8 copy is kept. By default, beside the model hub's cache."
     )
+
+    @property
+    def archive_encoder(self) -> str:
+        return FULL if self.encoder == FAST else self.encoder

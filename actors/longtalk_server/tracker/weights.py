@@ -1,4 +1,4 @@
-"""The tracker's heads on disk, as safetensors."""
+"""The tracker's weights on disk, as safetensors."""
 
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from longtalk_server.memory.heads import TASKS, Head, Heads
 from longtalk_server.memory.signals import SIGNALS
 
 SHIPPED_HEADS = Path(__file__).with_name("heads.safetensors")
+SHIPPED_STUDENT = Path(__file__).with_name("student.safetensors")
 
 
 def load_heads(path: Path | None = None) -> Heads:

@@ -1,5 +1,6 @@
 """Reproduces the weights that ship, from the public corpora in DATA."""
 
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -7,10 +8,9 @@ import typer
 from rich.progress import track
 
 from longtalk_server.ontology import load_concepts
-from longtalk_server.tracker.narrow import SHIPPED_LAYERS
 from longtalk_server.tracker.settings import TrackerSettings
 from longtalk_server.tracker.tracker import Tracker
-from longtalk_server.tracker.weights import SHIPPED_HEADS, save_heads
+from longtalk_server.tracker.weights import SHIPPED_HEADS, SHIPPED_STUDENT, save_heads
 from longtalk_server.training.corpora import read_corpora
 from longtalk_server.training.distil import distil
 from longtalk_server.training.examples import examples
@@ -23,13 +23,13 @@ app = typer.Typer(add_completion=False, help=__doc__)
 def heads(data: Path, out: Path = SHIPPED_HEADS) -> None:
     """Train the five heads."""
     dialogues = [dialogue for dialogue in curriculum(data) if not dialogue.held_out]
-    tracker, concepts = Tracker.load(TrackerSettings()), load_concepts()
+    tracker, concepts = Tracker.load(TrackerSettings(), cache), load_concepts()
     found = [example for each in track(dialogues, "Reading") for example in examples(each, tracker, concepts)]
     save_heads(train(found), out)
 
 
 @app.command()
-def encoder(data: Path, out: Path = SHIPPED_LAYERS) -> None:
+def encoder(data: Path, out: Path = SHIPPED_STUDENT) -> None:
     """Distil the fast encoder."""
     distil([dialogue for dialogue in read_corpora(data) if not dialogue.held_out], out)
 

@@ -1,88 +1,124 @@
-"""Distils the encoder into its narrow form by least squares, a layer at a time, with no gradient step.
+"""Trains the student to give the default encoder's vectors.
 
-Each narrow layer is given what the narrow layers before it produce, and is fitted to what the full
-encoder has at that depth. So it makes up for their errors as well as for its own missing neurons.
+The corpora alone hold a few thousand distinct words. So most of the texts are corpus lines with some
+words swapped for others from two vocabularies, and the full encoder says what each then means.
 """
 
 import random
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
 import torch
 from rich.progress import track
-from safetensors.torch import save_file
+from tokenizers import Tokenizer
 from torch import Tensor
-from transformers import AutoModel, AutoTokenizer
+from torch.nn.functional import cosine_similarity
 
-from longtalk_server.tracker.narrow import narrow_layer
-from longtalk_server.tracker.settings import TrackerSettings
+from longtalk_server.memory.words import HAN, is_chinese, sentences
+from longtalk_server.tracker.networks import MeanPooled, Student
+from longtalk_server.tracker.settings import FULL, TrackerSettings
+from longtalk_server.tracker.tracker import Tracker
 from longtalk_server.training.dialogue import Dialogue
 
-NEURONS = 512
-TOKENS = {"cast": 16_000, "tiage": 16_000, "irc": 5_000, "kdconv": 8_000, "crosswoz": 5_000}
-"""How much is read of each corpus."""
-RIDGE = 0.01
+TEXTS = 60_000
+EPOCHS = 2
+BATCH_TOKENS = 512
+MAX_TOKENS = 48
+LEARNING_RATE = 1e-3
+ENGLISH_VOCABULARY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+_ENGLISH_WORD = re.compile(r"[A-Za-z]{4,}")
+_CHINESE_WORD = re.compile(f"[{HAN}]{{2}}")
+
+Batch = tuple[Tensor, Tensor]
+"""Token ids [texts, tokens], and the full encoder's vectors [texts, dimensions]."""
+
+
+def distil(dialogues: Sequence[Dialogue], out: Path, texts: int = TEXTS) -> None:
+    rng, tokenizer = random.Random(0), Tokenizer.from_pretrained(FULL)
+    tokenizer.no_padding()
+    varied = {text: tokenizer.encode(text).ids for text in _varied(dialogues, tokenizer, texts, rng)}
+    varied = {text: ids for text, ids in varied.items() if len(ids) <= MAX_TOKENS}
+    teacher = Tracker.load(TrackerSettings())
+    vectors = [torch.from_numpy(teacher.embed([text])[0]) for text in track(varied, "Encoding")]
+    student, batches = Student(), list(_batches(list(varied.values()), vectors))
+    rng.shuffle(batches)
+    _fit_projection(student, batches[: len(batches) // 10 + 1])
+    _train(student, [batch for _ in range(EPOCHS) for batch in rng.sample(batches, len(batches))])
+    student.save(out)
+
+
+def _varied(
+    dialogues: Sequence[Dialogue], tokenizer: Tokenizer, count: int, rng: random.Random
+) -> Iterator[str]:
+    """Sentences of the corpora, each corpus as likely as the next, with some of their words changed."""
+    by_source: defaultdict[str, list[str]] = defaultdict(list)
+    for dialogue in dialogues:
+        for line in dialogue.lines:
+            by_source[dialogue.source] += [line.text[slice(*bounds)] for bounds in sentences(line.text)]
+    english = _Vocabulary(Tokenizer.from_pretrained(ENGLISH_VOCABULARY), r"Ġ([A-Za-z]{4,})", rng)
+    chinese = _Vocabulary(tokenizer, f"([{HAN}]+)", rng)
+    for _ in range(count):
+        said = rng.choice(list(by_source.values()))
+        first = rng.randrange(len(said))
+        text = " ".join(said[first : first + rng.choice((1, 1, 2))])
+        vocabulary, word = (chinese, _CHINESE_WORD) if is_chinese(text) else (english, _ENGLISH_WORD)
+        yield vocabulary.vary(text, word, share=rng.uniform(0, 0.7))
+
+
+class _Vocabulary:
+    """A tokenizer's whole words. Ids run from common to rare, and the common are drawn more often."""
+
+    def __init__(self, tokenizer: Tokenizer, pattern: str, rng: random.Random) -> None:
+        ids = tokenizer.get_vocab()
+        matches = (re.fullmatch(pattern, piece) for piece in sorted(ids, key=ids.__getitem__))
+        self._words = [match[1] for match in matches if match]
+        self._weights = list(accumulate((rank + 500) ** -0.6 for rank in range(len(self._words))))
+        self._rng = rng
+
+    def vary(self, text: str, word: re.Pattern[str], share: float) -> str:
+        def swap(found: re.Match[str]) -> str:
+            kept = self._rng.random() >= share
+            return found[0] if kept else self._rng.choices(self._words, cum_weights=self._weights)[0]
+
+        return word.sub(swap, text)
+
+
+def _batches(ids: Sequence[list[int]], vectors: Sequence[Tensor]) -> Iterator[Batch]:
+    """Texts of one length go together, so that nothing is padded."""
+    by_length = defaultdict(list)
+    for row, tokens in enumerate(ids):
+        by_length[len(tokens)].append(row)
+    for length, rows in by_length.items():
+        for part in torch.split(torch.tensor(rows), BATCH_TOKENS // length):
+            yield torch.tensor([ids[row] for row in part]), torch.stack([vectors[row] for row in part])
 
 
 @torch.no_grad()
-def distil(dialogues: Sequence[Dialogue], out: Path) -> None:
-    name = TrackerSettings().encoder
-    encoder = AutoModel.from_pretrained(name, dtype=torch.float32).eval()
-    full = narrowed = [
-        encoder.embeddings(ids) for ids in _batches(dialogues, AutoTokenizer.from_pretrained(name))
-    ]
-    tensors: dict[str, Tensor] = {}
-    for number, layer in enumerate(track(encoder.encoder.layer, "Distilling")):
-        attended = [layer.attention(states)[0] for states in full]
-        sums = [layer.output.dense(layer.intermediate(states)) + states for states in attended]
-        full = [layer.output.LayerNorm(states) for states in sums]
-        attended = [layer.attention(states)[0] for states in narrowed]
-        kept, weight, bias = regress(
-            layer.intermediate(_rows(attended)), _rows(sums) - _rows(attended), NEURONS
-        )
-        parts = {"kept": kept.short(), "weight": weight.half().contiguous(), "bias": bias.half()}
-        narrow_layer(layer, **parts)
-        narrowed = [layer.feed_forward_chunk(states) for states in attended]
-        tensors |= {f"{number}.{part}": tensor for part, tensor in parts.items()}
-    save_file(tensors, out)
+def _fit_projection(student: Student, batches: Sequence[Batch]) -> None:
+    """Ridge regression, so that the first gradients do not wreck the layers."""
+    pooled = torch.cat([MeanPooled.forward(student, ids) for ids, _ in batches])
+    # At the length of a layer's output, the projection learns as fast as the layers do.
+    wanted = torch.cat([vectors for _, vectors in batches]) * pooled.shape[1] ** 0.5
+    inputs = pooled - pooled.mean(0)
+    gram = inputs.T @ inputs
+    gram += 0.01 * gram.diagonal().mean() * torch.eye(len(gram))
+    weight = torch.linalg.solve(gram, inputs.T @ wanted)
+    student.projection.weight.copy_(weight.T)
+    student.projection.bias.copy_(wanted.mean(0) - pooled.mean(0) @ weight)
 
 
-def _batches(dialogues: Sequence[Dialogue], tokenizer: Any) -> list[Tensor]:
-    """Texts of one length go together, so that nothing is padded."""
-    by_length = defaultdict(list)
-    for source, tokens in TOKENS.items():
-        texts = sorted({line.text for d in dialogues if d.source == source for line in d.lines})
-        random.Random(0).shuffle(texts)
-        while texts and tokens > 0:
-            ids = tokenizer(texts.pop(), truncation=True, max_length=96).input_ids
-            by_length[len(ids)].append(ids)
-            tokens -= len(ids)
-    return [torch.tensor(batch) for batch in by_length.values()]
-
-
-def _rows(batches: Sequence[Tensor]) -> Tensor:
-    return torch.cat([batch.flatten(0, 1) for batch in batches])
-
-
-def regress(inputs: Tensor, targets: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The columns of `inputs` that explain `targets` best, picked greedily, with weights and a bias."""
-    mean, target_mean = inputs.mean(0), targets.mean(0)
-    inputs = inputs - mean
-    gram, cross = (inputs.T @ inputs).double(), (inputs.T @ (targets - target_mean)).double()
-    gram += RIDGE * gram.diagonal().mean() * torch.eye(len(gram))
-    # What is left of each column, and of its link to the targets, once the picked ones are accounted for.
-    variance, unexplained = gram.diagonal().clone(), cross.clone()
-    basis = torch.zeros(count, len(gram), dtype=torch.float64)
-    picked: list[int] = []
-    for step in range(count):
-        gains = unexplained.square().sum(1) / variance
-        gains[picked] = -1
-        picked.append(best := int(gains.argmax()))
-        basis[step] = (gram[best] - basis[:step, best] @ basis[:step]) / variance[best].sqrt()
-        unexplained -= torch.outer(basis[step], unexplained[best] / variance[best].sqrt())
-        variance -= basis[step].square()
-    kept = torch.tensor(sorted(picked))
-    weight = torch.linalg.solve(gram[kept][:, kept], cross[kept]).float()
-    return kept, weight.T, target_mean - mean[kept] @ weight
+def _train(student: Student, batches: Sequence[Batch]) -> None:
+    optimiser = torch.optim.AdamW(student.trained.values(), weight_decay=0, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, LEARNING_RATE, len(batches), pct_start=0.08, anneal_strategy="linear", cycle_momentum=False
+    )
+    for ids, vectors in track(batches, "Training"):
+        loss = (1 - cosine_similarity(student(ids), vectors)).sum() / 32
+        loss.backward()  # type: ignore[no-untyped-call]
+        optimiser.step()
+        optimiser.zero_grad()
+        schedule.step()

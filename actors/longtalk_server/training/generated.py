@@ -7,14 +7,17 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from longtalk_server.memory.chat import Role
 from longtalk_server.memory.entities import find_mentions
 from longtalk_server.memory.words import is_chinese
 from longtalk_server.training.dialogue import Dialogue, Line, holders, words
 
 DIALOGUES_A_SESSION = 6
-QUESTIONS_A_SESSION = 6
-FACTS_A_SESSION = 3
+QUESTIONS_A_SESSION = 8
+FACTS_A_SESSION = 4
 OUT_OF_SIGHT = 16
+RAMBLING = 0.3
+"""The share of questions that come at the end of other talk."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +40,7 @@ class _Language:
     noted: str
     look_back: str
     look_up: str
+    lead_in: str
     facts: str
     """Each is a statement, then questions that it answers, parted by >."""
 
@@ -52,7 +56,8 @@ _ENGLISH = _Language(
     opening="How can we reduce {x}?|New topic: I have trouble with {x}.|What should I do about {x}?"
     "|Another question. Our experiment suffers from {x}.",
     offer="I suggest {x}.|You could try {x}, which is cheap to run.|A common method is {x}."
-    "|{x} usually helps in such cases.|We can use {x} here. It needs little tuning.",
+    "|{x} usually helps in such cases.|We can use {x} here. It needs little tuning."
+    "|Most groups rely on {x}.|{x} is the usual answer.|A good way is {x}.|Have a look at {x}.",
     menu="You could try {a}, {b} or {c}.|The usual choices are {a}, {b} and {c}."
     "|Three options:\n1. {a}: simple and fast.\n2. {b}: more accurate.\n3. {c}: needs more data."
     "|Consider these:\n- {a}\n- {b}\n- {c}",
@@ -61,7 +66,8 @@ _ENGLISH = _Language(
     detail="{x} works well at a strength of {n}.|For {x}, start from {n}, as in {ref}."
     "|{x} is described in {ref}.",
     follow_up="What about that method?|How does it work?|Is that approach expensive?|What are its drawbacks?"
-    "|Back to that method: how do I tune it?|Why does this technique help?|What did we set it to?",
+    "|Back to that method: how do I tune it?|Why does this technique help?|What did we set it to?"
+    "|How reliable is that technique?|When does this method fail?",
     cited="Who wrote that paper?|Is that reference recent?|Can you summarise this paper?",
     figure="Is that value safe?|Where does that number come from?",
     named="How does {x} work?|What are the drawbacks of {x}?|Is {x} expensive?"
@@ -77,7 +83,9 @@ _ENGLISH = _Language(
     "|Why did {who} pick {x}?"
     "|Which {x} goes with {y}?|What is my {x}?|How long has {who} had {x}?|Would {who} enjoy {x}?"
     "|Where is the {x} for {y}?|What are {who}'s plans for the coming {x}?|Did I ever try {x}?"
-    "|How much was the {x} in the end?|Who was involved with {x}?",
+    "|How much was the {x} in the end?|Who was involved with {x}?"
+    "|Have I used {x} before?|How many kinds of {x} did I list?|How far did the {x} get after {y}?",
+    lead_in="|||Anyway: |By the way. |Different subject. |One more thing. ",
     facts="My neighbour restores clocks for a living.>What is my neighbour's job?"
     ">Who is it that repairs old things?"
     ""
@@ -107,13 +115,13 @@ _CHINESE = _Language(
     PLACES="第一个|第二种|第三个|最后一种",
     opening="怎么减少{x}？|换个话题，我遇到了{x}。|{x}应该怎么处理？|另外，我们的实验有{x}的问题。",
     offer="我建议{x}。|可以试试{x}，成本很低。|常见的方法是{x}。|这种情况可以采用{x}。"
-    "|我们可以使用{x}，它不太需要调参。",
+    "|我们可以使用{x}，它不太需要调参。|{x}通常很有效。|大家多半会选{x}。|不妨考虑{x}。",
     menu="可以试试{a}、{b}或{c}。|常见的有{a}、{b}和{c}。"
     "|有三种方案：\n1. {a}：简单快速。\n2. {b}：更准确。\n3. {c}：需要更多数据。",
     pick="详细讲讲{x}。|{x}的原理是什么？|那{x}呢？|{x}|就用{x}吧。",
     detail="{x}的强度取{n}效果不错。|{x}可以从{n}开始，参见{ref}。|{x}的细节见{ref}。",
     follow_up="那这种方法呢？|它的原理是什么？|这个方法开销大吗？|它有什么缺点？|回到那种方法，怎么调参？"
-    "|那个方案为什么有效？",
+    "|那个方案为什么有效？|这种做法稳定吗？",
     cited="那篇论文是谁写的？|这篇文献新吗？",
     figure="这个数值安全吗？|那个数字是怎么来的？",
     named="{x}的原理是什么？|{x}有什么缺点？|{x}开销大吗？|{x}的取值是多少？",
@@ -125,6 +133,7 @@ _CHINESE = _Language(
     look_up="{x}是多少？|我的{x}在哪里？|{x}的{y}是什么？|{x}是什么时候？|谁和{x}有关？"
     "|那个{x}具体叫什么名字？"
     "|我想知道{x}的那位，{y}是多少？|{x}有几个？",
+    lead_in="||对了，|话说回来，|顺便问一句，|言归正传，",
     facts="我邻居靠修钟表为生，今年六十岁。>我邻居是干哪行的？>那位修钟表的师傅年纪多大？"
     "|新版本定在3月14日发布。>我们哪天上线？>那次发布安排在几月？"
     "|我养了一只橘猫，名字叫年糕。>我家猫叫啥？>我养的那只宠物是什么颜色的？"
@@ -134,23 +143,25 @@ _CHINESE = _Language(
     "|我新买的那台相机对焦很快，就是有点重。>我的相机好用吗？>你觉得我那台相机有什么缺点？"
     "|下周的培训在南京举行，一共三天。>那场培训要持续多久？>在南京办的是什么？",
 )
+_SPEAKERS: tuple[Role, ...] = ("user", "assistant")
 _NAMES = ("Ingrid", "Tomas", "Priya", "Kwame", "Lucia", "Hiro", "Maeve", "Omar")
 
 
-def research(count: int, seed: int = 0) -> Iterator[Dialogue]:
-    """Talks that go from a problem to its methods and their details, with asides in between."""
+def research(count: int, chat: Sequence[str] = (), seed: int = 0) -> Iterator[Dialogue]:
+    """Talks that go from a problem to its methods and their details, with asides, some from `chat`."""
     rng = random.Random(seed)
+    asides = [[text for text in chat if is_chinese(text) == chinese] for chinese in (False, True)]
     for number in range(count):
-        talk = _Talk(rng, (_ENGLISH, _CHINESE)[number % 2])
+        talk = _Talk(rng, (_ENGLISH, _CHINESE)[number % 2], asides[number % 2])
         for _ in range(rng.randint(1, 3)):
             talk.discuss()
         yield Dialogue("generated", tuple(talk.lines), held_out=number % 10 < 2)
 
 
 class _Talk:
-    def __init__(self, rng: random.Random, language: _Language) -> None:
+    def __init__(self, rng: random.Random, language: _Language, chat: Sequence[str]) -> None:
         self.lines: list[Line] = []
-        self._rng, self._language = rng, language
+        self._rng, self._language, self._chat = rng, language, chat
 
     def discuss(self) -> None:
         rng, say = self._rng, self._language
@@ -178,7 +189,10 @@ class _Talk:
                     self._reply(say.noted)
 
     def _digress(self) -> None:
-        while self._rng.random() < 0.35:
+        while self._rng.random() < 0.45:
+            if self._chat and self._rng.random() < 0.6:
+                self.lines += (Line(role, self._rng.choice(self._chat)) for role in _SPEAKERS)
+                continue
             self.lines.append(Line("user", _any(self._rng, self._language.aside), refers_to=frozenset()))
             self._reply(self._language.noted)
 
@@ -226,6 +240,9 @@ def _with_questions(rng: random.Random, lines: list[Line]) -> list[Line]:
     early = [at for at in places if at < places[-1] - OUT_OF_SIGHT]
 
     def ask(text: str, after: int) -> None:
+        if rng.random() < RAMBLING:
+            chatter = rng.choices([line.text for line in lines], k=rng.randint(1, 3))
+            text = " ".join([*chatter, _any(rng, say.lead_in) + text])
         at = rng.choice([at for at in places if at > after + OUT_OF_SIGHT])
         before[at] += Line("user", text, refers_to=frozenset(), needs_recall=True), Line("assistant", "OK")
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from longtalk_server.memory.heads import TASKS, Heads
+from longtalk_server.memory.words import width
 from longtalk_server.training.corpora import read_corpora
 from longtalk_server.training.dialogue import Dialogue
 from longtalk_server.training.examples import Example
@@ -11,13 +12,21 @@ from longtalk_server.training.fit import fit
 from longtalk_server.training.generated import long_sessions, research
 
 GENERATED_DIALOGUES = 300
+ASIDE_WIDTH = 60
 
 
 def curriculum(data: Path) -> list[Dialogue]:
     dialogues = read_corpora(data)
     # IRC is left out of the long sessions: with many talks at once, it does look far back.
     joined = long_sessions([dialogue for dialogue in dialogues if dialogue.source != "irc"])
-    return [*dialogues, *research(GENERATED_DIALOGUES), *joined]
+    chat = [
+        line.text
+        for dialogue in dialogues
+        if dialogue.source in ("tiage", "kdconv") and not dialogue.held_out
+        for line in dialogue.lines
+        if width(line.text) <= ASIDE_WIDTH
+    ]
+    return [*dialogues, *research(GENERATED_DIALOGUES, chat), *joined]
 
 
 def train(found: Sequence[Example]) -> Heads:

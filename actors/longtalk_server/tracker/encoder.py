@@ -1,0 +1,105 @@
+"""A sentence encoder on ONNX Runtime, in int8."""
+
+import hashlib
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnxruntime  # type: ignore[import-untyped]
+from filelock import FileLock
+from huggingface_hub.constants import HF_HOME
+from tokenizers import Tokenizer
+
+from longtalk_server.errors import SetupError
+from longtalk_server.memory.focus import Vectors
+from longtalk_server.tracker.settings import FAST, TrackerSettings
+from longtalk_server.tracker.weights import SHIPPED_STUDENT
+
+MODEL_FILE = "int8.onnx"
+TOKENIZER_FILE = "tokenizer.json"
+CONVERSION = "int8-2"
+"""Change it with anything that changes an encoder's vectors."""
+MAX_TOKENS = 128
+MAX_CHARS = 8 * MAX_TOKENS
+BATCH_TOKENS = 256
+PADDING = 1.25
+"""A text joins a batch unless it is this much longer than the shortest there."""
+
+
+def prepare(settings: TrackerSettings) -> dict[str, Path]:
+    """Returns the folder of each encoder's int8 copy, downloading and converting it the first time."""
+    cache = settings.cache or Path(HF_HOME, "longtalk")
+    return {name: _prepare(name, cache) for name in (settings.archive_encoder, settings.encoder)}
+
+
+def _prepare(name: str, cache: Path) -> Path:
+    folder = cache / hashlib.sha256(version_of(name).encode()).hexdigest()[:16]
+    if folder.exists():
+        return folder
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=cache) as scratch:
+            if not folder.exists():
+                _convert(name, Path(scratch, "encoder")).rename(folder)
+    except OSError as error:
+        raise SetupError(f"The encoder cannot be saved in {cache}: {error.strerror}.") from error
+    return folder
+
+
+def _convert(encoder: str, folder: Path) -> Path:
+    folder.mkdir()
+    command = [sys.executable, "-m", "longtalk_server.tracker.convert", encoder, str(folder)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode:
+        errors = [line for line in result.stderr.splitlines() if "Error: " in line]
+        cause = errors[-1] if errors else f"its conversion ended with status {result.returncode}"
+        raise SetupError(f"The encoder {encoder!r} cannot be loaded: {cause}")
+    return folder
+
+
+def version_of(name: str) -> str:
+    """The student's vectors are never stored, so its weights name only its int8 copy."""
+    weights = hashlib.sha256(SHIPPED_STUDENT.read_bytes()).hexdigest() if name == FAST else ""
+    return f"{name}{weights}@{CONVERSION}"
+
+
+class Int8Encoder:
+    """Gives a unit vector for each text, as rows.
+
+    Activations are scaled per call, so the other texts in a batch move a vector a little.
+    """
+
+    def __init__(self, folder: Path, threads: int) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._session = onnxruntime.InferenceSession(folder / MODEL_FILE, options, ["CPUExecutionProvider"])
+        self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(MAX_TOKENS)
+
+    def __call__(self, texts: tuple[str, ...]) -> Vectors:
+        valid = (text[:MAX_CHARS].encode(errors="replace").decode() for text in texts)  # No lone surrogates.
+        tokens = [self._tokenizer.encode(text).ids for text in valid]
+        found: dict[int, Vectors] = {}
+        for rows in _batches(list(map(len, tokens))):
+            ids, mask = np.zeros((2, len(rows), len(tokens[rows[-1]])), np.int64)
+            for at, row in enumerate(rows):
+                ids[at, : len(tokens[row])], mask[at, : len(tokens[row])] = tokens[row], 1
+            found.update(zip(rows, self._session.run(None, {"ids": ids, "mask": mask})[0], strict=True))
+        return np.array([found[row] / np.linalg.norm(found[row]) for row in range(len(texts))])
+
+
+def _batches(lengths: Sequence[int]) -> Iterator[list[int]]:
+    """Rows of about one length, each batch from short to long."""
+    batch: list[int] = []
+    for row in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if batch and lengths[row] > min(PADDING * lengths[batch[0]], BATCH_TOKENS / (len(batch) + 1)):
+            yield batch
+            batch = []
+        batch.append(row)
+    if batch:
+        yield batch
