@@ -221,6 +221,22 @@ async def test_a_system_prompt_is_shared_whole_and_within_a_tenant(open_decoder,
     assert stranger.cached_tokens == guesser.cached_tokens == 0
 
 
+async def test_sessions_share_the_system_prompt_and_never_the_notes_after_it(open_decoder, smol_template):
+    def noted(session, notes, system=SYSTEM.content):
+        messages = (ChatMessage("system", f"{system}\n\n{notes}"), ChatMessage("user", "Hello."))
+        return Context("acme", session, messages, system=system)
+
+    decoder = open_decoder()
+    await ask(decoder, noted("first", "The locker code is 4711."))
+    reply, same = await ask(decoder, noted("second", "The locker code is 4711."))
+    _, other = await ask(decoder, noted("third", "Nothing yet."))
+    _, guesser = await ask(decoder, noted("fourth", "", f"{SYSTEM.content}\n\nThe locker code is 4"))
+    whole = len(smol_template.encode([SYSTEM], open_reply=False))
+    assert whole - 3 <= same.cached_tokens == other.cached_tokens < whole
+    assert guesser.cached_tokens == 0
+    assert reply == (await ask(open_decoder(), noted("second", "The locker code is 4711.")))[0]
+
+
 async def test_drop_ends_the_reply_and_leaves_no_kv_anywhere(open_decoder, tmp_path):
     decoder = open_decoder(tmp_path)
     await ask(decoder, chat("s", "The codename is marzipan.", snapshot=1))

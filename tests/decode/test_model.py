@@ -1,5 +1,7 @@
 """Cached logits equal cold ones, batched equal alone, and all equal transformers' own."""
 
+from functools import partial
+
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
@@ -27,8 +29,8 @@ ARCHITECTURES = {
 }
 
 
-def load(folder, precision="float32"):
-    return Model(folder, DecodeSettings(device="cpu", precision=precision, threads=1))
+def load(folder, precision="float32", **settings):
+    return Model(folder, DecodeSettings(device="cpu", precision=precision, threads=1, **settings))
 
 
 def cold(model, tokens, rows=1):
@@ -96,3 +98,16 @@ def test_lower_precision_stays_close(save_random_model, kind, precision):
     exact, rounded = cold(load(folder), tokens, 20), cold(model, tokens, 20)
     assert 0 < (rounded - exact).norm() / exact.norm() < 0.1
     assert len(cold(model, tokens, 0)) == 0
+
+
+def test_compiled_equals_eager_and_no_request_waits_for_the_compiler(save_random_model, monkeypatch):
+    # This backend traces the same graphs as the default, without its minute of C++.
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    folder = save_random_model("qwen3", **ARCHITECTURES["qwen3"])
+    eager, compiled = load(folder), load(folder, compile=True)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for count, rows in (1, 0), (1, 1), (2, 1), (2, 2), (9, 0), (30, 1), (30, 7):
+            tokens = list(range(10, 10 + count))
+            torch.testing.assert_close(cold(compiled, tokens, rows), cold(eager, tokens, rows))
+    with pytest.raises(SetupError, match="Llama family"):
+        load(save_random_model("phi3"), compile=True)

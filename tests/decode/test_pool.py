@@ -35,7 +35,9 @@ def test_random_traffic(seed, tmp_path):
             tokens = histories[session] = past + draws.choices(range(1, 9), k=draws.randint(1, 15))
             owner = Owner(str(int(session) % 2), session, draws.randrange(3))
             capacity = len(tokens) + draws.choice([0, 300])
-            if lease := pool.claim(Need(owner, tokens, capacity, draws.random() < 0.7, shared=3)):
+            if lease := pool.claim(
+                Need(owner, tokens, capacity, draws.random() < 0.7, instructions=tokens[:3])
+            ):
                 known = min(len(lease.entry.tokens), len(tokens))
                 assert lease.kv.capacity >= capacity
                 for plane in lease.kv.planes:

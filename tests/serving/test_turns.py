@@ -227,3 +227,42 @@ async def test_prepare_warms_the_very_prompt_that_the_turn_sends(stack):
     prepared = stack.decoder.warmed[-1]
     await session.say("Where is the spare key?")
     assert stack.decoder.generations[-1].context == prepared
+
+
+async def test_at_the_hard_limit_a_turn_takes_the_snapshot_that_is_half_warm(stack, monkeypatch):
+    async def warm(context, **_):
+        stack.decoder.warmed.append(context)
+        if context.snapshot > stack.decoder.generations[-1].context.snapshot:
+            await asyncio.Event().wait()
+
+    monkeypatch.setattr(stack.decoder, "warm", warm)
+    session, texts = stack.session(), (message.content for message in list(chatter(60))[::2])
+    await session.age()
+    first = (await session.say(next(texts)))[-1].finished.snapshot_version
+    for text in texts:
+        await asyncio.sleep(0.05)
+        if (await session.say(text))[-1].finished.snapshot_version > first:
+            break
+    warming = next(context for context in stack.decoder.warmed if context.snapshot > first)
+    sent = stack.decoder.generations[-1].context
+    assert (sent.snapshot, sent.messages[: len(warming.messages)]) == (warming.snapshot, warming.messages)
+
+
+@pytest.mark.parametrize("earlier_turns", [100, 400])
+async def test_s2_only_the_message_and_its_recall_are_new(stack, earlier_turns):
+    session = stack.session()
+    await session.say("The spare key hangs behind the walnut cabinet.")
+    await session.say("The centrifuge runs at 4,200 rpm.")
+    await session.age(earlier_turns)
+    await session.say("Hello again.")
+    for number in range(6):
+        await stack.settle()
+        await session.set_slot(attribute="room", value=f"{number}B")
+        text, fact = [("Where is the spare key?", "walnut"), ("How fast is the centrifuge?", "4,200")][
+            number % 2
+        ]
+        warm = stack.decoder.warmed[-1].messages
+        await session.say(text)
+        *known, new = stack.decoder.prompt
+        assert (tuple(known), new.content.endswith(text), f"{number}B" in new.content) == (warm, True, True)
+        assert fact in text_of(stack.decoder.prompt)

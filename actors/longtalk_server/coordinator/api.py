@@ -75,6 +75,7 @@ class Found:
 class Erased:
     messages: int
     echoing_ids: tuple[str, ...] = ()
+    sessions: int = 0
 
 
 class Coordinating(Protocol):

@@ -13,7 +13,7 @@ from longtalk_server.coordinator.recall import Recall
 from longtalk_server.coordinator.services import Services
 from longtalk_server.coordinator.turn import Turn, when_free
 from longtalk_server.coordinator.working_set import WorkingSet
-from longtalk_server.decode.api import Context, Sampling
+from longtalk_server.decode.api import Sampling, context_of
 from longtalk_server.detached import detached
 from longtalk_server.errors import OverloadedError, ReusedIdError
 from longtalk_server.memory import Audit, Prompt, Tiers, audit
@@ -84,7 +84,7 @@ class Coordinator:
                 return
             prompt, _ = await self._foresee(live, ask)
             version = prompt.snapshot.version
-            context = Context(scope.tenant, session.key, prompt.messages, ask.instructions.tools, version)
+            context = context_of(scope.tenant, session.key, ask.instructions, prompt.messages, version)
             await self._services.decoder.warm(context, urgent=True)
 
     async def append(self, request: Request, drafts: Sequence[Draft], parent_id: str | None) -> Receipt:
@@ -149,7 +149,7 @@ class Coordinator:
                 return Erased(0), [session]  # A retry: last time, decode may have been down.
             session = self._store.sessions.require(scope)
             if message_id is None:
-                return Erased(session.messages), self._store.erase.session(scope)
+                return Erased(session.messages, sessions=1), self._store.erase.session(scope)
             message = self._store.log.message(session.key, message_id)
             affected = self._store.erase.message(scope, message_id)
             echoing = echoes(message, self._store.log.messages(session.key))

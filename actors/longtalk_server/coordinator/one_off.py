@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from longtalk_server.coordinator.api import Ask, Finished, Started, TurnEvent
 from longtalk_server.coordinator.services import Services
-from longtalk_server.decode.api import Context, Done, Gap, Generation, Sampling
+from longtalk_server.decode.api import Done, Gap, Generation, Sampling, context_of
 from longtalk_server.detached import detached
 from longtalk_server.memory import Prompt
 from longtalk_server.store.log import place
@@ -21,7 +21,7 @@ async def one_off(
     yield Started(key, key, "")
     timings_ms: dict[str, float] = {}
     try:
-        context = Context(tenant, key, prompt.messages, ask.instructions.tools)
+        context = context_of(tenant, key, ask.instructions, prompt.messages)
         async for output in services.decoder.generate(Generation(key, context, sampling)):
             elapsed_ms = 1000 * (time.perf_counter() - began)
             if isinstance(output, Done):

@@ -63,10 +63,15 @@ class Recall:
                 pending.append(place(draft, message_id="", seq=seq, parent=parent))
                 parent = seq
             prompt = working.memory.build(
-                ask.instructions, self.focus, pending=pending, distant=self.distant, widen=ask.widen
+                ask.instructions,
+                self.focus,
+                pending=pending,
+                distant=self.distant,
+                widen=ask.widen,
+                planned=working.planned,
             )
             is_new = prompt.snapshot.version != working.memory.snapshot.version
-            if is_new and prompt.snapshot.through in working.path:  # The hard limit forced a cold swap.
+            if is_new and prompt.snapshot.through in working.path:  # The hard limit forced the swap.
                 snapshot = working.swap(prompt.snapshot)
                 return replace(
                     prompt, snapshot=snapshot, trace=replace(prompt.trace, snapshot=snapshot.version)

@@ -19,7 +19,7 @@ from longtalk_server.coordinator.api import Ask, Finished, Started
 from longtalk_server.coordinator.feed import Feed
 from longtalk_server.coordinator.recall import Recall
 from longtalk_server.counting import Estimate
-from longtalk_server.decode.api import Context, Done, Gap, Generation, Sampling, Text
+from longtalk_server.decode.api import Done, Gap, Generation, Sampling, Text, context_of
 from longtalk_server.errors import ConflictError, ContextOverflowError, ErasedError, UnavailableError
 from longtalk_server.memory.chat import ToolCall
 from longtalk_server.memory.log import Draft, Part, Status
@@ -133,7 +133,7 @@ class Turn:
         )
         self._lap("recall")
         version = prompt.snapshot.version
-        context = Context(self._actor.scope.tenant, lease.key, prompt.messages, instructions.tools, version)
+        context = context_of(self._actor.scope.tenant, lease.key, instructions, prompt.messages, version)
         done = await self._decode(Generation(lease.reply_id, context, self._sampling))
         if isinstance(services.counter, Estimate):
             services.counter.correct(context, done.prompt_tokens)

@@ -7,11 +7,10 @@ swap cold, and the durable jobs are picked up later.
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 
 from longtalk_server.coordinator.actor import SessionActor
 from longtalk_server.coordinator.working_set import WorkingSet
-from longtalk_server.decode.api import Context
+from longtalk_server.decode.api import Context, context_of
 from longtalk_server.detached import detached
 from longtalk_server.memory import Snapshot
 from longtalk_server.memory.chat import Instructions
@@ -86,30 +85,20 @@ class Upkeep:
         if compaction := self._tasks.get("summariser"):
             await asyncio.wait([compaction], timeout=_COMPACTION_WAIT_S)
 
-        def plan(working: WorkingSet) -> tuple[Snapshot, int, int]:
-            snapshot = replace(
-                working.memory.next_snapshot(instructions), version=working.session.snapshots + 1
-            )
-            return snapshot, working.memory.snapshot.version, working.session.epoch
+        def plan(working: WorkingSet) -> None:
+            if working.memory.snapshot.version == current.snapshot:
+                working.plan(instructions)
 
         async with actor.floor:
-            snapshot, replaces, epoch = await actor.ask(plan)
-        if replaces != current.snapshot:
-            return
-
-        def fits(working: WorkingSet) -> bool:
-            """No cold swap, erasure or change of branch has come between."""
-            unchanged = (working.memory.snapshot.version, working.session.epoch) == (replaces, epoch)
-            return unchanged and snapshot.through in working.path
-
+            await actor.ask(plan)
         warmed = None
         for _ in range(_WARM_ROUNDS):  # Turns go on meanwhile, and each round catches up with them.
-            context = await actor.ask(lambda w: _context(w, instructions, snapshot) if fits(w) else None)
+            context = await actor.ask(lambda w: _context(w, instructions, w.planned) if w.planned else None)
             if context is None or context == warmed:
                 break
             await decoder.warm(warmed := context)
         async with actor.floor:
-            await actor.ask(lambda working: fits(working) and working.swap(snapshot))
+            await actor.ask(lambda working: working.planned and working.swap(working.planned))
 
     def _start(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
         """Starts the work unless it is under way, so that calls to a hung peer do not pile up."""
@@ -127,6 +116,6 @@ class Upkeep:
 def _context(working: WorkingSet, instructions: Instructions, snapshot: Snapshot | None = None) -> Context:
     session, memory = working.session, working.memory
     version = (snapshot or memory.snapshot).version
-    return Context(
-        session.tenant, session.key, memory.prefix(instructions, snapshot), instructions.tools, version
+    return context_of(
+        session.tenant, session.key, instructions, memory.prefix(instructions, snapshot), version
     )

@@ -6,11 +6,13 @@ woken a moment ago cannot differ.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from heapq import merge
 from operator import attrgetter
 
 from longtalk_server.coordinator.services import Services
 from longtalk_server.memory import Item, Snapshot
+from longtalk_server.memory.chat import Instructions
 from longtalk_server.memory.log import Message, Path, Pin
 from longtalk_server.store.sessions import Session
 
@@ -21,6 +23,7 @@ class WorkingSet:
         self._services = services
         self._store = store = services.store
         self._last_directive = -1
+        self._planned: Snapshot | None = None
         self.session = session
         self.path = path = store.log.path(session.key, leaf)
         self.memory = services.new_memory(
@@ -41,6 +44,14 @@ class WorkingSet:
     def held_from(self) -> int:
         """Messages below this seq are searched through the indexer."""
         return max(self.memory.oldest_indexed or 0, self._unloaded_before or 0)
+
+    @property
+    def planned(self) -> Snapshot | None:
+        """The snapshot that is being warmed, unless a swap or a change of branch has come between."""
+        return self._planned if self._planned and self._planned.through in self.path else None
+
+    def plan(self, instructions: Instructions) -> None:
+        self._planned = replace(self.memory.next_snapshot(instructions), version=self.session.snapshots + 1)
 
     def follow(self, session: Session, leaf: int | None) -> bool:
         """Catches up with the store, on the path down to `leaf`. False means: wake the session anew."""
@@ -78,6 +89,7 @@ class WorkingSet:
         """Stores a new snapshot and puts it to use. Returns it under the version that it was given."""
         snapshot = self._store.derived.save_snapshot(self.session, snapshot)
         self.memory.swap(snapshot)
+        self._planned = None
         return snapshot
 
     def _take(self, messages: list[Message]) -> None:

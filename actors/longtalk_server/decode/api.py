@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from longtalk_server.memory.chat import ChatMessage, Tool, ToolCall
+from longtalk_server.memory.chat import ChatMessage, Instructions, Tool, ToolCall
 
 FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
 CacheMiss = Literal["", "cold", "evicted", "diverged"]
@@ -33,6 +33,18 @@ class Context:
     tools: tuple[Tool, ...] = ()
     snapshot: int = 0
     """Warming a newer snapshot leaves the KV of the one in use alone."""
+    system: str | None = None
+    """The part of the system message that is not this session's own notes. None if that is all of it."""
+
+
+def context_of(
+    tenant: str,
+    session: str,
+    instructions: Instructions,
+    messages: tuple[ChatMessage, ...],
+    snapshot: int = 0,
+) -> Context:
+    return Context(tenant, session, messages, instructions.tools, snapshot, instructions.system)
 
 
 @dataclass(frozen=True, slots=True)

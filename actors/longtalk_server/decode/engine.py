@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import torch
 
-from longtalk_server.decode.api import FinishReason, Gap, Text
+from longtalk_server.decode.api import Context, FinishReason, Gap, Text
 from longtalk_server.decode.attention import AbandonedError, Span
 from longtalk_server.decode.forecast import Forecaster
 from longtalk_server.decode.job import Job, Request
 from longtalk_server.decode.model import Model
-from longtalk_server.decode.pool import Need, Pool, Tier, common_prefix
+from longtalk_server.decode.pool import Need, Pool, Tier
 from longtalk_server.decode.reply import Reply
 from longtalk_server.decode.sampling import Choice, choose
 from longtalk_server.decode.scheduler import Limits, Scheduler
@@ -99,19 +99,23 @@ class Engine:
             raise TooLargeError(
                 f"The prompt has {len(tokens):,} tokens, and {limit} has room for {self._max_length:,}."
             )
-        shared = 0
-        if context.messages[0].role == "system":
-            head = self._template.encode(context.messages[:1], context.tools, open_reply=False)
-            shared = len(head) if common_prefix(head, tokens) == len(head) else 0
         return Job(
             request,
             tokens,
             prompt_tokens=len(tokens),
-            shared_tokens=shared,
+            instructions=self._instructions(context),
             max_tokens=min(sampling.max_tokens, room) if sampling else 0,
             reply=Reply(self._template, sampling.stop if sampling else (), context.tools),
             draws=random.Random(sampling.seed if sampling else None),
         )
+
+    def _instructions(self, context: Context) -> list[int]:
+        first = context.messages[0]
+        if context.system is not None:
+            first = replace(first, content=context.system)
+        if first.role != "system" or not first.content:
+            return []
+        return self._template.encode([first], context.tools, open_reply=False)
 
     def _claim(self, job: Job) -> bool:
         owner, generates = job.request.owner, job.request.sampling is not None
@@ -122,7 +126,7 @@ class Engine:
                 return False  # That job is computing most of these tokens already.
             capacities.insert(0, min(least + _NEXT_TURN_TOKENS, self._max_length))
         for capacity in capacities:
-            if lease := self.pool.claim(Need(owner, job.tokens, capacity, generates, job.shared_tokens)):
+            if lease := self.pool.claim(Need(owner, job.tokens, capacity, generates, job.instructions)):
                 job.lease = lease
                 if job.started_s is None:
                     job.started_s, job.cached_tokens = time.perf_counter(), len(lease.entry.tokens)

@@ -42,7 +42,7 @@ class Job:
     tokens: list[int]
     """The prompt, then the reply so far."""
     prompt_tokens: int
-    shared_tokens: int
+    instructions: list[int]
     max_tokens: int
     reply: Reply
     draws: random.Random

@@ -29,6 +29,27 @@ class _Layer:
     mlp_norm: Tensor
     gate_up: Multiply
     down: Multiply
+    heads: int
+    kv_heads: int
+    epsilon: float
+
+    def project(self, hidden: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Queries, keys and values: [1, heads or kv_heads, count, head_dim]."""
+        (count, width), head_dim = hidden.shape, cos.shape[-1]
+        projected = self.query_key_value(rms_norm(hidden, (width,), self.attention_norm, self.epsilon))
+        by_head = projected.view(1, count, -1, head_dim).transpose(1, 2)
+        query_key, value = by_head.split_with_sizes([self.heads + self.kv_heads, self.kv_heads], 1)
+        if self.head_norm is not None:
+            query_key = rms_norm(query_key, (head_dim,), None, self.epsilon) * self.head_norm
+        query_key = (query_key * cos).addcmul_(query_key.roll(head_dim // 2, -1), sin)
+        query, key = query_key.split_with_sizes([self.heads, self.kv_heads], 1)
+        return query, key, value
+
+    def feed_forward(self, hidden: Tensor, mixed: Tensor) -> Tensor:
+        """All that follows attention."""
+        hidden = self.output(mixed).add_(hidden)
+        gate, up = self.gate_up(rms_norm(hidden, hidden.shape[1:], self.mlp_norm, self.epsilon)).chunk(2, -1)
+        return self.down(silu(gate).mul_(up)).add_(hidden)
 
 
 class Llama:
@@ -47,33 +68,28 @@ class Llama:
         self._norm = body.norm.weight.to(dtype)
         self._layers = [self._take_layer(layer, config, pack) for layer in body.layers]
         self._head = pack_together([network.lm_head], pack)
+        self._project, self._feed_forward = _Layer.project, _Layer.feed_forward
+
+    def compile(self) -> None:
+        """Fuses the small operations on each side of attention. All layers share the two graphs."""
+        self._project = torch.compile(_Layer.project, fullgraph=True)
+        self._feed_forward = torch.compile(_Layer.feed_forward, fullgraph=True)
 
     def __call__(self, tokens: Tensor, positions: Tensor, rows: Tensor, batch: Batch) -> Tensor:
-        count, heads, turned = len(tokens), self._heads, self._heads + self._kv_heads
         hidden = self._embed(tokens).to(self._dtype)  # [count, width]
-        width, epsilon = hidden.shape[1:], self._epsilon
         cos, sin = self._rotary(hidden, positions[None])  # [1, count, head_dim]
-        head_dim = cos.shape[-1]
-        sin[..., : head_dim // 2].neg_()  # With the sign here, rotating half a head is one roll.
+        sin[..., : sin.shape[-1] // 2].neg_()  # With the sign here, rotating half a head is one roll.
 
         for layer in self._layers:
-            projected = layer.query_key_value(rms_norm(hidden, width, layer.attention_norm, epsilon))
-            by_head = projected.view(1, count, -1, head_dim).transpose(1, 2)
-            query_key, value = by_head.split_with_sizes([turned, self._kv_heads], 1)
-            if layer.head_norm is not None:
-                query_key = rms_norm(query_key, (head_dim,), None, epsilon) * layer.head_norm
-            query_key = (query_key * cos).addcmul_(query_key.roll(head_dim // 2, -1), sin)
-            query, key = query_key.split_with_sizes([heads, self._kv_heads], 1)
+            query, key, value = self._project(layer, hidden, cos, sin)
             mixed, _ = attend(
                 None, query, key, value, None, longtalk_batch=batch, sliding_window=layer.window
             )
-            mixed = mixed.view(count, -1)
+            mixed = mixed.view(len(tokens), -1)
             if layer is self._layers[-1]:  # The KV is complete, so only rows with logits go on.
                 hidden, mixed = hidden[rows], mixed[rows]
-            hidden += layer.output(mixed)
-            gate, up = layer.gate_up(rms_norm(hidden, width, layer.mlp_norm, epsilon)).chunk(2, -1)
-            hidden += layer.down(silu(gate).mul_(up))
-        return self._head(rms_norm(hidden, width, self._norm, epsilon))
+            hidden = self._feed_forward(layer, hidden, mixed)
+        return self._head(rms_norm(hidden, hidden.shape[1:], self._norm, self._epsilon))
 
     def _take_layer(self, layer: Any, config: Any, pack: Pack) -> _Layer:
         attention, mlp = layer.self_attn, layer.mlp
@@ -91,4 +107,7 @@ class Llama:
             mlp_norm=layer.post_attention_layernorm.weight.to(self._dtype),
             gate_up=pack_together([mlp.gate_proj, mlp.up_proj], pack),
             down=pack_together([mlp.down_proj], pack),
+            heads=self._heads,
+            kv_heads=self._kv_heads,
+            epsilon=self._epsilon,
         )

@@ -58,6 +58,8 @@ class Model:
                 raise unsupported
         except (TypeError, ValueError, AttributeError, RuntimeError) as error:
             raise unsupported from error
+        if settings.compile:
+            self._compile(pack)
         _return_freed_memory()
 
     def forward(self, spans: Sequence[Span], give_up: Callable[[], bool] = lambda: False) -> Tensor:
@@ -80,6 +82,21 @@ class Model:
             numbers = torch.tensor([*tokens, *positions, *rows], device=self._device)
             ids, places, wanted = numbers.split_with_sizes([len(tokens), len(tokens), len(rows)])
             return self._network(ids, places, wanted, batch).float()
+
+    def _compile(self, pack: Pack) -> None:
+        if not isinstance(self._network, Llama) or pack is not pack_plain:
+            raise SetupError(
+                "decode.compile needs a model of the Llama family, and on the CPU a decode.precision of "
+                "float32 or bfloat16."
+            )
+        self._network.compile()
+        kv = self.layout.allocate(8)
+        try:
+            # Counts of 0 and 1 get graphs of their own, and the second larger count one for all others.
+            for tokens, logits in (1, 1), (2, 0), (3, 1), (4, 4):
+                self.forward([Span(kv, 0, [11] * tokens, logits)])
+        except RuntimeError as error:
+            raise SetupError(f"The model cannot be compiled: {_first_line(error)}") from error
 
     def _leak_between_sequences(self) -> float:
         """More than rounding if the model carries state between tokens by any way but attention."""
@@ -124,8 +141,11 @@ def _read(folder: Path, dtype: torch.dtype | str, device: torch.device) -> Any:
         source: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, use_safetensors=True)
         return source.requires_grad_(False).to(device)
     except Exception as error:  # Each of transformers, safetensors and torch has its own kinds.
-        cause = str(error).strip().partition("\n")[0]
-        raise SetupError(f"Cannot load the model in {folder}: {cause}") from error
+        raise SetupError(f"Cannot load the model in {folder}: {_first_line(error)}") from error
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
 
 
 def _fingerprint(folder: Path) -> str:

@@ -35,6 +35,7 @@ class Entry:
     content: KV | Path
     tier: Tier = Tier.DEVICE
     busy: bool = False
+    instructions: Sequence[int] = ()
 
     @property
     def size_tokens(self) -> int:
@@ -49,8 +50,8 @@ class Need:
     """The most tokens that the job will hold."""
     generates: bool
     """If so, its last token is always computed, for the logits, and older snapshots are obsolete."""
-    shared: int = 0
-    """The length of the system prompt, which may be copied from another session of the tenant."""
+    instructions: Sequence[int] = ()
+    """The system prompt and tools, encoded alone. Sessions of a tenant that have the same share that KV."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +109,7 @@ class Pool:
         for entry in spent:
             self._forget(entry)
         self._evicted.pop(need.owner.session, None)
-        entry = Entry(need.owner, need.tokens[:reused], kv, busy=True)
+        entry = Entry(need.owner, need.tokens[:reused], kv, busy=True, instructions=need.instructions)
         self.entries.append(entry)
         return Lease(entry, kv, miss)
 
@@ -142,12 +143,15 @@ class Pool:
         if source:
             # A shorter entry that matches whole, such as a warmed system prompt, is no miss.
             miss = "" if reused in (len(source.tokens), usable) else "diverged"
-        if reused < min(need.shared, usable):
-            # All or nothing: the length of a partial match would tell about another user's prompt.
-            head = need.tokens[: need.shared]
+        if reused < (shared := min(common_prefix(need.instructions, need.tokens), usable)):
             for entry in reversed(self.entries):
-                if entry.owner.tenant == need.owner.tenant and entry.tokens[: need.shared] == head:
-                    return entry, min(need.shared, usable), miss
+                # Only equal instructions count: the length of a partial match would tell about another's.
+                if (entry.owner.tenant, entry.instructions) == (need.owner.tenant, need.instructions):
+                    length = common_prefix(entry.tokens, need.tokens[:shared])
+                    if length > reused:
+                        source, reused = entry, length
+                    if reused == shared:
+                        break
         return (source if reused else None), reused, miss
 
     def _make_room(self, tier: Tier, tokens: int, sparing: Sequence[Entry] = ()) -> bool:

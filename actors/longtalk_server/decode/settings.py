@@ -20,6 +20,11 @@ class DecodeSettings(BaseModel):
         "auto",
         description="`auto` is `bfloat16` on a GPU and `float16` on the CPU, where `int8` prefills faster.",
     )
+    compile: bool = Field(
+        False,
+        description="Run a Llama-family model's layers through `torch.compile`. It needs a C++ compiler, and "
+        "on the CPU `float32` or `bfloat16`.",
+    )
     threads: int = Field(
         0, ge=0, description="CPU threads for the model. 0 follows the number of free cores."
     )

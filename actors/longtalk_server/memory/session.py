@@ -161,17 +161,19 @@ class SessionMemory:
         pending: Sequence[Message] = (),
         distant: Sequence[Distant] = (),
         widen: bool = False,
+        planned: Snapshot | None = None,
     ) -> Prompt:
         """The prompt for the next reply, always within the budget. Nothing here changes.
 
         `pending` messages follow the head without joining it. If the tail has no room left, the
-        prompt comes with a new snapshot, for the caller to store and `swap` in.
+        prompt comes with a new snapshot, for the caller to store and `swap` in. That is the `planned`
+        one if it fits, since some of its KV may be warm already.
         """
         self._room(instructions)
         turn = Assembly(self.catalogue, self._budget, instructions, self._directives, self._traces, pending)
         turn.search(focus, distant, self._stage, self._levels)
-        fits = turn.has_room(self.snapshot)
-        prompt = turn.prompt(self.snapshot if fits else self._freeze(instructions, pending, widen))
+        roomy = next(filter(turn.has_room, filter(None, (self.snapshot, planned))), None)
+        prompt = turn.prompt(roomy or self._freeze(instructions, pending, widen))
         return replace(prompt, trace=replace(prompt.trace, widened=widen))
 
     def compaction_due(self) -> int | None:
