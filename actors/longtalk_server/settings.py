@@ -21,6 +21,7 @@ _PREFIX = "LONGTALK_"
 _NOT_SETTINGS = {"LONGTALK_CONFIG", "LONGTALK_ADDRESS", "LONGTALK_USER", "LONGTALK_API_KEY"}
 _URL = r"^(https?://\S+)?$"
 _TEST_PREFIX = "LONGTALK_TEST_"
+_MOST_REQUEST_BYTES = 32 << 20
 
 
 class _Section(BaseModel):
@@ -74,12 +75,27 @@ class IndexerSettings(_Section):
     token: SecretStr = Field(default=SecretStr(""), description="The Milvus server's token.")
 
 
+class TenantLimits(_Section):
+    calls_per_s: float | None = Field(default=None, gt=0)
+    concurrent_turns: int | None = Field(default=None, ge=1)
+    request_bytes: int | None = Field(default=None, ge=1024, le=_MOST_REQUEST_BYTES)
+
+
 class LimitSettings(_Section):
     calls_per_s: float = Field(
         default=500, gt=0, description="For each tenant at each gateway. Two seconds' worth may come at once."
     )
     concurrent_turns: int = Field(default=512, ge=1, description="For each tenant at each gateway.")
-    request_bytes: int = Field(default=32 << 20, ge=1024, le=32 << 20, description="The largest request.")
+    request_bytes: int = Field(
+        default=_MOST_REQUEST_BYTES, ge=1024, le=_MOST_REQUEST_BYTES, description="The largest request."
+    )
+    tenants: dict[str, TenantLimits] = Field(
+        default={}, description="Other values of the three above for single tenants: `[limits.tenants.NAME]`."
+    )
+
+    def of(self, tenant: str) -> "LimitSettings":
+        own = self.tenants.get(tenant)
+        return self.model_copy(update=own.model_dump(exclude_none=True)) if own else self
 
 
 class Settings(BaseSettings):

@@ -87,15 +87,16 @@ def test_a_bulk_import_takes_summarisers_from_zero_and_back(kustomize, standin, 
     variables = found["ConfigMap", "longtalk"]["data"] | {
         "LONGTALK_UPSTREAM": standin,
         "LONGTALK_STORE": postgres_url,
+        # Rules alone would clear this backlog before a second summariser had started.
+        "LONGTALK_SUMMARISER__UPSTREAM": standin,
+        "LONGTALK_SUMMARISER__MODEL": "summariser",
     }
     with serve_run(config, tmp_path, variables) as (client, url, replicas):
         wait_until(lambda: replicas().total() == 7)
         before, seen = replicas(), []
         assert before["summariser"] == 0
-        for number in range(45):
-            client.session(f"import {number}").append(
-                [*chatter(3), *[{"role": "user", "content": "OK"}] * 64]
-            )
+        for number in range(50):
+            client.session(f"import {number}").append([DECISION, *chatter(12)])
 
         def chat_until(condition):
             def chatted():
@@ -109,7 +110,7 @@ def test_a_bulk_import_takes_summarisers_from_zero_and_back(kustomize, standin, 
         chat_until(lambda summarisers: summarisers == 0)
         assert [counts for counts in seen if counts - Counter(summariser=9) != before] == []
         wait_until(lambda: not jobs_waiting(url))
-        assert client.session("import 0").memory().window_message_ids
+        assert "4 May" in str(client.session("import 0").memory().summary)
 
 
 def test_the_one_machine_config_starts(standin, tmp_path):

@@ -84,3 +84,20 @@ async def test_turns_under_way_are_limited(make_stack):
     stack.decoder.gate.set()
     assert [response async for response in first]
     assert await stack.session("two").say("Hello")
+
+
+async def test_a_tenant_can_have_limits_of_its_own(make_site):
+    site = make_site(
+        limits={"calls_per_s": 0.001, "tenants": {"Acme": {"calls_per_s": 100, "request_bytes": 1024}}}
+    )
+    acme, rival = (
+        {"Authorization": f"Bearer {site.stack.store.keys.create(name)}"} for name in ("Acme", "rival")
+    )
+    statuses = [(await site.http.get("/v1/models", headers=key)).status_code for key in (acme, rival) * 2]
+    assert statuses == [200, 200, 200, 429]
+
+    async def of_unstated_length():
+        yield b" " * 2000
+
+    refusal = await site.http.post("/v1/chat/completions", content=of_unstated_length(), headers=acme)
+    assert "over 1,024 bytes" in refusal.text

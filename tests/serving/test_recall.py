@@ -214,3 +214,24 @@ async def test_an_id_from_an_old_tool_result_stays_in_the_prompt(make_stack):
     await session.append(messages=[*lookup({"card": "visa_8841"}), *lookup(parcels), *chatter(30)])
     notes = (await session.build_context(text="Go ahead.")).messages[0].content
     assert ("- card: visa_8841" in notes, "PX5977" in notes, "2024-05" in notes) == (True, True, False)
+
+
+async def test_memory_lists_live_entities_with_where_they_appeared(stack):
+    session = stack.session()
+    texts = ["Kalman filtering is covered in [12].", "We walked home.", "Is Kalman filtering slow?"]
+    first, _, last = (
+        await session.append(messages=[{"role": "user", "content": t} for t in texts])
+    ).message_ids
+    entities = {entity.text: entity for entity in (await session.get_memory()).entities}
+    assert (entities["[12]"].kind, entities["[12]"].message_ids) == ("citation", [first])
+    assert entities["Kalman filtering"].message_ids == [last, first]
+    assert entities["Kalman filtering"].activity > 1 > entities["[12]"].activity
+
+
+async def test_a_standing_preference_outranks_a_like_remark(stack):
+    session = stack.session()
+    texts = ["Always cite papers in APA style.", "My neighbour cites papers in MLA style."]
+    await session.append(
+        messages=[*chatter(5), *({"role": "user", "content": t} for t in texts), *chatter(5)]
+    )
+    assert (await session.search(query="Which style for papers?")).hits[0].text == texts[0]

@@ -80,7 +80,7 @@ def build_http(service: Service) -> FastAPI:
     async def chat_completions(request: Request) -> Response:
         tenant = await tenant_of(request)
         asked = await asyncio.to_thread(
-            read_completion, await json_body(request, service.settings), service.settings
+            read_completion, await json_body(request, service.settings.limits.of(tenant)), service.settings
         )
         events = completions.run(tenant, request.headers, asked)
         responder = Responder(asked.model, streams_usage=asked.streams_usage)

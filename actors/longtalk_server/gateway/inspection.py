@@ -10,6 +10,7 @@ from longtalk_server.errors import InvalidError, NotFoundError
 from longtalk_server.gateway import inbound, outbound
 from longtalk_server.memory import Audit, Considered, Fact, Line, Slot, Tiers, explain_message, render
 from longtalk_server.memory.log import Message
+from longtalk_server.memory.scene import Entity
 from longtalk_server.store import Store
 from longtalk_server.store.sessions import Scope, Session
 
@@ -47,7 +48,7 @@ class _Citer:
 def memory(store: Store, scope: Scope, tiers: Tiers) -> pb.GetMemoryResponse:
     triples = tiers.triples[-_MOST_TRIPLES:]
     slots = [fact for slot in tiers.constraints + tiers.slots for fact in (slot.current, *slot.history)]
-    cited: list[Fact | Line] = [*slots, *triples, *tiers.summary]
+    cited: list[Fact | Line | Entity] = [*slots, *triples, *tiers.summary, *tiers.entities]
     pinned = [seq for pin in tiers.pins for seq in (pin.seq, pin.message) if seq is not None]
     seqs = [*tiers.window, *pinned, *(seq for each in cited for seq in each.sources)]
     cite = _Citer(store, store.sessions.require(scope).key, seqs)
@@ -68,6 +69,10 @@ def memory(store: Store, scope: Scope, tiers: Tiers) -> pb.GetMemoryResponse:
         archive_chunks=tiers.chunks,
         overflow=tiers.overflow,
         focus=tiers.focus,
+        entities=[
+            pb.Entity(text=e.text, kind=e.kind, activity=e.activity, message_ids=cite.ids(e.sources))
+            for e in tiers.entities
+        ],
     )
 
 

@@ -19,7 +19,7 @@ class Limits:
 
     def admit(self, tenant: str, request_bytes: int) -> None:
         """Each call uses up a slice of time, and a tenant may run a short way ahead of the clock."""
-        limits, now = self._settings, time.monotonic()
+        limits, now = self._settings.of(tenant), time.monotonic()
         if request_bytes > limits.request_bytes:
             raise TooLargeError(
                 f"The request has {request_bytes:,} bytes; the limit is {limits.request_bytes:,}."
@@ -31,7 +31,7 @@ class Limits:
 
     @contextmanager
     def turn(self, tenant: str) -> Iterator[None]:
-        if self._turns[tenant] >= (most := self._settings.concurrent_turns):
+        if self._turns[tenant] >= (most := self._settings.of(tenant).concurrent_turns):
             raise OverloadedError(f"The tenant already has its limit of {most} turns under way.")
         self._turns[tenant] += 1
         try:

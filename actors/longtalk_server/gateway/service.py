@@ -178,7 +178,10 @@ class Service:
             case _:
                 raise InvalidError("target must say what to erase, and no id may name something narrower.")
         receipts = [await self.coordinator.erase(scope, None) for scope in scopes]
-        return pb.EraseResponse(sessions=len(receipts), messages=sum(erased.messages for erased in receipts))
+        return pb.EraseResponse(
+            sessions=sum(erased.sessions for erased in receipts),
+            messages=sum(erased.messages for erased in receipts),
+        )
 
     async def reindex(self, tenant: str, request: pb.ReindexRequest) -> pb.ReindexResponse:
         return pb.ReindexResponse(sessions=await asyncio.to_thread(self.store.jobs.reindex, tenant))

@@ -15,6 +15,7 @@ from longtalk.v1 import longtalk_pb2 as pb
 AsJson = Annotated[bool, typer.Option("--json", help="Print the server's whole answer, as JSON.")]
 
 _NEWEST_TRIPLES = 20
+_LIVELIEST_ENTITIES = 8
 _out = Console(markup=False, highlight=False, emoji=False)
 
 
@@ -28,6 +29,8 @@ def memory(
         return _print_json(held)
     _out.print(f"Window: {len(held.window_message_ids):,} messages. Archive: {held.archive_chunks:,} chunks.")
     _print_focus(held.focus)
+    liveliest = ((e.text, e.kind, f"{e.activity:.2f}") for e in held.entities[:_LIVELIEST_ENTITIES])
+    _table("Liveliest entities", ["Entity", "Kind", "Activity"], liveliest)
     _table("Pins", ["Text", "Id"], ((pin.text, pin.id) for pin in held.pins))
     _table("Constraints", ["Rule", "Since", "Before"], (_slot(slot)[1:] for slot in held.constraints))
     _table("Slots", ["Name", "Value", "Since", "Before"], map(_slot, held.slots))

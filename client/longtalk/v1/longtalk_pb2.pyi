@@ -1389,7 +1389,7 @@ Global___GetMemoryRequest: _TypeAlias = GetMemoryRequest  # noqa: Y015
 
 @_typing.final
 class GetMemoryResponse(_message.Message):
-    """The tiers. Lists run from the oldest to the newest."""
+    """The tiers. Their lists run from the oldest to the newest."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1422,6 +1422,7 @@ class GetMemoryResponse(_message.Message):
     ARCHIVE_CHUNKS_FIELD_NUMBER: _builtins.int
     OVERFLOW_FIELD_NUMBER: _builtins.int
     FOCUS_FIELD_NUMBER: _builtins.int
+    ENTITIES_FIELD_NUMBER: _builtins.int
     archive_chunks: _builtins.int
     """The chunks that are searched without asking Milvus."""
     @_builtins.property
@@ -1448,6 +1449,10 @@ class GetMemoryResponse(_message.Message):
     def focus(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Up to three levels: the question under study, the method branch, and the detail."""
 
+    @_builtins.property
+    def entities(self) -> _containers.RepeatedCompositeFieldContainer[Global___Entity]:
+        """What the last 32 messages speak of, the most active first."""
+
     def __init__(
         self,
         *,
@@ -1460,14 +1465,50 @@ class GetMemoryResponse(_message.Message):
         archive_chunks: _builtins.int = ...,
         overflow: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         focus: _abc.Iterable[_builtins.str] | None = ...,
+        entities: _abc.Iterable[Global___Entity] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["archive_chunks", b"archive_chunks", "constraints", b"constraints", "focus", b"focus", "overflow", b"overflow", "pins", b"pins", "slots", b"slots", "summary", b"summary", "triples", b"triples", "window_message_ids", b"window_message_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["archive_chunks", b"archive_chunks", "constraints", b"constraints", "entities", b"entities", "focus", b"focus", "overflow", b"overflow", "pins", b"pins", "slots", b"slots", "summary", b"summary", "triples", b"triples", "window_message_ids", b"window_message_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetMemoryResponse: _TypeAlias = GetMemoryResponse  # noqa: Y015
+
+@_typing.final
+class Entity(_message.Message):
+    """Something that the next message might refer to."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    ACTIVITY_FIELD_NUMBER: _builtins.int
+    MESSAGE_IDS_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    kind: _builtins.str
+    """"term", "name", "identifier", "quantity" or "citation"."""
+    activity: _builtins.float
+    """1 for a use in the newest message, halved for every four messages back, and added up."""
+    @_builtins.property
+    def message_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Where it appeared, newest first."""
+
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        activity: _builtins.float = ...,
+        message_ids: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "kind", b"kind", "message_ids", b"message_ids", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Entity: _TypeAlias = Entity  # noqa: Y015
 
 @_typing.final
 class ActivePin(_message.Message):

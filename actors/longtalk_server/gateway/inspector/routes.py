@@ -40,7 +40,10 @@ def inspector_routes(service: Service, tenant_of: Callable[[Request], Awaitable[
         if not (method := CONTRACT.methods_by_name.get(name)):
             raise NotFoundError("There is no such call.")
         try:
-            message = Parse(await json_body(request, service.settings), getattr(pb, method.input_type.name)())
+            message = Parse(
+                await json_body(request, service.settings.limits.of(tenant)),
+                getattr(pb, method.input_type.name)(),
+            )
         except (ParseError, UnicodeError):
             raise InvalidError(f"The body is not a {method.input_type.name} as JSON.") from None
         result = getattr(service, to_snake(name))(tenant, message)

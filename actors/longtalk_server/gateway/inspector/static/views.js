@@ -1,6 +1,7 @@
 // Turns responses into elements. Text only ever becomes a text node, so nobody's HTML is run.
 
 export const TIERS = ["window", "slots", "summary", "triples", "archive"];
+const FOCUS_LEVELS = ["question", "method", "detail"];
 const SHOWN_RECALLED = 2;
 
 export function el(tag, properties, ...children) {
@@ -123,7 +124,9 @@ export function memoryView(memory, sources, actions) {
     superseded.toReversed().map((old) => el("div", { className: "quiet" }, el("s", {}, old.value), ` ${old.date} `, sources(old.messageIds))),
   );
   const line = (each) => el("li", {}, span("quiet", `${each.speaker} `), each.text, " ", sources(each.messageIds));
+  const level = (text, at) => el("li", {}, span("quiet", `${FOCUS_LEVELS[at]} `), text);
   return [
+    group("Focus", memory.focus.map(level)),
     group("Slots", memory.slots.toReversed().map(slot)),
     group("Constraints", memory.constraints.map(slot)),
     group("Pins", memory.pins.map(pin), button("Add a note", actions.note)),
