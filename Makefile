@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+SESSION ?= default
 BIN := $(VENV)/bin
 
 .PHONY: install run test soak lint stubs pin
@@ -17,7 +18,7 @@ $(VENV)/.test-tools: $(VENV)/.installed
 	@touch $@
 
 run: install
-	@$(BIN)/longtalk chat
+	@$(BIN)/longtalk chat --session "$(SESSION)"
 
 test: $(VENV)/.test-tools
 	$(BIN)/pytest

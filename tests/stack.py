@@ -114,7 +114,7 @@ class ScriptedDecoder:
     async def warm(self, context, *, urgent=False):
         self.warmed.append(context)
 
-    async def drop(self, session):
+    async def drop(self, session, *, scrub=True):
         self.dropped.append(session)
 
     async def close(self):

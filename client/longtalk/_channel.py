@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+import grpc
+
 from longtalk._retry import ChatEvent
 from longtalk.errors import UnavailableError
 from longtalk.v1 import longtalk_pb2 as pb
@@ -23,6 +25,20 @@ def default_address() -> str:
         os.environ.get("LONGTALK_ADDRESS")
         or f"127.0.0.1:{os.environ.get('LONGTALK_GRPC_PORT', DEFAULT_PORT)}"
     )
+
+
+def secured(
+    address: str, credentials: grpc.ChannelCredentials | None = None
+) -> tuple[str, grpc.ChannelCredentials | None]:
+    """gRPC's target and credentials. An address that starts with https:// asks for TLS."""
+    if address.startswith("https://"):
+        return address.removeprefix("https://").rstrip("/"), credentials or grpc.ssl_channel_credentials()
+    return address, credentials
+
+
+def open_channel(address: str, credentials: grpc.ChannelCredentials | None = None) -> grpc.Channel:
+    target, tls = secured(address, credentials)
+    return grpc.secure_channel(target, tls, OPTIONS) if tls else grpc.insecure_channel(target, OPTIONS)
 
 
 def key_metadata(api_key: str | None) -> tuple[tuple[str, str], ...]:

@@ -1,7 +1,6 @@
 """When to try a call again, and how a repeated stream continues the one that broke."""
 
 import random
-import time
 
 import grpc
 
@@ -13,18 +12,19 @@ ChatEvent = pb.Started | pb.TextDelta | pb.ToolCall | pb.Finished
 
 class Backoff:
     def __init__(self, patience_s: float) -> None:
+        """Only the pauses use up patience, so that a long reply can break twice and still finish."""
         self._patience_s = patience_s
-        self._first_failure: float | None = None
         self._delay_s = 0.1
 
     def after(self, failure: grpc.RpcError) -> float:
         """The seconds to wait before the next try. Raises the typed error if there should be none."""
-        error, now = from_rpc(failure), time.monotonic()
-        self._first_failure = self._first_failure or now
-        if not error.retryable or now - self._first_failure >= self._patience_s:
+        error = from_rpc(failure)
+        if not error.retryable or self._patience_s <= 0:
             raise error from None
         self._delay_s = min(2 * self._delay_s, 3)
-        return random.uniform(self._delay_s / 2, self._delay_s)
+        pause_s = random.uniform(self._delay_s / 2, self._delay_s)
+        self._patience_s -= pause_s
+        return pause_s
 
 
 class Resume:

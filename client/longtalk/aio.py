@@ -10,7 +10,7 @@ import grpc
 
 from longtalk import _calls as calls
 from longtalk._calls import Call, ChatOptions, Input, Listing, Scope
-from longtalk._channel import CANCEL_TIMEOUT_S, OPTIONS, Reply, default_address, key_metadata
+from longtalk._channel import CANCEL_TIMEOUT_S, OPTIONS, Reply, default_address, key_metadata, secured
 from longtalk._retry import Backoff, ChatEvent, Resume
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk.v1.longtalk_pb2_grpc import LongtalkStub
@@ -33,10 +33,11 @@ class AsyncClient:
         self.address = address or default_address()
         self._retry_s = retry_s
         self._metadata = key_metadata(api_key)
+        target, tls = secured(self.address, credentials)
         self._channel = (
-            grpc.aio.secure_channel(self.address, credentials, OPTIONS)
-            if credentials
-            else grpc.aio.insecure_channel(self.address, OPTIONS)
+            grpc.aio.secure_channel(target, tls, OPTIONS)
+            if tls
+            else grpc.aio.insecure_channel(target, OPTIONS)
         )
         self._stub = LongtalkStub(self._channel)
 

@@ -10,7 +10,7 @@ import grpc
 
 from longtalk import _calls as calls
 from longtalk._calls import Call, ChatOptions, Input, Listing, Scope
-from longtalk._channel import CANCEL_TIMEOUT_S, OPTIONS, Reply, default_address, key_metadata
+from longtalk._channel import CANCEL_TIMEOUT_S, Reply, default_address, key_metadata, open_channel
 from longtalk._retry import Backoff, ChatEvent, Resume
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk.v1.longtalk_pb2_grpc import LongtalkStub
@@ -34,11 +34,7 @@ class Client:
         self.address = address or default_address()
         self._retry_s = retry_s
         self._metadata = key_metadata(api_key)
-        self._channel = (
-            grpc.secure_channel(self.address, credentials, OPTIONS)
-            if credentials
-            else grpc.insecure_channel(self.address, OPTIONS)
-        )
+        self._channel = open_channel(self.address, credentials)
         self._stub = LongtalkStub(self._channel)
 
     def session(self, session_id: str, *, user_id: str = "") -> "Session":

@@ -9,6 +9,8 @@ data:
   RAY_SERVE_ENABLE_DIRECT_INGRESS: "0"
   RAY_SERVE_GRPC_MAX_MESSAGE_SIZE: "33554432"
   RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH: "134217728"
+  # Replies under way get this long after a pod's SIGTERM. It is just under the pods' grace period.
+  RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S: "140"
   # Decode uses its pod's GPU without reserving it from Ray.
   RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO: "0"
 ---

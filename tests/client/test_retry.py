@@ -1,5 +1,7 @@
 """The client against a scripted gRPC server on loopback."""
 
+import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -31,7 +33,10 @@ class Scripted(longtalk_pb2_grpc.LongtalkServicer):
         for step in self.tries.pop(0):
             if isinstance(step, grpc.StatusCode):
                 context.abort(step, "scripted")
-            yield step
+            elif isinstance(step, float):
+                time.sleep(step)
+            else:
+                yield step
 
     def Cancel(self, request, context):  # noqa: N802
         self.cancelled.append(request.request_id)
@@ -39,10 +44,15 @@ class Scripted(longtalk_pb2_grpc.LongtalkServicer):
 
 
 @pytest.fixture
-def scripted():
+def scripted(tmp_path):
     server, servicer = grpc.server(ThreadPoolExecutor(2)), Scripted()
     longtalk_pb2_grpc.add_LongtalkServicer_to_server(servicer, server)
     servicer.address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = grpc.ssl_server_credentials([(key.read_bytes(), certificate.read_bytes())])
+    servicer.secure_address = f"https://127.0.0.1:{server.add_secure_port('127.0.0.1:0', tls)}"
     server.start()
     yield servicer
     server.stop(0)
@@ -72,6 +82,27 @@ def test_errors_are_typed_and_retried_only_while_that_may_help(scripted, code, r
     with Client(scripted.address, retry_s=retry_s) as client, pytest.raises(error, match="scripted"):
         client.session("s").ask("Hi")
     assert len(scripted.request_ids) == 1
+
+
+def test_time_spent_streaming_does_not_use_up_patience(scripted):
+    broken = [*stream("r", "Hel"), 0.3, grpc.StatusCode.UNAVAILABLE]
+    scripted.tries = [broken, broken, [*stream("r", "Hello"), FINISHED]]
+    with Client(scripted.address, retry_s=0.25) as client:
+        assert client.session("s").ask("Hi").text == "Hello"
+
+
+async def test_an_https_address_asks_for_tls_and_checks_the_certificate(scripted, tmp_path):
+    scripted.tries = [[*stream("r", "Hello"), FINISHED]] * 2
+    with (
+        Client(scripted.secure_address, retry_s=0) as client,
+        pytest.raises(UnavailableError, match="CERT"),
+    ):
+        client.session("s").ask("Hi")
+    trusted = grpc.ssl_channel_credentials((tmp_path / "certificate.pem").read_bytes())
+    with Client(scripted.secure_address, credentials=trusted) as client:
+        assert client.session("s").ask("Hi").text == "Hello"
+    async with AsyncClient(scripted.secure_address, credentials=trusted) as client:
+        assert (await client.session("s").ask("Hi")).text == "Hello"
 
 
 def test_breaking_out_of_a_stream_cancels_it(scripted):

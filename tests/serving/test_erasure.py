@@ -1,15 +1,20 @@
 import asyncio
+import sqlite3
 import threading
 import time
+from contextlib import closing
+from unittest.mock import AsyncMock
 
 import pytest
+from sqlalchemy import Pool, event
 
 from longtalk.v1 import longtalk_pb2 as pb
-from longtalk_server.errors import ConflictError, ErasedError, InvalidError, NotFoundError
+from longtalk_server.errors import ConflictError, ErasedError, InvalidError, NotFoundError, UnavailableError
 from longtalk_server.gateway import retention
 from longtalk_server.store import erasure
+from longtalk_server.store.sessions import Scope
 from longtalk_server.summariser import summariser
-from stack import chatter
+from stack import chatter, text_of
 
 SECRET = pb.Message(role="user", content="The codename is marzipan.")
 
@@ -56,7 +61,8 @@ async def test_the_receipt_lists_the_messages_that_echo_it(stack):
     session = stack.session()
     echo = pb.Message(role="assistant", content="Marzipan it is.")
     secret, echo_id, *_ = (await session.append(messages=[SECRET, echo, *chatter(20)])).message_ids
-    assert (await erase(session, secret)).echoing_message_ids == [echo_id]
+    for _ in "first try", "retry":
+        assert (await erase(session, secret)).echoing_message_ids == [echo_id]
 
 
 async def test_e3_an_index_that_lags_never_returns_it(make_stack):
@@ -115,6 +121,54 @@ async def test_what_another_session_recalled_goes_too(stack):
     assert b"marzipan" not in on_disk(stack)
 
 
+async def test_a_retry_reaches_the_kv_of_a_session_that_only_prepared_with_the_text(stack, monkeypatch):
+    monday, friday = stack.session("monday", "ada"), stack.session("friday", "ada")
+    (secret,) = (await monday.append(messages=[SECRET])).message_ids
+    await friday.say("Hello")
+    await stack.settle()
+    await friday.prepare(draft="What is the codename?", options={"across_sessions": True})
+    warmed = stack.decoder.warmed[-1]
+    assert "marzipan" in text_of(warmed.messages)
+    with monkeypatch.context() as outage:
+        outage.setattr(stack.decoder, "drop", AsyncMock(side_effect=UnavailableError("down")))
+        with pytest.raises(UnavailableError):
+            await erase(monday, secret)
+    await erase(monday, secret)
+    assert warmed.session in stack.decoder.dropped
+
+
+async def test_kv_that_is_warmed_behind_an_erasure_is_dropped_again(stack, monkeypatch):
+    session = stack.session()
+    (secret,) = (await session.append(messages=[SECRET])).message_ids
+    await stack.settle()
+
+    async def overtaken(context, urgent):
+        await erase(stack.session(via=stack.replica()), secret)
+        stack.decoder.dropped.clear()
+
+    monkeypatch.setattr(stack.decoder, "warm", overtaken)
+    await session.prepare()
+    assert len(stack.decoder.dropped) == 1
+
+
+async def test_an_erasure_fails_while_a_reader_keeps_the_text_in_the_journal(stack):
+    session = stack.session()
+    (secret,) = (await session.append(messages=[SECRET])).message_ids
+    await stack.settle()
+    event.listen(
+        Pool, "checkout", impatient := lambda connection, *_: connection.execute("PRAGMA busy_timeout=300")
+    )
+    try:
+        with closing(sqlite3.connect(stack.settings.data / "longtalk.db")) as backup:
+            backup.execute("BEGIN").execute("SELECT * FROM events").fetchall()
+            with pytest.raises(UnavailableError, match="journal"):
+                await erase(session, secret)
+    finally:
+        event.remove(Pool, "checkout", impatient)
+    await erase(session, secret)
+    assert b"marzipan" not in on_disk(stack)
+
+
 async def test_an_erased_user_has_no_sessions_and_they_refuse_writes(stack):
     for name, user in ("one", "ada"), ("two", "ada"), ("one", "bob"):
         await stack.session(name, user).say("Hello")
@@ -170,3 +224,10 @@ async def test_retention_erases_only_sessions_that_have_lain_unused(make_stack, 
     await stack.session("new").say("Hello")
     await retention.expire(stack.service)
     assert [session.session_id for session in stack.store.sessions.of_user("default", "")] == ["new"]
+
+
+async def test_retention_spares_a_session_that_is_written_after_it_was_listed(stack):
+    listed = time.time()
+    await stack.session().say("Hello")
+    erased = await stack.coordinators[0].erase(Scope("default", "", "main"), None, unused_since=listed)
+    assert (erased.sessions, len(await stack.session().log())) == (0, 2)

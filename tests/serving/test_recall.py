@@ -139,6 +139,17 @@ async def test_pins_and_slots_reach_the_prompt_and_can_be_taken_back(stack):
     assert "45,000" not in prompt or "no longer" in prompt
 
 
+async def test_a_pin_holds_again_on_the_return_to_its_branch(stack):
+    session = stack.session()
+    opening = (await session.say("Hello"))[-1].finished.message_id
+    blue = (await session.say("Use the blue theme."))[0].started.parent_id
+    pin_id = (await session.pin(message_id=blue)).pin_id
+    await session.say("Use the green theme.", parent_id=opening)
+    assert not (await session.get_memory()).pins
+    await session.move_head(message_id=blue)
+    assert [pin.id for pin in (await session.get_memory()).pins] == [pin_id]
+
+
 async def test_m12_an_edited_message_is_in_no_tier_of_the_branch(stack):
     session = stack.session()
     opening = (await session.say("Hello"))[-1].finished.message_id

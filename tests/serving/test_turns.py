@@ -6,6 +6,7 @@ import pytest
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.coordinator import turn
 from longtalk_server.errors import OverloadedError, ReusedIdError, UnavailableError
+from longtalk_server.memory import SessionMemory
 from longtalk_server.memory.chat import ToolCall
 from stack import chatter, template, text_of
 
@@ -118,6 +119,23 @@ async def test_a_tool_loop_keeps_calls_and_results_together(stack):
     await session.say(messages=[{"role": "tool", "tool_call_id": "c1", "content": "-3"}])
     call, result = stack.decoder.prompt[-2:]
     assert (call.tool_calls[0].id, result.tool_call_id, result.content) == ("c1", "c1", "-3")
+
+
+async def test_no_planned_swap_comes_between_a_tool_call_and_its_answer(stack, monkeypatch):
+    session = stack.session()
+    await session.age()
+    await session.say("Hello")
+    await stack.settle()
+    monkeypatch.setattr(SessionMemory, "swap_due", lambda *_: True)
+    stack.decoder.words = [ToolCall("c1", "weather", "{}")]
+    await session.say("Weather?")
+    await stack.settle()
+    stack.decoder.words = ["Cold."]
+    await session.say(messages=[{"role": "tool", "tool_call_id": "c1", "content": "-3"}])
+    await stack.settle()
+    await session.say("Thanks")
+    call, answer, thanks = (generation.context.snapshot for generation in stack.decoder.generations[-3:])
+    assert call == answer < thanks
 
 
 async def test_prompts_only_grow_between_swaps_and_swaps_are_warm(stack):
@@ -240,7 +258,10 @@ async def test_at_the_hard_limit_a_turn_takes_the_snapshot_that_is_half_warm(sta
     await session.age()
     first = (await session.say(next(texts)))[-1].finished.snapshot_version
     for text in texts:
-        await asyncio.sleep(0.05)
+        warmed = stack.decoder.warmed
+        (live,) = stack.coordinators[0].pool.sessions.values()
+        while live.upkeep.busy and all(context.snapshot <= first for context in warmed):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
         if (await session.say(text))[-1].finished.snapshot_version > first:
             break
     warming = next(context for context in stack.decoder.warmed if context.snapshot > first)

@@ -6,6 +6,7 @@ from typing import Literal, TypeVar
 
 from longtalk_server.coordinator.services import Services
 from longtalk_server.coordinator.working_set import WorkingSet
+from longtalk_server.decode.api import Context
 from longtalk_server.store.sessions import Scope
 
 T = TypeVar("T")
@@ -38,6 +39,12 @@ class SessionActor:
                 return await asyncio.to_thread(lambda: work(self._current(leaf)))
 
         return await asyncio.shield(deliver())
+
+    async def warm(self, context: Context, epoch: int, *, urgent: bool = False) -> None:
+        """Prefills text that was read at `epoch`. An erasure since then came too early to drop that KV."""
+        await self.services.decoder.warm(context, urgent=urgent)
+        if (await asyncio.to_thread(self.services.store.sessions.by_key, context.session)).epoch != epoch:
+            await self.services.decoder.drop(context.session)
 
     async def forget(self) -> None:
         async with self._mailbox:

@@ -101,8 +101,8 @@ class Coordinating(Protocol):
 
     async def audit(self, scope: Scope, samples: int, seed: int) -> Audit: ...
 
-    async def erase(self, scope: Scope, message_id: str | None) -> Erased:
-        """Erases the message, or the whole session for None."""
+    async def erase(self, scope: Scope, message_id: str | None, *, unused_since: float = ...) -> Erased:
+        """Erases the message, or for None the whole session, unless it was written after `unused_since`."""
 
     async def ready(self) -> None:
         """Returns once a turn can be served."""

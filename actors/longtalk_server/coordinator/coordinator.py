@@ -1,6 +1,7 @@
 """The coordinator's calls. Each finds its session's actor in the pool, and hands the work to it."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from typing import Literal
@@ -85,7 +86,7 @@ class Coordinator:
             prompt, _ = await self._foresee(live, ask)
             version = prompt.snapshot.version
             context = context_of(scope.tenant, session.key, ask.instructions, prompt.messages, version)
-            await self._services.decoder.warm(context, urgent=True)
+            await live.actor.warm(context, session.epoch, urgent=True)
 
     async def append(self, request: Request, drafts: Sequence[Draft], parent_id: str | None) -> Receipt:
         with self.pool.use(request.scope) as live:
@@ -142,18 +143,23 @@ class Coordinator:
         with self.pool.use(scope) as live:
             return await live.actor.ask(lambda working: audit(working.memory, samples, seed))
 
-    async def erase(self, scope: Scope, message_id: str | None) -> Erased:
+    async def erase(self, scope: Scope, message_id: str | None, *, unused_since: float = math.inf) -> Erased:
         def erase() -> tuple[Erased, list[Session]]:
-            session = self._store.sessions.find(scope)
-            if session and session.erased and message_id is None:
-                return Erased(0), [session]  # A retry: last time, decode may have been down.
-            session = self._store.sessions.require(scope)
+            store = self._store
             if message_id is None:
-                return Erased(session.messages, sessions=1), self._store.erase.session(scope)
-            message = self._store.log.message(session.key, message_id)
-            affected = self._store.erase.message(scope, message_id)
-            echoing = echoes(message, self._store.log.messages(session.key))
-            return Erased(int(message.status != "erased"), echoing), affected
+                # A session that is gone already goes on to drop its KV: last time, decode may have been down.
+                session = store.sessions.find(scope) or store.sessions.require(scope)
+                if not (session.erased or store.erase.session(scope, unused_since)):
+                    return Erased(0), []
+                erased = Erased(session.messages, sessions=int(not session.erased))
+            else:
+                session = store.sessions.require(scope)
+                message = store.log.message(session.key, message_id)
+                echoing = store.erase.message(
+                    scope, message_id, echoes(message, store.log.messages(session.key))
+                )
+                erased = Erased(int(message.status != "erased"), echoing)
+            return erased, [session, *store.erase.borrowers(session.key)]
 
         erased, affected = await asyncio.to_thread(erase)
         self._services.counter.forget()
@@ -163,6 +169,7 @@ class Coordinator:
                 await live.upkeep.stop()
                 await live.actor.forget()
                 await self._services.decoder.drop(session.key)
+        await asyncio.to_thread(self._store.erase.scrub)
         return erased
 
     async def ready(self) -> None:

@@ -30,7 +30,7 @@ async def one_off(
                 timings_ms.setdefault("first_token", elapsed_ms)
                 yield output
     finally:
-        await asyncio.shield(detached(services.decoder.drop(key)))
+        await asyncio.shield(detached(services.decoder.drop(key, scrub=False)))
 
 
 def _fit(services: Services, ask: Ask) -> Prompt:

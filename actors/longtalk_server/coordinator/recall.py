@@ -30,7 +30,6 @@ class Recall:
         self._deadline_s = patience * actor.services.settings.coordinator.deadline_ms / 1000
         self.focus: Focus | None = None
         self.distant: list[Distant] = []
-        self.borrowed: dict[str, int] = {}
         self.degraded: tuple[str, ...] = ()
 
     async def track(self, text: str) -> None:
@@ -95,6 +94,8 @@ class Recall:
             session = store.sessions.by_key(key)
             if (session.tenant, session.user_id) != (scope.tenant, scope.user_id):
                 continue
+            if key != own_key:
+                store.erase.borrow(own_key, key)
             path = own_path if key == own_key else store.log.path(key, session.head)
             leads = [
                 hit for hit in hits if hit.session == key and hit.span.seq in path and hit.span.start >= 0
@@ -105,6 +106,4 @@ class Recall:
                     self.distant.append(
                         Distant(message, hit.span, hit.score, "" if key == own_key else session.session_id)
                     )
-                    if key != own_key:
-                        self.borrowed[key] = session.epoch
         self.distant.sort(key=lambda distant: -distant.score)

@@ -127,10 +127,8 @@ class Turn:
         """Returns the snapshot's version too. What lands after the prompt is built cannot touch the reply."""
         instructions, services = self._ask.instructions, self._actor.services
         prompt = await recall.prompt(self._ask, lease.parent, stored=True)
-        self._provenance, self._prompt_tokens = (
-            Provenance(instructions, prompt.trace, recall.borrowed),
-            prompt.tokens,
-        )
+        self._provenance = Provenance(instructions, prompt.trace, any(far.session for far in recall.distant))
+        self._prompt_tokens = prompt.tokens
         self._lap("recall")
         version = prompt.snapshot.version
         context = context_of(self._actor.scope.tenant, lease.key, instructions, prompt.messages, version)

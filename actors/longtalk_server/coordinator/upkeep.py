@@ -72,14 +72,14 @@ class Upkeep:
             await self._services.indexer.index(key)  # for the new summaries
 
     async def _warm_and_swap(self, instructions: Instructions) -> None:
-        actor, decoder = self._actor, self._services.decoder
+        actor = self._actor
         async with actor.floor:
-            swapping, current = await actor.ask(
-                lambda working: (working.memory.swap_due(instructions), _context(working, instructions))
+            swapping, current, epoch = await actor.ask(
+                lambda w: (w.memory.swap_due(instructions), _context(w, instructions), w.session.epoch)
             )
         if not actor.floor.locked() and not self._due:
             # The reply's text may encode to other ids than were sampled. Now is the time to find out.
-            await decoder.warm(current)
+            await actor.warm(current, epoch)
         if not swapping:
             return
         if compaction := self._tasks.get("summariser"):
@@ -96,9 +96,9 @@ class Upkeep:
             context = await actor.ask(lambda w: _context(w, instructions, w.planned) if w.planned else None)
             if context is None or context == warmed:
                 break
-            await decoder.warm(warmed := context)
+            await actor.warm(warmed := context, epoch)
         async with actor.floor:
-            await actor.ask(lambda working: working.planned and working.swap(working.planned))
+            await actor.ask(WorkingSet.swap_as_planned)
 
     def _start(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
         """Starts the work unless it is under way, so that calls to a hung peer do not pile up."""

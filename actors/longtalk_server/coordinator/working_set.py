@@ -23,6 +23,7 @@ class WorkingSet:
         self._services = services
         self._store = store = services.store
         self._last_directive = -1
+        self._pinned: set[int | None] = set()
         self._planned: Snapshot | None = None
         self.session = session
         self.path = path = store.log.path(session.key, leaf)
@@ -53,6 +54,11 @@ class WorkingSet:
     def plan(self, instructions: Instructions) -> None:
         self._planned = replace(self.memory.next_snapshot(instructions), version=self.session.snapshots + 1)
 
+    def swap_as_planned(self) -> None:
+        """Never between a tool call and the answer to it, which needs what was recalled for the turn."""
+        if self.planned and not self.memory.in_tool_loop:
+            self.swap(self.planned)
+
     def follow(self, session: Session, leaf: int | None) -> bool:
         """Catches up with the store, on the path down to `leaf`. False means: wake the session anew."""
         seen, memory, derived = self.session, self.memory, self._store.derived
@@ -70,7 +76,10 @@ class WorkingSet:
         self.session, self.path = session, path
         after = -1 if shared is None else shared
         if leaf != shared or session.version != seen.version:
-            self._take(list(self._store.log.messages(session.key, path, after=after)))
+            messages = list(self._store.log.messages(session.key, path, after=after))
+            if any(message.seq in self._pinned for message in messages):
+                return False  # Back on a branch whose pin had no effect elsewhere.
+            self._take(messages)
         if leaf != shared and session.indexed > after:
             self._load_vectors(after + 1, since_revision=-1)
         if session.revision != seen.revision:
@@ -107,6 +116,7 @@ class WorkingSet:
             else:
                 message = event.message if isinstance(event, Pin) else None
                 self.memory.direct(event, None if message is None else pinned.get(message))
+                self._pinned.add(message)
                 self._last_directive = event.seq
 
     def _newest_messages(self) -> dict[int, Message]:

@@ -94,5 +94,5 @@ class Decoder(Protocol):
     async def warm(self, context: Context, *, urgent: bool = False) -> None:
         """Returns once the context's KV is ready. Unless urgent, the work gives way to live turns."""
 
-    async def drop(self, session: str) -> None:
-        """Forgets the session's KV, wherever it is kept."""
+    async def drop(self, session: str, *, scrub: bool = True) -> None:
+        """Forgets the session's KV. With `scrub`, no cache or file holds any of its text on return."""

@@ -37,8 +37,8 @@ class DecodeReplica:
     async def warm(self, context: Context, *, urgent: bool = False) -> None:
         await self._decoder.warm(context, urgent=urgent)
 
-    async def drop(self, session: str) -> None:
-        await self._decoder.drop(session)
+    async def drop(self, session: str, *, scrub: bool = True) -> None:
+        await self._decoder.drop(session, scrub=scrub)
 
     async def __del__(self) -> None:
         """Serve awaits this when the replica has drained."""

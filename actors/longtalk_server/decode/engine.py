@@ -54,12 +54,13 @@ class Engine:
                 job.request = replace(request, background=True)
         self._scheduler.add(job)
 
-    def drop(self, session: str) -> None:
+    def drop(self, session: str, *, scrub: bool = True) -> None:
         for job in self.jobs:
             if job.request.context.session == session:
                 self._finish(job, "cancelled")
-        self.pool.drop(session)
-        self._template.forget()
+        self.pool.drop(session, scrub=scrub)
+        if scrub:
+            self._template.forget()
 
     def fail(self, jobs: list[Job], error: Exception) -> None:
         for job in jobs:

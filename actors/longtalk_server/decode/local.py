@@ -72,18 +72,18 @@ class LocalDecoder:
         async with contextlib.aclosing(self._stream(context, None, not urgent)) as outputs:
             await anext(outputs)
 
-    async def drop(self, session: str) -> None:
+    async def drop(self, session: str, *, scrub: bool = True) -> None:
         """Also cancels the session's requests."""
         dropped: Future[None] = Future()
 
         def drop() -> None:
             try:
-                self.engine.drop(session)
+                self.engine.drop(session, scrub=scrub)
                 dropped.set_result(None)
             except OSError as error:
                 dropped.set_exception(UnavailableError(f"Cannot delete saved KV: {error.strerror}."))
 
-        self._send(drop)
+        self._send(drop, urgent=scrub)
         await asyncio.shield(asyncio.wrap_future(dropped))
 
     def close(self) -> None:

@@ -119,11 +119,12 @@ class Pool:
         if entry.tokens:
             self.entries.append(entry)
 
-    def drop(self, session: str) -> None:
+    def drop(self, session: str, *, scrub: bool = True) -> None:
         """Forgets a session that has no lease."""
-        self.entries = [entry for entry in self.entries if entry.owner.session != session]
+        for entry in [entry for entry in self.entries if entry.owner.session == session]:
+            self._forget(entry)
         self._evicted.pop(session, None)
-        if self._disk:
+        if self._disk and scrub:
             self._disk.erase(session)
 
     def close(self) -> None:

@@ -161,7 +161,7 @@ class UpstreamDecoder:
             async for _ in chunks:
                 pass
 
-    async def drop(self, session: str) -> None:
+    async def drop(self, session: str, *, scrub: bool = True) -> None:
         """The upstream's cache is out of reach. Only the session's generations can be ended."""
         for name, reading in self._running.items():
             if name[0] == session:

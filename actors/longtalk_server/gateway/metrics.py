@@ -1,8 +1,10 @@
 """Prometheus metrics. Turns are counted by the gateway that served them; jobs, from the store."""
 
+from collections.abc import Iterator
 from typing import get_args
+from uuid import uuid4
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
 
 from longtalk_server.coordinator.api import Finished
 from longtalk_server.store import Store
@@ -13,7 +15,7 @@ _BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 
 class Metrics:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self._id = store, uuid4().hex[:8]
         self._registry = registry = CollectorRegistry()
 
         def counter(name: str, meaning: str, label: str) -> Counter:
@@ -64,4 +66,10 @@ class Metrics:
                 self._backlog.labels(kind, state).set(backlog.get(kind, 0))
         for what in "summaries", "claims":
             self._rejected.labels(what).set(self._store.counters.total(f"rejected_{what}"))
-        return generate_latest(self._registry)
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        """A pod's proxy may pass a scrape to any gateway, so every sample says whose it is."""
+        for metric in self._registry.collect():
+            metric.samples = [s._replace(labels=s.labels | {"gateway": self._id}) for s in metric.samples]
+            yield metric

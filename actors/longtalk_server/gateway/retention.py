@@ -16,7 +16,7 @@ async def expire(service: Service) -> None:
     before = time.time() - service.settings.retention_days * _DAY_S
     while scopes := await asyncio.to_thread(service.store.sessions.unused_since, before):
         for scope in scopes:
-            await service.coordinator.erase(scope, None)
+            await service.coordinator.erase(scope, None, unused_since=before)
 
 
 async def expire_forever(service: Service) -> None:

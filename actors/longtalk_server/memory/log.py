@@ -101,6 +101,8 @@ class Erasure:
     seq: int
     received: datetime
     message: int
+    echoes: tuple[str, ...] = ()
+    """The ids on its receipt, which a retry could not find again without the text."""
 
 
 Event = Message | Directive | HeadMove | Erasure

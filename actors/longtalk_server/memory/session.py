@@ -61,6 +61,11 @@ class SessionMemory:
         return self._history.head.seq if self._history.head else None
 
     @property
+    def in_tool_loop(self) -> bool:
+        head = self._history.head
+        return head is not None and (head.role == "tool" or bool(head.tool_calls))
+
+    @property
     def oldest_indexed(self) -> int | None:
         """The seq below which search needs the vector index, or None if the whole path is here."""
         oldest = self._history.oldest

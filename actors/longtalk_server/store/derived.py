@@ -5,8 +5,7 @@ over, and so gets rebuilt. Each is tied to a message, and is seen only on paths 
 """
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from msgspec import json, msgpack
 from sqlalchemy import Connection, Engine, Table, insert, select, update
@@ -25,17 +24,11 @@ class Provenance:
 
     instructions: Instructions
     trace: Trace
-    borrowed: Mapping[str, int] = field(default_factory=dict)
-    """The other sessions that the trace may quote, with the epoch at which each was read."""
+    borrows: bool = False
+    """The trace may quote the user's other sessions."""
 
 
 def record(connection: Connection, key: str, reply: int, provenance: Provenance) -> None:
-    for other, epoch in provenance.borrowed.items():
-        if (
-            connection.scalar(select(sessions.c.epoch).filter_by(key=other).with_for_update(read=True))
-            != epoch
-        ):
-            return  # The trace may quote what was just erased.
     body = json.encode(provenance.instructions)
     name = hashlib.sha256(body).hexdigest()
     connection.execute(
@@ -45,7 +38,7 @@ def record(connection: Connection, key: str, reply: int, provenance: Provenance)
     )
     connection.execute(
         insert(traces)
-        .values(session=key, reply=reply, instructions=name, borrows=bool(provenance.borrowed))
+        .values(session=key, reply=reply, instructions=name, borrows=provenance.borrows)
         .values(format=str(FORMAT), body=msgpack.encode(provenance.trace))
     )
 

@@ -1,4 +1,4 @@
-"""The tables. `sessions`, `events`, `requests` and `api_keys` are permanent; the others can be rebuilt.
+"""The tables. `sessions`, `events`, `requests`, `borrowings` and `api_keys` are permanent.
 
 Every write to a session first updates its row in `sessions`. That takes the lock which orders
 writers, on SQLite and PostgreSQL alike, and compares the epoch that the writer last saw.
@@ -96,6 +96,14 @@ traces = Table(
     Column("borrows", Boolean, nullable=False),  # it may quote the user's other sessions
     Column("format", String(256), nullable=False),
     Column("body", LargeBinary, nullable=False),
+)
+
+borrowings = Table(  # Sessions that have read from another of the user's, so that its erasures reach them.
+    "borrowings",
+    metadata,
+    _session(),
+    Column("lender", String(32), primary_key=True),
+    Index("borrowings_by_lender", "lender"),
 )
 
 snapshots = Table(

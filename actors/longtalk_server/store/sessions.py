@@ -51,7 +51,7 @@ def lock(connection: Connection, key: str, *, epoch: int | None = None, derived:
     row = connection.execute(update(sessions).where(sessions.c.key == key).values(raised).returning(sessions))
     session = Session(**row.one()._mapping)
     if session.erased:
-        raise ErasedError(f"The session {session.session_id!r} was erased, and takes no more writes.")
+        raise ErasedError(f"The session {session.session_id!r} was erased. Use another session id.")
     if epoch is not None and session.epoch != epoch:
         raise ConflictError("A message of the session was erased meanwhile.")
     return session

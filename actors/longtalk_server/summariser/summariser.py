@@ -78,6 +78,6 @@ def _write(
             outputs = decoder.generate(Generation(uuid4().hex, context, sampling, background=True))
             return "".join([output.text async for output in outputs if isinstance(output, Text)])
         finally:
-            await decoder.drop(context.session)
+            await decoder.drop(context.session, scrub=False)
 
     return asyncio.run_coroutine_threadsafe(generate(), loop).result()

@@ -16,7 +16,7 @@ class TrackerSettings(BaseModel):
         FULL,
         min_length=1,
         description="A sentence encoder with mean pooling: its name on the model hub, or a folder. "
-        "`fast` is the default, with a distilled copy for the message that a user waits on.",
+        "`fast` keeps the default encoder, and reads the message that a user waits on with a distilled copy.",
     )
     weights: Path | None = Field(
         None, description="Heads from `longtalk train-tracker`, in place of those that ship."

@@ -8,7 +8,7 @@ import grpc
 import typer
 from rich.console import Console
 
-from longtalk._channel import default_address
+from longtalk._channel import default_address, open_channel
 from longtalk.client import Client
 
 notes = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -16,7 +16,9 @@ notes = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wr
 Address = Annotated[
     str | None,
     typer.Option(
-        metavar="HOST:PORT", envvar="LONGTALK_ADDRESS", help="The server. By default, the local one."
+        metavar="HOST:PORT",
+        envvar="LONGTALK_ADDRESS",
+        help="The server, after https:// for TLS. By default, the local one.",
     ),
 ]
 SessionId = Annotated[str, typer.Option("--session", metavar="ID", help="The session.")]
@@ -31,7 +33,7 @@ def fail(message: str) -> NoReturn:
 
 
 def answers(address: str) -> bool:
-    with grpc.insecure_channel(address) as channel:
+    with open_channel(address) as channel:
         try:
             channel.unary_unary("/grpc.health.v1.Health/Check", bytes, bytes)(b"", timeout=10)
         except grpc.RpcError as error:

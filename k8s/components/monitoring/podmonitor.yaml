@@ -1,4 +1,4 @@
-# A serving pod has one gateway, to which its proxy prefers to route.
+# Several pods may answer for one gateway, so the dashboard counts each `gateway` label once.
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:

@@ -9,6 +9,13 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "borrowings",
+        sa.Column("session", sa.String(length=32), nullable=False),
+        sa.Column("lender", sa.String(length=32), nullable=False),
+        sa.PrimaryKeyConstraint("session", "lender"),
+    )
+    op.create_index("borrowings_by_lender", "borrowings", ["lender"])
+    op.create_table(
         "digests",
         sa.Column("session", sa.String(length=32), nullable=False),
         sa.Column("through", sa.Integer(), autoincrement=False, nullable=False),
