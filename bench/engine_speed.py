@@ -64,28 +64,37 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 @app.command()
-def rates(model: str = MODEL, context: int = 1000, tokens: int = 32, gguf: Path | None = None) -> None:
+def rates(
+    model: str = MODEL, context: int = 1000, tokens: int = 32, rounds: int = 3, gguf: Path | None = None
+) -> None:
     """Prefill and decoding, against transformers' `generate` and, given the same weights, llama.cpp."""
     messages = (*history(model, context), ESSAY)
     ids = ChatTemplate.load(model).encode(messages)
-    results = {}
-    for precision in PRECISIONS:
-        decoder = LocalDecoder.load(model, DecodeSettings(precision=precision))
-        done = asyncio.run(reply(decoder, "s", messages, tokens))
-        decoder.close()
-        token_ms = done.decode_ms / (done.completion_tokens - 1)
-        results[f"Longtalk, {precision}"] = done.prefill_ms / 1000, token_ms / 1000
-    ThreadBudget(0)  # The peers get every core too.
-    results["transformers"] = _transformers_rates(model, ids, tokens)
+    engines = {f"Longtalk, {name}": partial(_own_rates, model, name, messages) for name in PRECISIONS}
+    engines["transformers"] = partial(_transformers_rates, model, ids)
     for flash in (False, True) if gguf else ():
-        results[f"llama.cpp, flash attention {'on' if flash else 'off'}"] = _llama_rates(
-            gguf, ids, tokens, flash
-        )
+        name = f"llama.cpp, flash attention {'on' if flash else 'off'}"
+        engines[name] = partial(_llama_rates, gguf, ids, flash)
+    results = {name: [] for name in engines}
+    for _ in range(rounds):  # Taking turns spreads the machine's noise evenly.
+        for name, measure in engines.items():
+            ThreadBudget(0)  # The peers get every core too.
+            results[name].append(measure(tokens))
     print(f"{len(ids)} prompt tokens, {torch.get_num_threads()} threads")
-    for name, (prefill_s, token_s) in results.items():
+    for name, measured in results.items():
+        prefill_s, token_s = map(median, zip(*measured, strict=True))
         print(
             f"{name:32} prefill {len(ids) / prefill_s:5.0f} tokens/s   decode {1000 * token_s:5.1f} ms/token"
         )
+
+
+def _own_rates(
+    model: str, precision: str, messages: tuple[ChatMessage, ...], tokens: int
+) -> tuple[float, float]:
+    decoder = LocalDecoder.load(model, DecodeSettings(precision=precision))
+    done = asyncio.run(reply(decoder, "s", messages, tokens))
+    decoder.close()
+    return done.prefill_ms / 1000, done.decode_ms / 1000 / (done.completion_tokens - 1)
 
 
 def _transformers_rates(model: str, ids: list[int], tokens: int) -> tuple[float, float]:
@@ -105,7 +114,7 @@ def _transformers_rates(model: str, ids: list[int], tokens: int) -> tuple[float,
     return times[1] - times[0], (times[-1] - times[1]) / (tokens - 1)
 
 
-def _llama_rates(gguf: Path, ids: list[int], tokens: int, flash: bool) -> tuple[float, float]:
+def _llama_rates(gguf: Path, ids: list[int], flash: bool, tokens: int) -> tuple[float, float]:
     from llama_cpp import Llama  # `pip install llama-cpp-python` compiles it for this machine.
 
     threads = dict.fromkeys(["n_threads", "n_threads_batch"], torch.get_num_threads())
@@ -133,7 +142,8 @@ def batch(model: str = MODEL, context: int = 1000, tokens: int = 32, streams: in
 
     prompt_tokens = asyncio.run(reply(decoder, "0", messages, tokens)).prompt_tokens
     asyncio.run(rate(streams, tokens))
-    one, many = asyncio.run(rate(1, tokens)), asyncio.run(rate(streams, tokens))
+    rounds = [[asyncio.run(rate(count, tokens)) for count in (1, streams)] for _ in range(5)]
+    one, many = map(median, zip(*rounds, strict=True))
     print(f"{prompt_tokens} prompt tokens: {one:.1f} tokens/s alone, {many:.1f} in {streams} streams")
     print(f"{many / one:.2f} times")
 

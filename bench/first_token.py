@@ -110,19 +110,21 @@ def show(name, times):
 def draw(file, turns, baselines):
     from matplotlib import pyplot
 
-    figure, axes = pyplot.subplots(figsize=(8, 3.4), layout="constrained")
-    places = [turn.history // 2 + turn.number for turn in turns]
-    axes.scatter(places, [turn.ms / 1000 for turn in turns], s=10, alpha=0.5, label="Longtalk, each turn")
+    figure, axes = pyplot.subplots(figsize=(8, 4), layout="constrained")
+    for recalled, name in (False, "Longtalk, a turn without recall"), (True, "Longtalk, a turn with recall"):
+        points = [(t.history // 2 + t.number, t.ms / 1000) for t in turns if t.recalled == recalled]
+        axes.scatter(*np.reshape(points, (-1, 2)).T, s=10, alpha=0.6, label=name)
     starts = sorted({turn.history for turn in turns})
     medians = [np.median([turn.ms / 1000 for turn in turns if turn.history == start]) for start in starts]
-    axes.plot([(start + turns[-1].number) / 2 for start in starts], medians, label="Longtalk, median")
+    middles = [(start + turns[-1].number) / 2 for start in starts]
+    axes.plot(middles, medians, color="black", label="Longtalk, median")
     for (name, (messages, times)), marker in zip(baselines.items(), "^sD", strict=False):
         axes.scatter(messages / 2, np.median(times) / 1000, marker=marker, zorder=3, label=name)
     axes.set(xlabel="Turn number", ylabel="First token, seconds", xscale="log", yscale="log")
     for axis in axes.xaxis, axes.yaxis:
         axis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="upper right", fontsize="small")
+    figure.legend(frameon=False, loc="outside lower center", ncols=2, fontsize="small")
     figure.savefig(file, dpi=130)
 
 
@@ -150,9 +152,11 @@ def main(
     starts = [100, long, 1000, 3000]
 
     thinking, hasty, prepared, gaps = served(model, [past[-n:] for n in starts], texts, turns, think_s)
+    plain = [t for t in thinking if not t.recalled]
     for name, wanted in {
         **{f"After {n} messages": [t for t in thinking if t.history == n] for n in starts},
-        "  without recall": [t for t in thinking if not t.recalled],
+        **{f"  {n} messages, without recall": [t for t in plain if t.history == n] for n in starts},
+        "  without recall": plain,
         "  with recall": [t for t in thinking if t.recalled],
         "  the turn after a swap": [t for t in thinking if t.swapped],
         "  other turns": [t for t in thinking if not t.swapped],

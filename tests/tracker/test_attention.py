@@ -6,6 +6,7 @@ import pytest
 
 from longtalk_server.memory import Policy
 from longtalk_server.memory.chat import Instructions
+from longtalk_server.memory.recall import DOUBTFUL_SHARE, need
 from longtalk_server.ontology import load_concepts
 from longtalk_server.replay import Logged, Player, Question
 from longtalk_server.template import ChatTemplate
@@ -90,6 +91,23 @@ def test_the_gate_keeps_chat_free_of_recall_and_lets_a_look_up_through(talk, tra
     focus = tracker.track(chat.text)
     assert not player.memory.build(Instructions(), focus, pending=[chat]).trace.text
     assert player.memory.build(Instructions(), replace(focus, heads=None), pending=[chat]).trace.text
+
+
+@pytest.mark.parametrize(
+    ("text", "share"),
+    [
+        ("The harbour was lovely. Which harbour is your favourite?", DOUBTFUL_SHARE),
+        ("The harbour was lovely. Which harbour did you suggest?", 1),
+        ("The harbour was lovely. Can you give the name of the harbour?", 1),
+        ("The harbour was lovely. Do you know the name of the harbour?", 1),
+        ("The harbour sounds lovely. It goes on my list.", 0),
+    ],
+)
+def test_only_a_question_about_the_past_gets_a_wide_net(talk, text, share):
+    catalogue = talk("We sailed into Bergen harbour.", "Nice.").memory.catalogue
+    query = catalogue.query(text, None)
+    found = [replace(candidate, coverage=0.3) for candidate in catalogue.search(query, None, ())]
+    assert need(query, found, chance=0.9) == share
 
 
 def test_any_message_can_be_tracked(talk):

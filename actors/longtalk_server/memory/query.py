@@ -26,7 +26,9 @@ _ASKING_WORDS = frozenset(
     + terms("记得 告诉 提到 到底 具体 咋样 来着 现在")
 )
 _REQUEST = re.compile(
-    r"\b(?:remind me|tell me|recall|look up|summari[sz]e|list)\b|告诉我|提醒我|回顾|总结", re.I
+    r"\b(?:remind me|tell me|recall|look up|summari[sz]e)\b|告诉我|提醒我|回顾|总结"
+    r"|(?:^|[,:] |\b(?:please|you|and|now|just|then) )list\b",
+    re.I,
 )
 _PREAMBLE = re.compile(r"^.{0,40}(?:question is|ask is|[问说]的是|问题是)[:：,，]")
 _FOLLOW_UP = re.compile(
@@ -51,6 +53,12 @@ _OWN_AFFAIRS = re.compile(
 _YOURS = re.compile(
     r"\bdid you\b|\byou (?:said|gave|told|wrote|made|\w{3,}ed)\b|你(?:之前|刚才|上次)?[说给建推提]", re.I
 )
+# "Can you" and "do you know" only lead into a question about something else.
+_OF_LISTENER = re.compile(
+    r"(?<!can )(?<!could )(?<!would )\byour?\b(?! (?:know|have|happen|think)\b)"
+    r"|, (?:right|huh)\?|你(?:呢|们?(?:喜欢|最近|平时))",
+    re.I,
+)
 _WANTS_TIME = re.compile(
     r"\bwhen\b|\bhow (?:long|many (?:days|weeks|months|years))\b|\b(?:what|which) (?:date|day|month|year"
     r"|time)\b"
@@ -71,6 +79,8 @@ class Query:
     """Those whom it names."""
     about_user: bool
     """It speaks of "my" or "our" things, which the user's own messages know best."""
+    tells_of_own: bool
+    """The same, without such turns of phrase as 告诉我."""
     about_assistant: bool
     question: str
     """The last sentence that asks, if any does."""
@@ -90,6 +100,12 @@ class Query:
     def asks_of_own(self) -> bool:
         """The question itself is about the user's own affairs."""
         return bool(_OWN_AFFAIRS.search(self.question))
+
+    @property
+    def chats(self) -> bool:
+        """It says its piece, and hands the word back with a question about the listener."""
+        personal = self.looks_back or self.about_assistant or self.asks_of_own
+        return bool(self.statements and not personal and _OF_LISTENER.search(self.question))
 
     @classmethod
     def read(
@@ -142,6 +158,7 @@ class Query:
             expansions=concepts.expand(", ".join((asked or text, *meant))),
             speakers=frozenset(named.values()),
             about_user=bool(_OWN.search(text)) and not named and not _YOURS.search(text),
+            tells_of_own=bool(_OWN_AFFAIRS.search(text)),
             about_assistant=bool(_YOURS.search(text)),
             question=question,
             periods=tuple(mention.period for mention in mentions(text, day)) if day else (),

@@ -51,14 +51,15 @@ class Recall:
 def need(query: Query, candidates: Sequence[Candidate], chance: float | None = None) -> float:
     """The share of its cap that a turn may spend on recall. `chance` is the gate's, if there is one."""
     share = _need_by_form(query, candidates)
-    if chance is None or query.looks_back:
+    if chance is None or query.looks_back or not candidates:
         return share
-    if chance >= LIKELY:
+    if chance >= LIKELY and not query.chats:
         return 1.0 if query.asks else share
     # The gate learned from short chat, which says too little of how people ask about their own affairs.
     if query.asks_of_own:
         return share
-    return min(share, DOUBTFUL_SHARE) if chance >= MIN_CHANCE else 0.0
+    doubtful = chance >= MIN_CHANCE or (query.asks and query.tells_of_own)
+    return min(share, DOUBTFUL_SHARE) if doubtful else 0.0
 
 
 def _need_by_form(query: Query, candidates: Sequence[Candidate]) -> float:
