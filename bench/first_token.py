@@ -160,12 +160,16 @@ def main(
         "  with recall": [t for t in thinking if t.recalled],
         "  the turn after a swap": [t for t in thinking if t.swapped],
         "  other turns": [t for t in thinking if not t.swapped],
+        "  the turn after a swap, without recall": [t for t in plain if t.swapped],
+        "  other turns without recall": [t for t in plain if not t.swapped],
         "Back to back": hasty,
         "After Prepare": prepared,
     }.items():
         show(name, [turn.ms for turn in wanted])
     cached = np.median([t.finished.cached_tokens / t.finished.prompt_tokens for t in thinking])
     print(f"Median turn: {cached:.2f} of the prompt cached")
+    overhead = np.median([t.ms / t.finished.timings.prefill_ms for t in thinking])
+    print(f"Median turn: {overhead:.2f} times the server's own prefill")
     alone, beside = map(np.median, gaps)
     print(f"Between tokens: {alone:.1f} ms alone, {beside:.1f} beside a compaction")
 
