@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from longtalk_server.memory import SlotSpec, chunk, embeddable
 from longtalk_server.memory.dates import mentions
 from longtalk_server.memory.grounding import supports
+from longtalk_server.memory.rules import ruling
 from memory.talk import Talk, message
 
 PROSE = "The survey went on through the winter, as planned. " * 12
@@ -181,3 +182,7 @@ def test_a_claim_needs_its_sources_figures_names_and_stance(claim, holds):
         supports(["Our travel budget is 9,000 euros. We have 40 chairs. I will not fly to Oslo."], claim)
         == holds
     )
+
+
+def test_a_writing_task_is_no_standing_choice():
+    assert (ruling("Write a long essay about rivers"), ruling("Write in French")) == (None, "decision")

@@ -39,7 +39,8 @@ _HARD = _any(
     r"不得(?![不了])|不准(?!确)|(?<!要)不要(?![紧客担])|(?<!能)不能(?![不说])|^别(?![的人客担])",
 )
 _CHOICE = _any(
-    r"^(?:use|ship|send|deliver|avoid|stop using|write|reply|answer|respond|stick to|go with|switch to)\b",
+    r"^(?:use|ship|send|deliver|avoid|stop using|reply|answer|respond|stick to|go with|switch to)\b",
+    r"^write (?!(?:an?|me|us|some)\b)",  # "Write a poem" is a task, and "write in French" a choice.
     r"^(?:call me|keep (?:the|all|answers|replies|it (?:short|brief|under)))\b",
     r"^(?:i|we)(?:['’](?:d|ve|ll)| would| have| will)? (?:prefer|decided|agreed|go with|rather)\b",
     r"^(?:我们?)?(?:决定|选择|采用|使用|改用|用(?![户起了过])|最好|希望)",
