@@ -26,7 +26,14 @@ def connect(url: str) -> Engine:
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
-    for pragma in ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL", "secure_delete=ON"):
+    connection.execute("PRAGMA busy_timeout=30000")
+    try:
+        connection.execute("PRAGMA journal_mode=WAL")
+    except sqlite3.OperationalError as error:
+        # Another connection is switching this new file to WAL. That is refused at once, and holds for all.
+        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+            raise
+    for pragma in "synchronous=FULL", "secure_delete=ON":
         connection.execute(f"PRAGMA {pragma}")
 
 
