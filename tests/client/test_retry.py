@@ -43,15 +43,21 @@ class Scripted(longtalk_pb2_grpc.LongtalkServicer):
         return pb.CancelResponse()
 
 
+@pytest.fixture(scope="module")
+def key_and_certificate(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    return key.read_bytes(), certificate.read_bytes()
+
+
 @pytest.fixture
-def scripted(tmp_path):
+def scripted(key_and_certificate):
     server, servicer = grpc.server(ThreadPoolExecutor(2)), Scripted()
     longtalk_pb2_grpc.add_LongtalkServicer_to_server(servicer, server)
     servicer.address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    tls = grpc.ssl_server_credentials([(key.read_bytes(), certificate.read_bytes())])
+    tls = grpc.ssl_server_credentials([key_and_certificate])
     servicer.secure_address = f"https://127.0.0.1:{server.add_secure_port('127.0.0.1:0', tls)}"
     server.start()
     yield servicer
@@ -91,14 +97,14 @@ def test_time_spent_streaming_does_not_use_up_patience(scripted):
         assert client.session("s").ask("Hi").text == "Hello"
 
 
-async def test_an_https_address_asks_for_tls_and_checks_the_certificate(scripted, tmp_path):
+async def test_an_https_address_asks_for_tls_and_checks_the_certificate(scripted, key_and_certificate):
     scripted.tries = [[*stream("r", "Hello"), FINISHED]] * 2
     with (
         Client(scripted.secure_address, retry_s=0) as client,
         pytest.raises(UnavailableError, match="CERT"),
     ):
         client.session("s").ask("Hi")
-    trusted = grpc.ssl_channel_credentials((tmp_path / "certificate.pem").read_bytes())
+    trusted = grpc.ssl_channel_credentials(key_and_certificate[1])
     with Client(scripted.secure_address, credentials=trusted) as client:
         assert client.session("s").ask("Hi").text == "Hello"
     async with AsyncClient(scripted.secure_address, credentials=trusted) as client:

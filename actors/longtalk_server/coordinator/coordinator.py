@@ -144,24 +144,11 @@ class Coordinator:
             return await live.actor.ask(lambda working: audit(working.memory, samples, seed))
 
     async def erase(self, scope: Scope, message_id: str | None, *, unused_since: float = math.inf) -> Erased:
-        def erase() -> tuple[Erased, list[Session]]:
-            store = self._store
-            if message_id is None:
-                # A session that is gone already goes on to drop its KV: last time, decode may have been down.
-                session = store.sessions.find(scope) or store.sessions.require(scope)
-                if not (session.erased or store.erase.session(scope, unused_since)):
-                    return Erased(0), []
-                erased = Erased(session.messages, sessions=int(not session.erased))
-            else:
-                session = store.sessions.require(scope)
-                message = store.log.message(session.key, message_id)
-                echoing = store.erase.message(
-                    scope, message_id, echoes(message, store.log.messages(session.key))
-                )
-                erased = Erased(int(message.status != "erased"), echoing)
-            return erased, [session, *store.erase.borrowers(session.key)]
-
-        erased, affected = await asyncio.to_thread(erase)
+        """A repeat still drops the copies: last time, decode may have been down."""
+        if message_id is None:
+            erased, affected = await asyncio.to_thread(self._erase_session, scope, unused_since)
+        else:
+            erased, affected = await asyncio.to_thread(self._erase_message, scope, message_id)
         self._services.counter.forget()
         for session in affected:
             with self.pool.use(Scope(session.tenant, session.user_id, session.session_id)) as live:
@@ -171,6 +158,23 @@ class Coordinator:
                 await self._services.decoder.drop(session.key)
         await asyncio.to_thread(self._store.erase.scrub)
         return erased
+
+    def _erase_session(self, scope: Scope, unused_since: float) -> tuple[Erased, list[Session]]:
+        store = self._store
+        session = store.sessions.find(scope) or store.sessions.require(scope)
+        if not session.erased and not store.erase.session(scope, unused_since):
+            return Erased(0), []
+        erased = Erased(session.messages, sessions=int(not session.erased))
+        return erased, [session, *store.erase.borrowers(session.key)]
+
+    def _erase_message(self, scope: Scope, message_id: str) -> tuple[Erased, list[Session]]:
+        store = self._store
+        session = store.sessions.require(scope)
+        message = store.log.message(session.key, message_id)
+        if is_new := message.status != "erased":
+            store.erase.message(scope, message_id, echoes(message, store.log.messages(session.key)))
+        erased = Erased(int(is_new), store.log.echoes(session.key, message.seq))
+        return erased, [session, *store.erase.borrowers(session.key)]
 
     async def ready(self) -> None:
         await asyncio.to_thread(self._store.jobs.backlog)

@@ -50,8 +50,10 @@ class Recall:
 
 def need(query: Query, candidates: Sequence[Candidate], chance: float | None = None) -> float:
     """The share of its cap that a turn may spend on recall. `chance` is the gate's, if there is one."""
+    if not candidates:
+        return 0.0
     share = _need_by_form(query, candidates)
-    if chance is None or query.looks_back or not candidates:
+    if chance is None or query.looks_back:
         return share
     if chance >= LIKELY and not query.chats:
         return 1.0 if query.asks else share
@@ -63,7 +65,7 @@ def need(query: Query, candidates: Sequence[Candidate], chance: float | None = N
 
 
 def _need_by_form(query: Query, candidates: Sequence[Candidate]) -> float:
-    if not candidates or (query.small_talk and not query.asks):
+    if query.small_talk and not query.asks:
         return 0.0
     coverage = max(candidate.coverage for candidate in candidates[:5])
     if query.asks and (query.looks_back or not query.delegates):

@@ -8,7 +8,6 @@ import math
 from datetime import UTC, datetime
 from typing import cast
 
-from msgspec import json
 from sqlalchemy import Connection, Engine, Select, delete, select, update
 
 from longtalk_server.errors import UnavailableError
@@ -36,17 +35,13 @@ class Eraser:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def message(self, scope: Scope, message_id: str, echoes: tuple[str, ...] = ()) -> tuple[str, ...]:
-        """Leaves a tombstone, and queues what must be rebuilt. Returns the `echoes` of the first try."""
+    def message(self, scope: Scope, message_id: str, echoes: tuple[str, ...] = ()) -> None:
+        """Leaves a tombstone in the tree, and queues the rebuilding of what came from the message."""
         with writing(self._engine, scope, create=False) as (connection, session):
             message = cast(Message, lookup(connection, session.key, message_id))
-            key, seq = session.key, message.seq
             if message.status == "erased":
-                bodies = connection.scalars(
-                    select(events.c.body).filter_by(session=key, kind="erasure")
-                ).all()
-                erasures = (json.decode(body, type=Erasure) for body in bodies)
-                return next((erasure.echoes for erasure in erasures if erasure.message == seq), ())
+                return
+            key, seq = session.key, message.seq
             tombstone = Message(
                 id=message.id, seq=seq, parent=message.parent, received=message.received,
                 role=message.role, status="erased",
@@ -59,7 +54,6 @@ class Eraser:
             connection.execute(update(requests).where(*carried).values(fingerprint=""))
             _drop_derived(connection, session, seq)
             _fence(connection, session)
-        return echoes
 
     def session(self, scope: Scope, unused_since: float = math.inf) -> bool:
         """Leaves only the session's name, which refuses writes. False if used after `unused_since`."""

@@ -155,6 +155,11 @@ class Log:
         found = self._scan(key, events.c.kind.in_(["pin", "unpin", "correction"]), events.c.seq > after)
         return [cast(Directive, directive) for _, directive in found]
 
+    def echoes(self, key: str, seq: int) -> tuple[str, ...]:
+        """The ids on the receipt for that message's erasure."""
+        erasures = (cast(Erasure, event) for _, event in self._scan(key, events.c.kind == "erasure"))
+        return next((erasure.echoes for erasure in erasures if erasure.message == seq), ())
+
     def events(self, key: str, *, after: int = -1) -> Iterator[tuple[str, Event]]:
         """Every event past `after`, with its id."""
         return self._scan(key, events.c.seq > after)
