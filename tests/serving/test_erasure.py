@@ -133,6 +133,7 @@ async def test_a_retry_reaches_the_kv_of_a_session_that_only_prepared_with_the_t
         outage.setattr(stack.decoder, "drop", AsyncMock(side_effect=UnavailableError("down")))
         with pytest.raises(UnavailableError):
             await erase(monday, secret)
+    assert b"marzipan" not in on_disk(stack)
     await erase(monday, secret)
     assert warmed.session in stack.decoder.dropped
 

@@ -150,14 +150,19 @@ class Coordinator:
         else:
             erased, affected = await asyncio.to_thread(self._erase_message, scope, message_id)
         self._services.counter.forget()
-        for session in affected:
-            with self.pool.use(Scope(session.tenant, session.user_id, session.session_id)) as live:
-                await _stop_turns(live, "")
-                await live.upkeep.stop()
-                await live.actor.forget()
-                await self._services.decoder.drop(session.key)
-        await asyncio.to_thread(self._store.erase.scrub)
+        try:
+            for session in affected:
+                await self._drop_copies(session)
+        finally:
+            await asyncio.to_thread(self._store.erase.scrub)
         return erased
+
+    async def _drop_copies(self, session: Session) -> None:
+        with self.pool.use(Scope(session.tenant, session.user_id, session.session_id)) as live:
+            await _stop_turns(live, "")
+            await live.upkeep.stop()
+            await live.actor.forget()
+            await self._services.decoder.drop(session.key)
 
     def _erase_session(self, scope: Scope, unused_since: float) -> tuple[Erased, list[Session]]:
         store = self._store
