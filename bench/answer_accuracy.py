@@ -15,10 +15,10 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM, DynamicCache
 
-from longtalk_server.memory import Policy
-from longtalk_server.memory.chat import ChatMessage
-from longtalk_server.template import ChatTemplate
-from longtalk_server.tracker.settings import TrackerSettings
+from longtalk_server.domain.chat import ChatMessage
+from longtalk_server.llm.template import ChatTemplate
+from longtalk_server.memory.policy import Policy
+from longtalk_server.settings.sections import TrackerSettings
 from longtalk_server.tracker.tracker import Tracker
 from recall_score import MODEL, play, read_cases
 

@@ -14,14 +14,14 @@ from typing import get_args
 import typer
 
 from engine_speed import ESSAY, MODEL, history, reply
-from longtalk_server.decode.api import Context, Generation, Sampling
-from longtalk_server.decode.fetch import fetch_weights
-from longtalk_server.decode.forecast import Forecaster, Trace
+from longtalk_server.contracts.decode import Context, Generation, Sampling
+from longtalk_server.decode.forecast import Forecaster, ReplyFeatures
 from longtalk_server.decode.local import LocalDecoder
-from longtalk_server.decode.model import Model
-from longtalk_server.decode.settings import DecodeSettings, Policy
-from longtalk_server.memory.chat import ChatMessage
-from longtalk_server.template import ChatTemplate
+from longtalk_server.decode.model.language_model import Model
+from longtalk_server.domain.chat import ChatMessage
+from longtalk_server.llm.hub import fetch_weights
+from longtalk_server.llm.template import ChatTemplate
+from longtalk_server.settings.sections import BackgroundPolicy, DecodeSettings
 
 app = typer.Typer(add_completion=False, help=__doc__)
 
@@ -32,7 +32,8 @@ def policies(model: str = MODEL, context: int = 500, tokens: int = 48, rounds: i
     live, snapshot = (*history(model, context), ESSAY), history(model, 4000)[::-1]
     loaded = Model(fetch_weights(model), DecodeSettings()), ChatTemplate.load(model)
     decoders = {
-        name: LocalDecoder(*loaded, DecodeSettings(background_policy=name)) for name in get_args(Policy)
+        name: LocalDecoder(*loaded, DecodeSettings(background_policy=name))
+        for name in get_args(BackgroundPolicy)
     }
 
     async def measure(decoder: LocalDecoder, tokens: int) -> tuple[float, float, float]:
@@ -85,11 +86,11 @@ def forecast(
         print(f"From {name}: off by a factor of {_typical_error(traces, signs, tokens):.2f}")
 
 
-def _typical_error(traces: list[Trace], signs: int, max_tokens: int) -> float:
+def _typical_error(traces: list[ReplyFeatures], signs: int, max_tokens: int) -> float:
     """The geometric mean over all tokens, with all but the first few signs hidden."""
     forecaster, errors = Forecaster(), []
     for trace in traces:
-        seen = Trace()
+        seen = ReplyFeatures()
         seen.rows = [row[:signs] + (0,) * (len(row) - signs) for row in trace.rows]
         for done, row in enumerate(seen.rows[:-1], start=1):
             guess = max(forecaster.tokens_left(row, max_tokens - done), 1)

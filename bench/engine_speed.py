@@ -20,15 +20,15 @@ import torch
 import typer
 from transformers import AutoModelForCausalLM
 
-from longtalk_server.decode.api import Context, Done, Generation, Sampling
-from longtalk_server.decode.attention import Span
+from longtalk_server.contracts.decode import Context, Done, Generation, Sampling
 from longtalk_server.decode.cores import ThreadBudget
-from longtalk_server.decode.fetch import fetch_weights
 from longtalk_server.decode.local import LocalDecoder
-from longtalk_server.decode.model import Model
-from longtalk_server.decode.settings import DecodeSettings
-from longtalk_server.memory.chat import ChatMessage
-from longtalk_server.template import ChatTemplate
+from longtalk_server.decode.model.attention import Segment
+from longtalk_server.decode.model.language_model import Model
+from longtalk_server.domain.chat import ChatMessage
+from longtalk_server.llm.hub import fetch_weights
+from longtalk_server.llm.template import ChatTemplate
+from longtalk_server.settings.sections import DecodeSettings
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 ESSAY = ChatMessage("user", "Write a long, detailed essay on the history of mathematics.")
@@ -180,7 +180,7 @@ def perplexity(model: str = MODEL, context: int = 1000) -> None:
     ids = ChatTemplate.load(model).encode(history(model, context))
     for name in ["float32", *PRECISIONS]:
         loaded = Model(fetch_weights(model), DecodeSettings(precision=name))
-        logits = loaded.forward([Span(loaded.layout.allocate(len(ids)), 0, ids, len(ids))]).cpu()
+        logits = loaded.forward([Segment(loaded.layout.allocate(len(ids)), 0, ids, len(ids))]).cpu()
         loss = torch.nn.functional.cross_entropy(logits[:-1], torch.tensor(ids[1:]))
         print(f"{name:8} {math.exp(loss):.4f} over {len(ids)} tokens")
 

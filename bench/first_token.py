@@ -23,9 +23,9 @@ from first_token_peers import REPLY_TOKENS, full_history, same_prompts, sliding_
 from launch import Server, jobs_waiting, wait_until
 from longtalk import Finished, TextDelta
 from longtalk_server.decode.local import LocalDecoder
-from longtalk_server.memory.chat import ChatMessage
+from longtalk_server.domain.chat import ChatMessage
+from longtalk_server.llm.template import ChatTemplate
 from longtalk_server.settings import Settings
-from longtalk_server.template import ChatTemplate
 
 LONG_TOKENS = 6000
 UNSEEN_MESSAGES = 200

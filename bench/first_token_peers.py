@@ -4,8 +4,8 @@ import os
 import time
 from itertools import islice
 
-from longtalk_server.decode.api import Context, Generation, Sampling, Text
-from longtalk_server.memory.chat import ChatMessage
+from longtalk_server.contracts.decode import Context, Generation, Sampling, Text
+from longtalk_server.domain.chat import ChatMessage
 
 REPLY_TOKENS = 16
 

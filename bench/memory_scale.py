@@ -17,11 +17,15 @@ from statistics import median
 
 import numpy as np
 
-from longtalk_server.memory import Digest, Focus, Policy, SessionMemory, chunk, compact
-from longtalk_server.memory.chat import Instructions
-from longtalk_server.memory.log import Message, Part
-from longtalk_server.ontology import load_concepts
-from longtalk_server.template import ChatTemplate
+from longtalk_server.domain.chat import Instructions
+from longtalk_server.domain.events import Message, Part
+from longtalk_server.llm.template import ChatTemplate
+from longtalk_server.memory.policy import MemoryConfig, Policy
+from longtalk_server.memory.prompt.snapshot import PromptRequest
+from longtalk_server.memory.search.chunks import chunk
+from longtalk_server.memory.session import SessionMemory
+from longtalk_server.memory.summary.compaction import Digest
+from longtalk_server.runtime.ontology import load_concepts
 from recall_score import MODEL, read_cases
 
 BUDGET = 2048
@@ -57,15 +61,19 @@ def main() -> None:
             placed(seq, ("user", "assistant")[seq % 2], text)
             for seq, text in enumerate(islice(cycle(texts), size))
         ]
-        done = compact(Digest(), log, policy, template, BUDGET, concepts)
+        config, digest, items = MemoryConfig(policy, template, BUDGET, concepts), Digest(), []
+        while digest.through < size - 1:
+            done = config.compact(digest, log[digest.through + 1 :], None)
+            digest, items = done.digest, [*items, *done.items]
         spans = [span for message in log for span in chunk(message)]
         vectors = unit_vectors(len(spans))
 
         def wake() -> SessionMemory:
-            memory = SessionMemory(policy, template, BUDGET, concepts, digest=done.digest, items=done.items)
+            memory = SessionMemory(config)
+            memory.absorb(digest, items)
             for message in log:
                 memory.append(message)
-            memory.add_vectors(spans, vectors)
+            memory.archive.add_vectors(spans, vectors)
             return memory
 
         started = time.process_time()
@@ -76,8 +84,7 @@ def main() -> None:
         megabytes = tracemalloc.get_traced_memory()[0] / 1e6
         tracemalloc.stop()
         print(
-            f"{size} messages: {len(copy.catalogue.history)} in RAM, index {megabytes:.1f} MB, wakes in "
-            f"{seconds:.2f} s"
+            f"{size} messages: {len(copy.history)} in RAM, index {megabytes:.1f} MB, wakes in {seconds:.2f} s"
         )
         memory.swap(memory.next_snapshot(Instructions()))
         return memory
@@ -87,7 +94,7 @@ def main() -> None:
     for question, vector in zip(cases[0]["questions"], unit_vectors(QUESTIONS), strict=False):
         for size, memory in memories.items():
             started = time.process_time()
-            memory.build(Instructions(), Focus(vector), pending=[placed(size, "user", question["text"])])
+            memory.build(PromptRequest(Instructions(), [placed(size, "user", question["text"])]), vector)
             times[size].append(1000 * (time.process_time() - started))
     first = median(times[arguments.sizes[0]])
     for size, taken in times.items():

@@ -19,12 +19,14 @@ from functools import cache
 from pathlib import Path
 from statistics import mean
 
-from longtalk_server.memory import Policy, Prompt
-from longtalk_server.memory.words import sentences, squeeze
-from longtalk_server.ontology import load_concepts
-from longtalk_server.replay import Conversation, Player
+from longtalk_server.llm.template import ChatTemplate
+from longtalk_server.memory.policy import Policy
+from longtalk_server.memory.prompt.snapshot import Prompt
+from longtalk_server.offline.replay import Player, ReplayCase
+from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import load_settings
-from longtalk_server.template import ChatTemplate
+from longtalk_server.text.sentences import sentences
+from longtalk_server.text.terms import squeeze
 from longtalk_server.tracker.tracker import Tracker
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -39,14 +41,10 @@ def play(
     cases: Sequence[dict], template: ChatTemplate, tracker: Tracker, budget: int, policy: Policy
 ) -> Iterator[tuple[dict, list[Prompt], list[Prompt]]]:
     """Each case, with the prompts of its own turns and of its questions. Labels never reach the player."""
-    concepts = load_concepts()
+    config = load_config(load_settings(budget=budget, memory=policy), template)
     for case in cases:
-        conversation, player = (
-            Conversation.model_validate(case),
-            Player(template, tracker, budget, policy, concepts),
-        )
-        turns = [prompt for message in conversation.messages if (prompt := player.play(message))]
-        player.finish()
+        conversation, player = ReplayCase.parse(json.dumps(case)), Player(config, tracker)
+        turns = player.play(conversation.messages)
         yield case, turns, [player.ask(question) for question in conversation.questions]
 
 

@@ -15,13 +15,13 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from longtalk_server.memory import SlotSpec
-from longtalk_server.memory.facts import Ledger
-from longtalk_server.memory.log import Message, Part
-from longtalk_server.memory.quantities import NUMBER_WORDS
-from longtalk_server.memory.reading import Reader, Thread
-from longtalk_server.memory.words import squeeze
-from longtalk_server.ontology import load_concepts
+from longtalk_server.domain.events import Message, Part
+from longtalk_server.memory.facts.ledger import Ledger
+from longtalk_server.memory.facts.reading import DialogueState, Extractor
+from longtalk_server.memory.facts.slots import SlotSpec
+from longtalk_server.runtime.ontology import load_concepts
+from longtalk_server.text.quantities import NUMBER_WORDS
+from longtalk_server.text.terms import squeeze
 
 State = dict[str, set[str]]
 """For each slot, the spellings of its value."""
@@ -109,7 +109,7 @@ def normal(value: str) -> str:
 def report(name: str, dialogues: Iterator[tuple[list[str], Sequence[SlotSpec], State]]) -> None:
     concepts, counts, now = load_concepts(), Counter[str](), datetime(2024, 1, 1, tzinfo=UTC)
     for texts, schema, state in dialogues:
-        reader, thread, ledger = Reader(tuple(schema), concepts), Thread(), Ledger()
+        reader, thread, ledger = Extractor(tuple(schema), concepts), DialogueState(), Ledger()
         for seq, text in enumerate(texts):
             role = ("user", "assistant")[seq % 2]
             message = Message(

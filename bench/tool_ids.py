@@ -13,19 +13,15 @@ from pathlib import Path
 
 import typer
 
-from longtalk_server.memory.chat import ChatMessage, ToolCall
-from longtalk_server.ontology import load_concepts
-from longtalk_server.replay import Logged, Player
+from longtalk_server.domain.events import as_chat
+from longtalk_server.gateway.rpc.inbound import openai_draft
+from longtalk_server.llm.template import ChatTemplate
+from longtalk_server.offline.replay import Player
+from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import Settings
-from longtalk_server.template import ChatTemplate
 from longtalk_server.tracker.tracker import Tracker
 
 ID = re.compile(r"\b(?:(?=\w*\d)(?=\w*[A-Za-z])\w{5,}|[A-Z]{6})\b")
-
-
-def as_chat(message):
-    calls = [ToolCall(call["id"], **call["function"]) for call in message.get("tool_calls") or ()]
-    return ChatMessage(message["role"], message["content"] or "", tool_calls=tuple(calls))
 
 
 def text_of(messages):
@@ -54,22 +50,23 @@ def orphans(prompt):
 
 
 def main(file: Path, budget: int = 3072):
-    settings, tally = Settings(), Counter()
+    settings, tally = Settings(budget=budget), Counter()
     template, tracker = ChatTemplate.load(settings.model), Tracker.load(settings.tracker)
-    concepts = load_concepts(())
+    config = load_config(settings, template)
     for dialogue in json.loads(file.read_bytes()):
-        player, history = Player(template, tracker, budget, settings.memory, concepts), []
+        player, history = Player(config, tracker), []
         for message in dialogue["traj"]:
-            if prompt := player.play(Logged(**message)):
+            draft = openai_draft(message, "traj", may_be_empty=True)
+            for prompt in player.play([draft]):
                 tally["prompts"] += 1
                 tally["over budget"] += len(template.encode(prompt.messages)) > budget
                 tally["orphans"] += orphans(prompt.messages)
                 said, shown = text_of(history[1:]), text_of(prompt.messages)
                 window = text_of(sliding_window(template, history, budget))
-                for word in set(ID.findall(" ".join(call.arguments for call in as_chat(message).tool_calls))):
+                for word in set(ID.findall(" ".join(call.arguments for call in draft.tool_calls))):
                     if word in said:
                         tally.update(ids=1, longtalk=word in shown, window=word in window)
-            history.append(as_chat(message))
+            history.append(as_chat(draft))
     print(f"{tally['prompts']} prompts: {tally['over budget']} over budget, {tally['orphans']} orphans")
     print(f"{tally['ids']} ids: in Longtalk's prompt {tally['longtalk'] / tally['ids']:.3f}")
     print(f"in a sliding window {tally['window'] / tally['ids']:.3f}")

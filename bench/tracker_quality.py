@@ -14,17 +14,19 @@ from statistics import fmean
 import numpy as np
 import typer
 
-from longtalk_server.memory import Policy
-from longtalk_server.memory.attention import SHIFT
-from longtalk_server.ontology import load_concepts
-from longtalk_server.replay import Logged, Player
-from longtalk_server.template import ChatTemplate
-from longtalk_server.tracker.settings import TrackerSettings
+from longtalk_server.llm.template import ChatTemplate
+from longtalk_server.memory.focus.tracking import SHIFT
+from longtalk_server.offline.replay import Player
+from longtalk_server.offline.training.corpora import read_corpora
+from longtalk_server.offline.training.examples import examples
+from longtalk_server.offline.training.figures import answers, chances, quality
+from longtalk_server.offline.training.recipe import curriculum
+from longtalk_server.runtime.heads import load_heads
+from longtalk_server.runtime.ontology import load_concepts
+from longtalk_server.runtime.startup import load_config
+from longtalk_server.settings import Settings
+from longtalk_server.settings.sections import TrackerSettings
 from longtalk_server.tracker.tracker import Tracker
-from longtalk_server.training.corpora import read_corpora
-from longtalk_server.training.examples import examples
-from longtalk_server.training.figures import answers, best_threshold, calibration_error, chances, f1, quality
-from longtalk_server.training.recipe import curriculum
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -47,7 +49,22 @@ def heads() -> None:
         for example in examples(dialogue, tracker, concepts):
             groups[example.task, example.source].append(example)
     for (task, source), found in sorted(groups.items()):
-        print(f"{task:9}{source:10}{describe(task, tracker.heads[task], found)}")
+        print(f"{task:9}{source:10}{describe(task, load_heads()[task], found)}")
+
+
+def f1(said, right):
+    return 2 * int((said & right).sum()) / max(int(said.sum() + right.sum()), 1)
+
+
+def best_threshold(scores, right):
+    """The score from which to say yes, for the highest F1."""
+    return float(max(np.unique(scores), key=lambda threshold: f1(scores >= threshold, right)))
+
+
+def calibration_error(stated, right):
+    """The mean gap between stated and observed frequency, over ten bins."""
+    bins = np.minimum(stated * 10, 9).astype(int)
+    return float(np.abs(np.bincount(bins, stated - right)).sum() / len(stated))
 
 
 def describe(task, head, found):
@@ -70,25 +87,20 @@ def describe(task, head, found):
     return text + (f"; left alone {quality(head, alone):.3f} of {len(alone)}" if alone else "")
 
 
-class WithoutHeads:
-    def __init__(self, tracker):
-        self.embed, self._tracker = tracker.embed, tracker
-
-    def track(self, text):
-        return replace(self._tracker.track(text), heads=None)
-
-
 @app.command()
 def gate(budget: int = 2048, messages: int = 400) -> None:
     """What is recalled on ordinary turns: held-out dialogues end to end, once they outgrow the budget."""
     dialogues = [dialogue for dialogue in read_corpora(data()) if dialogue.held_out]
-    counter, tracker, concepts = ChatTemplate.load(MODEL), Tracker.load(TrackerSettings()), load_concepts()
+    config, tracker = (
+        load_config(Settings(budget=budget), ChatTemplate.load(MODEL)),
+        Tracker.load(TrackerSettings()),
+    )
     for source in "tiage", "crosswoz", "kdconv":
         lines = [line for d in dialogues if d.source == source for line in d.lines][:messages]
-        for name, tracking in ("rules alone", WithoutHeads(tracker)), ("with the gate", tracker):
-            player = Player(counter, tracking, budget, Policy(), concepts)
-            prompts = [player.play(Logged(role=line.role, content=line.text)) for line in lines]
-            spent = [p.trace.tokens["recall"] for p in prompts if p and p.snapshot.through >= 0]
+        for name, heads in ("rules alone", None), ("with the gate", config.heads):
+            player = Player(replace(config, heads=heads), tracker)
+            prompts = player.play(line.message(0) for line in lines)
+            spent = [p.trace.tokens["recall"] for p in prompts if p.snapshot.through >= 0]
             print(
                 f"{source:9}{name:14}{len(spent):4} turns, nothing recalled on "
                 f"{fmean(tokens == 0 for tokens in spent):.0%}, mean {fmean(spent):.0f} tokens"

@@ -15,49 +15,45 @@ import torch
 import typer
 from transformers import AutoModel, AutoTokenizer
 
-from longtalk_server.memory import Policy, chunk
-from longtalk_server.memory.attention import Attention, chance_of_recall
-from longtalk_server.memory.catalogue import Catalogue
-from longtalk_server.memory.scene import SCENE_MESSAGES, Stage
-from longtalk_server.ontology import load_concepts
-from longtalk_server.tracker.settings import FAST, FULL, TrackerSettings
+from longtalk_server.llm.counting import Estimate
+from longtalk_server.memory.focus.discourse import CONTEXT_MESSAGES
+from longtalk_server.memory.focus.lookup import Lookup
+from longtalk_server.memory.focus.tracking import Focus
+from longtalk_server.memory.search.chunks import chunk
+from longtalk_server.memory.session import SessionMemory
+from longtalk_server.offline.training.dialogue import Labelled
+from longtalk_server.offline.training.generated import research
+from longtalk_server.runtime.startup import load_config
+from longtalk_server.settings import Settings
+from longtalk_server.settings.sections import FAST, FULL, TrackerSettings
 from longtalk_server.tracker.tracker import Tracker
-from longtalk_server.training.dialogue import Line
-from longtalk_server.training.generated import research
 
 MESSAGE = "What about that method, and which strength did we settle on for the second run?"
 
 
 def session(chunks, dimensions):
     """Generated talk, with random vectors: their values do not change the time."""
-    catalogue, rng = Catalogue(Policy(), load_concepts()), np.random.default_rng(0)
+    memory, rng = SessionMemory(load_config(Settings(), Estimate())), np.random.default_rng(0)
     lines = (line for dialogue in research(chunks) for line in dialogue.lines if line.text.isascii())
-    while len(catalogue.archive) < chunks:
-        catalogue.history.append(message := next(lines).message(len(catalogue.history)))
-        catalogue.archive.add(message)
-    spans = [span for message in catalogue.history for span in chunk(message)]
+    while len(memory.archive) < chunks:
+        memory.append(next(lines).message(len(memory.history)))
+    spans = [span for message in memory.history for span in chunk(message)]
     vectors = rng.standard_normal((len(spans), dimensions), np.float32)
-    catalogue.add_vectors(spans, vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
-    return catalogue
+    memory.archive.add_vectors(spans, vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+    return memory
 
 
-def steps(tracker, catalogue):
-    stage, seq = Stage(catalogue.archive), len(catalogue.history)
-
-    def attend():
-        focus = tracker.track(MESSAGE)
-        recent = [*catalogue.history.after(-1, 2 * SCENE_MESSAGES), Line("user", MESSAGE).message(seq)]
-        scene = stage.scene(recent, focus.vector)
-        return focus, scene, Attention.of(scene, focus.heads)
-
-    def rank():
-        focus, scene, attention = attend()
-        query = catalogue.query(MESSAGE, None, meant=attention.meant)
-        chance_of_recall(
-            scene, focus.heads, query, catalogue.search(query, focus, attended=attention.weights)
-        )
-
-    return {"encoder": lambda: tracker.track(MESSAGE), "and heads": attend, "and ranking": rank}
+def steps(tracker, memory):
+    heads, asked = memory.config.heads, Labelled("user", MESSAGE).message(len(memory.history))
+    recent, lookup = (
+        [*memory.history.after(-1, 2 * CONTEXT_MESSAGES), asked],
+        Lookup(memory.retriever, memory.parser, heads),
+    )
+    return {
+        "encoder": lambda: tracker.track(MESSAGE),
+        "and heads": lambda: Focus.of(memory.parser.parse(recent, tracker.track(MESSAGE)), heads),
+        "and ranking": lambda: lookup.find(recent, tracker.track(MESSAGE), (), ()),
+    }
 
 
 def batching(tracker):
@@ -83,10 +79,10 @@ def main(chunks: int = 5000, rounds: int = 20) -> None:
         AutoModel.from_pretrained(FULL, dtype=torch.float32),
     )
     work = {"transformers, fp32": lambda: model(**tokenizer(MESSAGE, return_tensors="pt"))}
-    catalogue = session(chunks, model.config.hidden_size)
+    memory = session(chunks, model.config.hidden_size)
     for name, encoder in ("default", FULL), ("fast", FAST):
         tracker = Tracker.load(TrackerSettings(encoder=encoder))
-        work |= {f"{name}: {step}": run for step, run in steps(tracker, catalogue).items()}
+        work |= {f"{name}: {step}": run for step, run in steps(tracker, memory).items()}
         print(f"{name}: a batch is {batching(tracker):.2f} times as fast")
 
     times = {name: [] for name in work}
@@ -96,7 +92,7 @@ def main(chunks: int = 5000, rounds: int = 20) -> None:
                 start = time.thread_time()
                 run()
                 times[name].append(time.thread_time() - start)
-    print(f"{len(tokenizer(MESSAGE).input_ids)} tokens, {len(catalogue.archive)} chunks")
+    print(f"{len(tokenizer(MESSAGE).input_ids)} tokens, {len(memory.archive)} chunks")
     plain = median(times["transformers, fp32"])
     for name, taken in times.items():
         print(f"{name:22}{1000 * median(taken):6.1f} ms {plain / median(taken):5.1f}x")

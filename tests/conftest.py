@@ -75,3 +75,10 @@ def standin():
             yield f"http://127.0.0.1:{port}/v1"
         finally:
             process.kill()
+
+
+@pytest.fixture(scope="session")
+def smol_template():
+    from stack import template
+
+    return template()

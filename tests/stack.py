@@ -7,29 +7,35 @@ import asyncio
 import functools
 import random
 import zlib
+from dataclasses import replace
 
 import numpy as np
 
 from longtalk.v1 import longtalk_pb2 as pb
+from longtalk_server.contracts.decode import Done, Gap, Text
+from longtalk_server.contracts.peers import EncoderInfo
 from longtalk_server.coordinator.coordinator import Coordinator
 from longtalk_server.coordinator.services import Services
-from longtalk_server.counting import load_counter
-from longtalk_server.decode.api import Done, Gap, Text
-from longtalk_server.decode.upstream import UpstreamDecoder
-from longtalk_server.gateway.service import Service
+from longtalk_server.gateway.rpc.service import Service
 from longtalk_server.indexer.indexer import Indexer
-from longtalk_server.memory import Focus
-from longtalk_server.memory.words import terms
-from longtalk_server.ontology import load_concepts
-from longtalk_server.peers import Encoder
+from longtalk_server.llm.counting import load_counter
+from longtalk_server.llm.template import ChatTemplate
+from longtalk_server.llm.upstream import UpstreamDecoder
+from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import Settings
+from longtalk_server.settings.sections import TrackerSettings
 from longtalk_server.store import Store
 from longtalk_server.summariser.summariser import Summariser
-from longtalk_server.template import ChatTemplate
+from longtalk_server.text.terms import terms
+from longtalk_server.tracker.tracker import Tracker
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TENANT = "default"
 
+KEY = "The spare key hangs behind the walnut cabinet."
+SMALL_CAP = {"index_chars": 1500}
+
+tracker = functools.cache(lambda: Tracker.load(TrackerSettings()))
 template = functools.cache(lambda: ChatTemplate.load(MODEL))
 
 
@@ -66,7 +72,7 @@ def text_of(messages):
 class WordTracker:
     """Texts are near when they share words."""
 
-    version = "words"
+    info = EncoderInfo("words", 64)
 
     def vector(self, text):
         vector = np.full(64, 1e-3, np.float32)
@@ -75,10 +81,23 @@ class WordTracker:
         return vector / np.linalg.norm(vector)
 
     async def track(self, text):
-        return Focus(self.vector(text))
+        return self.vector(text)
 
     async def embed(self, texts):
         return np.array([self.vector(text) for text in texts])
+
+
+class RealTracker:
+    """The shipped encoder, behind the interface of its actor."""
+
+    def __init__(self):
+        self.info = EncoderInfo(tracker().version, tracker().dimensions)
+
+    async def track(self, text):
+        return tracker().track(text)
+
+    async def embed(self, texts):
+        return tracker().embed(texts)
 
 
 class ScriptedDecoder:
@@ -126,17 +145,20 @@ class ScriptedDecoder:
 
 
 class Stack:
-    def __init__(self, folder, url="", **settings):
+    def __init__(self, folder, url="", real_tracker=False, **settings):
         self.settings = Settings(data=folder, model=MODEL, store=url, **{"budget": 600} | settings)
         self.store = Store(self.settings.store_url, self.settings.sizing)
         self.store.migrate()
-        self.tracker, self.decoder = WordTracker(), ScriptedDecoder()
+        self.tracker, self.decoder = RealTracker() if real_tracker else WordTracker(), ScriptedDecoder()
         self.counter = template()
         if self.settings.upstream:
             self.counter = load_counter(self.settings)
             self.decoder = UpstreamDecoder(self.settings.upstream, self.settings.model, self.settings.remote)
-        self.summariser = Summariser(self.settings, self.store, self.counter, None)
-        self.indexer = Indexer(self.settings, self.store, self.tracker, Encoder("words", 64))
+        self.memory = load_config(self.settings, self.counter)
+        if not real_tracker:  # The heads were trained on another encoder's cosines.
+            self.memory = replace(self.memory, heads=None)
+        self.summariser = Summariser(self.memory, self.store, None)
+        self.indexer = Indexer(self.settings, self.store, self.tracker, self.tracker.info)
         self.coordinators = []
         self.service = self.replica()
 
@@ -144,7 +166,7 @@ class Stack:
         """Another gateway and coordinator on the same store, with nothing in memory."""
         peers = self.tracker, self.decoder, self.summariser, self.indexer
         self.coordinators.append(
-            Coordinator(Services(self.settings, self.store, self.counter, load_concepts(()), *peers))
+            Coordinator(Services(self.settings, self.store, self.counter, self.memory, *peers))
         )
         return Service(self.settings, self.store, self.coordinators[-1])
 

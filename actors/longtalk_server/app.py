@@ -9,7 +9,7 @@ from longtalk_server.coordinator.deployment import CoordinatorReplica
 from longtalk_server.decode.deployment import DecodeReplica
 from longtalk_server.gateway.deployment import Ingress
 from longtalk_server.indexer.deployment import IndexerReplica
-from longtalk_server.preflight import migrated
+from longtalk_server.runtime.startup import migrated
 from longtalk_server.settings import Settings, load_settings
 from longtalk_server.summariser.deployment import SummariserReplica
 from longtalk_server.tracker.deployment import TrackerReplica

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
@@ -81,13 +81,9 @@ class _Message(BaseModel):
     @field_validator("content", mode="before")
     @classmethod
     def _parts(cls, content: object) -> object:
-        return (
-            [{"type": "text", "text": content}]
-            if isinstance(content, str)
-            else []
-            if content is None
-            else content
-        )
+        if isinstance(content, str):
+            return [{"type": "text", "text": content}]
+        return [] if content is None else content
 
     @field_validator("time", mode="wrap")
     @classmethod
@@ -109,7 +105,7 @@ def _spelled_time(text: str) -> datetime:
         except (ValueError, OverflowError, Warning):
             one, other = None, None
     if one is None or one != other:
-        raise ValueError(f"{text!r} is not one clear time; write it like 2024-03-01T09:30:00+08:00")
+        raise ValueError("this is not one clear time; write it like 2024-03-01T09:30:00+08:00")
     return one
 
 
@@ -162,14 +158,20 @@ def to_openai(message: pb.Message) -> dict[str, Any]:
         else {"type": "text", "text": part.text}
         for part in message.parts
     ]
+    return openai_shape(message) | ({"content": parts} if parts else {})
+
+
+def openai_shape(message: Any, arguments: Callable[[str], object] = str) -> dict[str, Any]:
+    """Writes the contract's message, or the server's, whose fields have the same names.
+
+    `arguments` converts each tool call's JSON text, for a chat template that wants an object.
+    """
     calls = [
-        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-        for call in message.tool_calls
+        {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": arguments(c.arguments)}}
+        for c in message.tool_calls
     ]
     optional = {"name": message.name, "tool_calls": calls, "tool_call_id": message.tool_call_id}
-    return {"role": message.role, "content": parts or message.content} | {
-        k: v for k, v in optional.items() if v
-    }
+    return {"role": message.role, "content": message.content} | {k: v for k, v in optional.items() if v}
 
 
 def status_name(message: pb.Message) -> str:

@@ -2,20 +2,14 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from longtalk_server.decode.fetch import fetch_weights
 from longtalk_server.decode.local import LocalDecoder
-from longtalk_server.decode.model import Model
-from longtalk_server.decode.settings import DecodeSettings
-from longtalk_server.template import ChatTemplate
+from longtalk_server.decode.model.language_model import Model
+from longtalk_server.llm.hub import fetch_weights
+from longtalk_server.settings.sections import DecodeSettings
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXACT = DecodeSettings(device="cpu", precision="float32", threads=1)
 torch.set_num_threads(1)
-
-
-@pytest.fixture(scope="session")
-def smol_template():
-    return ChatTemplate.load(MODEL)
 
 
 @pytest.fixture(scope="package")

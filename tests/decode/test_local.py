@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from longtalk_server.decode.api import Context, Done, Gap, Generation, Sampling, Text
-from longtalk_server.decode.pool import Tier
+from longtalk_server.contracts.decode import Context, Done, Gap, Generation, Sampling, Text
+from longtalk_server.decode.kv.pool import CacheTier
+from longtalk_server.domain.chat import ChatMessage
 from longtalk_server.errors import InvalidError, OverloadedError, TooLargeError, UnavailableError
-from longtalk_server.memory.chat import ChatMessage
 
 SYSTEM = ChatMessage("system", "Answer in a few words.")
 ENDLESS = Sampling(2000)
@@ -41,7 +41,7 @@ def assert_idle(decoder):
     pool = decoder.engine.pool
     assert not decoder.engine.jobs
     assert not any(entry.busy for entry in pool.entries)
-    assert all(pool.used_tokens(tier) <= pool.budget_tokens[tier] for tier in Tier)
+    assert all(pool.used_tokens(tier) <= pool.budget_tokens[tier] for tier in CacheTier)
 
 
 async def test_a_real_model_answers_and_its_next_turn_is_cached(open_decoder, real_model, smol_template):
@@ -58,7 +58,7 @@ async def test_a_real_model_answers_and_its_next_turn_is_cached(open_decoder, re
     assert done.cached_tokens == len(smol_template.encode(history.messages, open_reply=False))
 
 
-async def test_s1_eight_real_sessions_share_room_for_two(open_decoder, real_model):
+async def test_eight_real_sessions_share_room_for_two(open_decoder, real_model):
     words = ["apple", "river", "stone", "cloud", "tiger", "piano", "lemon", "chair"]
     contexts = [chat(word, f"Say {word}.") for word in words]
     roomy, tight = open_decoder(model=real_model), open_decoder(model=real_model, kv_device_mb=23)
@@ -71,7 +71,7 @@ async def test_s1_eight_real_sessions_share_room_for_two(open_decoder, real_mode
 
 
 @pytest.mark.parametrize("tiers", [{"kv_disk_mb": 0}, {"kv_host_mb": 1, "kv_disk_mb": 0}, {}], ids=str)
-async def test_s1_interleaved_turns_equal_cold_ones_in_every_tier(open_decoder, tmp_path, tiers):
+async def test_interleaved_turns_equal_cold_ones_in_every_tier(open_decoder, tmp_path, tiers):
     tight, roomy = open_decoder(tmp_path, kv_device_mb=1, **tiers), open_decoder()
     sampling = {"temperature": 0.8, "top_p": 0.9, "seed": 7}
 
@@ -92,7 +92,7 @@ async def test_s1_interleaved_turns_equal_cold_ones_in_every_tier(open_decoder, 
     assert_idle(tight)
 
 
-async def test_s4_a_paused_session_resumes_from_disk_or_else_cold(open_decoder, tmp_path):
+async def test_a_paused_session_resumes_from_disk_or_else_cold(open_decoder, tmp_path):
     context = chat("s", *(f"Turn {n}." for n in range(21)))
     decoder = open_decoder(tmp_path, kv_device_mb=1)
     expected, _ = await ask(decoder, context)
@@ -119,7 +119,7 @@ async def test_saved_kv_of_another_model_is_deleted(open_decoder, real_model, tm
     assert not list(tmp_path.iterdir())
 
 
-async def test_s5_a_cancel_stops_decoding_and_frees_the_session(open_decoder):
+async def test_a_cancel_stops_decoding_and_frees_the_session(open_decoder):
     decoder = open_decoder(max_batch=1)
     outputs = await begin(decoder, chat("s", "Go on."))
     await decoder.cancel("another", "g")

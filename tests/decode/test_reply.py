@@ -9,11 +9,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from longtalk_server.decode.api import Sampling, Text
-from longtalk_server.decode.forecast import Forecaster, Trace
+from longtalk_server.contracts.decode import Sampling, Text
+from longtalk_server.decode.forecast import Forecaster, ReplyFeatures
 from longtalk_server.decode.reply import Reply
 from longtalk_server.decode.sampling import choose
-from longtalk_server.memory.chat import Tool
+from longtalk_server.domain.chat import Tool
 
 CALL = '{"name": "weather", "arguments": {"city": "北京"}}'
 texts = st.lists(st.sampled_from(["a", "b", " ", "\n", "预算", "🙂", "é"]), max_size=12).map("".join)
@@ -81,7 +81,7 @@ def test_many_draws_give_the_distribution(temperature, top_p, expected):
 
 def test_the_forecast_learns_that_uncertain_replies_run_long():
     def trace(entropy, length):
-        trace = Trace()
+        trace = ReplyFeatures()
         for _ in range(length):
             trace.add(entropy, -20)
         return trace

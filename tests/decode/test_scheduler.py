@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from longtalk_server.decode.scheduler import Limits, Scheduler
+from longtalk_server.decode.scheduler import Scheduler, StepLimits
 
 
 @dataclass(eq=False)
@@ -20,7 +20,7 @@ class Job:
 
 class Simulation:
     def __init__(self, policy="gap", max_batch=4, memory=100):
-        self.limits = Limits(max_batch, 256, policy)
+        self.limits = StepLimits(max_batch, 256, policy)
         self.scheduler = Scheduler(self.limits, self.claim, self.release)
         self.free, self.now_s, self.finished = memory, 0.0, []
 

@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from launch import free_ports, wait_until
-from longtalk_server.gateway.metrics import Metrics
+from longtalk_server.gateway.rpc.metrics import Metrics
 from longtalk_server.settings import load_settings
 
 ROOT = Path(__file__).parents[2]

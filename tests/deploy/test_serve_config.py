@@ -19,8 +19,8 @@ import yaml
 from launch import free_ports, jobs_waiting, longtalk, wait_until
 from longtalk import Client
 from longtalk_server.local import loopback
+from longtalk_server.settings.sections import TrackerSettings
 from longtalk_server.tracker.encoder import prepare
-from longtalk_server.tracker.settings import TrackerSettings
 from stack import chatter
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(600)]

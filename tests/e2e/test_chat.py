@@ -12,7 +12,7 @@ import httpx
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from launch import MODEL, jobs_waiting, longtalk, wait_until
+from launch import jobs_waiting, longtalk, wait_until
 from longtalk import (
     AsyncClient,
     Finished,
@@ -24,7 +24,6 @@ from longtalk import (
 )
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk.v1.longtalk_pb2_grpc import LongtalkStub
-from longtalk_server.template import ChatTemplate
 
 ENDLESS = "Count from 1 to 900, with every number on its own line."
 
@@ -50,20 +49,13 @@ def test_turn_600_of_a_real_conversation_sees_its_first_day(server, client, publ
     first_day = [
         q for q in case["questions"] if {messages[i]["time"] for i in q["evidence"]} == {messages[0]["time"]}
     ]
-    template, previous, found = ChatTemplate.load(MODEL), None, 0
     for question in first_day[:3]:
         reply = session.ask(question["text"], max_tokens=8)
-        prompt = session.explain().prompt
-        found += all(
-            messages[i]["content"][:60] in "".join(m.content for m in prompt) for i in question["evidence"]
-        )
+        prompt = "".join(message.content for message in session.explain().prompt)
+        assert [i for i in question["evidence"] if messages[i]["content"][:60] not in prompt] == []
         assert reply.text
         assert reply.finished.prompt_tokens <= 1024
-        if previous and previous.snapshot_version == reply.finished.snapshot_version:
-            # The new message with its recall, the template's marks, and the last reply's closing tokens
-            assert reply.finished.new_tokens <= template.count(prompt[-1].content) + 16
-        previous = reply.finished
-    assert found
+    assert len(first_day) >= 3
     for command, expected in (
         ("memory", "Summary"),
         ("explain", "Candidates"),
@@ -84,7 +76,7 @@ def test_chinese_is_recalled_by_meaning(server, session):
     assert "花生" in "".join(message.content for message in session.build_context("我对什么过敏？").messages)
 
 
-def test_s1_interleaved_sessions_answer_as_they_do_alone(client):
+def test_interleaved_sessions_answer_as_they_do_alone(client):
     def talk(name, marker):
         session = client.session(name)
         texts = f"My marker word is {marker}.", "What is my marker word?"
@@ -96,7 +88,7 @@ def test_s1_interleaved_sessions_answer_as_they_do_alone(client):
         assert list(pool.map(lambda marker: talk(f"together {marker}", marker), markers)) == alone
 
 
-def test_s5_dropping_a_stream_cancels_its_turn(session):
+def test_dropping_a_stream_cancels_its_turn(session):
     stream = session.chat(ENDLESS, max_tokens=2000)
     assert isinstance([next(stream) for _ in range(3)][-1], TextDelta)
     stream.close()

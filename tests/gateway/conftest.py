@@ -10,8 +10,8 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import StreamingResponse
 from openai import AsyncOpenAI
 
-from longtalk_server.decode import upstream as upstream_decoder
 from longtalk_server.gateway.http import build_http
+from longtalk_server.llm import upstream as upstream_decoder
 from stack import template
 
 

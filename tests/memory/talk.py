@@ -1,13 +1,16 @@
-"""Drives a session's memory as the coordinator does, with a token counter that needs no model."""
+"""Short conversations for memory's tests, with a token counter that needs no model."""
 
 import random
 import re
 from datetime import UTC, datetime
 
-from longtalk_server.memory import Policy, SessionMemory, compact
-from longtalk_server.memory.chat import Instructions, ToolCall
-from longtalk_server.memory.log import Message, Part
-from longtalk_server.ontology import load_concepts
+from longtalk_server.domain.chat import Instructions, ToolCall
+from longtalk_server.domain.events import Draft, Part
+from longtalk_server.memory.inspection import list_tiers, search_memory
+from longtalk_server.memory.playback import Playback
+from longtalk_server.memory.policy import MemoryConfig, Policy
+from longtalk_server.memory.upkeep import plan_upkeep
+from longtalk_server.runtime.ontology import load_concepts
 
 CONCEPTS = load_concepts()
 NOON = datetime(2024, 5, 6, 12, tzinfo=UTC)
@@ -42,70 +45,63 @@ class Counter:
 
 
 def message(seq, role, text, parent=None, **fields):
-    parts = (Part("text", text),) if text else ()
-    return Message(id=f"m{seq}", seq=seq, parent=parent, role=role, parts=parts, received=NOON, **fields)
+    return said(text, role, **fields).placed(seq, parent, NOON, f"m{seq}")
 
 
-class Talk:
+def said(text, role="user", **fields):
+    return Draft(role=role, parts=(Part("text", text),) if text else (), **fields)
+
+
+class Talk(Playback):
     """Seqs are even, which leaves the odd ones for pins and corrections."""
 
-    def __init__(self, budget=700, system="", writer=None, summariser=True, **policy):
-        self.budget, self.policy, self.counter = budget, Policy(**policy), Counter()
-        self.instructions, self.writer, self.summariser = Instructions(system), writer, summariser
-        self.memory = SessionMemory(self.policy, self.counter, budget, CONCEPTS)
-        self.log, self.traces, self.items, self.prompts = [], {}, [], []
+    def __init__(self, budget=700, system="", writer=None, summarises=True, **policy):
+        super().__init__(MemoryConfig(Policy(**policy), Counter(), budget, CONCEPTS), summarises=summarises)
+        self.budget, self.instructions, self.writer = budget, Instructions(system), writer
+        self.traces, self.items, self.prompts = {}, [], []
         self.seq = -2
         self._rng = random.Random(0)
 
     def place(self, role, text, **fields):
-        return message(self.seq + 2, role, text, self.log[-1].seq if self.log else None, **fields)
+        return message(self.seq + 2, role, text, self.memory.leaf, **fields)
 
-    def add(self, role, text, trace=None, **fields):
-        self.log.append(self.place(role, text, **fields))
-        self.seq += 2
-        self.memory.append(self.log[-1], trace)
+    def append(self, message, trace=None):
+        super().append(message, trace)
+        self.seq = message.seq
         if trace:
             self.traces[self.seq] = trace
+
+    def add(self, role, text, **fields):
+        self.append(self.place(role, text, **fields))
         return self.seq
 
-    def reply(self, text="Noted.", widen=False, **fields):
-        self.prompts.append(prompt := self.memory.build(self.instructions, None, widen=widen))
-        self.memory.swap(prompt.snapshot)
-        return self.add("assistant", text, prompt.trace, **fields)
+    def answer(self, text="Noted.", widen=False, **fields):
+        self.prompts.append(self.reply(self.place("assistant", text, **fields), widen=widen))
 
     def say(self, text, reply="Noted.", **fields):
-        """One whole turn. Returns the seq of the user's message."""
+        """One whole turn and its pause. Returns the seq of the user's message."""
         seq = self.add("user", text, **fields)
-        self.reply(reply)
-        self.rest()
+        self.answer(reply)
+        self.pause()
         return seq
 
-    def call(self, name, arguments, result):
-        self.reply("", tool_calls=(ToolCall(f"call{self.seq}", name, arguments),))
-        return self.add("tool", result, tool_call_id=self.log[-1].tool_calls[0].id)
-
-    def rest(self):
-        if self.summariser and self.memory.compaction_due() is not None:
-            self.compact()
-        if self.memory.swap_due(self.instructions):
-            self.swap()
+    def call(self, name, arguments, result, remark=""):
+        self.answer(remark, tool_calls=(call := ToolCall(f"call{self.seq}", name, arguments),))
+        self.pause()
+        return self.add("tool", result, tool_call_id=call.id)
 
     def compact(self):
-        digest = self.memory.digest
-        new = [m for m in self.log if m.seq > digest.through]
-        done = compact(digest, new, self.policy, self.counter, self.budget, CONCEPTS, self.writer)
-        self.items += done.items
-        self.memory.absorb(done.digest, done.items)
+        self.items += (done := super().compact()).items
         return done
 
     def swap(self):
-        self.memory.swap(self.memory.next_snapshot(self.instructions))
+        self._swap(self.memory.next_snapshot(self.instructions))
 
     def age(self, turns=40):
         """Unrelated turns, until all before them has left the window and been digested."""
         for _ in range(turns):
             self.say(self._filler(), self._filler())
-        if self.summariser:
+        if self.summarises:
             self.compact()
         self.swap()
 
@@ -115,14 +111,23 @@ class Talk:
         return f"Someone {first} and {pick(_DOINGS)} a {pick(_THINGS)}."
 
     def ask(self, text, **fields):
-        return self.memory.build(self.instructions, None, pending=[self.place("user", text, **fields)])
+        return self.prompt([self.place("user", text, **fields)])
 
     def seen(self, text="Hello."):
         """All that the model would read if the user said this next."""
         return "\n".join(m.content for m in self.ask(text).messages)
 
+    def plan(self):
+        return plan_upkeep(self.memory, self.instructions)
+
+    def tiers(self):
+        return list_tiers(self.memory)
+
+    def search(self, text, vector, limit):
+        return search_memory(self.memory, text, vector, limit)
+
     def slots(self):
-        return {slot.current.text: [old.value for old in slot.history] for slot in self.memory.tiers().slots}
+        return {slot.current.text: [old.value for old in slot.history] for slot in self.tiers().slots}
 
     def size(self, prompt):
-        return self.counter.count_frame(()) + sum(map(self.counter.count_message, prompt.messages))
+        return Counter().count_frame(()) + sum(map(Counter().count_message, prompt.messages))

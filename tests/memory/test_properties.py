@@ -6,9 +6,13 @@ import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from longtalk_server.memory import Digest, Item, SessionMemory, Snapshot, Trace, body, chunk, render
-from longtalk_server.memory.log import Correction, Pin, Unpin
-from memory.talk import CONCEPTS, NOON, Talk, message
+from longtalk_server.domain.events import Correction, Pin, Unpin, body
+from longtalk_server.memory.prompt.render import render
+from longtalk_server.memory.prompt.snapshot import Snapshot, Trace
+from longtalk_server.memory.search.chunks import chunk
+from longtalk_server.memory.session import SessionMemory
+from longtalk_server.memory.summary.compaction import Digest, Item
+from memory.talk import NOON, Talk, message
 
 PHRASES = [
     *(
@@ -57,12 +61,12 @@ def play(script, budget, **policy):
         elif kind == "tool":
             talk.add("user", text)
             talk.call("find", "{}", other)
-            talk.reply()
+            talk.answer()
         elif kind in ("user", "system"):
             talk.add(kind, text)
         elif kind in ("erased", "failed"):
             talk.add("user", text)
-            talk.reply(other if kind == "failed" else "", status=kind)
+            talk.answer(other if kind == "failed" else "", status=kind)
         else:
             seq = talk.add("user", text) + 1
             directive = {
@@ -72,7 +76,7 @@ def play(script, budget, **policy):
             }[kind]
             talk.directives.append(directive)
             talk.memory.direct(directive)
-            talk.reply()
+            talk.answer()
     return talk
 
 
@@ -100,7 +104,7 @@ def test_all_that_is_derived_has_its_sources_on_the_path(script, budget):
         assert item.sources
         assert set(item.sources) <= said.keys()
         assert not item.fact or any(item.fact.value in said[seq] for seq in item.sources)
-    for line in talk.memory.tiers().summary:
+    for line in talk.tiers().summary:
         assert line.text in said[line.sources[0]]
 
 
@@ -131,15 +135,9 @@ def test_stored_parts_render_the_prompt_that_was_sent(script, budget):
 def test_a_woken_session_equals_the_live_one(script, budget):
     talk = play(script, budget)
     live = talk.ask("What was the budget for Oslo?")
-    talk.memory = SessionMemory(
-        talk.policy,
-        talk.counter,
-        budget,
-        CONCEPTS,
-        snapshot=stored(talk.memory.snapshot, Snapshot),
-        digest=stored(talk.memory.digest, Digest),
-        items=[stored(item, Item) for item in talk.items * 2],
-    )
+    snapshot, digest = stored(talk.memory.snapshot, Snapshot), stored(talk.memory.digest, Digest)
+    talk.memory = SessionMemory(talk.memory.config, snapshot)
+    talk.memory.absorb(digest, [stored(item, Item) for item in talk.items * 2])
     for logged in talk.log:
         talk.memory.append(logged, talk.traces.get(logged.seq))
     for directive in talk.directives:

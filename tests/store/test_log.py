@@ -9,10 +9,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import create_engine
 
+from longtalk_server.domain.chat import ToolCall
+from longtalk_server.domain.events import Draft, HeadMove, Message, Part
 from longtalk_server.errors import ConflictError, ErasedError, NotFoundError, ReusedIdError, SetupError
-from longtalk_server.memory import Digest, Snapshot
-from longtalk_server.memory.chat import ToolCall
-from longtalk_server.memory.log import Draft, HeadMove, Message, Part
+from longtalk_server.memory.prompt.snapshot import Snapshot
+from longtalk_server.memory.summary.compaction import Digest
 from longtalk_server.store import Store, jobs, requests, schema
 from longtalk_server.store.requests import Answered, BusyError, Request
 from longtalk_server.store.sessions import Scope

@@ -1,15 +1,17 @@
-"""A live session: its mailbox, and whose turn it is to speak."""
+"""A live session: the lock that orders its turns, and the mailbox that guards its working set."""
 
 import asyncio
 from collections.abc import Callable
 from typing import Literal, TypeVar
 
+from longtalk_server.contracts.decode import Context
 from longtalk_server.coordinator.services import Services
 from longtalk_server.coordinator.working_set import WorkingSet
-from longtalk_server.decode.api import Context
 from longtalk_server.store.sessions import Scope
 
 T = TypeVar("T")
+Leaf = int | Literal["head"] | None
+"""Where a path ends: at a message, at the session's head, or before any message."""
 
 _LEAST_BUDGET_TOKENS = 256
 
@@ -18,25 +20,31 @@ class SessionActor:
     def __init__(self, services: Services, scope: Scope) -> None:
         self.services = services
         self.scope = scope
-        self.floor = asyncio.Lock()
+        self.turn_lock = asyncio.Lock()
         """Held for the length of a turn, so that whatever else takes it happens between turns."""
         self.gap = asyncio.Event()
-        """Clear while someone is waiting for a first token."""
+        """Set when there is room for background work, and clear while someone awaits a first token."""
         self.gap.set()
         self._budget_tokens = services.settings.budget
         self._mailbox = asyncio.Lock()
         self._working: WorkingSet | None = None
 
-    async def ask(self, work: Callable[[WorkingSet], T], leaf: int | Literal["head"] | None = "head") -> T:
+    async def ask(self, work: Callable[[WorkingSet], T], leaf: Leaf = "head", *, catch_up: bool = True) -> T:
         """Runs `work` on the path down to `leaf`, as the store has it now.
 
-        Calls run one at a time and in order, off the event loop. Each runs to its end even if
-        its caller gives up, so the working set is never shared nor left half changed.
+        Calls run one at a time and in order, off the event loop. Each runs to its end even if its
+        caller gives up, so the working set is never shared nor left half changed. A request that has
+        caught up already passes `catch_up=False`: the store is then read only if another call has
+        since moved the working set to another leaf, or dropped it.
         """
+
+        def run() -> T:
+            held = self._working
+            return work(held if held and not catch_up and held.memory.leaf == leaf else self._current(leaf))
 
         async def deliver() -> T:
             async with self._mailbox:
-                return await asyncio.to_thread(lambda: work(self._current(leaf)))
+                return await asyncio.to_thread(run)
 
         return await asyncio.shield(deliver())
 
@@ -55,7 +63,7 @@ class SessionActor:
         self._budget_tokens = max(too_many_tokens * 2 // 3, _LEAST_BUDGET_TOKENS)
         await self.forget()
 
-    def _current(self, leaf: int | Literal["head"] | None) -> WorkingSet:
+    def _current(self, leaf: Leaf) -> WorkingSet:
         working, self._working = self._working, None  # If catching up fails halfway, the next call wakes.
         session = self.services.store.sessions.require(self.scope)
         seq = session.head if leaf == "head" else leaf

@@ -4,21 +4,23 @@ import asyncio
 import math
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
-from typing import Literal
 
-from longtalk_server.coordinator.api import Ask, BuiltContext, Erased, Found, Query, TurnEvent
+from longtalk_server.contracts.coordinator import Ask, BuiltContext, Erased, Found, SearchRequest, TurnEvent
+from longtalk_server.contracts.decode import Sampling, context_of
+from longtalk_server.coordinator.actor import Leaf
 from longtalk_server.coordinator.echoes import echoes
-from longtalk_server.coordinator.one_off import one_off
-from longtalk_server.coordinator.pool import Live, Pool
-from longtalk_server.coordinator.recall import Recall
+from longtalk_server.coordinator.pool import LiveSession, SessionPool
+from longtalk_server.coordinator.retrieval import Retrieval
 from longtalk_server.coordinator.services import Services
+from longtalk_server.coordinator.stateless import answer_stateless
 from longtalk_server.coordinator.turn import Turn, when_free
 from longtalk_server.coordinator.working_set import WorkingSet
-from longtalk_server.decode.api import Sampling, context_of
-from longtalk_server.detached import detached
+from longtalk_server.domain.events import Draft
 from longtalk_server.errors import OverloadedError, ReusedIdError
-from longtalk_server.memory import Audit, Prompt, Tiers, audit
-from longtalk_server.memory.log import Draft
+from longtalk_server.memory.audit import Audit, audit
+from longtalk_server.memory.inspection import Tiers, list_tiers, search_memory
+from longtalk_server.memory.prompt.snapshot import Prompt
+from longtalk_server.runtime.worker import detached
 from longtalk_server.store.requests import Receipt, Request
 from longtalk_server.store.sessions import Scope, Session
 
@@ -31,7 +33,7 @@ class Coordinator:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._store = services.store
-        self.pool = Pool(services)
+        self.pool = SessionPool(services)
 
     async def chat(self, request: Request, ask: Ask, sampling: Sampling) -> AsyncGenerator[TurnEvent, None]:
         await self._check_fits(ask)
@@ -48,11 +50,11 @@ class Coordinator:
                     yield event
 
     async def complete(self, *, tenant: str, ask: Ask, sampling: Sampling) -> AsyncGenerator[TurnEvent, None]:
-        async with aclosing(one_off(self._services, tenant, ask, sampling)) as events:
+        async with aclosing(answer_stateless(self._services, tenant, ask, sampling)) as events:
             async for event in events:
                 yield event
 
-    def _start(self, live: Live, request: Request, ask: Ask, sampling: Sampling) -> Turn:
+    def _start(self, live: LiveSession, request: Request, ask: Ask, sampling: Sampling) -> Turn:
         if len(live.turns) > MAX_WAITING_TURNS:
             raise OverloadedError(f"{MAX_WAITING_TURNS} turns are already waiting in this session.")
         turn = Turn(live.actor, request, ask, sampling)
@@ -90,54 +92,52 @@ class Coordinator:
 
     async def append(self, request: Request, drafts: Sequence[Draft], parent_id: str | None) -> Receipt:
         with self.pool.use(request.scope) as live:
-            async with live.actor.floor:
+            async with live.actor.turn_lock:
                 receipt = await when_free(lambda: self._store.requests.append(request, drafts, parent_id))
             live.upkeep.wake()
             return receipt
 
     async def build_context(self, scope: Scope, ask: Ask) -> BuiltContext:
         with self.pool.use(scope) as live:
-            prompt, recall = await self._foresee(live, ask)
-        return BuiltContext(prompt.messages, prompt.tokens, prompt.snapshot.version, recall.degraded)
+            prompt, retrieval = await self._foresee(live, ask)
+        return BuiltContext(prompt.messages, prompt.tokens, prompt.snapshot.version, retrieval.degraded)
 
-    async def _foresee(self, live: Live, ask: Ask) -> tuple[Prompt, Recall]:
+    async def _foresee(self, live: LiveSession, ask: Ask) -> tuple[Prompt, Retrieval]:
         """The prompt that a turn would have."""
         await self._check_fits(ask)
-        leaf: int | Literal["head"] | None = "head" if ask.parent_id is None else None
+        leaf: Leaf = "head" if ask.parent_id is None else None
         asked = ask.drafts[-1] if ask.drafts else None
         if ask.parent_id:
             session = await asyncio.to_thread(self._store.sessions.require, live.actor.scope)
             parent = await asyncio.to_thread(self._store.log.message, session.key, ask.parent_id)
             leaf, asked = parent.seq, asked or parent
-        recall = Recall(live.actor, patience=_READ_PATIENCE)
-        working = await live.actor.ask(lambda working: working, leaf)
-        await recall.track(asked.text if asked and asked.role == "user" else "")
-        await recall.reach(working, ask.across_sessions)
-        return await recall.prompt(ask, leaf, stored=False), recall
+        retrieval = Retrieval(live.actor, patience=_READ_PATIENCE)
+        await retrieval.catch_up(leaf)
+        await retrieval.track(asked.text if asked and asked.role == "user" else "")
+        await retrieval.search_far(ask.across_sessions)
+        return await retrieval.prompt(ask, stored=False), retrieval
 
-    async def search(self, scope: Scope, query: Query) -> tuple[list[Found], tuple[str, ...]]:
+    async def search(self, scope: Scope, query: SearchRequest) -> tuple[list[Found], tuple[str, ...]]:
         def find(working: WorkingSet) -> list[Found]:
-            hits = working.memory.search(query.text, recall.focus, query.limit, distant=recall.distant)
-            own = self._store.log.messages_at(working.session.key, [hit.span.seq for hit in hits])
-            others = {(far.session, far.span.seq): far.message for far in recall.distant}
-            sources = [
-                others[hit.session, hit.span.seq] if hit.session else own.get(hit.span.seq) for hit in hits
-            ]
-            return [
-                Found(hit, source, hit.session or scope.session_id)
-                for hit, source in zip(hits, sources, strict=True)
-            ]
+            hits = search_memory(
+                working.memory, query.text, retrieval.vector, query.limit, retrieval.far_hits
+            )
+            own = self._store.log.messages_at(working.session.key, [hit.passage.span.seq for hit in hits])
+            sources = {("", seq): message for seq, message in own.items()}
+            sources |= {(far.session, far.span.seq): far.message for far in retrieval.far_hits if far.session}
+            places = ((hit, hit.passage.session, hit.passage.span.seq) for hit in hits)
+            return [Found(hit, sources.get((of, seq)), of or scope.session_id) for hit, of, seq in places]
 
         with self.pool.use(scope) as live:
-            recall = Recall(live.actor, patience=_READ_PATIENCE)
-            working = await live.actor.ask(lambda working: working)
-            await recall.track("" if query.keywords_only else query.text)
-            await recall.reach(working, query.across_sessions)
-            return await live.actor.ask(find), recall.degraded
+            retrieval = Retrieval(live.actor, patience=_READ_PATIENCE)
+            await retrieval.catch_up("head")
+            await retrieval.track("" if query.keywords_only else query.text)
+            await retrieval.search_far(query.across_sessions)
+            return await retrieval.ask(find), retrieval.degraded
 
     async def tiers(self, scope: Scope) -> Tiers:
         with self.pool.use(scope) as live:
-            return await live.actor.ask(lambda working: working.memory.tiers())
+            return await live.actor.ask(lambda working: list_tiers(working.memory))
 
     async def audit(self, scope: Scope, samples: int, seed: int) -> Audit:
         with self.pool.use(scope) as live:
@@ -187,14 +187,10 @@ class Coordinator:
 
     async def _check_fits(self, ask: Ask) -> None:
         if ask.drafts:
-            await asyncio.to_thread(
-                self._services.new_memory(self._services.settings.budget).check_fits,
-                ask.drafts[-1],
-                ask.instructions,
-            )
+            await asyncio.to_thread(self._services.memory.budget.check_fits, ask.instructions, ask.drafts[-1])
 
 
-async def _stop_turns(live: Live, request_id: str) -> bool:
+async def _stop_turns(live: LiveSession, request_id: str) -> bool:
     """Stops that turn, or all for an empty id, and waits until the partial replies are stored."""
     stopping = [entry for key, entry in live.turns.items() if request_id in ("", key)]
     for turn, _ in stopping:

@@ -5,13 +5,13 @@ from typing import Any, cast
 
 from ray.serve.handle import DeploymentHandle
 
+from longtalk_server.contracts.peers import Indexing, Summarising, Tracking
 from longtalk_server.coordinator.coordinator import Coordinator
 from longtalk_server.coordinator.services import Services
-from longtalk_server.counting import load_counter
-from longtalk_server.logs import configure_logs
-from longtalk_server.ontology import load_concepts
-from longtalk_server.peers import Indexing, Summarising, Tracking
-from longtalk_server.remote import Remote, remote_decoder
+from longtalk_server.llm.counting import load_counter
+from longtalk_server.runtime.handles import Remote, remote_decoder
+from longtalk_server.runtime.logs import configure_logs
+from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
 
@@ -30,8 +30,8 @@ class CoordinatorReplica(Coordinator):
             Services(
                 settings,
                 Store(settings.store_url, settings.sizing),
-                load_counter(settings),
-                load_concepts(settings.memory.ontologies),
+                counter := load_counter(settings),
+                load_config(settings, counter),
                 cast(Tracking, Remote(tracker)),
                 remote_decoder(decode),
                 cast(Summarising, Remote(summariser)),

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from longtalk_server.memory.log import Message
-from longtalk_server.memory.words import terms
+from longtalk_server.domain.events import Message
+from longtalk_server.text.terms import terms
 
 _RARE_MESSAGES = 5
 _RARE_SHARE = 0.05

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
-from longtalk_server.coordinator.api import Finished, TurnEvent
-from longtalk_server.decode.api import Text
+from longtalk_server.contracts.coordinator import Finished, TurnEvent
+from longtalk_server.contracts.decode import Text
 
 
 class Feed:

@@ -14,11 +14,11 @@ from longtalk_server.store.sessions import Scope
 
 
 @dataclass(slots=True)
-class Live:
+class LiveSession:
     actor: SessionActor
     upkeep: Upkeep
     turns: dict[str, tuple[Turn, asyncio.Task[None]]] = field(default_factory=dict)
-    """Those that run or wait, by request id."""
+    """The turns that run or wait, by request id."""
     callers: int = 0
     last_used: float = 0
 
@@ -27,21 +27,21 @@ class Live:
         return not (self.callers or self.turns or self.upkeep.busy)
 
 
-class Pool:
+class SessionPool:
     """A session leaves when it is unused or crowded out. That loses nothing: it is only a cache."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
         self._limits = services.settings.coordinator
-        self.sessions: dict[Scope, Live] = {}
+        self.sessions: dict[Scope, LiveSession] = {}
         """The least recently used come first."""
 
     @contextmanager
-    def use(self, scope: Scope) -> Iterator[Live]:
+    def use(self, scope: Scope) -> Iterator[LiveSession]:
         live = self.sessions.pop(scope, None)
         if live is None:
             actor = SessionActor(self._services, scope)
-            live = Live(actor, Upkeep(actor))
+            live = LiveSession(actor, Upkeep(actor))
         self.sessions[scope] = live
         live.callers += 1
         live.last_used = time.monotonic()

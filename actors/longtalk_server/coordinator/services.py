@@ -1,9 +1,11 @@
+"""The store and the peers that a coordinator works with."""
+
 from dataclasses import dataclass
 
-from longtalk_server.counting import Counter
-from longtalk_server.decode.api import Decoder
-from longtalk_server.memory import Concepts, Digest, Item, SessionMemory, Snapshot
-from longtalk_server.peers import Indexing, Summarising, Tracking
+from longtalk_server.contracts.decode import Decoder
+from longtalk_server.contracts.peers import Indexing, Summarising, Tracking
+from longtalk_server.llm.counting import CachingCounter
+from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
 
@@ -14,26 +16,9 @@ class Services:
 
     settings: Settings
     store: Store
-    counter: Counter
-    concepts: Concepts
+    counter: CachingCounter
+    memory: MemoryConfig
     tracker: Tracking
     decoder: Decoder
     summariser: Summarising
     indexer: Indexing
-
-    def new_memory(
-        self,
-        budget_tokens: int,
-        snapshot: Snapshot | None = None,
-        digest: Digest | None = None,
-        items: tuple[Item, ...] = (),
-    ) -> SessionMemory:
-        return SessionMemory(
-            self.settings.memory,
-            self.counter,
-            budget_tokens,
-            self.concepts,
-            snapshot=snapshot or Snapshot(),
-            digest=digest or Digest(),
-            items=items,
-        )

@@ -14,15 +14,15 @@ from typing import TypeVar
 
 import msgspec
 
+from longtalk_server.contracts.coordinator import Ask, Finished, Started
+from longtalk_server.contracts.decode import Done, Gap, Generation, Sampling, Text, context_of
 from longtalk_server.coordinator.actor import SessionActor
-from longtalk_server.coordinator.api import Ask, Finished, Started
 from longtalk_server.coordinator.feed import Feed
-from longtalk_server.coordinator.recall import Recall
-from longtalk_server.counting import Estimate
-from longtalk_server.decode.api import Done, Gap, Generation, Sampling, Text, context_of
+from longtalk_server.coordinator.retrieval import Retrieval
+from longtalk_server.domain.chat import ToolCall
+from longtalk_server.domain.events import Draft, MessageStatus, Part
 from longtalk_server.errors import ConflictError, ContextOverflowError, ErasedError, UnavailableError
-from longtalk_server.memory.chat import ToolCall
-from longtalk_server.memory.log import Draft, Part, Status
+from longtalk_server.llm.counting import Estimate
 from longtalk_server.store.derived import Provenance
 from longtalk_server.store.requests import Answered, BusyError, Lease, Request
 
@@ -69,7 +69,7 @@ class Turn:
 
     async def run(self) -> None:
         try:
-            async with self._actor.floor:
+            async with self._actor.turn_lock:
                 self._actor.gap.clear()
                 try:
                     await self._take()
@@ -80,10 +80,10 @@ class Turn:
             self.feed.fail(error)
 
     async def _take(self) -> None:
-        actor, ask, recall = self._actor, self._ask, Recall(self._actor)
+        actor, ask, retrieval = self._actor, self._ask, Retrieval(self._actor)
 
         # 1. Store the caller's messages, while the tracker reads the last of them.
-        tracking = asyncio.create_task(self._track(recall))
+        tracking = asyncio.create_task(self._track(retrieval))
         lease = await when_free(
             lambda: self._store.requests.begin(self.request, ask.drafts, ask.parent_id, aside=ask.aside),
             wanted=lambda: self.feed.readers > 0,
@@ -96,19 +96,19 @@ class Turn:
         heartbeat = asyncio.create_task(self._keep(lease))
         try:
             # 2. Catch up with the store, and gather what the tracker and the indexer have in time.
-            working = await actor.ask(lambda working: working, lease.parent)
+            await retrieval.catch_up(lease.parent)
             await tracking
             self._lap("track")
-            await recall.reach(working, ask.across_sessions)
+            await retrieval.search_far(ask.across_sessions)
 
             # 3. Build the prompt and stream the reply. If an upstream finds it too long, try a shorter one.
             try:
-                done, version = await self._answer(lease, recall)
+                done, version = await self._answer(lease, retrieval)
             except ContextOverflowError:
                 if len(self.feed.events) > 1:
                     raise
                 await actor.shrink(self._prompt_tokens)
-                done, version = await self._answer(lease, recall)
+                done, version = await self._answer(lease, retrieval)
         except Exception:
             await self._finish(lease, "failed", None)
             raise
@@ -117,17 +117,21 @@ class Turn:
 
         # 4. Store the reply, and only then say that it is finished.
         timings_ms = {**self._timings_ms, "total": self._elapsed_ms()}
-        finished = Finished(lease.reply_id, done, version, timings_ms, recall.degraded)
-        status: Status = "cancelled" if done.reason == "cancelled" else "complete"
+        finished = Finished(lease.reply_id, done, version, timings_ms, retrieval.degraded)
+        status: MessageStatus = "cancelled" if done.reason == "cancelled" else "complete"
         await self._finish(lease, status, None if self._abandoned and status != "complete" else finished)
-        self._log(logging.INFO, "A turn finished.", **asdict(done), degraded=recall.degraded, ms=timings_ms)
+        self._log(
+            logging.INFO, "A turn finished.", **asdict(done), degraded=retrieval.degraded, ms=timings_ms
+        )
         return self.feed.publish(finished)
 
-    async def _answer(self, lease: Lease, recall: Recall) -> tuple[Done, int]:
+    async def _answer(self, lease: Lease, retrieval: Retrieval) -> tuple[Done, int]:
         """Returns the snapshot's version too. What lands after the prompt is built cannot touch the reply."""
         instructions, services = self._ask.instructions, self._actor.services
-        prompt = await recall.prompt(self._ask, lease.parent, stored=True)
-        self._provenance = Provenance(instructions, prompt.trace, any(far.session for far in recall.distant))
+        prompt = await retrieval.prompt(self._ask, stored=True)
+        self._provenance = Provenance(
+            instructions, prompt.trace, any(far.session for far in retrieval.far_hits)
+        )
         self._prompt_tokens = prompt.tokens
         self._lap("recall")
         version = prompt.snapshot.version
@@ -137,12 +141,12 @@ class Turn:
             services.counter.correct(context, done.prompt_tokens)
         return done, version
 
-    async def _track(self, recall: Recall) -> None:
+    async def _track(self, retrieval: Retrieval) -> None:
         asked = self._ask.drafts[-1] if self._ask.drafts else None
         with contextlib.suppress(Exception):  # Storing the request reports an unknown session or parent.
             asked = asked or await asyncio.to_thread(self._read_parent)
         if asked and asked.role == "user":
-            await recall.track(asked.text)
+            await retrieval.track(asked.text)
 
     def _read_parent(self) -> Draft:
         key = self._store.sessions.require(self._actor.scope).key
@@ -196,7 +200,7 @@ class Turn:
                 if await asyncio.to_thread(self._store.requests.renew, lease) != "running":
                     self._stop.set()
 
-    async def _finish(self, lease: Lease, status: Status, outcome: Finished | None) -> None:
+    async def _finish(self, lease: Lease, status: MessageStatus, outcome: Finished | None) -> None:
         text = "".join(event.text for event in self.feed.events if isinstance(event, Text))
         calls = tuple(event for event in self.feed.events if isinstance(event, ToolCall))
         reply = Draft(

@@ -1,19 +1,21 @@
-"""What a session does when nobody is waiting: index, compact, warm the next snapshot, and swap.
+"""Carries out `plan_upkeep` while nobody is waiting: indexes, compacts, warms the next snapshot and swaps.
 
-No turn depends on any of it. If it fails or falls behind, prompts reach the hard limit and
-swap cold, and the durable jobs are picked up later.
+No turn depends on any of it. If it fails or falls behind, prompts reach the hard limit and swap
+cold, and a worker picks up the durable jobs later.
 """
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
+from longtalk_server.contracts.decode import Context, context_of
 from longtalk_server.coordinator.actor import SessionActor
 from longtalk_server.coordinator.working_set import WorkingSet
-from longtalk_server.decode.api import Context, context_of
-from longtalk_server.detached import detached
-from longtalk_server.memory import Snapshot
-from longtalk_server.memory.chat import Instructions
+from longtalk_server.domain.chat import Instructions
+from longtalk_server.memory.prompt.snapshot import Snapshot
+from longtalk_server.memory.upkeep import UpkeepPlan, plan_upkeep
+from longtalk_server.runtime.worker import detached
+from longtalk_server.store.sessions import Session
 
 log = logging.getLogger(__name__)
 
@@ -49,56 +51,53 @@ class Upkeep:
     async def _run(self) -> None:
         while self._due:
             self._due = False
-            await self._release_jobs()
-            if self.instructions is not None:
-                await self._warm_and_swap(self.instructions)
+            await self._carry_out(self.instructions)
 
-    async def _release_jobs(self) -> None:
-        def queue_compaction(working: WorkingSet) -> tuple[str, bool]:
-            if (through := working.memory.compaction_due()) is not None:
-                self._services.store.jobs.enqueue(working.session.key, "compact", through)
-            return working.session.key, through is not None
+    async def _carry_out(self, instructions: Instructions | None) -> None:
+        actor, services = self._actor, self._services
 
-        async with self._actor.floor:
-            key, compacting = await self._actor.ask(queue_compaction)
-        await self._actor.gap.wait()
-        self._start("indexer", lambda: asyncio.wait_for(self._services.indexer.index(key), _PEER_TIMEOUT_S))
-        if compacting:
-            self._start("summariser", lambda: self._compact(key))
+        def decide(working: WorkingSet) -> tuple[UpkeepPlan, Session, Context | None]:
+            plan = plan_upkeep(working.memory, instructions)
+            if plan.compact_through is not None:
+                services.store.jobs.enqueue(working.session.key, "compact", plan.compact_through)
+            return plan, working.session, _context(working, instructions) if instructions else None
 
-    async def _compact(self, key: str) -> None:
-        async with asyncio.timeout(_PEER_TIMEOUT_S):
-            await self._services.summariser.compact(key)
-            await self._services.indexer.index(key)  # for the new summaries
-
-    async def _warm_and_swap(self, instructions: Instructions) -> None:
-        actor = self._actor
-        async with actor.floor:
-            swapping, current, epoch = await actor.ask(
-                lambda w: (w.memory.swap_due(instructions), _context(w, instructions), w.session.epoch)
+        async with actor.turn_lock:
+            plan, session, current = await actor.ask(decide)
+        await actor.gap.wait()
+        if plan.index:
+            self._start(
+                "indexer", lambda: asyncio.wait_for(services.indexer.index(session.key), _PEER_TIMEOUT_S)
             )
-        if not actor.floor.locked() and not self._due:
+        if plan.compact_through is not None:
+            self._start(
+                "summariser",
+                lambda: asyncio.wait_for(services.summariser.compact(session.key), _PEER_TIMEOUT_S),
+            )
+        if current and not actor.turn_lock.locked() and not self._due:
             # The reply's text may encode to other ids than were sampled. Now is the time to find out.
-            await actor.warm(current, epoch)
-        if not swapping:
-            return
-        if compaction := self._tasks.get("summariser"):
-            await asyncio.wait([compaction], timeout=_COMPACTION_WAIT_S)
+            await actor.warm(current, session.epoch)
+        if plan.freeze and instructions and current:
+            await self._freeze_and_warm(instructions, current.snapshot, session.epoch)
+        if plan.swap:
+            async with actor.turn_lock:
+                await actor.ask(WorkingSet.swap_as_planned)
 
-        def plan(working: WorkingSet) -> None:
-            if working.memory.snapshot.version == current.snapshot:
+    async def _freeze_and_warm(self, instructions: Instructions, full_version: int, epoch: int) -> None:
+        def freeze(working: WorkingSet) -> None:
+            if working.memory.snapshot.version == full_version:  # Otherwise a turn has swapped meanwhile.
                 working.plan(instructions)
 
-        async with actor.floor:
-            await actor.ask(plan)
-        warmed = None
+        actor, warmed = self._actor, None
+        if compaction := self._tasks.get("summariser"):
+            await asyncio.wait([compaction], timeout=_COMPACTION_WAIT_S)
+        async with actor.turn_lock:
+            await actor.ask(freeze)
         for _ in range(_WARM_ROUNDS):  # Turns go on meanwhile, and each round catches up with them.
             context = await actor.ask(lambda w: _context(w, instructions, w.planned) if w.planned else None)
             if context is None or context == warmed:
                 break
             await actor.warm(warmed := context, epoch)
-        async with actor.floor:
-            await actor.ask(WorkingSet.swap_as_planned)
 
     def _start(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
         """Starts the work unless it is under way, so that calls to a hung peer do not pile up."""

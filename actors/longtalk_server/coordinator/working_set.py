@@ -11,9 +11,12 @@ from heapq import merge
 from operator import attrgetter
 
 from longtalk_server.coordinator.services import Services
-from longtalk_server.memory import Item, Snapshot
-from longtalk_server.memory.chat import Instructions
-from longtalk_server.memory.log import Message, Path, Pin
+from longtalk_server.domain.chat import Instructions
+from longtalk_server.domain.events import Message, Path, Pin
+from longtalk_server.memory.prompt.snapshot import Snapshot
+from longtalk_server.memory.session import SessionMemory
+from longtalk_server.memory.summary.compaction import Item
+from longtalk_server.memory.upkeep import in_tool_loop
 from longtalk_server.store.sessions import Session
 
 
@@ -27,12 +30,9 @@ class WorkingSet:
         self._planned: Snapshot | None = None
         self.session = session
         self.path = path = store.log.path(session.key, leaf)
-        self.memory = services.new_memory(
-            budget_tokens,
-            store.derived.newest_snapshot(session.key, path),
-            store.derived.newest_digest(session.key, path),
-            self._items(since_revision=-1),
-        )
+        config = replace(services.memory, budget_tokens=budget_tokens)
+        self.memory = SessionMemory(config, store.derived.newest_snapshot(session.key, path))
+        self.memory.absorb(store.derived.newest_digest(session.key, path), self._items(since_revision=-1))
         newest = self._newest_messages()
         window = store.log.messages_at(session.key, self.memory.snapshot.sources)
         self._take(sorted((window | newest).values(), key=attrgetter("seq")))
@@ -55,8 +55,8 @@ class WorkingSet:
         self._planned = replace(self.memory.next_snapshot(instructions), version=self.session.snapshots + 1)
 
     def swap_as_planned(self) -> None:
-        """Never between a tool call and the answer to it, which needs what was recalled for the turn."""
-        if self.planned and not self.memory.in_tool_loop:
+        """Swaps, unless a turn has begun a tool loop while the snapshot was being warmed."""
+        if self.planned and not in_tool_loop(self.memory):
             self.swap(self.planned)
 
     def follow(self, session: Session, leaf: int | None) -> bool:
@@ -64,9 +64,9 @@ class WorkingSet:
         seen, memory, derived = self.session, self.memory, self._store.derived
         if session.epoch != seen.epoch or (seen.encoder and session.encoder != seen.encoder):
             return False
-        path = self.path if leaf == memory.head else self._store.log.path(session.key, leaf)
+        path = self.path if leaf == memory.leaf else self._store.log.path(session.key, leaf)
         shared = path.last_shared(self.path)
-        forked = shared != memory.head
+        forked = shared != memory.leaf
         if forked and (
             shared is None
             or derived.newest_digest(session.key, path).through != memory.digest.through
@@ -83,10 +83,9 @@ class WorkingSet:
         if leaf != shared and session.indexed > after:
             self._load_vectors(after + 1, since_revision=-1)
         if session.revision != seen.revision:
-            if items := self._items(seen.revision):
-                memory.absorb(derived.newest_digest(session.key, path), items)
-            elif (digest := derived.newest_digest(session.key, path)).through != memory.digest.through:
-                memory.absorb(digest, ())
+            items, digest = self._items(seen.revision), derived.newest_digest(session.key, path)
+            if items or digest.through != memory.digest.through:
+                memory.absorb(digest, items)
             self._load_vectors(self.held_from, seen.revision)
         if forked or session.snapshots != seen.snapshots:
             snapshot = derived.newest_snapshot(session.key, path)
@@ -142,7 +141,7 @@ class WorkingSet:
             session.key, first=first, last=session.version, since_revision=since_revision
         )
         if spans:
-            self.memory.add_vectors(spans, matrix)
+            self.memory.archive.add_vectors(spans, matrix)
 
 
 def _pinned_on(path: Path, directives: Iterable[object]) -> Iterable[int]:

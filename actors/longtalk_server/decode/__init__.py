@@ -1,1 +1,1 @@
-"""Turns prompts into replies. Other actors import `api` alone, which needs neither torch nor Ray."""
+"""The decode actor, which turns prompts into replies. `local.py` is the engine's entry point."""

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import TYPE_CHECKING
 
-from longtalk_server.decode.api import Context, Generation, Output
-from longtalk_server.decode.upstream import UpstreamDecoder
-from longtalk_server.logs import configure_logs
+from longtalk_server.contracts.decode import Context, Generation, Output
+from longtalk_server.llm.upstream import UpstreamDecoder
+from longtalk_server.runtime.logs import configure_logs
 from longtalk_server.settings import Settings
 
 if TYPE_CHECKING:

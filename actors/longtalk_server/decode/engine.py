@@ -7,18 +7,18 @@ from dataclasses import replace
 
 import torch
 
-from longtalk_server.decode.api import Context, FinishReason, Gap, Text
-from longtalk_server.decode.attention import AbandonedError, Span
+from longtalk_server.contracts.decode import Context, FinishReason, Gap, Text
 from longtalk_server.decode.forecast import Forecaster
-from longtalk_server.decode.job import Job, Request
-from longtalk_server.decode.model import Model
-from longtalk_server.decode.pool import Need, Pool, Tier
+from longtalk_server.decode.job import DecodeJob, DecodeRequest
+from longtalk_server.decode.kv.pool import CacheRequest, CacheTier, KVPool
+from longtalk_server.decode.model.attention import AbandonedError, Segment
+from longtalk_server.decode.model.language_model import Model
 from longtalk_server.decode.reply import Reply
 from longtalk_server.decode.sampling import Choice, choose
-from longtalk_server.decode.scheduler import Limits, Scheduler
+from longtalk_server.decode.scheduler import Scheduler, StepLimits
+from longtalk_server.domain.chat import ToolCall
 from longtalk_server.errors import InvalidError, TooLargeError
-from longtalk_server.memory.chat import ToolCall
-from longtalk_server.template import ChatTemplate
+from longtalk_server.llm.template import ChatTemplate
 
 _GAP_EVERY_TOKENS = 32
 # Warming leaves room for the next turn, so that the KV is not copied while a user waits.
@@ -26,20 +26,20 @@ _NEXT_TURN_TOKENS = 1024
 
 
 class Engine:
-    def __init__(self, model: Model, template: ChatTemplate, pool: Pool, limits: Limits) -> None:
+    def __init__(self, model: Model, template: ChatTemplate, pool: KVPool, limits: StepLimits) -> None:
         self._model, self._template, self.pool = model, template, pool
         self._scheduler = Scheduler(limits, self._claim, self._release)
         self.forecaster = Forecaster()
-        self._max_length = min(model.max_positions, pool.budget_tokens[Tier.DEVICE])
+        self._max_length = min(model.max_positions, pool.budget_tokens[CacheTier.DEVICE])
         named_end = template.control_ids.get(template.named_tokens.get("eos_token", ""))
         self._end_ids = model.end_ids if named_end is None else model.end_ids | {named_end}
         self._end_index = torch.tensor([*self._end_ids], dtype=torch.long, device=model.layout.device)
 
     @property
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[DecodeJob]:
         return [*self._scheduler.running, *self._scheduler.waiting]
 
-    def submit(self, request: Request) -> None:
+    def submit(self, request: DecodeRequest) -> None:
         """Queues the request. It ends earlier warming of the same KV, and carries on from there."""
         try:
             job = self._prepare(request)
@@ -62,7 +62,7 @@ class Engine:
         if scrub:
             self._template.forget()
 
-    def fail(self, jobs: list[Job], error: Exception) -> None:
+    def fail(self, jobs: list[DecodeJob], error: Exception) -> None:
         for job in jobs:
             self._scheduler.remove(job)
             job.request.emit(error)
@@ -87,7 +87,7 @@ class Engine:
             if not job.pending:
                 self._finish(job, "stop")
 
-    def _prepare(self, request: Request) -> Job:
+    def _prepare(self, request: DecodeRequest) -> DecodeJob:
         context, sampling = request.context, request.sampling
         if sampling and not (
             sampling.max_tokens > 0 and sampling.temperature >= 0 and 0 <= sampling.top_p <= 1
@@ -100,7 +100,7 @@ class Engine:
             raise TooLargeError(
                 f"The prompt has {len(tokens):,} tokens, and {limit} has room for {self._max_length:,}."
             )
-        return Job(
+        return DecodeJob(
             request,
             tokens,
             prompt_tokens=len(tokens),
@@ -118,7 +118,7 @@ class Engine:
             return []
         return self._template.encode([first], context.tools, open_reply=False)
 
-    def _claim(self, job: Job) -> bool:
+    def _claim(self, job: DecodeJob) -> bool:
         owner, generates = job.request.owner, job.request.sampling is not None
         least = job.prompt_tokens + job.max_tokens
         capacities = [least]
@@ -127,7 +127,9 @@ class Engine:
                 return False  # That job is computing most of these tokens already.
             capacities.insert(0, min(least + _NEXT_TURN_TOKENS, self._max_length))
         for capacity in capacities:
-            if lease := self.pool.claim(Need(owner, job.tokens, capacity, generates, job.instructions)):
+            if lease := self.pool.claim(
+                CacheRequest(owner, job.tokens, capacity, generates, job.instructions)
+            ):
                 job.lease = lease
                 if job.started_s is None:
                     job.started_s, job.cached_tokens = time.perf_counter(), len(lease.entry.tokens)
@@ -135,33 +137,35 @@ class Engine:
                 return True
         return False
 
-    def _release(self, job: Job) -> None:
+    def _release(self, job: DecodeJob) -> None:
         if job.lease:
             self.pool.release(job.lease.entry)
             job.lease = None
 
-    def _run(self, plan: dict[Job, int], user_waits: Callable[[], bool]) -> None:
+    def _run(self, plan: dict[DecodeJob, int], user_waits: Callable[[], bool]) -> None:
         leases = {job: job.lease for job in plan if job.lease}
         choosing = {
             job: s for job, count in plan.items() if (s := job.request.sampling) and count == job.pending
         }
-        spans = []
+        segments = []
         for job, lease in leases.items():
             start = len(lease.entry.tokens)
-            spans.append(Span(lease.kv, start, job.tokens[start : start + plan[job]], int(job in choosing)))
+            segments.append(
+                Segment(lease.kv, start, job.tokens[start : start + plan[job]], int(job in choosing))
+            )
 
         def give_up() -> bool:
             return all(job.request.cancelled.is_set() or (job.background and user_waits()) for job in plan)
 
-        logits = self._model.forward(spans, give_up)
-        for lease, span in zip(leases.values(), spans, strict=True):
-            lease.entry.tokens += span.tokens
+        logits = self._model.forward(segments, give_up)
+        for lease, segment in zip(leases.values(), segments, strict=True):
+            lease.entry.tokens += segment.tokens
         if choosing:
             draws = [(sampling, job.draws.getrandbits(63)) for job, sampling in choosing.items()]
             for job, choice in zip(choosing, choose(logits, draws, self._end_index), strict=True):
                 self._advance(job, choice)
 
-    def _advance(self, job: Job, choice: Choice) -> None:
+    def _advance(self, job: DecodeJob, choice: Choice) -> None:
         job.first_token_s = job.first_token_s or time.perf_counter()
         job.tokens.append(choice.token)
         job.trace.add(choice.entropy, choice.end_logprob)
@@ -178,7 +182,7 @@ class Engine:
         if job.completion_tokens % _GAP_EVERY_TOKENS == 1 and not job.background:
             job.request.emit(Gap(job.tokens_left))
 
-    def _finish(self, job: Job, reason: FinishReason) -> None:
+    def _finish(self, job: DecodeJob, reason: FinishReason) -> None:
         self._scheduler.remove(job)
         for output in job.reply.finish() if reason != "cancelled" else ():
             job.request.emit(output)

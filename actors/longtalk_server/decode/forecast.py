@@ -16,8 +16,8 @@ _RECENT = 0.2
 _LEAST_LOGPROB = -30.0
 
 
-class Trace:
-    """The signs that one reply has given so far, a row for each token."""
+class ReplyFeatures:
+    """The features of one reply so far, with a row for each token."""
 
     def __init__(self) -> None:
         self.rows: list[tuple[float, ...]] = []
@@ -45,7 +45,7 @@ class Forecaster:
         log_ratio = min(float(self._weights @ signs), 10.0)
         return min(round(_PRIOR_TOKENS * math.exp(log_ratio)), at_most)
 
-    def learn(self, trace: Trace) -> None:
+    def learn(self, trace: ReplyFeatures) -> None:
         """Takes a reply that ran to its end. Long or short, it has the weight of one."""
         rows = np.array(trace.rows)  # [tokens, features]
         if not len(rows) or not np.isfinite(rows).all():

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from longtalk_server.decode.api import CacheMiss, Context, Done, FinishReason, Output, Sampling
-from longtalk_server.decode.disk import Owner
-from longtalk_server.decode.forecast import Trace
-from longtalk_server.decode.pool import Lease
+from longtalk_server.contracts.decode import CacheMiss, Context, Done, FinishReason, Output, Sampling
+from longtalk_server.decode.forecast import ReplyFeatures
+from longtalk_server.decode.kv.disk import Owner
+from longtalk_server.decode.kv.pool import CacheLease
 from longtalk_server.decode.reply import Reply
 
 # A background generation has a prompt of its own, which must not replace a conversation's KV.
@@ -17,12 +17,12 @@ _SIDE_SNAPSHOT = -1
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Request:
+class DecodeRequest:
     """All that the event loop and the engine's thread share."""
 
     context: Context
     sampling: Sampling | None
-    """None to prefill only."""
+    """How to sample the reply, or None if the request only prefills."""
     background: bool
     emit: Callable[[Output | Exception], None]
     """Never blocks. Its last call is with `Done` or an error."""
@@ -37,8 +37,8 @@ class Request:
 
 
 @dataclass(slots=True, eq=False)
-class Job:
-    request: Request
+class DecodeJob:
+    request: DecodeRequest
     tokens: list[int]
     """The prompt, then the reply so far."""
     prompt_tokens: int
@@ -46,9 +46,9 @@ class Job:
     max_tokens: int
     reply: Reply
     draws: random.Random
-    trace: Trace = field(default_factory=Trace)
+    trace: ReplyFeatures = field(default_factory=ReplyFeatures)
     tokens_left: int | None = None
-    lease: Lease | None = None
+    lease: CacheLease | None = None
     cached_tokens: int = 0
     miss: CacheMiss = ""
     started_s: float | None = None

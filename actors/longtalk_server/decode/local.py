@@ -14,18 +14,18 @@ from typing import Self
 
 import torch
 
-from longtalk_server.decode.api import Context, Done, Generation, Output, Sampling, Text
+from longtalk_server.contracts.decode import Context, Done, Generation, Output, Sampling, Text
 from longtalk_server.decode.cores import ThreadBudget
-from longtalk_server.decode.disk import Disk
 from longtalk_server.decode.engine import Engine
-from longtalk_server.decode.fetch import fetch_weights
-from longtalk_server.decode.job import Request
-from longtalk_server.decode.model import Model
-from longtalk_server.decode.pool import Pool, Tier
-from longtalk_server.decode.scheduler import Limits
-from longtalk_server.decode.settings import DecodeSettings
+from longtalk_server.decode.job import DecodeRequest
+from longtalk_server.decode.kv.disk import Disk
+from longtalk_server.decode.kv.pool import CacheTier, KVPool
+from longtalk_server.decode.model.language_model import Model
+from longtalk_server.decode.scheduler import StepLimits
 from longtalk_server.errors import OverloadedError, UnavailableError
-from longtalk_server.template import ChatTemplate
+from longtalk_server.llm.hub import fetch_weights
+from longtalk_server.llm.template import ChatTemplate
+from longtalk_server.settings.sections import DecodeSettings
 
 _CHUNK_TOKENS = {"cpu": 256, "cuda": 4096}
 log = logging.getLogger(__name__)
@@ -40,12 +40,12 @@ class LocalDecoder:
         self._settings = settings
         disk = Disk(kv_folder, model.identity) if kv_folder else None
         budgets_mb = [settings.kv_device_mb, settings.kv_host_mb, settings.kv_disk_mb]
-        pool = Pool(model.layout, {tier: budgets_mb[tier] << 20 for tier in Tier}, disk)
+        pool = KVPool(model.layout, {tier: budgets_mb[tier] << 20 for tier in CacheTier}, disk)
         chunk = settings.prefill_chunk_tokens or _CHUNK_TOKENS[model.layout.device.type]
-        limits = Limits(settings.max_batch, chunk, settings.background_policy, settings.background_share)
+        limits = StepLimits(settings.max_batch, chunk, settings.background_policy, settings.background_share)
         self.engine = Engine(model, template, pool, limits)
         """Belongs to the model's thread while any request is open."""
-        self._open: set[Request] = set()
+        self._open: set[DecodeRequest] = set()
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._user_waits = threading.Event()
         self._closed = False
@@ -119,7 +119,7 @@ class LocalDecoder:
             with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is reading.
                 loop.call_soon_threadsafe(deliver, output)
 
-        request = Request(context, sampling, background, emit, request_id)
+        request = DecodeRequest(context, sampling, background, emit, request_id)
         self._send(lambda: self.engine.submit(request), urgent=not background)
         self._open.add(request)
         try:

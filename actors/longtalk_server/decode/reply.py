@@ -6,10 +6,10 @@ import secrets
 from collections.abc import Iterator
 from typing import Any
 
-from longtalk_server.decode.api import Text
-from longtalk_server.decode.dialect import CALL_CLOSE, CALL_OPEN
-from longtalk_server.memory.chat import Tool, ToolCall
-from longtalk_server.template import ChatTemplate
+from longtalk_server.contracts.decode import Text
+from longtalk_server.domain.chat import Tool, ToolCall
+from longtalk_server.llm.dialect import CALL_CLOSE, CALL_OPEN
+from longtalk_server.llm.template import ChatTemplate
 
 # Hermes' and Qwen's, Mistral's and Llama's ways to begin a call. Llama may also write bare JSON.
 _CALL_OPENINGS = (CALL_OPEN, "[TOOL_CALLS]", "<|python_tag|>")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from longtalk_server.decode.api import Sampling
+from longtalk_server.contracts.decode import Sampling
 
 _GREEDY_BELOW = 1e-4
 

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-from longtalk_server.decode.settings import Policy
+from longtalk_server.settings.sections import BackgroundPolicy
 
 # A reply with fewer tokens left is about to free the model, so background work waits for that.
 _SHORT_FORECAST_TOKENS = 16
@@ -43,17 +43,17 @@ W = TypeVar("W", bound=Work)
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class StepLimits:
     max_batch: int
     chunk_tokens: int
-    policy: Policy = "gap"
+    policy: BackgroundPolicy = "gap"
     background_share: float = 0.05
 
 
 class Scheduler(Generic[W]):
     """`claim` gives a job its KV, or says that there is no room now. `release` takes it back."""
 
-    def __init__(self, limits: Limits, claim: Callable[[W], bool], release: Callable[[W], None]) -> None:
+    def __init__(self, limits: StepLimits, claim: Callable[[W], bool], release: Callable[[W], None]) -> None:
         self._limits, self._claim, self._release = limits, claim, release
         self.waiting: deque[W] = deque()
         self.running: list[W] = []

@@ -16,10 +16,10 @@ from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.errors import LongtalkError, NotFoundError
 from longtalk_server.gateway.http import build_http
 from longtalk_server.gateway.retention import expire_forever
-from longtalk_server.gateway.service import CONTRACT, Service
-from longtalk_server.gateway.status import status_of
-from longtalk_server.logs import configure_logs
-from longtalk_server.remote import remote_coordinator
+from longtalk_server.gateway.rpc.service import CONTRACT, Service
+from longtalk_server.gateway.rpc.status import status_of
+from longtalk_server.runtime.handles import remote_coordinator
+from longtalk_server.runtime.logs import configure_logs
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
 

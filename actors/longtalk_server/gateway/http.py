@@ -10,15 +10,15 @@ from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse,
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
-from longtalk_server.coordinator.api import TurnEvent
+from longtalk_server.contracts.coordinator import TurnEvent
 from longtalk_server.errors import InvalidError, LongtalkError, NotFoundError, UnavailableError
-from longtalk_server.gateway.body import json_body
 from longtalk_server.gateway.inspector.routes import inspector_routes
 from longtalk_server.gateway.openai.completions import Completions
 from longtalk_server.gateway.openai.request import read_completion
 from longtalk_server.gateway.openai.response import Responder, error_body, sse
-from longtalk_server.gateway.service import Service
-from longtalk_server.gateway.status import Status, status_of
+from longtalk_server.gateway.rpc.body import json_body
+from longtalk_server.gateway.rpc.service import Service
+from longtalk_server.gateway.rpc.status import ErrorStatus, status_of
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ def build_http(service: Service) -> FastAPI:
         service.limits.admit(tenant, int(request.headers.get("content-length", 0)))
         return tenant
 
-    def counted_status(error: Exception) -> Status:
+    def counted_status(error: Exception) -> ErrorStatus:
         status = status_of(error)
         service.metrics.errors.labels(status.grpc.name).inc()
         return status

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 
-from longtalk_server.gateway.service import Service
+from longtalk_server.gateway.rpc.service import Service
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from typing import Any, cast
 
 from ray.serve.handle import DeploymentHandle
 
-from longtalk_server.logs import configure_logs
-from longtalk_server.peers import Tracking, VectorHit, VectorQuery
-from longtalk_server.remote import Remote
+from longtalk_server.contracts.peers import Tracking, VectorHit, VectorQuery
+from longtalk_server.runtime.handles import Remote
+from longtalk_server.runtime.logs import configure_logs
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
 

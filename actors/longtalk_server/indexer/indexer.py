@@ -5,26 +5,25 @@ from itertools import islice
 
 import numpy as np
 
+from longtalk_server.contracts.peers import EncoderInfo, Tracking, VectorHit, VectorQuery
 from longtalk_server.indexer.milvus import VectorIndex
-from longtalk_server.memory import CHUNKER_VERSION, Span, embeddable, embeddable_items
-from longtalk_server.peers import Encoder, Tracking, VectorHit, VectorQuery
+from longtalk_server.memory.search.chunks import CHUNKER_VERSION, embeddable
+from longtalk_server.runtime.worker import Worker
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
 from longtalk_server.store.jobs import Job
 from longtalk_server.store.sessions import Session
-from longtalk_server.worker import Worker
 
 _STEP_MESSAGES = 64
-_STEP_DIGESTS = 8
 _EMBED_CHUNKS = 32
 _COPY_EVENTS = 500
 
 
 class Indexer:
-    def __init__(self, settings: Settings, store: Store, tracker: Tracking, encoder: Encoder) -> None:
+    def __init__(self, settings: Settings, store: Store, tracker: Tracking, encoder: EncoderInfo) -> None:
         self._store = store
         self._tracker = tracker
-        self._encoder = Encoder(f"{encoder.version} {CHUNKER_VERSION}", encoder.dimensions)
+        self._encoder = EncoderInfo(f"{encoder.version} {CHUNKER_VERSION}", encoder.dimensions)
         uri = settings.indexer.uri or str(settings.data / "milvus.db")
         self._milvus = VectorIndex(uri, settings.indexer.token.get_secret_value(), self._encoder)
         if self._milvus.is_new:
@@ -44,9 +43,10 @@ class Indexer:
 
     async def _index(self, job: Job) -> bool:
         session = await asyncio.to_thread(self._current, job.session)
-        chunks, indexed, digested = await asyncio.to_thread(self._awaiting, session)
-        if indexed == session.indexed and not digested:
+        awaiting = islice(self._store.log.messages(session.key, after=session.indexed), _STEP_MESSAGES)
+        if not (messages := await asyncio.to_thread(list, awaiting)):
             return True
+        chunks = dict(await asyncio.to_thread(embeddable, messages))
         spans, texts = list(chunks), list(chunks.values())
         batches = [
             await self._tracker.embed(texts[start : start + _EMBED_CHUNKS])
@@ -55,9 +55,7 @@ class Indexer:
         matrix = np.concatenate([np.empty((0, self._encoder.dimensions), np.float32), *batches])
         # Milvus first: after a crash between the two, the step is repeated and writes the same rows.
         await asyncio.to_thread(self._milvus.write, session, spans, matrix)
-        await asyncio.to_thread(
-            self._store.vectors.save, session, spans, matrix, indexed=indexed, digested=digested
-        )
+        await asyncio.to_thread(self._store.vectors.save, session, spans, matrix, indexed=messages[-1].seq)
         return False
 
     def _current(self, key: str) -> Session:
@@ -67,14 +65,6 @@ class Indexer:
             return session
         self._store.vectors.restart(key, self._encoder.version)
         return self._store.sessions.by_key(key)
-
-    def _awaiting(self, session: Session) -> tuple[dict[Span, str], int, list[int]]:
-        """The next texts to embed, and the last message and the digests that they cover."""
-        messages = list(islice(self._store.log.messages(session.key, after=session.indexed), _STEP_MESSAGES))
-        yielded = self._store.derived.unindexed_items(session.key, _STEP_DIGESTS)
-        items = [item for items in yielded.values() for item in items]
-        chunks = dict([*embeddable(messages), *embeddable_items(items)])
-        return chunks, messages[-1].seq if messages else session.indexed, list(yielded)
 
     async def _reindex(self, job: Job) -> bool:
         await asyncio.to_thread(self._copy_from_store, job.session)

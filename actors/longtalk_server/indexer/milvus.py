@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 from pymilvus import DataType, MilvusClient
 
-from longtalk_server.memory import Span
-from longtalk_server.peers import Encoder, VectorHit, VectorQuery
+from longtalk_server.contracts.peers import EncoderInfo, VectorHit, VectorQuery
+from longtalk_server.domain.spans import Span
+from longtalk_server.domain.vectors import Vectors
 from longtalk_server.store.sessions import Session
-from longtalk_server.store.vectors import Matrix
 
 _PREFIX = "longtalk_"
 _FLUSH_ROWS = 200
@@ -21,7 +21,7 @@ _FLUSH_ROWS = 200
 
 
 class VectorIndex:
-    def __init__(self, uri: str, token: str, encoder: Encoder) -> None:
+    def __init__(self, uri: str, token: str, encoder: EncoderInfo) -> None:
         self._client = MilvusClient(uri, token=token)
         self.is_lite = "://" not in uri
         self._name = _PREFIX + _hash(encoder.version)
@@ -49,7 +49,7 @@ class VectorIndex:
         self._client.create_collection(self._name, schema=schema, index_params=index)
         self._client.load_collection(self._name)
 
-    def write(self, session: Session, spans: Sequence[Span], matrix: Matrix) -> None:
+    def write(self, session: Session, spans: Sequence[Span], matrix: Vectors) -> None:
         scope = {"owner": _hash(session.tenant, session.user_id), "session": session.key}
         rows = [
             {
@@ -79,7 +79,8 @@ class VectorIndex:
         hits = []
         for hit in self._client.search(self._name, [list(query.vector)], filter=wanted, limit=query.limit)[0]:
             key, *span = hit["id"].split(":")
-            hits.append(VectorHit(key, Span(*map(int, span)), hit["distance"]))
+            if int(span[1]) >= 0:  # Version 0.1 also wrote summaries, which stay until the next reindex.
+                hits.append(VectorHit(key, Span(*map(int, span)), hit["distance"]))
         return hits
 
     def close(self) -> None:

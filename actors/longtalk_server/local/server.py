@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from longtalk_server import preflight
 from longtalk_server.errors import SetupError
-from longtalk_server.local import loopback
+from longtalk_server.local import loopback, preflight
+from longtalk_server.runtime.startup import migrated
 from longtalk_server.settings import Settings
 
 _MAX_MESSAGE_BYTES = 32 << 20
@@ -45,7 +45,7 @@ def running(settings: Settings, report: Callable[[str], None]) -> Iterator[None]
     """The server serves inside this block. It changes the process's environment, so use it once a process."""
     with preflight.own_folder(settings.data):
         preflight.check_ports(settings)
-        settings = preflight.migrated(settings, report)
+        settings = migrated(settings, report)
         preflight.check_keys(settings)
         settings = preflight.fetched(settings, report)
         with _scratch(settings.data) as scratch:

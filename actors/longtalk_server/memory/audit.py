@@ -3,13 +3,14 @@
 import random
 from dataclasses import dataclass
 
-from longtalk_server.memory.chunks import body, prose
-from longtalk_server.memory.grounding import supports
-from longtalk_server.memory.log import Message
-from longtalk_server.memory.quantities import QUANTITY, is_exact
+from longtalk_server.domain.events import Message, body
+from longtalk_server.memory.inspection import list_tiers, search_memory
 from longtalk_server.memory.session import SessionMemory
-from longtalk_server.memory.summary import Line
-from longtalk_server.memory.words import is_question, is_small_talk, squeeze, terms
+from longtalk_server.memory.summary.grounding import supports
+from longtalk_server.memory.summary.pyramid import SummaryLine
+from longtalk_server.text.quantities import QUANTITY, is_exact
+from longtalk_server.text.sentences import is_question, prose
+from longtalk_server.text.terms import is_small_talk, squeeze, terms
 
 PROBE_WORDS = 4
 PROBE_DEPTH = 10
@@ -27,7 +28,7 @@ class Audit:
     """The user's messages that were checked."""
     summary_lines: int
     """How many lines had their sources at hand to be checked against."""
-    unsupported: tuple[Line, ...]
+    unsupported: tuple[SummaryLine, ...]
     missed_slots: tuple[Missed, ...]
     """Statements of an exact value that no slot or triple holds. They are still in the archive."""
     recall_hits: int
@@ -37,10 +38,10 @@ class Audit:
 
 def audit(memory: SessionMemory, samples: int = 20, seed: int = 0) -> Audit:
     """The same memory, count and seed give the same report."""
-    history, rng = memory.catalogue.history, random.Random(seed)
+    history, rng = memory.history, random.Random(seed)
     eligible = [message for message in history if message.role == "user" and not is_small_talk(body(message))]
     sampled = sorted(rng.sample(eligible, min(samples, len(eligible))), key=lambda message: message.seq)
-    cited = [(line, [history.get(seq) for seq in line.sources]) for line in memory.tiers().summary]
+    cited = [(line, [history.get(seq) for seq in line.sources]) for line in list_tiers(memory).summary]
     checked = [(line, [body(m) for m in sources if m]) for line, sources in cited if all(sources)]
     misses = tuple(message.seq for message in sampled if not _is_found(memory, message, rng))
     return Audit(
@@ -53,7 +54,7 @@ def audit(memory: SessionMemory, samples: int = 20, seed: int = 0) -> Audit:
     )
 
 
-def _is_supported(line: Line, sources: list[str]) -> bool:
+def _is_supported(line: SummaryLine, sources: list[str]) -> bool:
     return (
         sources[0][line.span.start : line.span.end] == line.text
         if line.span
@@ -62,12 +63,11 @@ def _is_supported(line: Line, sources: list[str]) -> bool:
 
 
 def _missed(memory: SessionMemory, message: Message) -> list[Missed]:
-    held = [squeeze(fact.value) for fact in memory.catalogue.ledger.stated_in(message.seq)]
+    held = [squeeze(fact.value) for fact in memory.ledger.stated_in(message.seq)]
     said = (message.text[start:end] for start, end in prose(message.text))
     exact = (sentence for sentence in said if is_exact(sentence) and not is_question(sentence))
-    return [Missed(message.seq, text) for text in exact if not any(value in squeeze(text) for value in held)][
-        :3
-    ]
+    missed = (text for text in exact if not any(value in squeeze(text) for value in held))
+    return [Missed(message.seq, text) for text in missed][:3]
 
 
 def _is_found(memory: SessionMemory, message: Message, rng: random.Random) -> bool:
@@ -77,4 +77,4 @@ def _is_found(memory: SessionMemory, message: Message, rng: random.Random) -> bo
     probe = " ".join(
         word[:8] if not word.isascii() else word for word in rng.sample(words, min(PROBE_WORDS, len(words)))
     )
-    return any(message.seq in hit.sources for hit in memory.search(probe, None, PROBE_DEPTH))
+    return any(message.seq in hit.passage.sources for hit in search_memory(memory, probe, None, PROBE_DEPTH))

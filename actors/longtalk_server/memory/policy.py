@@ -1,44 +1,22 @@
-"""What an operator can say about memory, and how a budget is shared among the tiers."""
+"""What an operator can set about memory, and all else that the sessions of one server have in common."""
 
-import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
-SlotType = Literal["text", "number", "money", "date", "time", "email", "phone"]
-Tier = Literal["window", "slots", "summary", "triples", "archive"]
-
-
-class SlotSpec(BaseModel):
-    """A value that the operator's business cares about, such as a delivery address."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    name: str = Field(min_length=1, description="The attribute that the value is filed under.")
-    entity: str = Field("", description="What the attribute belongs to. By default, the user.")
-    type: SlotType = Field("text", description="The form of a value, unless `values` or `pattern` gives it.")
-    values: tuple[str, ...] = Field((), description="The only values allowed.")
-    pattern: str = Field(
-        "", description="A regular expression for a value. Its first group, if any, is kept."
-    )
-    cues: tuple[str, ...] = Field(
-        (),
-        description="Words besides the name that announce a value, in its clause or in the question before.",
-    )
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.values and self.pattern:
-            raise ValueError("give a slot either values or a pattern")
-        if not all(word.strip() for word in (*self.values, *self.cues)):
-            raise ValueError("a slot's values and cues cannot be blank")
-        try:
-            re.compile(self.pattern)
-        except re.error as error:
-            raise ValueError(f"the pattern is not a regular expression: {error}") from error
-        return self
+from longtalk_server.domain.chat import TokenCounter
+from longtalk_server.domain.events import Message
+from longtalk_server.memory.facts.reading import Extractor
+from longtalk_server.memory.facts.slots import SlotSpec
+from longtalk_server.memory.focus.heads import Heads
+from longtalk_server.memory.prompt.budget import Budget, Shares
+from longtalk_server.memory.summary.compaction import STEP_MESSAGES, Compaction, Digest, compact
+from longtalk_server.memory.summary.writing import Writer
+from longtalk_server.text.concepts import Concepts
 
 
 class Policy(BaseModel):
@@ -63,58 +41,23 @@ class Policy(BaseModel):
 
 
 @dataclass(frozen=True, slots=True)
-class Shares:
-    """Caps on the tiers, in tokens, given the room that the instructions leave.
-
-    A fresh head takes about half of the room. The tail then grows to the soft limit, which leaves
-    space for one more message and all that it may recall.
-    """
-
-    room: int
+class MemoryConfig:
     policy: Policy
+    counter: TokenCounter
+    budget_tokens: int
+    concepts: Concepts
+    heads: Heads | None = None
 
     @property
-    def recall(self) -> int:
-        """Kept free for the next turn's recall."""
-        return min(self.policy.recall_tokens, self.room // 3)
+    def budget(self) -> Budget:
+        return Budget(self.counter, self.budget_tokens, self.policy.recall_tokens, self.policy.window_turns)
 
     @property
-    def most_recall(self) -> int:
-        """A vague question may take more, where the tail has left it."""
-        return min(self.policy.recall_tokens, self.room * 2 // 5)
+    def extractor(self) -> Extractor:
+        return Extractor(self.policy.slots, self.concepts)
 
-    @property
-    def next_message(self) -> int:
-        return self.room // 25
-
-    @property
-    def soft_limit(self) -> int:
-        return self.room - self.recall - self.next_message
-
-    @property
-    def head(self) -> int:
-        return self.room * 55 // 100
-
-    @property
-    def rules(self) -> int:
-        """For pins, constraints and the operator's slots."""
-        return self.room // 5
-
-    @property
-    def values(self) -> int:
-        return self.room // 14
-
-    @property
-    def identifiers(self) -> int:
-        return self.room // 6
-
-    @property
-    def summary(self) -> int:
-        return self.window(1.0) // 5
-
-    def window(self, steadiness: float) -> int:
-        """Steadiness runs from 0, when every turn changes the topic, to 1, and to 2 in a task."""
-        return int(self.room * (0.22 + 0.10 * steadiness))
-
-    def window_turns(self, steadiness: float) -> int:
-        return self.policy.window_turns + round(4 * steadiness) - 2
+    def compact(self, previous: Digest, messages: Iterable[Message], writer: Writer | None) -> Compaction:
+        """Digests one step's worth of the messages. Raises CompactionError if the writer fails."""
+        shares = Shares(self.budget_tokens, self.policy.recall_tokens, self.policy.window_turns)
+        step, level_tokens = list(islice(messages, STEP_MESSAGES)), min(max(shares.summary, 120), 800)
+        return compact(previous, step, self.extractor, self.counter.count, level_tokens, writer)

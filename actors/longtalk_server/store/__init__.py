@@ -9,7 +9,7 @@ from longtalk_server.store.keys import Keys
 from longtalk_server.store.log import Log
 from longtalk_server.store.requests import Requests
 from longtalk_server.store.sessions import Sessions
-from longtalk_server.store.vectors import Vectors
+from longtalk_server.store.vectors import VectorStore
 
 
 class Store:
@@ -19,7 +19,7 @@ class Store:
         self.log = Log(engine)
         self.requests = Requests(engine)
         self.derived = Derived(engine, sizing)
-        self.vectors = Vectors(engine)
+        self.vectors = VectorStore(engine)
         self.jobs = Jobs(engine)
         self.counters = Counters(engine)
         self.keys = Keys(engine)

@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from msgspec import json, msgpack
 from sqlalchemy import Connection, Engine, Table, insert, select, update
 
-from longtalk_server.memory import FORMAT, Digest, Item, Snapshot, Trace
-from longtalk_server.memory.chat import Instructions
-from longtalk_server.memory.log import Path
+from longtalk_server.domain.chat import Instructions
+from longtalk_server.domain.events import Path
+from longtalk_server.memory.prompt.snapshot import Snapshot, Trace
+from longtalk_server.memory.summary.compaction import FORMAT, Digest, Item
 from longtalk_server.store.database import upsert
 from longtalk_server.store.schema import digests, instructions, sessions, snapshots, traces
 from longtalk_server.store.sessions import Session, lock
@@ -78,7 +79,7 @@ class Derived:
     def save_digest(self, session: Session, digest: Digest, items: tuple[Item, ...]) -> None:
         with self._engine.begin() as connection:
             revision = lock(connection, session.key, epoch=session.epoch, derived=True).revision
-            row = {"revision": revision, "indexed": False, "format": self._stamp}
+            row = {"revision": revision, "indexed": True, "format": self._stamp}
             row |= {"body": msgpack.encode(digest), "yielded": msgpack.encode(items)}
             connection.execute(
                 upsert(connection, digests)
@@ -107,15 +108,6 @@ class Derived:
                     if (max_bytes := max_bytes - len(blob)) < 0:
                         break
         return [item for blob in reversed(blobs) for item in msgpack.decode(blob, type=list[Item])]
-
-    def unindexed_items(self, key: str, limit: int) -> dict[int, list[Item]]:
-        """The items that await their vectors, by the digest that yielded them."""
-        query = select(digests.c.through, digests.c.yielded).filter_by(
-            session=key, indexed=False, format=self._stamp
-        )
-        with self._engine.connect() as connection:
-            rows = connection.execute(query.limit(limit))
-            return {through: msgpack.decode(blob, type=list[Item]) for through, blob in rows}
 
     def traces(self, key: str, *, after: int, through: int) -> dict[int, Trace]:
         query = select(traces.c.reply, traces.c.body).filter_by(session=key, format=str(FORMAT))

@@ -10,11 +10,11 @@ from typing import cast
 
 from sqlalchemy import Connection, Engine, Select, delete, select, update
 
+from longtalk_server.domain.events import Erasure, Message
 from longtalk_server.errors import UnavailableError
-from longtalk_server.memory.log import Erasure, Message
 from longtalk_server.store import jobs, schema
 from longtalk_server.store.database import upsert
-from longtalk_server.store.log import Pen, encode, lookup
+from longtalk_server.store.log import EventWriter, encode, lookup
 from longtalk_server.store.schema import (
     borrowings,
     digests,
@@ -47,7 +47,7 @@ class Eraser:
                 role=message.role, status="erased",
             )  # fmt: skip
             connection.execute(update(events).filter_by(session=key, seq=seq).values(body=encode(tombstone)))
-            Pen(connection, session).event(
+            EventWriter(connection, session).event(
                 Erasure(seq=session.version, received=datetime.now(UTC), message=seq, echoes=echoes)
             )
             carried = requests.c.session == key, requests.c.first_seq <= seq, requests.c.last_seq >= seq
@@ -100,8 +100,7 @@ def _drop_derived(connection: Connection, session: Session, seq: int) -> None:
     connection.execute(delete(snapshots).filter_by(session=key))
     connection.execute(delete(traces).where(traces.c.session == key, traces.c.reply >= seq))
     connection.execute(delete(digests).where(digests.c.session == key, digests.c.through >= seq))
-    connection.execute(update(digests).filter_by(session=key).values(indexed=False))
-    summaries = vectors.c.span_start < 0
+    summaries = vectors.c.span_start < 0  # Only version 0.1 stored these.
     connection.execute(delete(vectors).where(vectors.c.session == key, (vectors.c.seq == seq) | summaries))
     if session.head is not None:
         jobs.enqueue(connection, key, "compact", session.head)

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, Engine, delete, func, literal,
 from longtalk_server.store.database import upsert
 from longtalk_server.store.schema import jobs, sessions
 
-Kind = Literal["compact", "index", "reindex", "purge"]
+JobKind = Literal["compact", "index", "reindex", "purge"]
 
 GRACE_S = 10.0
 """A new job waits this long for its coordinator to release it into a gap. Then any worker takes it."""
@@ -24,14 +24,16 @@ _ASKED_AGAIN = {"asks": jobs.c.asks + 1, "failures": jobs.c.failures % MAX_FAILU
 @dataclass(frozen=True, slots=True)
 class Job:
     session: str
-    kind: Kind
+    kind: JobKind
     target: int
     """The message to work up to."""
     asks: int
     failures: int
 
 
-def enqueue(connection: Connection, key: str, kind: Kind, target: int, *, after_s: float = GRACE_S) -> None:
+def enqueue(
+    connection: Connection, key: str, kind: JobKind, target: int, *, after_s: float = GRACE_S
+) -> None:
     connection.execute(
         upsert(connection, jobs)
         .values(session=key, kind=kind, target=target, due=time.time() + after_s, **_FRESH)
@@ -46,7 +48,7 @@ class Jobs:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def enqueue(self, key: str, kind: Kind, target: int) -> None:
+    def enqueue(self, key: str, kind: JobKind, target: int) -> None:
         with self._engine.begin() as connection:
             enqueue(connection, key, kind, target)
 
@@ -63,12 +65,12 @@ class Jobs:
             )
             return connection.scalar(select(func.count()).select_from(sessions).where(*live)) or 0
 
-    def discard(self, kind: Kind, *, but: str) -> None:
+    def discard(self, kind: JobKind, *, but: str) -> None:
         """Drops the other sessions' jobs of a kind, when one job does the work of all."""
         with self._engine.begin() as connection:
             connection.execute(delete(jobs).where(jobs.c.kind == kind, jobs.c.session != but))
 
-    def claim(self, kind: Kind, key: str | None = None) -> Job | None:
+    def claim(self, kind: JobKind, key: str | None = None) -> Job | None:
         """Leases the job that has been due the longest; or the named session's, unless it is backing off."""
         now = time.time()
         ready = jobs.c.due <= now

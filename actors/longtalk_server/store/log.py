@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import fields
 from datetime import UTC, datetime
 from typing import cast
 from uuid import uuid4
@@ -10,8 +9,7 @@ from uuid import uuid4
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Engine, insert, select, update
 
-from longtalk_server.errors import NotFoundError
-from longtalk_server.memory.log import (
+from longtalk_server.domain.events import (
     Correction,
     Directive,
     Draft,
@@ -23,6 +21,7 @@ from longtalk_server.memory.log import (
     Pin,
     Unpin,
 )
+from longtalk_server.errors import NotFoundError
 from longtalk_server.store import jobs
 from longtalk_server.store.schema import events, sessions
 from longtalk_server.store.sessions import Session
@@ -44,12 +43,7 @@ def encode(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def place(draft: Draft, *, message_id: str, seq: int, parent: int | None) -> Message:
-    given = {field.name: getattr(draft, field.name) for field in fields(Draft)}
-    return Message(**given, id=message_id, seq=seq, parent=parent, received=datetime.now(UTC))
-
-
-class Pen:
+class EventWriter:
     """Writes events to a session that the connection's transaction has locked."""
 
     def __init__(self, connection: Connection, session: Session) -> None:
@@ -63,7 +57,7 @@ class Pen:
         run = self._run_after(parent)
         stored: list[Message] = []
         for draft, message_id in zip(drafts, ids or [uuid4().hex for _ in drafts], strict=True):
-            stored.append(place(draft, message_id=message_id, seq=self.next_seq + len(stored), parent=parent))
+            stored.append(draft.placed(self.next_seq + len(stored), parent, datetime.now(UTC), message_id))
             parent = stored[-1].seq
         self.head = parent
         self._insert([{**_row(message, message.id), **run} for message in stored], messages=len(stored))

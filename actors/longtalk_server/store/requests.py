@@ -16,10 +16,10 @@ from uuid import uuid4
 import msgspec
 from sqlalchemy import Connection, Engine, Row, insert, select, update
 
+from longtalk_server.domain.events import Correction, Draft, Message, Pin, Unpin
 from longtalk_server.errors import ConflictError, InvalidError, ReusedIdError
-from longtalk_server.memory.log import Correction, Draft, Message, Pin, Unpin
 from longtalk_server.store.derived import Provenance, record
-from longtalk_server.store.log import Pen, encode, lookup
+from longtalk_server.store.log import EventWriter, encode, lookup
 from longtalk_server.store.schema import events, requests
 from longtalk_server.store.sessions import Scope, Session, lock, writing
 
@@ -84,13 +84,13 @@ class Requests:
             if known:
                 parent = known.last_seq
             else:
-                pen = Pen(connection, session)
+                writer = EventWriter(connection, session)
                 if drafts:
-                    parent = pen.messages(drafts, _parent(connection, session, parent_id))[-1].seq
+                    parent = writer.messages(drafts, _parent(connection, session, parent_id))[-1].seq
                 else:
-                    pen.move_head(parent := _answerable(connection, session, parent_id or ""))
+                    writer.move_head(parent := _answerable(connection, session, parent_id or ""))
                 if aside and session.head is not None:
-                    pen.move_head(session.head)
+                    writer.move_head(session.head)
                 _remember(connection, session, request, parent)
             reply_id = uuid4().hex
             connection.execute(
@@ -130,10 +130,10 @@ class Requests:
             held = connection.execute(select(requests.c.reply).filter_by(**mine)).first()
             if held is None:
                 raise ConflictError("The turn outlasted its lease, and the session has moved on.")
-            pen = Pen(connection, session)
-            (message,) = pen.messages([reply], lease.parent, [lease.reply_id])
+            writer = EventWriter(connection, session)
+            (message,) = writer.messages([reply], lease.parent, [lease.reply_id])
             if session.head is not None and session.head not in (lease.parent, held.reply):
-                pen.move_head(session.head)  # Neither an aside nor a late retry hides the other turns.
+                writer.move_head(session.head)  # Neither an aside nor a late retry hides the other turns.
             if provenance:
                 record(connection, lease.key, message.seq, provenance)
             connection.execute(
@@ -152,50 +152,50 @@ class Requests:
         return outcome
 
     def append(self, request: Request, drafts: Sequence[Draft], parent_id: str | None) -> Receipt:
-        def write(connection: Connection, session: Session, pen: Pen) -> None:
+        def write(connection: Connection, session: Session, writer: EventWriter) -> None:
             _require_no_turn(connection, session)
-            pen.messages(drafts, _parent(connection, session, parent_id))
+            writer.messages(drafts, _parent(connection, session, parent_id))
 
         return self._once(request, write, create=not parent_id)
 
     def move_head(self, request: Request, message_id: str) -> Receipt:
-        def write(connection: Connection, session: Session, pen: Pen) -> None:
-            pen.move_head(lookup(connection, session.key, message_id).seq)
+        def write(connection: Connection, session: Session, writer: EventWriter) -> None:
+            writer.move_head(lookup(connection, session.key, message_id).seq)
 
         return self._once(request, write, create=False)
 
     def pin(self, request: Request, text: str, message_id: str) -> Receipt:
-        def write(connection: Connection, session: Session, pen: Pen) -> None:
+        def write(connection: Connection, session: Session, writer: EventWriter) -> None:
             message = lookup(connection, session.key, message_id).seq if message_id else None
-            pen.event(Pin(seq=pen.next_seq, received=datetime.now(UTC), text=text, message=message))
+            writer.event(Pin(seq=writer.next_seq, received=datetime.now(UTC), text=text, message=message))
 
         return self._once(request, write, create=not message_id)
 
     def unpin(self, request: Request, pin_id: str) -> Receipt:
-        def write(connection: Connection, session: Session, pen: Pen) -> None:
+        def write(connection: Connection, session: Session, writer: EventWriter) -> None:
             pin = lookup(connection, session.key, pin_id, "pin")
-            pen.event(Unpin(seq=pen.next_seq, received=datetime.now(UTC), pin=pin.seq))
+            writer.event(Unpin(seq=writer.next_seq, received=datetime.now(UTC), pin=pin.seq))
 
         return self._once(request, write, create=False)
 
     def correct(self, request: Request, entity: str, attribute: str, value: str | None) -> Receipt:
-        def write(connection: Connection, session: Session, pen: Pen) -> None:
+        def write(connection: Connection, session: Session, writer: EventWriter) -> None:
             now = datetime.now(UTC)
-            pen.event(
-                Correction(seq=pen.next_seq, received=now, entity=entity, attribute=attribute, value=value)
+            writer.event(
+                Correction(seq=writer.next_seq, received=now, entity=entity, attribute=attribute, value=value)
             )
 
         return self._once(request, write, create=True)
 
     def _once(
-        self, request: Request, write: Callable[[Connection, Session, Pen], None], *, create: bool
+        self, request: Request, write: Callable[[Connection, Session, EventWriter], None], *, create: bool
     ) -> Receipt:
         with writing(self._engine, request.scope, create=create) as (connection, session):
             if known := _known(connection, session, request):
                 first, last = known.first_seq, known.last_seq
             else:
-                write(connection, session, pen := Pen(connection, session))
-                first, last = session.version, pen.next_seq - 1
+                write(connection, session, writer := EventWriter(connection, session))
+                first, last = session.version, writer.next_seq - 1
                 _remember(connection, session, request, last)
             written = (
                 select(events.c.id).filter_by(session=session.key).where(events.c.seq.between(first, last))

@@ -122,7 +122,7 @@ digests = Table(
     _session(),
     Column("through", Integer, primary_key=True, autoincrement=False),
     Column("revision", Integer, nullable=False),
-    Column("indexed", Boolean, nullable=False),
+    Column("indexed", Boolean, nullable=False),  # read by version 0.1 alone
     Column("format", String(256), nullable=False),
     Column("body", LargeBinary, nullable=False),
     Column("yielded", LargeBinary, nullable=False),  # the items that this step produced

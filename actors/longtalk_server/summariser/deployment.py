@@ -6,12 +6,14 @@ from typing import Any
 
 from ray.serve.handle import DeploymentHandle
 
-from longtalk_server.counting import load_counter
-from longtalk_server.decode.api import Decoder
-from longtalk_server.decode.upstream import UpstreamDecoder
-from longtalk_server.logs import configure_logs
-from longtalk_server.remote import remote_decoder
-from longtalk_server.settings import RemoteSettings, Settings
+from longtalk_server.contracts.decode import Decoder
+from longtalk_server.llm.counting import load_counter
+from longtalk_server.llm.upstream import UpstreamDecoder
+from longtalk_server.runtime.handles import remote_decoder
+from longtalk_server.runtime.logs import configure_logs
+from longtalk_server.runtime.startup import load_config
+from longtalk_server.settings import Settings
+from longtalk_server.settings.sections import RemoteSettings
 from longtalk_server.store import Store
 from longtalk_server.summariser.summariser import Summariser
 
@@ -26,6 +28,6 @@ class SummariserReplica(Summariser):
             writer = UpstreamDecoder(own.upstream, own.model, RemoteSettings(key=own.key))
         elif own.use_model:
             writer = remote_decoder(decode)
-        super().__init__(settings, store, load_counter(settings), writer)
+        super().__init__(load_config(settings, load_counter(settings)), store, writer)
         os.nice(10)  # Ray has no priority between actors, so the kernel is asked.
         self._polling = asyncio.create_task(self.worker.poll())

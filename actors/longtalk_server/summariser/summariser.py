@@ -3,32 +3,24 @@
 import asyncio
 import json
 from functools import partial
-from itertools import islice
 from uuid import uuid4
 
-from longtalk_server.decode.api import Context, Decoder, Generation, Sampling, Text
-from longtalk_server.memory import CompactionError, Writer, compact
-from longtalk_server.memory.chat import ChatMessage, TokenCounter
-from longtalk_server.ontology import load_concepts
-from longtalk_server.settings import Settings
+from longtalk_server.contracts.decode import Context, Decoder, Generation, Sampling, Text
+from longtalk_server.domain.chat import ChatMessage
+from longtalk_server.memory.policy import MemoryConfig
+from longtalk_server.memory.summary.writing import CompactionError, Writer
+from longtalk_server.runtime.worker import Worker
 from longtalk_server.store import Store
 from longtalk_server.store.jobs import Job
 from longtalk_server.store.sessions import Session
-from longtalk_server.worker import Worker
-
-_STEP_MESSAGES = 64
 
 
 class Summariser:
-    def __init__(
-        self, settings: Settings, store: Store, counter: TokenCounter, decoder: Decoder | None
-    ) -> None:
+    def __init__(self, config: MemoryConfig, store: Store, decoder: Decoder | None) -> None:
         """With a `decoder`, its model proposes lines and facts beside the rules."""
-        self._settings = settings
+        self._config = config
         self._store = store
-        self._counter = counter
         self._decoder = decoder
-        self._concepts = load_concepts(settings.memory.ontologies)
         self.worker = Worker(store.jobs, {"compact": self._step})
 
     async def compact(self, session: str) -> None:
@@ -42,24 +34,20 @@ class Summariser:
         return await asyncio.to_thread(self._digest, session, job.target, writer)
 
     def _digest(self, session: Session, target: int, writer: Writer | None) -> bool:
-        store, settings = self._store, self._settings
+        store = self._store
         path = store.log.path(session.key, target)
         previous = store.derived.newest_digest(session.key, path)
-        messages = list(islice(store.log.messages(session.key, path, after=previous.through), _STEP_MESSAGES))
-        if not messages:
-            return True
+        messages = store.log.messages(session.key, path, after=previous.through)
         try:
-            result = compact(
-                previous, messages, settings.memory, self._counter, settings.budget, self._concepts, writer
-            )
+            result = self._config.compact(previous, messages, writer)
         except CompactionError:
             store.counters.add("rejected_summaries")
             raise
         if result.rejected:
             store.counters.add("rejected_claims", result.rejected)
-        store.derived.save_digest(session, result.digest, result.items)
-        store.jobs.enqueue(session.key, "index", result.digest.through)
-        return messages[-1].seq == target
+        if result.digest is not previous:
+            store.derived.save_digest(session, result.digest, result.items)
+        return result.digest is previous or result.digest.through == target
 
 
 def _write(

@@ -10,9 +10,9 @@ import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic  # type: ignore[import-untyped]
 from transformers import AutoTokenizer
 
+from longtalk_server.settings.sections import FAST, FULL
 from longtalk_server.tracker.encoder import MODEL_FILE, TOKENIZER_FILE
 from longtalk_server.tracker.networks import MeanPooled, Student
-from longtalk_server.tracker.settings import FAST, FULL
 
 
 def convert(name: str, folder: Path) -> None:

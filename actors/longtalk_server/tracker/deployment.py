@@ -8,10 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ray import serve
 
-from longtalk_server.memory import Focus
-from longtalk_server.peers import Encoder
+from longtalk_server.contracts.peers import EncoderInfo
+from longtalk_server.domain.vectors import Vectors
 from longtalk_server.settings import Settings
-from longtalk_server.store.vectors import Matrix
 from longtalk_server.tracker.tracker import Tracker
 
 
@@ -23,19 +22,19 @@ class TrackerReplica:
         self._live = ThreadPoolExecutor(1, "track")
         self._bulk = ThreadPoolExecutor(1, "embed", initializer=_give_way)
 
-    async def track(self, text: str) -> Focus:
+    async def track(self, text: str) -> Vectors:
         return await self._track_all(text)
 
     @serve.batch(max_batch_size=16, batch_wait_timeout_s=0)
-    async def _track_all(self, texts: list[str]) -> list[Focus]:
+    async def _track_all(self, texts: list[str]) -> list[Vectors]:
         """Nobody waits for a batch to fill: it is whatever arrived during the last one."""
         return await asyncio.wrap_future(self._live.submit(self._tracker.track_all, texts))
 
-    async def embed(self, texts: Sequence[str]) -> Matrix:
+    async def embed(self, texts: Sequence[str]) -> Vectors:
         return await asyncio.wrap_future(self._bulk.submit(self._tracker.embed, texts))
 
-    async def encoder(self) -> Encoder:
-        return Encoder(self._tracker.version, self._tracker.dimensions)
+    async def encoder(self) -> EncoderInfo:
+        return EncoderInfo(self._tracker.version, self._tracker.dimensions)
 
 
 def _give_way() -> None:

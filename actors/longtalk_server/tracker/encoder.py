@@ -13,11 +13,11 @@ from filelock import FileLock
 from huggingface_hub.constants import HF_HOME
 from tokenizers import Tokenizer
 
+from longtalk_server.domain.vectors import Vectors
 from longtalk_server.errors import SetupError
-from longtalk_server.memory.focus import Vectors
-from longtalk_server.tracker.settings import FAST, TrackerSettings
-from longtalk_server.tracker.weights import SHIPPED_STUDENT
+from longtalk_server.settings.sections import FAST, TrackerSettings
 
+SHIPPED_STUDENT = Path(__file__).with_name("student.safetensors")
 MODEL_FILE = "int8.onnx"
 TOKENIZER_FILE = "tokenizer.json"
 CONVERSION = "int8-2"

@@ -8,8 +8,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers import AutoModel, logging
 
-from longtalk_server.tracker.settings import FULL
-from longtalk_server.tracker.weights import SHIPPED_STUDENT
+from longtalk_server.settings.sections import FULL
+from longtalk_server.tracker.encoder import SHIPPED_STUDENT
 
 STUDENT_LAYERS = 2
 

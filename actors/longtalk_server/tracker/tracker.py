@@ -7,12 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from longtalk_server.memory.focus import Focus, Vectors
-from longtalk_server.memory.heads import Heads
-from longtalk_server.memory.words import is_question, sentences, width
+from longtalk_server.domain.vectors import Vectors
+from longtalk_server.settings.sections import TrackerSettings
+from longtalk_server.text.sentences import is_question, sentences
+from longtalk_server.text.terms import width
 from longtalk_server.tracker.encoder import MAX_CHARS, Int8Encoder, prepare, version_of
-from longtalk_server.tracker.settings import TrackerSettings
-from longtalk_server.tracker.weights import load_heads
 
 SHORT_WIDTH = 200
 
@@ -22,10 +21,9 @@ Encode = Callable[[tuple[str, ...]], Vectors]
 class Tracker:
     """Safe to call from several threads."""
 
-    def __init__(self, live: Encode, archive: Encode, version: str, heads: Heads) -> None:
+    def __init__(self, live: Encode, archive: Encode, version: str) -> None:
         """`live` reads the message that a user is waiting on, and `archive` all that is kept."""
         self._live, self._archive = live, archive
-        self.heads = heads
         self.version = version
         """Vectors of different versions cannot be compared."""
         self.dimensions = len(archive(("",))[0])
@@ -35,21 +33,21 @@ class Tracker:
         cls, settings: TrackerSettings, wrap: Callable[[Encode], Encode] = lambda encode: encode
     ) -> Self:
         """`wrap` can put a cache around each encoder."""
-        heads, archive = load_heads(settings.weights), settings.archive_encoder
+        archive = settings.archive_encoder
         encoders = {
             name: wrap(Int8Encoder(folder, settings.threads)) for name, folder in prepare(settings).items()
         }
-        return cls(encoders[settings.encoder], encoders[archive], version_of(archive), heads)
+        return cls(encoders[settings.encoder], encoders[archive], version_of(archive))
 
-    def track(self, text: str) -> Focus:
+    def track(self, text: str) -> Vectors:
         return self.track_all([text])[0]
 
-    def track_all(self, texts: Sequence[str]) -> list[Focus]:
-        """In one batch, which may hold many sessions' messages."""
+    def track_all(self, texts: Sequence[str]) -> list[Vectors]:
+        """Encodes the messages in one batch. They may belong to different sessions."""
         readings = [_readings(text) for text in texts]
         vectors = iter(self._live(tuple(piece for reading in readings for piece, _ in reading)))
         sums = (reduce(add, (next(vectors) * weight for _, weight in reading)) for reading in readings)
-        return [Focus(each / np.linalg.norm(each), self.heads) for each in sums]
+        return [each / np.linalg.norm(each) for each in sums]
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         """One unit vector a text, as rows. Each is encoded alone, so that a rebuild gives the same."""

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from longtalk.cli import admin, chat, history, inspect, server, train
+from longtalk.cli import chat, history, inspect, server
 from longtalk.cli.common import fail
 from longtalk.errors import LongtalkError
 
@@ -25,9 +25,9 @@ app.command()(inspect.audit)
 app.command()(history.forget)
 app.command()(history.reindex)
 app.command()(server.replay)
-app.command()(train.train_tracker)
-app.command()(admin.migrate)
-app.add_typer(admin.keys, name="keys")
+app.command()(server.train_tracker)
+app.command()(server.migrate)
+app.add_typer(server.keys, name="keys")
 
 
 def main() -> None:

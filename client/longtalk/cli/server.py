@@ -1,19 +1,13 @@
-"""The commands that run the server's own code, which a client-only install does not load."""
+"""The flags of the commands that run the server's code. A client-only install loads none of that code."""
 
-import json
-import os
-import signal
-import sys
-import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
+from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from longtalk.cli.common import fail, notes, require_server_extra
+from longtalk.cli.common import fail, require_server_extra
 
 Data = Annotated[Path | None, typer.Option(metavar="DIR", help="Where conversations are kept.")]
 StoreUrl = Annotated[str | None, typer.Option(metavar="URL", help="A SQLAlchemy URL, in place of SQLite.")]
@@ -21,18 +15,14 @@ Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file o
 Model = Annotated[
     str | None, typer.Option(metavar="NAME", help="The chat model: a Hugging Face name or a folder.")
 ]
+Out = Annotated[Path, typer.Option(metavar="FILE", help="Where the weights go.")]
 Budget = Annotated[int | None, typer.Option(metavar="TOKENS", help="The most tokens in a prompt.")]
 
 
-@contextmanager
-def server_code(purpose: str) -> Iterator[None]:
+def server_commands(purpose: str = "Opening the store") -> Any:
+    """Loads the module that holds the commands' bodies, which the server registers as an entry point."""
     require_server_extra(purpose)
-    from longtalk_server.errors import LongtalkError
-
-    try:
-        yield
-    except LongtalkError as error:
-        fail(str(error))
+    return entry_points(group="longtalk")["server"].load()
 
 
 def serve(
@@ -54,57 +44,9 @@ def serve(
     attached: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """Run the server on this machine, until SIGINT or SIGTERM."""
-    stopping = threading.Event()
-
-    def stop(*_: object) -> None:
-        if not stopping.is_set():  # A second signal must not cut the clean-up short.
-            stopping.set()
-            raise KeyboardInterrupt
-
-    def listen() -> None:
-        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-            signal.signal(number, stop)
-
-    def report(step: str) -> None:
-        listen()  # Ray installs handlers of its own as it starts.
-        notes.print(f"{step} ...", style="dim")
-
-    if attached:
-        threading.Thread(target=_stop_with_parent, daemon=True).start()
-    with server_code("Serving"):
-        from longtalk_server.local.server import running
-        from longtalk_server.settings import load_settings
-
-        settings = load_settings(
-            config,
-            data=data,
-            host=host,
-            allow_anonymous=allow_anonymous,
-            grpc_port=grpc_port,
-            http_port=http_port,
-            model=model,
-            budget=budget,
-            upstream=upstream,
-            store=store,
-        )
-        try:
-            with running(settings, report):
-                notes.print(
-                    f"Ready: gRPC on {settings.host}:{settings.grpc_port}, "
-                    f"data in {settings.data}\nHTTP and the inspector: http://{settings.host}:{settings.http_port}/"
-                )
-                if attached:
-                    print(settings.grpc_port, flush=True)
-                while True:
-                    time.sleep(60)
-        except KeyboardInterrupt:
-            pass
-
-
-def _stop_with_parent() -> None:
-    """`longtalk chat` holds the other end of stdin, which closes however that process ends."""
-    os.read(sys.stdin.fileno(), 1)
-    os.kill(os.getpid(), signal.SIGTERM)
+    run = partial(server_commands("Serving").serve, config, attached, data=data, store=store)
+    listening = {"host": host, "grpc_port": grpc_port, "http_port": http_port}
+    run(**listening, allow_anonymous=allow_anonymous, model=model, budget=budget, upstream=upstream)
 
 
 def replay(
@@ -115,21 +57,51 @@ def replay(
     config: Config = None,
 ) -> None:
     """Try memory on a log, without a server: print the prompt that each question would get."""
-    with server_code("Replaying"):
-        from longtalk_server.replay import replay as rows_of
-        from longtalk_server.settings import load_settings
+    server_commands("Replaying").replay(file, config, as_json, budget=budget, model=model)
 
-        settings = load_settings(config, budget=budget, model=model)
-        for row in rows_of(
-            file,
-            budget_tokens=settings.budget,
-            model=settings.model,
-            policy=settings.memory,
-            tracker=settings.tracker,
-        ):
-            if as_json:
-                print(json.dumps(row))
-                continue
-            print(f"=== {row['conversation']}, question {row['question']}")
-            for message in row["prompt"]:
-                print(f"[{message['role']}] {message['content'] or ''}")
+
+def train_tracker(
+    logs: Annotated[list[Path], typer.Argument(help="Conversations, in any format that `import` reads.")],
+    out: Out = Path("tracker.safetensors"),
+    config: Config = None,
+) -> None:
+    """Adapt the focus tracker to your own conversations. They need no labels."""
+    if out.is_dir() or not out.parent.is_dir():
+        fail(f"--out must name a file in a folder that exists, and {out} does not.")
+    server_commands("Training").train_tracker(logs, out, config)
+
+
+keys = typer.Typer(help="Manage API keys. Once there is one, every call needs one.", no_args_is_help=True)
+
+
+def migrate(data: Data = None, store: StoreUrl = None, config: Config = None) -> None:
+    """Bring the store's schema up to date. It is safe beside running servers and another migrate."""
+    server_commands().migrate(config, data=data, store=store)
+
+
+@keys.command()
+def create(
+    tenant: Annotated[str, typer.Option(metavar="NAME", help="Whose sessions the key opens.")] = "default",
+    data: Data = None,
+    store: StoreUrl = None,
+    config: Config = None,
+) -> None:
+    """Make a key and print it. It is not shown again."""
+    server_commands().create_key(tenant, config, data=data, store=store)
+
+
+@keys.command("list")
+def list_keys(data: Data = None, store: StoreUrl = None, config: Config = None) -> None:
+    """List the keys: id, tenant, date and state."""
+    server_commands().list_keys(config, data=data, store=store)
+
+
+@keys.command()
+def revoke(
+    key_id: Annotated[str, typer.Argument(metavar="ID")],
+    data: Data = None,
+    store: StoreUrl = None,
+    config: Config = None,
+) -> None:
+    """Stop a key from working."""
+    server_commands().revoke_key(key_id, config, data=data, store=store)

@@ -13,9 +13,9 @@ from pydantic.alias_generators import to_snake
 
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.errors import InvalidError, NotFoundError
-from longtalk_server.gateway.body import json_body
-from longtalk_server.gateway.service import CONTRACT, Service
-from longtalk_server.gateway.status import status_of
+from longtalk_server.gateway.rpc.body import json_body
+from longtalk_server.gateway.rpc.service import CONTRACT, Service
+from longtalk_server.gateway.rpc.status import status_of
 
 _FILES = {file.name: file for file in Path(__file__).with_name("static").iterdir()}
 _HEADERS = {

@@ -6,12 +6,12 @@ from contextlib import aclosing
 from dataclasses import replace
 from uuid import uuid4
 
-from longtalk_server.coordinator.api import Finished, TurnEvent
-from longtalk_server.detached import detached
-from longtalk_server.gateway import inbound
+from longtalk_server.contracts.coordinator import Finished, TurnEvent
 from longtalk_server.gateway.openai.request import Completion
-from longtalk_server.gateway.service import Service
-from longtalk_server.gateway.transcripts import Transcripts
+from longtalk_server.gateway.openai.transcripts import Transcripts
+from longtalk_server.gateway.rpc import inbound
+from longtalk_server.gateway.rpc.service import Service
+from longtalk_server.runtime.worker import detached
 from longtalk_server.store.requests import Request
 from longtalk_server.store.sessions import Scope
 
@@ -26,10 +26,8 @@ class Completions:
         self, tenant: str, headers: Mapping[str, str], asked: Completion
     ) -> AsyncGenerator[TurnEvent, None]:
         """Closing the stream cancels the turn."""
-        service, session_id = (
-            self._service,
-            inbound.identifier("X-Session-Id", headers.get("x-session-id", "")),
-        )
+        service = self._service
+        session_id = inbound.identifier("X-Session-Id", headers.get("x-session-id", ""))
         if not session_id or headers.get("x-longtalk-task"):
             async for event in service.counted(
                 tenant, service.coordinator.complete(tenant=tenant, ask=asked.ask, sampling=asked.sampling)

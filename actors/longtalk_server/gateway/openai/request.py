@@ -7,13 +7,12 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
 
-from longtalk import InvalidRequestError
-from longtalk.messages import to_message, to_tool
 from longtalk.v1 import longtalk_pb2 as pb
-from longtalk_server.coordinator.api import Ask
-from longtalk_server.decode.api import Sampling
+from longtalk_server.contracts.coordinator import Ask
+from longtalk_server.contracts.decode import Sampling
+from longtalk_server.domain.chat import Instructions
 from longtalk_server.errors import InvalidError, TooLargeError
-from longtalk_server.gateway import inbound
+from longtalk_server.gateway.rpc import inbound
 from longtalk_server.settings import Settings
 
 MAX_HISTORY = 100_000
@@ -116,22 +115,16 @@ def _ask(body: _Body, settings: Settings) -> Ask:
     system, history = [], []
     for index, fields in enumerate(body.messages):
         place = f"messages[{index}]"
-        try:
-            message = to_message({name: value for name, value in fields.items() if name != "status"})
-        except InvalidRequestError as error:
-            raise InvalidError(f"{place}.{error}.") from None
-        if any(part.HasField("image_url") for part in message.parts):
+        draft = inbound.openai_draft(fields, place, may_be_empty=index < len(body.messages) - 1)
+        if any(part.kind == "image_url" for part in draft.parts):
             raise InvalidError(f"{place} holds an image, and Longtalk passes only text to the model.")
-        draft = inbound.draft(message, place, may_be_empty=index < len(body.messages) - 1)
         if draft.role == "system":
             system.append(draft.text)
         else:
             history.append(draft)
     if not history or history[-1].role not in ("user", "tool"):
         raise InvalidError("The last message must be a user's message or a tool's result.")
-    try:
-        tools = [to_tool(tool) for tool in body.tools]
-    except InvalidRequestError as error:
-        raise InvalidError(f"tools: {error}.") from None
-    options = pb.PromptOptions(system="\n\n".join(system) if system else None, tools=tools)
-    return inbound.shaped(tuple(history), None, options, settings)
+    instructions = Instructions(
+        "\n\n".join(system) if system else settings.system, inbound.openai_tools(body.tools)
+    )
+    return Ask(tuple(history), instructions=instructions)

@@ -1,0 +1,109 @@
+"""What the gateway asks of a coordinator, and what it gets back."""
+
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from longtalk_server.contracts.decode import Done, Sampling, Text
+from longtalk_server.domain.chat import ChatMessage, Instructions, ToolCall
+from longtalk_server.domain.events import Draft, Message
+from longtalk_server.memory.audit import Audit
+from longtalk_server.memory.inspection import Hit, Tiers
+from longtalk_server.store.requests import Receipt, Request
+from longtalk_server.store.sessions import Scope
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """New messages, where they go, and how their prompt is to be shaped."""
+
+    drafts: tuple[Draft, ...] = ()
+    parent_id: str | None = None
+    """The message to follow. None stands for the session's head, and the empty id for a new root."""
+    instructions: Instructions = field(default_factory=Instructions)
+    across_sessions: bool = False
+    widen: bool = False
+    aside: bool = False
+    """The session's head, if it has one, stays where it is."""
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    request_id: str
+    message_id: str
+    parent_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """Kept with the request as JSON, so its field names are part of the permanent format."""
+
+    message_id: str
+    done: Done
+    snapshot: int
+    timings_ms: dict[str, float]
+    degraded: tuple[str, ...]
+
+
+TurnEvent = Started | Text | ToolCall | Finished
+
+
+@dataclass(frozen=True, slots=True)
+class BuiltContext:
+    messages: tuple[ChatMessage, ...]
+    tokens: int
+    snapshot: int
+    degraded: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SearchRequest:
+    text: str
+    limit: int
+    across_sessions: bool = False
+    keywords_only: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    hit: Hit
+    source: Message | None
+    """The message that holds the hit, or None for a pinned note or a slot that a caller set."""
+    session_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Erased:
+    messages: int
+    echoing_ids: tuple[str, ...] = ()
+    sessions: int = 0
+
+
+class Coordinating(Protocol):
+    """The calls follow the RPCs of the same names, which state their guarantees."""
+
+    def chat(self, request: Request, ask: Ask, sampling: Sampling) -> AsyncGenerator[TurnEvent, None]: ...
+
+    def complete(self, *, tenant: str, ask: Ask, sampling: Sampling) -> AsyncGenerator[TurnEvent, None]:
+        """Answers the drafts outside any session, and stores nothing."""
+
+    async def cancel(self, scope: Scope, request_id: str) -> bool: ...
+
+    async def prepare(self, scope: Scope, ask: Ask) -> None: ...
+
+    async def append(self, request: Request, drafts: Sequence[Draft], parent_id: str | None) -> Receipt: ...
+
+    async def build_context(self, scope: Scope, ask: Ask) -> BuiltContext: ...
+
+    async def search(self, scope: Scope, query: SearchRequest) -> tuple[list[Found], tuple[str, ...]]:
+        """The hits, and the parts of the server that the search did without."""
+
+    async def tiers(self, scope: Scope) -> Tiers: ...
+
+    async def audit(self, scope: Scope, samples: int, seed: int) -> Audit: ...
+
+    async def erase(self, scope: Scope, message_id: str | None, *, unused_since: float = ...) -> Erased:
+        """Erases the message, or for None the whole session, unless it was written after `unused_since`."""
+
+    async def ready(self) -> None:
+        """Returns once a turn can be served."""

@@ -1,0 +1,98 @@
+"""What a coordinator asks of decode, whether the model runs here or behind a URL."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from longtalk_server.domain.chat import ChatMessage, Instructions, Tool, ToolCall
+
+FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
+CacheMiss = Literal["", "cold", "evicted", "diverged"]
+"""Why more than the prompt's new end was prefilled; empty if it was not."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    max_tokens: int
+    temperature: float = 0.0
+    top_p: float = 1.0
+    seed: int | None = None
+    stop: tuple[str, ...] = ()
+    forwarded: str = "{}"
+    """What an upstream is sent instead: only the values that the caller or the operator set, as JSON."""
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """A prompt, and whose KV it may reuse."""
+
+    tenant: str
+    session: str
+    """A server-made key that no other session of any tenant has."""
+    messages: tuple[ChatMessage, ...]
+    tools: tuple[Tool, ...] = ()
+    snapshot: int = 0
+    """Warming a newer snapshot leaves the KV of the one in use alone."""
+    system: str | None = None
+    """The part of the system message that is not this session's own notes. None if that is all of it."""
+
+
+def context_of(
+    tenant: str,
+    session: str,
+    instructions: Instructions,
+    messages: tuple[ChatMessage, ...],
+    snapshot: int = 0,
+) -> Context:
+    return Context(tenant, session, messages, instructions.tools, snapshot, instructions.system)
+
+
+@dataclass(frozen=True, slots=True)
+class Generation:
+    id: str
+    context: Context
+    sampling: Sampling
+    background: bool = False
+    """Nobody waits for it, so it runs in the gaps between live work."""
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """The prompt is prefilled and the reply is under way, so there is room for background work."""
+
+    tokens_left: int
+    """A forecast."""
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    reason: FinishReason
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int
+    cache_miss: CacheMiss = ""
+    queue_ms: float = 0.0
+    prefill_ms: float = 0.0
+    decode_ms: float = 0.0
+
+
+Output = Text | ToolCall | Gap | Done
+
+
+class Decoder(Protocol):
+    def generate(self, generation: Generation) -> AsyncIterator[Output]:
+        """Streams the reply and ends with `Done`. Closing the stream stops the decoding."""
+
+    async def cancel(self, session: str, generation_id: str) -> None:
+        """Ends that generation with the reason "cancelled". An unknown id is ignored."""
+
+    async def warm(self, context: Context, *, urgent: bool = False) -> None:
+        """Returns once the context's KV is ready. Unless urgent, the work gives way to live turns."""
+
+    async def drop(self, session: str, *, scrub: bool = True) -> None:
+        """Forgets the session's KV. With `scrub`, no cache or file holds any of its text on return."""

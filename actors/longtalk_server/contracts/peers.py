@@ -1,0 +1,58 @@
+"""What a coordinator asks of the tracker, the summariser and the indexer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from longtalk_server.domain.spans import Span
+from longtalk_server.domain.vectors import Vectors
+
+
+@dataclass(frozen=True, slots=True)
+class EncoderInfo:
+    version: str
+    dimensions: int
+
+
+@dataclass(frozen=True, slots=True)
+class VectorQuery:
+    """A search of what a coordinator does not hold: its session's far past, and the user's other sessions."""
+
+    vector: Sequence[float]
+    tenant: str
+    user_id: str
+    session: str
+    before: int
+    """The session's own messages count only below this seq."""
+    across_sessions: bool
+    limit: int
+
+
+@dataclass(frozen=True, slots=True)
+class VectorHit:
+    """A lead, to be checked against the store: the index may lag behind an erasure."""
+
+    session: str
+    span: Span
+    score: float
+
+
+class Tracking(Protocol):
+    async def track(self, text: str) -> Vectors: ...
+
+    async def embed(self, texts: Sequence[str]) -> Vectors:
+        """Bulk work, which gives way to `track`."""
+
+    async def encoder(self) -> EncoderInfo: ...
+
+
+class Summarising(Protocol):
+    async def compact(self, session: str) -> None:
+        """Runs the session's queued compaction now, rather than when it falls due."""
+
+
+class Indexing(Protocol):
+    async def index(self, session: str) -> None:
+        """Runs the session's queued indexing now, rather than when it falls due."""
+
+    async def search(self, query: VectorQuery) -> list[VectorHit]: ...

@@ -1,0 +1,1 @@
+"""The frozen types that every other folder shares. They import nothing of Longtalk's."""

@@ -1,0 +1,164 @@
+"""The events of a session's log: the truth from which all memory is derived.
+
+One counter, `seq`, numbers every event of a session, so it orders a correction against the
+messages around it. Messages form a tree, and a parent always has a lower `seq` than its child.
+Derived items name their sources by `seq`; callers know a message by its `id`.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from typing import Literal
+
+from longtalk_server.domain.chat import ChatMessage, Role, ToolCall
+
+MessageStatus = Literal["complete", "cancelled", "failed", "erased"]
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    kind: Literal["text", "image_url"]
+    value: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Draft:
+    """A message as its author gave it, before the log has placed it."""
+
+    role: Role
+    parts: tuple[Part, ...] = ()
+    name: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str = ""
+    status: MessageStatus = "complete"
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    time: datetime | None = None
+    """When the author says that it was written, with the author's UTC offset."""
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.value for part in self.parts if part.kind == "text")
+
+    def placed(self, seq: int, parent: int | None, received: datetime, message_id: str = "") -> "Message":
+        """Returns the draft as a message at that place in a log."""
+        given = {each.name: getattr(self, each.name) for each in fields(Draft)}
+        return Message(**given, id=message_id, seq=seq, parent=parent, received=received)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Message(Draft):
+    """A message in the log. An erased one keeps its place and role, and nothing that was said."""
+
+    id: str
+    seq: int
+    parent: int | None
+    received: datetime
+
+    @property
+    def when(self) -> datetime:
+        return self.time or self.received
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pin:
+    """Keeps a note, or else a message, in every prompt."""
+
+    seq: int
+    received: datetime
+    text: str = ""
+    message: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Unpin:
+    seq: int
+    received: datetime
+    pin: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Correction:
+    """Sets a slot, over whatever was said before. A value of None empties it."""
+
+    seq: int
+    received: datetime
+    entity: str
+    attribute: str
+    value: str | None
+
+
+Directive = Pin | Unpin | Correction
+"""What a caller tells memory directly. It holds on every branch of the session."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HeadMove:
+    """Points the session at a message other than the newest."""
+
+    seq: int
+    received: datetime
+    message: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Erasure:
+    seq: int
+    received: datetime
+    message: int
+    echoes: tuple[str, ...] = ()
+    """The ids on its receipt, which a retry could not find again without the text."""
+
+
+Event = Message | Directive | HeadMove | Erasure
+
+
+@dataclass(frozen=True, slots=True)
+class Path:
+    """The messages from a root down to one message, as ascending inclusive ranges of `seq`.
+
+    A conversation that never forked is one range however long it is, so asking whether a
+    message lies on the path never needs the log.
+    """
+
+    runs: tuple[tuple[int, int], ...] = ()
+
+    def __contains__(self, seq: int) -> bool:
+        before = bisect_right(self.runs, seq, key=lambda run: run[0])
+        return before > 0 and seq <= self.runs[before - 1][1]
+
+    def last_shared(self, other: "Path") -> int | None:
+        """The message after which the two paths part, or None if even their roots differ."""
+        shared = None
+        for (first, last), (other_first, other_last) in zip(self.runs, other.runs, strict=False):
+            if first != other_first:
+                break
+            shared = min(last, other_last)
+        return shared
+
+
+def body(message: Draft) -> str:
+    """All that memory may use of a message: its text, then a line for each tool call."""
+    if message.role == "system" or message.status in ("erased", "failed"):
+        return ""
+    calls = "".join(f"\n{call.name}({call.arguments})" for call in message.tool_calls)
+    return message.text + calls
+
+
+def as_chat(message: Draft) -> ChatMessage:
+    return ChatMessage(message.role, message.text, message.name, message.tool_calls, message.tool_call_id)
+
+
+def visible(messages: Iterable[Message], *, in_call: bool = False) -> list[Message]:
+    """The messages that a model is shown. A result goes with its call, and leaves a blank if erased."""
+    shown = []
+    for message in messages:
+        if message.role == "tool":
+            if in_call:
+                shown.append(message)
+        elif message.role != "system":
+            said = message.status not in ("erased", "failed") and bool(message.text or message.tool_calls)
+            in_call = said and bool(message.tool_calls)
+            if said:
+                shown.append(message)
+    return shown

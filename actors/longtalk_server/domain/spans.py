@@ -1,0 +1,21 @@
+"""Where a piece of remembered text comes from."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Tier = Literal["window", "slots", "summary", "triples", "archive"]
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Span:
+    """A range of characters in a message's `body`. A retired summary has a negative start instead."""
+
+    seq: int
+    start: int
+    end: int
+
+    def overlaps(self, other: "Span") -> bool:
+        return self.seq == other.seq and self.start < other.end and other.start < self.end
+
+    def covers(self, other: "Span") -> bool:
+        return self.seq == other.seq and self.start <= other.start and other.end <= self.end

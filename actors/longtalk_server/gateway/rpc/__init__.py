@@ -1,0 +1,1 @@
+"""The calls of the gRPC contract and their checks, which gRPC and the HTTP routes share."""

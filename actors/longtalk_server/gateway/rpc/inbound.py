@@ -1,0 +1,201 @@
+"""Checks what a request holds, and turns it into the server's own types."""
+
+import json
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, Protocol, cast, get_args
+from uuid import uuid4
+
+from longtalk.errors import InvalidRequestError
+from longtalk.messages import to_message, to_tool
+from longtalk.v1 import longtalk_pb2 as pb
+from longtalk_server.contracts.coordinator import Ask
+from longtalk_server.contracts.decode import Sampling
+from longtalk_server.domain.chat import Instructions, Role, Tool, ToolCall
+from longtalk_server.domain.events import Draft, MessageStatus, Part
+from longtalk_server.errors import InvalidError, TooLargeError
+from longtalk_server.settings import Settings
+from longtalk_server.store.requests import Request
+from longtalk_server.store.sessions import Scope
+
+MAX_MESSAGE_BYTES = 4 << 20
+MAX_MESSAGES = 10_000
+MAX_ID_CHARS = 256
+MAX_NOTE_CHARS = 2_000
+MAX_QUERY_CHARS = 10_000
+MAX_STOPS = 16
+
+STATUSES: dict[int, MessageStatus] = {
+    pb.MESSAGE_STATUS_UNSPECIFIED: "complete",
+    pb.MESSAGE_STATUS_COMPLETE: "complete",
+    pb.MESSAGE_STATUS_CANCELLED: "cancelled",
+    pb.MESSAGE_STATUS_FAILED: "failed",
+    pb.MESSAGE_STATUS_ERASED: "erased",
+}
+
+
+class Scoped(Protocol):
+    session_id: str
+    user_id: str
+
+
+class Repeatable(Scoped, Protocol):
+    request_id: str
+
+
+def identifier(field: str, value: str, *, required: bool = False) -> str:
+    if required and not value:
+        raise InvalidError(f"{field} is required.")
+    if len(value) > MAX_ID_CHARS:
+        raise InvalidError(f"{field} has {len(value):,} characters; the limit is {MAX_ID_CHARS}.")
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in value):
+        raise InvalidError(f"{field} holds a control character.")
+    return value
+
+
+def text(field: str, value: str, max_chars: int) -> str:
+    if not value.strip():
+        raise InvalidError(f"{field} is empty.")
+    if len(value) > max_chars:
+        raise TooLargeError(f"{field} has {len(value):,} characters; the limit is {max_chars:,}.")
+    return value
+
+
+def count(field: str, value: int, *, default: int, most: int) -> int:
+    if value < 0:
+        raise InvalidError(f"{field} is negative.")
+    return min(value or default, most)
+
+
+def scope(tenant: str, request: Scoped) -> Scope:
+    session_id = identifier("session_id", request.session_id, required=True)
+    return Scope(tenant, identifier("user_id", request.user_id), session_id)
+
+
+def repeatable(tenant: str, request: Repeatable, *body: object) -> Request:
+    """`body` is what a repeat must have in common with the request."""
+    request_id = identifier("request_id", request.request_id) or uuid4().hex
+    return Request.of(scope(tenant, request), request_id, type(request).__name__, *body)
+
+
+def parent_id(request: pb.ChatRequest | pb.BuildContextRequest | pb.AppendRequest) -> str | None:
+    return identifier("parent_id", request.parent_id) if request.HasField("parent_id") else None
+
+
+def ask(request: pb.ChatRequest | pb.BuildContextRequest, settings: Settings) -> Ask:
+    if request.text and request.messages:
+        raise InvalidError("Give either text or messages, not both.")
+    if request.messages:
+        new = drafts(request.messages)
+        if new[-1].role not in ("user", "tool") or new[-1].status != "complete":
+            raise InvalidError("The last message must be a user's message or a tool's result.")
+    elif request.text or not request.parent_id:
+        new = (draft(pb.Message(role="user", content=request.text), "The message"),)
+    else:
+        new = ()
+    return shaped(new, parent_id(request), request.options, settings)
+
+
+def shaped(new: tuple[Draft, ...], parent: str | None, options: pb.PromptOptions, settings: Settings) -> Ask:
+    system = options.system if options.HasField("system") else settings.system
+    instructions = Instructions(system, tuple(map(_tool, options.tools)))
+    return Ask(new, parent, instructions, options.across_sessions, options.widen)
+
+
+def sampling(given: pb.Sampling, settings: Settings) -> Sampling:
+    chosen = Sampling(
+        max_tokens=given.max_tokens if given.HasField("max_tokens") else settings.max_tokens,
+        temperature=given.temperature if given.HasField("temperature") else settings.temperature,
+        top_p=given.top_p if given.HasField("top_p") else 1.0,
+        seed=given.seed if given.HasField("seed") else None,
+        stop=tuple(given.stop),
+    )
+    if chosen.max_tokens < 1:
+        raise InvalidError("max_tokens must be at least 1.")
+    if not 0 <= chosen.temperature <= 2:
+        raise InvalidError("temperature must lie between 0 and 2.")
+    if not 0 < chosen.top_p <= 1:
+        raise InvalidError("top_p must be above 0, and at most 1.")
+    if len(chosen.stop) > MAX_STOPS or not all(0 < len(stop) <= MAX_ID_CHARS for stop in chosen.stop):
+        raise InvalidError(f"stop takes at most {MAX_STOPS} strings, each of 1 to {MAX_ID_CHARS} characters.")
+    # An upstream has defaults of its own, so it is told only what someone chose.
+    set_here = settings.model_fields_set & {"max_tokens", "temperature"}
+    names = sorted(set_here | {field.name for field, _ in given.ListFields()})
+    return replace(chosen, forwarded=json.dumps({name: getattr(chosen, name) for name in names}))
+
+
+def drafts(messages: Sequence[pb.Message]) -> tuple[Draft, ...]:
+    if not messages:
+        raise InvalidError("messages is empty.")
+    if len(messages) > MAX_MESSAGES:
+        raise TooLargeError(f"There are {len(messages):,} messages; the limit is {MAX_MESSAGES:,} a request.")
+    return tuple(draft(message, f"messages[{index}]") for index, message in enumerate(messages))
+
+
+def draft(message: pb.Message, place: str, *, may_be_empty: bool = False) -> Draft:
+    if (size := message.ByteSize()) > MAX_MESSAGE_BYTES:
+        raise TooLargeError(f"{place} has {size:,} bytes; the limit is {MAX_MESSAGE_BYTES:,}.")
+    if message.role not in get_args(Role):
+        raise InvalidError(f"{place} needs one of the roles {', '.join(get_args(Role))}.")
+    if message.status not in STATUSES:
+        raise InvalidError(f"{place} has an unknown status.")
+    if message.tool_calls and message.role != "assistant":
+        raise InvalidError(f"{place} has tool calls, which only the assistant makes.")
+    role, status = cast(Role, message.role), STATUSES[message.status]
+    if status == "erased":
+        return Draft(role=role, status=status)
+    parts = tuple(
+        Part("image_url", p.image_url) if p.image_url else Part("text", p.text) for p in message.parts
+    )
+    new = Draft(
+        role=role,
+        parts=parts or ((Part("text", message.content),) if message.content else ()),
+        name=identifier(f"{place}.name", message.name),
+        tool_calls=tuple(ToolCall(call.id, call.name, call.arguments) for call in message.tool_calls),
+        tool_call_id=identifier(f"{place}.tool_call_id", message.tool_call_id),
+        status=status,
+        metadata=dict(message.metadata),
+        time=_time(message.time, place) if message.time else None,
+    )
+    if message.content not in ("", new.text):
+        raise InvalidError(f"{place} has both content and parts, and they differ.")
+    if role == "user" and not (may_be_empty or any(part.value.strip() for part in new.parts)):
+        raise InvalidError(f"{place} is empty.")
+    return new
+
+
+def openai_draft(fields: Mapping[str, Any], place: str, *, may_be_empty: bool) -> Draft:
+    """Reads a message in OpenAI's shape. A `status` there is the client's own, and is ignored."""
+    try:
+        message = to_message({name: value for name, value in fields.items() if name != "status"})
+    except InvalidRequestError as error:
+        raise InvalidError(f"{place}.{error}.") from None
+    return draft(message, place, may_be_empty=may_be_empty)
+
+
+def openai_tools(tools: Iterable[Mapping[str, Any]]) -> tuple[Tool, ...]:
+    try:
+        return tuple(_tool(to_tool(tool)) for tool in tools)
+    except InvalidRequestError as error:
+        raise InvalidError(f"tools: {error}.") from None
+
+
+def _time(value: str, place: str) -> datetime:
+    try:
+        time = datetime.fromisoformat(value)
+    except ValueError:
+        raise InvalidError(f"{place}.time must look like 2024-03-01T09:30:00+08:00.") from None
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def _tool(tool: pb.Tool) -> Tool:
+    name = identifier("A tool's name", tool.name, required=True)
+    try:
+        schema = json.loads(tool.parameters or "{}")
+    except (ValueError, RecursionError):
+        schema = None
+    if not isinstance(schema, dict):
+        raise InvalidError(f"The parameters of the tool {name!r} are not a JSON object.")
+    return Tool(name, tool.description, tool.parameters or "{}")

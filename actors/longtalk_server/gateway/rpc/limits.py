@@ -1,0 +1,40 @@
+"""What one tenant may ask of one gateway. A request past a limit is refused before any work is done."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from longtalk_server.errors import OverloadedError, TooLargeError
+from longtalk_server.settings.sections import LimitSettings
+
+_BURST_S = 2
+
+
+class Limiter:
+    def __init__(self, settings: LimitSettings) -> None:
+        self._settings = settings
+        self._paid_until: dict[str, float] = {}
+        self._turns: Counter[str] = Counter()
+
+    def admit(self, tenant: str, request_bytes: int) -> None:
+        """Each call uses up a slice of time, and a tenant may run a short way ahead of the clock."""
+        limits, now = self._settings.of(tenant), time.monotonic()
+        if request_bytes > limits.request_bytes:
+            raise TooLargeError(
+                f"The request has {request_bytes:,} bytes; the limit is {limits.request_bytes:,}."
+            )
+        paid_until = max(self._paid_until.get(tenant, now), now)
+        if paid_until > now + _BURST_S:
+            raise OverloadedError(f"The tenant is over its limit of {limits.calls_per_s:g} calls a second.")
+        self._paid_until[tenant] = paid_until + 1 / limits.calls_per_s
+
+    @contextmanager
+    def turn(self, tenant: str) -> Iterator[None]:
+        if self._turns[tenant] >= (most := self._settings.of(tenant).concurrent_turns):
+            raise OverloadedError(f"The tenant already has its limit of {most} turns under way.")
+        self._turns[tenant] += 1
+        try:
+            yield
+        finally:
+            self._turns[tenant] -= 1

@@ -1,0 +1,64 @@
+"""Paged reads, straight from the store. All calls block."""
+
+from collections.abc import Iterable
+
+from longtalk.v1 import longtalk_pb2 as pb
+from longtalk_server.domain.events import Event, Message
+from longtalk_server.errors import InvalidError
+from longtalk_server.gateway.rpc import inbound, outbound
+from longtalk_server.store import Store
+
+_PAGE_CHARS = 250_000
+"""Keeps a page of ordinary messages well under the 4 MiB that gRPC clients accept by default."""
+
+
+def sessions(store: Store, tenant: str, request: pb.ListSessionsRequest) -> pb.ListSessionsResponse:
+    size = _page_size(request.page_size)
+    user_id = inbound.identifier("user_id", request.user_id)
+    found = store.sessions.of_user(
+        tenant, user_id, after=inbound.identifier("page_token", request.page_token), limit=size + 1
+    )
+    token = found[size - 1].session_id if len(found) > size else ""
+    return pb.ListSessionsResponse(sessions=map(outbound.session, found[:size]), next_page_token=token)
+
+
+def messages(store: Store, tenant: str, request: pb.ListMessagesRequest) -> pb.ListMessagesResponse:
+    session = store.sessions.require(inbound.scope(tenant, request))
+    found = store.log.messages(
+        session.key, store.log.path(session.key, session.head), after=_after(request.page_token)
+    )
+    page, token = _page(store, session.key, ((message.id, message) for message in found), request.page_size)
+    return pb.ListMessagesResponse(messages=[event.message for event in page], next_page_token=token)
+
+
+def events(store: Store, tenant: str, request: pb.ListEventsRequest) -> pb.ListEventsResponse:
+    key = store.sessions.require(inbound.scope(tenant, request)).key
+    page, token = _page(
+        store, key, store.log.events(key, after=_after(request.page_token)), request.page_size
+    )
+    return pb.ListEventsResponse(events=page, next_page_token=token)
+
+
+def _page(
+    store: Store, key: str, found: Iterable[tuple[str, Event]], page_size: int
+) -> tuple[list[pb.Event], str]:
+    size, chars, token = _page_size(page_size), 0, ""
+    page: list[tuple[str, Event]] = []
+    for event_id, event in found:
+        chars += len(event.text) if isinstance(event, Message) else 0
+        if page and (len(page) == size or chars > _PAGE_CHARS):
+            token = str(page[-1][1].seq)
+            break
+        page.append((event_id, event))
+    ids = store.log.ids(key, [seq for _, event in page if (seq := outbound.referent(event)) is not None])
+    return [outbound.event(event_id, event, ids) for event_id, event in page], token
+
+
+def _page_size(page_size: int) -> int:
+    return inbound.count("page_size", page_size, default=100, most=1000)
+
+
+def _after(page_token: str) -> int:
+    if page_token and not (page_token.isdecimal() and len(page_token) < 10):
+        raise InvalidError("page_token did not come from this call.")
+    return int(page_token or -1)

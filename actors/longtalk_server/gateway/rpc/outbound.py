@@ -1,0 +1,135 @@
+"""Turns the server's own types into the contract's messages."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from longtalk.v1 import longtalk_pb2 as pb
+from longtalk_server.contracts.coordinator import Finished, Found, Started, TurnEvent
+from longtalk_server.contracts.decode import Text
+from longtalk_server.domain.chat import ChatMessage, ToolCall
+from longtalk_server.domain.events import Correction, Erasure, Event, HeadMove, Message, Pin, Unpin
+from longtalk_server.store.sessions import Session
+
+Ids = Mapping[int, str]
+"""The public ids of the events that are named by seq."""
+
+
+def turn_event(event: TurnEvent) -> pb.ChatResponse:
+    match event:
+        case Started(request_id, message_id, parent_id):
+            return pb.ChatResponse(
+                started=pb.Started(request_id=request_id, message_id=message_id, parent_id=parent_id)
+            )
+        case Text(text):
+            return pb.ChatResponse(delta=pb.TextDelta(text=text))
+        case ToolCall():
+            return pb.ChatResponse(tool_call=_tool_call(event))
+        case Finished():
+            return pb.ChatResponse(finished=finished_turn(event))
+
+
+def finished_turn(finished: Finished) -> pb.Finished:
+    done = finished.done
+    stages = {f"{stage}_ms": ms for stage, ms in finished.timings_ms.items()}
+    return pb.Finished(
+        reason=pb.FinishReason.Value(f"FINISH_REASON_{done.reason.upper()}"),
+        message_id=finished.message_id,
+        prompt_tokens=done.prompt_tokens,
+        cached_tokens=done.cached_tokens,
+        new_tokens=done.prompt_tokens - done.cached_tokens,
+        completion_tokens=done.completion_tokens,
+        snapshot_version=finished.snapshot,
+        timings=pb.Timings(
+            **stages, queue_ms=done.queue_ms, prefill_ms=done.prefill_ms, decode_ms=done.decode_ms
+        ),
+        cache_miss=done.cache_miss,
+        degraded=finished.degraded,
+    )
+
+
+def prompt_message(message: ChatMessage) -> pb.Message:
+    return pb.Message(
+        role=message.role,
+        content=message.content,
+        name=message.name,
+        tool_calls=map(_tool_call, message.tool_calls),
+        tool_call_id=message.tool_call_id,
+    )
+
+
+def message(stored: Message, ids: Ids) -> pb.Message:
+    plain = len(stored.parts) <= 1 and all(part.kind == "text" for part in stored.parts)
+    return pb.Message(
+        id=stored.id,
+        parent_id="" if stored.parent is None else ids[stored.parent],
+        role=stored.role,
+        content=stored.text,
+        parts=[] if plain else [pb.Part(**{part.kind: part.value}) for part in stored.parts],
+        name=stored.name,
+        tool_calls=map(_tool_call, stored.tool_calls),
+        tool_call_id=stored.tool_call_id,
+        status=pb.MessageStatus.Value(f"MESSAGE_STATUS_{stored.status.upper()}"),
+        metadata=stored.metadata,
+        time=stored.time.isoformat() if stored.time else "",
+        receive_time=stored.received.isoformat(),
+    )
+
+
+def referent(event: Event) -> int | None:
+    """The other event that this one names."""
+    match event:
+        case Message():
+            return event.parent
+        case Unpin():
+            return event.pin
+        case Correction():
+            return None
+        case _:
+            return event.message
+
+
+def event(event_id: str, stored: Event, ids: Ids) -> pb.Event:
+    out = pb.Event(id=event_id, receive_time=stored.received.isoformat())
+    named = "" if (seq := referent(stored)) is None else ids[seq]
+    match stored:
+        case Message():
+            out.message.CopyFrom(message(stored, ids))
+        case Pin():
+            out.pinned.CopyFrom(pb.Pinned(text=stored.text, message_id=named))
+        case Unpin():
+            out.unpinned.pin_id = named
+        case Correction():
+            out.slot_set.CopyFrom(
+                pb.SlotSet(entity=stored.entity, attribute=stored.attribute, value=stored.value)
+            )
+        case HeadMove():
+            out.head_moved.message_id = named
+        case Erasure():
+            out.erased.message_id = named
+    return out
+
+
+def hit(found: Found) -> pb.Hit:
+    return pb.Hit(
+        message_id=found.source.id if found.source else "",
+        session_id=found.session_id,
+        text=found.hit.passage.text,
+        score=found.hit.score,
+        tier=found.hit.passage.tier,
+        superseded=found.hit.superseded,
+        role=found.source.role if found.source else "",
+        time=found.source.when.isoformat() if found.source else "",
+    )
+
+
+def session(stored: Session) -> pb.SessionInfo:
+    return pb.SessionInfo(
+        session_id=stored.session_id,
+        message_count=stored.messages,
+        create_time=datetime.fromtimestamp(stored.created, UTC).isoformat(),
+        update_time=datetime.fromtimestamp(stored.updated, UTC).isoformat(),
+    )
+
+
+def _tool_call(call: ToolCall) -> pb.ToolCall:
+    return pb.ToolCall(id=call.id, name=call.name, arguments=call.arguments)

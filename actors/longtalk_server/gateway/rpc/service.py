@@ -1,0 +1,187 @@
+"""The contract's calls, one method each, apart from any transport.
+
+What needs a session's memory, or its order of turns, goes to its coordinator. The rest goes
+straight to the store, with which a coordinator catches up before every turn.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+
+from longtalk.v1 import longtalk_pb2 as pb
+from longtalk_server.contracts.coordinator import Coordinating, Finished, SearchRequest, TurnEvent
+from longtalk_server.domain.events import Draft, Part
+from longtalk_server.errors import InvalidError
+from longtalk_server.gateway.rpc import inbound, inspection, listing, outbound
+from longtalk_server.gateway.rpc.access import Access
+from longtalk_server.gateway.rpc.limits import Limiter
+from longtalk_server.gateway.rpc.metrics import Metrics
+from longtalk_server.settings import Settings
+from longtalk_server.store import Store
+from longtalk_server.store.sessions import Scope
+
+CONTRACT = pb.DESCRIPTOR.services_by_name["Longtalk"]
+_READY_S = 5.0
+
+
+class Service:
+    def __init__(self, settings: Settings, store: Store, coordinator: Coordinating) -> None:
+        self.settings = settings
+        self.store = store
+        self.access = Access(store.keys, needs_keys=settings.needs_keys)
+        self.limits = Limiter(settings.limits)
+        self.metrics = Metrics(store)
+        self.coordinator = coordinator
+
+    async def is_ready(self) -> bool:
+        try:
+            await asyncio.wait_for(self.coordinator.ready(), _READY_S)
+        except Exception:
+            return False
+        return True
+
+    async def counted(
+        self, tenant: str, turn: AsyncGenerator[TurnEvent, None]
+    ) -> AsyncGenerator[TurnEvent, None]:
+        """Counts the turn against the tenant's limit while it runs, and in the metrics when it ends."""
+        with self.limits.turn(tenant):
+            async with aclosing(turn):
+                async for event in turn:
+                    if isinstance(event, Finished):
+                        self.metrics.observe(event)
+                    yield event
+
+    async def chat(self, tenant: str, request: pb.ChatRequest) -> AsyncIterator[pb.ChatResponse]:
+        ask, sampling = inbound.ask(request, self.settings), inbound.sampling(request.sampling, self.settings)
+        turn = self.coordinator.chat(inbound.repeatable(tenant, request, ask, sampling), ask, sampling)
+        async with aclosing(self.counted(tenant, turn)) as events:
+            async for event in events:
+                yield outbound.turn_event(event)
+
+    async def cancel(self, tenant: str, request: pb.CancelRequest) -> pb.CancelResponse:
+        request_id = inbound.identifier("request_id", request.request_id)
+        return pb.CancelResponse(
+            cancelled=await self.coordinator.cancel(inbound.scope(tenant, request), request_id)
+        )
+
+    async def prepare(self, tenant: str, request: pb.PrepareRequest) -> pb.PrepareResponse:
+        draft = Draft(role="user", parts=(Part("text", request.draft),))
+        ask = inbound.shaped((draft,) if request.draft.strip() else (), None, request.options, self.settings)
+        await self.coordinator.prepare(inbound.scope(tenant, request), ask)
+        return pb.PrepareResponse()
+
+    async def append(self, tenant: str, request: pb.AppendRequest) -> pb.AppendResponse:
+        drafts, parent_id = (
+            await asyncio.to_thread(inbound.drafts, request.messages),
+            inbound.parent_id(request),
+        )
+        receipt = await self.coordinator.append(
+            inbound.repeatable(tenant, request, drafts, parent_id), drafts, parent_id
+        )
+        return pb.AppendResponse(message_ids=receipt.ids, repeated=receipt.repeated)
+
+    async def build_context(self, tenant: str, request: pb.BuildContextRequest) -> pb.BuildContextResponse:
+        built = await self.coordinator.build_context(
+            inbound.scope(tenant, request), inbound.ask(request, self.settings)
+        )
+        return pb.BuildContextResponse(
+            messages=map(outbound.prompt_message, built.messages),
+            prompt_tokens=built.tokens,
+            snapshot_version=built.snapshot,
+            degraded=built.degraded,
+        )
+
+    async def search(self, tenant: str, request: pb.SearchRequest) -> pb.SearchResponse:
+        query = SearchRequest(
+            inbound.text("query", request.query, inbound.MAX_QUERY_CHARS),
+            inbound.count("limit", request.limit, default=10, most=100),
+            request.across_sessions,
+            request.keywords_only,
+        )
+        found, degraded = await self.coordinator.search(inbound.scope(tenant, request), query)
+        return pb.SearchResponse(hits=map(outbound.hit, found), degraded=degraded)
+
+    async def list_sessions(self, tenant: str, request: pb.ListSessionsRequest) -> pb.ListSessionsResponse:
+        return await asyncio.to_thread(listing.sessions, self.store, tenant, request)
+
+    async def list_messages(self, tenant: str, request: pb.ListMessagesRequest) -> pb.ListMessagesResponse:
+        return await asyncio.to_thread(listing.messages, self.store, tenant, request)
+
+    async def list_events(self, tenant: str, request: pb.ListEventsRequest) -> pb.ListEventsResponse:
+        return await asyncio.to_thread(listing.events, self.store, tenant, request)
+
+    async def get_memory(self, tenant: str, request: pb.GetMemoryRequest) -> pb.GetMemoryResponse:
+        scope = inbound.scope(tenant, request)
+        return await asyncio.to_thread(
+            inspection.memory, self.store, scope, await self.coordinator.tiers(scope)
+        )
+
+    async def explain(self, tenant: str, request: pb.ExplainRequest) -> pb.ExplainResponse:
+        return await asyncio.to_thread(inspection.explain, self.store, tenant, request)
+
+    async def audit(self, tenant: str, request: pb.AuditRequest) -> pb.AuditResponse:
+        scope, samples = (
+            inbound.scope(tenant, request),
+            inbound.count("samples", request.samples, default=20, most=200),
+        )
+        report = await self.coordinator.audit(scope, samples, request.seed)
+        return await asyncio.to_thread(inspection.audit, self.store, scope, report)
+
+    async def move_head(self, tenant: str, request: pb.MoveHeadRequest) -> pb.MoveHeadResponse:
+        message_id = inbound.identifier("message_id", request.message_id, required=True)
+        await asyncio.to_thread(
+            self.store.requests.move_head, inbound.repeatable(tenant, request, message_id), message_id
+        )
+        return pb.MoveHeadResponse()
+
+    async def pin(self, tenant: str, request: pb.PinRequest) -> pb.PinResponse:
+        message_id = inbound.identifier("message_id", request.message_id)
+        text = "" if message_id else inbound.text("text", request.text, inbound.MAX_NOTE_CHARS)
+        once = inbound.repeatable(tenant, request, text, message_id)
+        receipt = await asyncio.to_thread(self.store.requests.pin, once, text, message_id)
+        return pb.PinResponse(pin_id=receipt.ids[0])
+
+    async def unpin(self, tenant: str, request: pb.UnpinRequest) -> pb.UnpinResponse:
+        pin_id = inbound.identifier("pin_id", request.pin_id, required=True)
+        await asyncio.to_thread(
+            self.store.requests.unpin, inbound.repeatable(tenant, request, pin_id), pin_id
+        )
+        return pb.UnpinResponse()
+
+    async def set_slot(self, tenant: str, request: pb.SetSlotRequest) -> pb.SetSlotResponse:
+        slot = (
+            inbound.identifier("entity", request.entity.strip()),
+            inbound.identifier("attribute", request.attribute.strip(), required=True),
+            inbound.text("value", request.value, inbound.MAX_NOTE_CHARS)
+            if request.HasField("value")
+            else None,
+        )
+        await asyncio.to_thread(
+            self.store.requests.correct, inbound.repeatable(tenant, request, *slot), *slot
+        )
+        return pb.SetSlotResponse()
+
+    async def erase(self, tenant: str, request: pb.EraseRequest) -> pb.EraseResponse:
+        match request.target:
+            case pb.ERASE_TARGET_MESSAGE:
+                message_id = inbound.identifier("message_id", request.message_id, required=True)
+                erased = await self.coordinator.erase(inbound.scope(tenant, request), message_id)
+                return pb.EraseResponse(messages=erased.messages, echoing_message_ids=erased.echoing_ids)
+            case pb.ERASE_TARGET_SESSION if not request.message_id:
+                scopes = [inbound.scope(tenant, request)]
+            case pb.ERASE_TARGET_USER if not (request.session_id or request.message_id):
+                user_id = inbound.identifier("user_id", request.user_id, required=True)
+                sessions = await asyncio.to_thread(
+                    self.store.sessions.of_user, tenant, user_id, erased_too=True
+                )
+                scopes = [Scope(tenant, user_id, session.session_id) for session in sessions]
+            case _:
+                raise InvalidError("target must say what to erase, and no id may name something narrower.")
+        receipts = [await self.coordinator.erase(scope, None) for scope in scopes]
+        return pb.EraseResponse(
+            sessions=sum(erased.sessions for erased in receipts),
+            messages=sum(erased.messages for erased in receipts),
+        )
+
+    async def reindex(self, tenant: str, request: pb.ReindexRequest) -> pb.ReindexResponse:
+        return pb.ReindexResponse(sessions=await asyncio.to_thread(self.store.jobs.reindex, tenant))

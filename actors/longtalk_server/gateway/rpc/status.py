@@ -1,0 +1,44 @@
+"""How a failure is told to a caller. No traceback, and no text of an unexpected error, gets out."""
+
+import logging
+import traceback
+from dataclasses import dataclass
+
+from grpc import StatusCode
+from sqlalchemy.exc import OperationalError
+
+from longtalk_server import errors
+
+log = logging.getLogger(__name__)
+
+_STATUSES: dict[type[Exception], tuple[StatusCode, int]] = {
+    errors.InvalidError: (StatusCode.INVALID_ARGUMENT, 400),
+    errors.NotFoundError: (StatusCode.NOT_FOUND, 404),
+    errors.ReusedIdError: (StatusCode.ALREADY_EXISTS, 422),
+    errors.ErasedError: (StatusCode.FAILED_PRECONDITION, 410),
+    errors.ConflictError: (StatusCode.ABORTED, 409),
+    errors.OverloadedError: (StatusCode.RESOURCE_EXHAUSTED, 429),
+    errors.UpstreamError: (StatusCode.INTERNAL, 502),
+    errors.UnauthenticatedError: (StatusCode.UNAUTHENTICATED, 401),
+    errors.UnavailableError: (StatusCode.UNAVAILABLE, 503),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class ErrorStatus:
+    grpc: StatusCode
+    http: int
+    message: str
+
+
+def status_of(error: Exception) -> ErrorStatus:
+    if isinstance(error, OperationalError) or getattr(error, "connection_invalidated", False):
+        error = errors.UnavailableError("The store cannot be reached.")
+    for kind, (grpc, http) in _STATUSES.items():
+        if isinstance(error, kind):
+            return ErrorStatus(grpc, http, str(error))
+    kind_name = type(error).__name__
+    log.error("A call failed with %s:\n%s", kind_name, "".join(traceback.format_tb(error.__traceback__)))
+    return ErrorStatus(
+        StatusCode.INTERNAL, 500, f"The server failed with {kind_name}. Its log has the place."
+    )

@@ -1,0 +1,1 @@
+"""What several actors need of a chat model: its files, its template, token counts and upstreams."""

@@ -1,0 +1,138 @@
+"""The bodies of the commands that need the server. The client finds this module by an entry point.
+
+`flags` are settings by name, where None means that the flag was not given.
+"""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import track
+from rich.table import Table
+
+from longtalk.cli.common import fail, notes
+from longtalk_server.errors import LongtalkError
+from longtalk_server.gateway.rpc.inbound import identifier
+from longtalk_server.runtime.heads import load_heads, save_heads
+from longtalk_server.runtime.ontology import load_concepts
+from longtalk_server.runtime.startup import open_store
+from longtalk_server.settings import load_settings
+from longtalk_server.store import Store
+
+
+@contextmanager
+def _reporting() -> Iterator[None]:
+    try:
+        yield
+    except LongtalkError as error:
+        fail(str(error))
+
+
+@_reporting()
+def serve(config: Path | None, attached: bool, **flags: object) -> None:
+    from longtalk_server.local.server import running
+
+    stopping = threading.Event()
+
+    def stop(*_: object) -> None:
+        if not stopping.is_set():  # A second signal must not cut the clean-up short.
+            stopping.set()
+            raise KeyboardInterrupt
+
+    def report(step: str) -> None:
+        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+            signal.signal(number, stop)  # Again at each step, since Ray installs handlers as it starts.
+        notes.print(f"{step} ...", style="dim")
+
+    if attached:
+        threading.Thread(target=_stop_with_parent, daemon=True).start()
+    settings = load_settings(config, **flags)
+    with suppress(KeyboardInterrupt), running(settings, report):
+        notes.print(
+            f"Ready: gRPC on {settings.host}:{settings.grpc_port}, data in {settings.data}\n"
+            f"HTTP and the inspector: http://{settings.host}:{settings.http_port}/"
+        )
+        if attached:
+            print(settings.grpc_port, flush=True)
+        while True:
+            time.sleep(60)
+
+
+def _stop_with_parent() -> None:
+    """`longtalk chat` holds the other end of stdin, which closes however that process ends."""
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+@_reporting()
+def replay(file: Path, config: Path | None, as_json: bool, **flags: object) -> None:
+    from longtalk_server.offline.replay import replay as rows_of
+
+    for row in rows_of(file, load_settings(config, **flags)):
+        if as_json:
+            print(json.dumps(row))
+            continue
+        print(f"=== {row['conversation']}, question {row['question']}")
+        for message in row["prompt"]:
+            print(f"[{message['role']}] {message['content'] or ''}")
+
+
+@_reporting()
+def train_tracker(logs: list[Path], out: Path, config: Path | None) -> None:
+    from longtalk_server.offline.training.adapt import adapt
+    from longtalk_server.offline.training.logs import read_logs
+    from longtalk_server.tracker.tracker import Tracker
+
+    settings, dialogues = load_settings(config), read_logs(logs)
+    heads, concepts = load_heads(settings.tracker.weights), load_concepts(settings.memory.ontologies)
+    progress = partial(track, console=notes)
+    heads, outcomes = adapt(heads, dialogues, Tracker.load(settings.tracker), concepts, progress)
+    save_heads(heads, out)
+
+    table = Table("Head", "Learned from", "Held out", "Before", "After", "Weights", box=None)
+    for outcome in outcomes:
+        counts = str(outcome.learned_from), str(outcome.held_out)
+        figures = ("-" if figure is None else f"{figure:.3f}" for figure in (outcome.before, outcome.after))
+        table.add_row(outcome.task, *counts, *figures, "adapted" if outcome.improved else "unchanged")
+    Console().print(table)
+    notes.print(
+        f"Figures are on held-out messages, and 1 is best. To use the weights, set\n"
+        f"LONGTALK_TRACKER__WEIGHTS={out.resolve()}"
+    )
+
+
+@contextmanager
+def _store(config: Path | None, flags: dict[str, object]) -> Iterator[Store]:
+    with _reporting(), closing(open_store(load_settings(config, **flags))) as store:
+        yield store
+
+
+def migrate(config: Path | None, **flags: object) -> None:
+    with _store(config, flags):
+        notes.print("The store is up to date.")
+
+
+def create_key(tenant: str, config: Path | None, **flags: object) -> None:
+    with _store(config, flags) as store:
+        print(store.keys.create(identifier("--tenant", tenant, required=True)))
+
+
+def list_keys(config: Path | None, **flags: object) -> None:
+    with _store(config, flags) as store:
+        for key in store.keys.all():
+            day = datetime.fromtimestamp(key.created, UTC).date()
+            print(key.id, key.tenant, day, "revoked" if key.revoked else "active", sep="\t")
+
+
+def revoke_key(key_id: str, config: Path | None, **flags: object) -> None:
+    with _store(config, flags) as store:
+        store.keys.revoke(key_id)

@@ -1,0 +1,76 @@
+"""What can go wrong with a start, found before Ray is started and told in a line."""
+
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from longtalk_server.errors import SetupError
+from longtalk_server.llm.hub import fetch, fetch_tokenizer
+from longtalk_server.runtime.startup import make_folder
+from longtalk_server.settings import Settings
+from longtalk_server.store import Store
+from longtalk_server.tracker.encoder import prepare
+
+
+@contextmanager
+def own_folder(data: Path) -> Iterator[None]:
+    """Milvus Lite and the saved KV allow one server a folder."""
+    lock = FileLock(data / "lock", blocking=False)
+    make_folder(data)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise SetupError(
+            f"Another server is using the data folder {data}. Stop it, or pass --data."
+        ) from None
+    except OSError as error:
+        raise SetupError(f"The data folder {data} cannot be used: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def check_ports(settings: Settings) -> None:
+    if settings.grpc_port == settings.http_port:
+        raise SetupError(f"gRPC and HTTP cannot share the port {settings.grpc_port}.")
+    for flag, port in ("--grpc-port", settings.grpc_port), ("--http-port", settings.http_port):
+        try:
+            socket.create_server((str(settings.host), port)).close()
+        except OSError as error:
+            cause = str(error.strerror).partition(" (")[0]
+            raise SetupError(f"The port {port} cannot be used: {cause}. Pass another with {flag}.") from None
+
+
+def check_keys(settings: Settings) -> None:
+    with closing(Store(settings.store_url)) as store:
+        if settings.needs_keys and not store.keys.all():
+            raise SetupError(
+                f"Listening on {settings.host} needs an API key. Make one with `longtalk keys create`, "
+                "or pass --allow-anonymous to serve anyone who can reach the ports."
+            )
+
+
+def fetched(settings: Settings, report: Callable[[str], None]) -> Settings:
+    """Downloads the models. Returns the settings as Ray's processes, which get another HOME, need them."""
+    if not settings.upstream:
+        settings = settings.resolved(model=_fetch_model(settings, report))
+    elif tokenizer := settings.remote.tokenizer:
+        report(f"Fetching the tokenizer {tokenizer}; the first time, from huggingface.co")
+        fetch_tokenizer(tokenizer)
+    report(f"Fetching the encoder {settings.tracker.encoder}; the first time, from huggingface.co")
+    prepare(settings.tracker)
+    return settings.resolved(log_file=settings.log_file or settings.data / "longtalk.log")
+
+
+def _fetch_model(settings: Settings, report: Callable[[str], None]) -> str:
+    report(f"Fetching the chat model {settings.model}; the first time, from huggingface.co")
+    if settings.budget >= (positions := fetch(settings.model)):
+        raise SetupError(
+            f"A budget of {settings.budget} leaves no room for a reply in the model's {positions} positions."
+        )
+    folder = Path(settings.model).expanduser()
+    return str(folder.absolute()) if folder.is_dir() else settings.model

@@ -1,0 +1,1 @@
+"""What was said that lasts: rules, values, the operator's slots, pins and tools' ids."""

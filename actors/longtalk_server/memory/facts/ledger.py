@@ -1,0 +1,172 @@
+"""Slots and triples: one table of facts, each tied to the words that stated it.
+
+A fact never changes. Whether it is current is a matter of what was said later under its key, so
+forking or erasing a message needs no repair beyond leaving out its facts.
+"""
+
+import re
+from bisect import insort
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import date
+from heapq import nlargest
+from typing import Literal
+
+from longtalk_server.domain.events import Correction
+from longtalk_server.domain.spans import Span
+from longtalk_server.memory.facts.rules import rule_key
+from longtalk_server.text.concepts import Concepts, phrase
+from longtalk_server.text.sentences import is_negated
+from longtalk_server.text.terms import squeeze
+
+FactKind = Literal["constraint", "slot", "value", "decision", "suggestion", "triple"]
+"""A slot is in the operator's schema or was set by the caller; a value is any other that the user gave."""
+
+MAX_FACTS = 20_000
+_COMMON = 200
+"""A term in more keys than this tells none of them apart."""
+_SELF = re.compile(r"^(?:(?:the )?user|me|i|my|用户|我)$", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Fact:
+    kind: FactKind
+    key: str
+    """Facts with one key are the history of one thing."""
+    entity: str = ""
+    attribute: str = ""
+    value: str
+    """The value verbatim, or a constraint's or decision's whole clause. Empty if the slot was emptied."""
+    span: Span
+    sources: tuple[int, ...]
+    """The messages it rests on. A caller's correction has none."""
+    speaker: str
+    day: date
+    confidence: float
+
+    @property
+    def text(self) -> str:
+        name = " ".join(filter(None, (self.entity, self.attribute)))
+        return f"{name}: {self.value}" if name else self.value
+
+    @property
+    def is_slot(self) -> bool:
+        return self.kind not in ("suggestion", "triple")
+
+    def agrees_with(self, other: "Fact") -> bool:
+        if self.sources and other.sources and not self.attribute:
+            return is_negated(self.value) == is_negated(other.value)
+        return squeeze(self.value).replace(",", "") == squeeze(other.value).replace(",", "")
+
+
+def key_of(entity: str, attribute: str, concepts: Concepts) -> str:
+    """Returns a key that is equal for "Model A's lr" and "the learning rate of model A"."""
+    entity = _SELF.sub("", entity)
+    words = concepts.canonical(phrase(entity)) + concepts.canonical(phrase(attribute))
+    return " ".join(sorted(set(words))) or squeeze(entity + attribute)
+
+
+def corrected(correction: Correction, concepts: Concepts) -> Fact:
+    """Under the entity "constraint", the attribute is a rule's text, and the value replaces the rule."""
+    entity, attribute = correction.entity, correction.attribute
+    is_rule = entity == "constraint"
+    return Fact(
+        kind="constraint" if is_rule else "slot",
+        key=rule_key(attribute) if is_rule else key_of(entity, attribute, concepts),
+        entity="" if is_rule else entity,
+        attribute="" if is_rule else attribute,
+        value=correction.value or "",
+        span=Span(correction.seq, 0, 0),
+        sources=(),
+        speaker="caller",
+        day=correction.received.date(),
+        confidence=1.0,
+    )
+
+
+class Ledger:
+    """Facts by key, by message and by term. Past its cap it forgets triples first, the oldest first."""
+
+    def __init__(self, facts: Iterable[Fact] = ()) -> None:
+        self._reset(facts)
+
+    def _reset(self, facts: Iterable[Fact]) -> None:
+        self._by_key: defaultdict[str, list[Fact]] = defaultdict(list)
+        self._by_seq: defaultdict[int, list[Fact]] = defaultdict(list)
+        self._by_term: defaultdict[str, set[str]] = defaultdict(set)
+        self._known: set[tuple[str, Span]] = set()
+        self._standing: dict[str, Fact] = {}
+        for fact in facts:
+            self.add(fact)
+
+    def __iter__(self) -> Iterator[Fact]:
+        return (fact for facts in self._by_key.values() for fact in facts)
+
+    def add(self, fact: Fact) -> None:
+        """Adding a fact again changes nothing."""
+        if (fact.key, fact.span) in self._known:
+            return
+        self._known.add((fact.key, fact.span))
+        insort(self._by_key[fact.key], fact, key=lambda known: known.span)
+        self._by_seq[fact.span.seq].append(fact)
+        if (newest := self._by_key[fact.key][-1]).kind in ("constraint", "decision") and newest.value:
+            self._standing[fact.key] = newest
+        else:
+            self._standing.pop(fact.key, None)
+        for term in _key_terms(fact.key):
+            self._by_term[term].add(fact.key)
+        if len(self._known) > MAX_FACTS:
+            by_worth = sorted(self, key=lambda f: (f.kind in ("constraint", "slot"), f.is_slot, f.span))
+            self._reset(by_worth[MAX_FACTS // 8 :])
+
+    def discard(self, unwanted: Callable[[Fact], bool]) -> None:
+        if any(map(unwanted, self)):
+            self._reset([fact for fact in self if not unwanted(fact)])
+
+    def stated_in(self, seq: int) -> list[Fact]:
+        return self._by_seq.get(seq, [])
+
+    def current(self) -> list[Fact]:
+        """The newest fact under each key, newest first."""
+        newest = (facts[-1] for facts in self._by_key.values())
+        return sorted(newest, key=lambda fact: fact.span, reverse=True)
+
+    def standing(self, limit: int) -> list[Fact]:
+        """The newest constraints and decisions that hold now."""
+        return nlargest(limit, self._standing.values(), key=lambda fact: fact.span)
+
+    def history(self, key: str) -> list[Fact]:
+        """Each change of value, oldest first. Saying the same again is no change."""
+        changes: list[Fact] = []
+        for fact in self._by_key.get(key, ()):
+            if not changes or not fact.agrees_with(changes[-1]):
+                changes.append(fact)
+        return changes
+
+    def successor(self, fact: Fact) -> Fact | None:
+        """Returns the fact that replaced this one, or None if it still holds."""
+        newest = self._by_key.get(fact.key, [fact])[-1]
+        return None if newest.agrees_with(fact) else newest
+
+    def replacing(self, span: Span) -> list[Fact]:
+        """Returns the facts that have replaced any that the span states."""
+        stated = (fact for fact in self.stated_in(span.seq) if fact.span.overlaps(span))
+        return list(dict.fromkeys(filter(None, map(self.successor, stated))))
+
+    def find(self, words: Collection[str], limit: int) -> list[tuple[str, float]]:
+        """The keys that the words name, fullest match first, each with the share of it that they name."""
+        keyed = (self._by_term.get(word, ()) for word in words)
+        named = Counter(key for keys in keyed if len(keys) <= _COMMON for key in keys)
+        matches = []
+        for key in named:
+            wanted = _key_terms(key)
+            count = sum(term in words for term in wanted)
+            if count * 3 >= len(wanted) * 2:
+                matches.append((count / len(wanted), count, self._by_key[key][-1].span, key))
+        return [(key, share) for share, _, _, key in sorted(matches, reverse=True)[:limit]]
+
+
+def _key_terms(key: str) -> list[str]:
+    """Returns the key's search terms. The part after a bar only keeps it apart from similar keys."""
+    return key.partition("|")[0].split()

@@ -1,0 +1,212 @@
+"""Reads one clause by rule: does it set a value, suggest one, or revise what came before?
+
+The rules favour precision. What they miss is still in the archive; what they get wrong would be
+in every prompt.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from longtalk_server.text.quantities import NUMBER_WORDS, QUANTITY, is_exact
+from longtalk_server.text.sentences import trimmed
+from longtalk_server.text.terms import HAN, terms, width
+
+MAX_CLAUSE_WIDTH = 400
+
+
+def _rule(source: str) -> re.Pattern[str]:
+    return re.compile(source, re.IGNORECASE)
+
+
+# What surrounds a statement.
+_BREAK = _rule(
+    r", (?=\w+(?: \w+){0,2}(?:\s?=| is ))|"
+    r"[；;，]|,? (?:and|but|while) (?=(?:the|my|our|its|set) )|,\s+(?=(?:and|but|so|which|can|how|what) )"
+    r"|: (?=the )"
+)
+_LEAD = _rule(
+    r"^(?:[\W_]*(?:actually|ok(?:ay)?|well|so|and|but|also|oh|sorry|wait|no(?=,)|yes|now|then|please"
+    r"|correction"
+    r"|update(?=:)|note(?: that)?|remember(?: that)?|by the way|btw|fyi|for the record|from now on|let's"
+    r"|let us"
+    r"|on second thoughts?|scratch that|i think)\b|\W*(?:另外|对了|还有|那么|不过|但是|其实|现在|目前|请"
+    r"|记住|更正|把|将))*[\s,:：，*•-]*"
+)
+_TRAIL = _rule(
+    r"(?:,? (?:now|instead|please|then|again|from now on|after all|going forward)|[吧了啊呢哦呀]"
+    r"|[\s.!。！,，*])+$"
+)
+_DOUBT = _rule(
+    r"\b(?:if|whether|suppose|maybe|perhaps|might|could|would|wonder|unless|used to)\b|如果|假如|要是|也许"
+    r"|可能|是否|是不是"
+)
+
+# The shapes of an assignment.
+_THING = r"(?P<name>[^\s,:=][^,:=]{0,70}?)"
+_VALUE = r"(?P<value>\S.*)"
+_SET = (
+    r"(?:set|chang|updat|rais|lower|increas|decreas|reduc|mov|switch|bump|dropp?|cut|push|extend)(?:e|ed"
+    r"|t?ing)?"
+)
+_FORMS = (
+    _rule(rf"^(?:i|we)(?:'re| are|'m| am)? (?:us(?:e|ed|ing)|set|chose) {_THING}\s?=\s?{_VALUE}"),
+    _rule(
+        rf"^(?:(?:i|we|you)(?:'ve|'ll| have| will| just| can| could| should| might)* )?{_SET} {_THING}"
+        rf"(?: from \S+(?: \S+)?)? to {_VALUE}"
+    ),
+    _rule(
+        rf"^{_THING} (?:(?:is|was|has|have|has been|got) )?(?:now )?{_SET}(?: from \S+(?: \S+)?)? to {_VALUE}"
+    ),
+    _rule(
+        rf"^{_THING} (?:is|are|was|were|will be|should be|equals|came out (?:at|as)) (?:now |actually "
+        rf"|currently |still )?{_VALUE}"
+    ),
+    _rule(rf"^{_THING}['’]s (?:now )?(?P<value>[$€£]?\d\S*)$"),
+    _rule(r"^(?P<name>[^，：]{2,30}?)(?:大概|大约)[是有在]?(?P<value>[\d一二两三四五六七八九十].*)"),
+    _rule(rf"^{_THING}\s?(?:=|: |：)\s?{_VALUE}"),
+    _rule(
+        rf"^(?:i|we)(?:'ll| will|'re| are|'m| am)? (?:us(?:e|ed|ing)|have|chose|measured) an? {_THING} of "
+        rf"{_VALUE}"
+    ),
+    _rule(
+        r"^(?P<name>[^，：]{2,30}?)(?:现在|目前|已经|应该|最终|就)*(?:从.{1,12}?)?"
+        r"(?:(?:[改换设定调]|设置|调整|修改|更新|提高|降低|增加|减少)[成为到]|(?<![不但还可于总要只而或])是"
+        r"|(?<![因认以作成行称])为)(?P<value>.+)"
+    ),
+)
+
+# What may be a name or a value, and whose it is.
+_NO_NAME = _rule(
+    r"\b(?:i|you|we|he|she|they|it|this|that|these|those|there|here|what|which|who|how|why|when|where|all"
+    r"|everything|something|thing|problem|question|point|is|are|was|to|not|and|but|because)\b"
+    r"|^(?:[我你他她它这那]们?|[这那][个些里样]|问题|关键|主要|特别|尤其|真的?|[^的]*[真都也还就正])$"
+    r"|[想觉说帮找]|[+*^]|^from "
+)
+_NO_VALUE = _rule(
+    r"^(?:not|no longer|so|very|really|too|such|just|quite|pretty|like|what|how|that|to|about (?!\d)|\w+ing"
+    r"|\w+(?:ful|ous|ly|ial|ant|ent|able|ible|ive)$|good|great|nice|fine|bad|hard|easy|awesome|cool|off|over"
+    r"|open|done"
+    r"|a |an |my |the )\b|^(?:个|一个|不|很|非常|太|什么|多少)"
+)
+_VALUE_END = _rule(
+    r",\s|\s[-–—(]\s?(?=[a-z]{3})|\s(?:because|since|so|but|which|when|instead of|rather than|not|as)\s"
+)
+_OWNED = _rule(r"^(?P<entity>.+?)(?:['’]s |的)(?P<attribute>[^的]+)$")
+_OWNED_AFTER = _rule(r"^(?P<attribute>.+?) (?:of|for|in|on) (?P<entity>.+)$")
+_SCOPE = _rule(r"^(?:for|in|on|with|对于|关于|在)\s?(?P<entity>[^,，]{1,40}?)(?:[中里上]|来说)?[,，]\s?")
+_SCOPE_AFTER = _rule(r"^(?P<value>.+?) for (?P<entity>[^,]{1,40})$")
+_ARTICLE = _rule(r"^(?:(?:the|my|our|a|an|new|current|final)\s+|我们?的|新的?)+")
+
+# Replies to what came before.
+_REVISION = _rule(
+    r"^(?:(?:make|change|set|bump|raise|lower) (?:it|that)(?: to)? |(?:it|that)(?:'s| is| was| should be) "
+    r"(?:now |actually )?"
+    r"|i meant? |go with |(?:还是|就|应该是|[改换][成为到]|调[成到整]+))?(?P<value>.+)$"
+)
+_REVISING = _rule(
+    r"\b(?:actually|make (?:it|that)|change (?:it|that)|instead|i meant?|sorry|correction|scratch that)\b"
+    r"|算了|[改换调][成为到]|还是|不对|错了|更正"
+)
+
+_SUGGESTING = _rule(
+    r"\b(?:could|should|might|suggest|recommend|how about|what about|shall|try|consider|want me to)\b|建议"
+    r"|可以|要不要|不如|推荐"
+)
+_PROPOSAL_LEAD = _rule(
+    r"^(?:i(?:'d| would)? (?:suggest|recommend)(?: that)?|how about|shall|should(?= i| we)"
+    r"|(?:do you )?want me to|maybe"
+    r"|try|consider|我?建议[你您]?|[你您]?可以(?:考虑)?|要不要|不如)\s?[把将]?"
+)
+_YES = _rule(
+    r"^\W*(?:yes|yeah|yep|sure|ok(?:ay)?|agreed|correct|exactly|perfect|go ahead|do (?:it|that)|let's do"
+    r"|please do"
+    r"|sounds (?:good|great)|that(?:'s| is| works| sounds| will| would)(?! not)|好的?|可以|行|是的|对的?"
+    r"|没问题|同意|就[这按])"
+)
+_BUT = _rule(r"\b(?:but|no|not|think about|later|maybe|instead|actually)\b|n['’]t|但|不过|考虑|想想|再说|不")
+_NUMBER_WORD = _rule(rf"\b(?:{NUMBER_WORDS})\b")
+_PROPER = re.compile(rf"^[A-Z\"“'`]|^[^\s{HAN}]+$|[{HAN}]")
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    entity: str
+    attribute: str
+    value: str
+
+
+def clauses(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """The bounds of a sentence's clauses. An opening such as "对于模型A，" stays with its clause."""
+    scope = _SCOPE.match(text[start:end])
+    for mark in _BREAK.finditer(text, start + (scope.end() if scope else 0), end):
+        yield from trimmed(text, start, mark.start())
+        start = mark.end()
+    yield from trimmed(text, start, end)
+
+
+def bare(clause: str) -> str:
+    """Without the "actually" before it and the "now" after."""
+    return _TRAIL.sub("", _LEAD.sub("", clause))
+
+
+def assignment(clause: str) -> Statement | None:
+    """The value that the clause asserts for a named thing."""
+    return None if _DOUBT.search(clause) else _parse(bare(clause))
+
+
+def proposal(clause: str) -> Statement | None:
+    """The value that the clause suggests for a named thing."""
+    return (
+        _parse(_PROPOSAL_LEAD.sub("", bare(clause.rstrip("?？吗")))) if _SUGGESTING.search(clause) else None
+    )
+
+
+def _parse(clause: str) -> Statement | None:
+    entity = ""
+    if scope := _SCOPE.match(clause):
+        entity, clause = scope["entity"], bare(clause[scope.end() :])
+    for form in _FORMS:
+        if not (found := form.match(clause)):
+            continue
+        name, value = (
+            found["name"].strip(" *`"),
+            _TRAIL.sub("", _VALUE_END.split(found["value"])[0]).strip(" *"),
+        )
+        if is_exact(value) and not entity and (scope := _SCOPE_AFTER.match(value)):
+            entity, value = scope["entity"], scope["value"]
+        if _is_name(name) and _is_value(value, introduced=bool(_ARTICLE.match(name) or _OWNED.match(name))):
+            name = _ARTICLE.sub("", name)
+            if owned := _OWNED.match(name) or _OWNED_AFTER.match(name):
+                entity, name = f"{entity} {_ARTICLE.sub('', owned['entity'])}".strip(), owned["attribute"]
+            return Statement(_ARTICLE.sub("", entity).strip(), name.strip(), value)
+    return None
+
+
+def _is_name(name: str) -> bool:
+    return (
+        len(name.split()) <= 8 and not _NO_NAME.search(name) and any(map(str.isalpha, "".join(terms(name))))
+    )
+
+
+def _is_value(value: str, *, introduced: bool) -> bool:
+    """An exact value speaks for itself; a word is a value only of "the X", "my X" or "Y's X"."""
+    if not value or width(value) > 80 or (_NO_VALUE.match(value) and not value.istitle()):
+        return False
+    if is_exact(value) or _NUMBER_WORD.match(value):
+        return len(value.split()) <= 8
+    return introduced and len(value.split()) <= 4 and bool(_PROPER.search(value))
+
+
+def revision(clause: str, message: str) -> str | None:
+    """The quantity in a clause such as "make it 40" or "算了，四万吧", which names no attribute."""
+    found = _REVISION.match(bare(clause).removeprefix("算了"))
+    if found and _REVISING.search(message):
+        value = _VALUE_END.split(found["value"])[0]
+        return value if QUANTITY.fullmatch(value) else None
+    return None
+
+
+def is_agreement(text: str) -> bool:
+    opening = text[:200]
+    return bool(_YES.match(opening)) and not _BUT.search(opening.replace("没问题", "").replace("不错", ""))

@@ -1,0 +1,1 @@
+"""Follows what the conversation is about, and decides how much a message needs of the past."""

@@ -1,0 +1,112 @@
+"""What memory shows of itself: the hits of a search, each tier's content, and why a prompt was as it was."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from longtalk_server.domain.events import visible
+from longtalk_server.domain.vectors import Vectors
+from longtalk_server.memory.facts.directives import Pinned
+from longtalk_server.memory.facts.ledger import Fact, Ledger
+from longtalk_server.memory.focus.discourse import Entity
+from longtalk_server.memory.prompt.snapshot import Considered, Snapshot, Trace
+from longtalk_server.memory.search.archive import Passage
+from longtalk_server.memory.search.retriever import FarHit
+from longtalk_server.memory.session import SessionMemory
+from longtalk_server.memory.summary.pyramid import SummaryLine
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    passage: Passage
+    score: float
+    superseded: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    current: Fact
+    history: tuple[Fact, ...]
+    """The values that it superseded, oldest first."""
+
+    @classmethod
+    def of(cls, fact: Fact, ledger: Ledger) -> "Slot":
+        return cls(fact, tuple(ledger.history(fact.key)[:-1]))
+
+
+@dataclass(frozen=True, slots=True)
+class Tiers:
+    window: tuple[int, ...]
+    """The messages that are in the prompt as messages: the snapshot's window, then the tail."""
+    pins: tuple[Pinned, ...]
+    constraints: tuple[Slot, ...]
+    slots: tuple[Slot, ...]
+    summary: tuple[SummaryLine, ...]
+    """The summary's lines from the top of the pyramid down, which is from the oldest to the newest."""
+    triples: tuple[Fact, ...]
+    chunks: int
+    overflow: dict[str, int]
+    """How many pins, constraints, slots and values the current snapshot had no room for."""
+    focus: tuple[str, ...] = ()
+    """The question under study, the method branch and the detail, as far as there are any."""
+    entities: tuple[Entity, ...] = ()
+    """The entities of the recent messages, the most active first."""
+
+
+def search_memory(
+    memory: SessionMemory, text: str, vector: Vectors | None, limit: int, far_hits: Sequence[FarHit] = ()
+) -> list[Hit]:
+    """Returns the best matches first. Relative dates in the text count from the newest message."""
+    newest, hits = memory.history.newest, []
+    query = memory.retriever.query(text, newest.when.date() if newest else None)
+    for candidate in memory.retriever.search(query, vector, far_hits, limit=limit):
+        found = candidate.passage
+        stale = not found.session and bool(memory.ledger.replacing(found.span))
+        hits.append(Hit(found, candidate.score, stale))
+    return hits
+
+
+def list_tiers(memory: SessionMemory) -> Tiers:
+    ledger, snapshot = memory.ledger, memory.snapshot
+    facts = ledger.current()[::-1]
+    tail = visible(memory.history.after(snapshot.through), in_call=True)
+    return Tiers(
+        window=(*snapshot.sources, *(message.seq for message in tail)),
+        pins=tuple(memory.directives.pins.values()),
+        constraints=tuple(
+            Slot.of(fact, ledger) for fact in facts if fact.kind == "constraint" and fact.value
+        ),
+        slots=tuple(Slot.of(fact, ledger) for fact in facts if fact.is_slot and fact.kind != "constraint"),
+        summary=tuple(line for level in reversed(memory.digest.summary) for line in level),
+        triples=tuple(fact for fact in facts if not fact.is_slot),
+        chunks=len(memory.archive),
+        overflow=dict(snapshot.overflow),
+        focus=memory.state.levels,
+        entities=memory.parser.entities(memory.history),
+    )
+
+
+def explain_message(seq: int, snapshot: Snapshot, earlier: Iterable[Trace], trace: Trace | None) -> str:
+    """Why a message on the path before a reply was, or was not, in that reply's prompt."""
+    if seq > snapshot.through:
+        return "In the prompt, verbatim: it came after the last swap."
+    places = []
+    if seq in snapshot.sources:
+        parts = sum(span.seq == seq for span in snapshot.shown)
+        places.append("in the window" if parts == 1 else "in the window, as an excerpt")
+    if seq in snapshot.slot_sources:
+        places.append("as the source of a slot or pin")
+    if seq in snapshot.summary_sources:
+        places.append("as the source of a summary line")
+    for when, traces in (("this turn", [trace] if trace else []), ("an earlier turn", earlier)):
+        recalled = (record for t in traces if t.snapshot == snapshot.version for record in t.recalled)
+        if record := _citing(seq, recalled):
+            places.append(f"recalled for {when} with score {record.score:.2f} ({record.reason})")
+    if places:
+        return f"In the prompt: {'; '.join(places)}."
+    if trace and (record := _citing(seq, trace.candidates)):
+        return f"Not in the prompt: it had left the window, and scored {record.score:.2f} ({record.reason})."
+    return "Not in the prompt: it had left the window, and was not among this turn's best matches."
+
+
+def _citing(seq: int, records: Iterable[Considered]) -> Considered | None:
+    return next((record for record in records if seq in record.sources and not record.session), None)

@@ -1,0 +1,106 @@
+"""Drives a session's memory in one thread, with lists in place of the store and the vector index.
+
+Replay, stateless requests, training and tests all use it. It builds the prompts that a coordinator
+builds when every pause is long enough for its work.
+"""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from contextlib import suppress
+from heapq import nlargest
+from typing import Protocol
+
+from longtalk_server.domain.chat import Instructions
+from longtalk_server.domain.events import Message
+from longtalk_server.domain.spans import Span
+from longtalk_server.domain.vectors import Vectors
+from longtalk_server.memory.policy import MemoryConfig
+from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest, Snapshot, Trace
+from longtalk_server.memory.search.chunks import embeddable
+from longtalk_server.memory.search.retriever import FAR_HITS, FarHit
+from longtalk_server.memory.session import SessionMemory
+from longtalk_server.memory.summary.compaction import Compaction
+from longtalk_server.memory.summary.writing import CompactionError, Writer
+from longtalk_server.memory.upkeep import plan_upkeep
+
+
+class Encoding(Protocol):
+    def track(self, text: str) -> Vectors: ...
+
+    def embed(self, texts: Sequence[str]) -> Vectors: ...
+
+
+class Playback:
+    """Without an encoder, or unless it `summarises`, it acts as a server does while that actor is down."""
+
+    def __init__(
+        self, config: MemoryConfig, encoder: Encoding | None = None, *, summarises: bool = True
+    ) -> None:
+        self.memory = SessionMemory(config)
+        self.log: list[Message] = []
+        self.instructions: Instructions | None = None
+        self.encoder, self.summarises = encoder, summarises
+        self.writer: Writer | None = None
+        self._planned: Snapshot | None = None
+        self._indexed = -1
+        self._chunks: list[tuple[Message, Span, Vectors]] = []
+
+    def append(self, message: Message, trace: Trace | None = None) -> None:
+        self.log.append(message)
+        self.memory.append(message, trace)
+
+    def prompt(self, pending: Sequence[Message] = (), *, widen: bool = False) -> Prompt:
+        """Returns the prompt for the next reply, and changes nothing."""
+        asked = [message.text for message in (pending or self.log)[-1:] if message.role == "user"]
+        vector = self.encoder.track(asked[0]) if self.encoder and any(asked) else None
+        request = PromptRequest(self.instructions or Instructions(), pending, widen)
+        return self.memory.build(request, vector, self._far_hits(vector), self._planned)
+
+    def reply(self, message: Message, *, widen: bool = False) -> Prompt:
+        """Adds a reply as a turn would, and returns the prompt that it answers. A `pause` follows a turn."""
+        prompt = self.prompt(widen=widen)
+        if prompt.snapshot is not self.memory.snapshot:
+            self._swap(prompt.snapshot)
+        self.append(message, prompt.trace)
+        return prompt
+
+    def pause(self) -> None:
+        """Carries out the plan for the pause after a turn, or after messages were appended."""
+        plan = plan_upkeep(self.memory, self.instructions)
+        if plan.index and self.encoder:
+            self._index(self.encoder)
+        if plan.compact_through is not None and self.summarises:
+            with suppress(CompactionError):  # The messages then wait for the next compaction.
+                while self.memory.digest.through < plan.compact_through:
+                    self.compact()
+        if plan.freeze and self.instructions:
+            self._planned = self.memory.next_snapshot(self.instructions)
+        if plan.swap and self._planned:
+            self._swap(self._planned)
+
+    def compact(self) -> Compaction:
+        digest = self.memory.digest
+        done = self.memory.config.compact(digest, self._after(digest.through), self.writer)
+        self.memory.absorb(done.digest, done.items)
+        return done
+
+    def _swap(self, snapshot: Snapshot) -> None:
+        self.memory.swap(snapshot)
+        self._planned = None
+
+    def _after(self, seq: int) -> list[Message]:
+        return self.log[bisect_right(self.log, seq, key=lambda message: message.seq) :]
+
+    def _index(self, encoder: Encoding) -> None:
+        for message in self._after(self._indexed):
+            if chunks := dict(embeddable([message])):
+                vectors = encoder.embed(list(chunks.values()))
+                self.memory.archive.add_vectors(list(chunks), vectors)
+                self._chunks += ((message, *pair) for pair in zip(chunks, vectors, strict=True))
+            self._indexed = message.seq
+
+    def _far_hits(self, vector: Vectors | None) -> list[FarHit]:
+        if vector is None or (oldest := self.memory.oldest_indexed) is None:
+            return []
+        hits = (FarHit(m, span, float(row @ vector)) for m, span, row in self._chunks if span.seq < oldest)
+        return nlargest(FAR_HITS, hits, key=lambda hit: hit.score)

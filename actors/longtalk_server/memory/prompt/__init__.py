@@ -1,0 +1,1 @@
+"""Builds snapshots, and packs each turn's prompt within the token budget."""

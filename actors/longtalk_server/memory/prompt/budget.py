@@ -1,0 +1,105 @@
+"""Measures prompts in tokens, and shares the budget among the tiers of memory."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from longtalk_server.domain.chat import ChatMessage, Instructions, TokenCounter
+from longtalk_server.domain.events import Draft, as_chat
+from longtalk_server.errors import TooLargeError
+from longtalk_server.memory.prompt.render import system_message
+
+MAX_CHARS_PER_TOKEN = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Shares:
+    """Caps on the tiers, in tokens, given the room that the instructions leave.
+
+    A fresh snapshot takes about half of the room. The tail then grows to the soft limit, which leaves
+    space for one more message and all that it may recall.
+    """
+
+    room: int
+    recall_tokens: int
+    base_turns: int
+
+    @property
+    def recall(self) -> int:
+        """The tokens that are kept free for the next turn's recall."""
+        return min(self.recall_tokens, self.room // 3)
+
+    @property
+    def most_recall(self) -> int:
+        """A vague question may take more, where the tail has left it."""
+        return min(self.recall_tokens, self.room * 2 // 5)
+
+    @property
+    def next_message(self) -> int:
+        return self.room // 25
+
+    @property
+    def soft_limit(self) -> int:
+        return self.room - self.recall - self.next_message
+
+    @property
+    def snapshot(self) -> int:
+        return self.room * 55 // 100
+
+    @property
+    def rules(self) -> int:
+        """The cap on pins, constraints and the operator's slots together."""
+        return self.room // 5
+
+    @property
+    def values(self) -> int:
+        return self.room // 14
+
+    @property
+    def identifiers(self) -> int:
+        return self.room // 6
+
+    @property
+    def summary(self) -> int:
+        return self.window(1.0) // 5
+
+    def window(self, steadiness: float) -> int:
+        """Steadiness runs from 0, when every turn changes the topic, to 1, and to 2 in a task."""
+        return int(self.room * (0.22 + 0.10 * steadiness))
+
+    def window_turns(self, steadiness: float) -> int:
+        return self.base_turns + round(4 * steadiness) - 2
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    counter: TokenCounter
+    tokens: int
+    recall_tokens: int
+    window_turns: int
+
+    def measure(self, message: ChatMessage) -> int:
+        # Tokenising a pasted book takes a second, only to learn that it does not fit.
+        if len(message.content) > MAX_CHARS_PER_TOKEN * self.tokens:
+            return len(message.content)
+        return self.counter.count_message(message)
+
+    def size(self, instructions: Instructions, messages: Iterable[ChatMessage]) -> int:
+        """The prompt's tokens. Counting stops once they pass the budget."""
+        size = self.counter.count_frame(instructions.tools)
+        for message in messages:
+            if (size := size + self.measure(message)) > self.tokens:
+                break
+        return size
+
+    def shares(self, instructions: Instructions) -> Shares:
+        fixed = self.size(instructions, system_message(instructions.system, ""))
+        return Shares(self.tokens - fixed, self.recall_tokens, self.window_turns)
+
+    def check_fits(self, instructions: Instructions, draft: Draft | None = None) -> None:
+        """Raises TooLargeError if the instructions fill the budget, or leave no room for the draft."""
+        if (room := self.shares(instructions).room) <= 0:
+            raise TooLargeError(f"The system prompt and tools fill the budget of {self.tokens} tokens.")
+        if draft and self.measure(as_chat(draft)) > room:
+            raise TooLargeError(
+                f"The message is longer than the {room} tokens that the budget leaves for it."
+            )

@@ -1,0 +1,148 @@
+"""Builds the next snapshot, whether in a pause or because a turn found no room under the current one."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from longtalk_server.domain.events import as_chat, visible
+from longtalk_server.domain.spans import Span, Tier
+from longtalk_server.memory.facts.directives import Directives
+from longtalk_server.memory.facts.identifiers import identifiers
+from longtalk_server.memory.facts.ledger import Ledger
+from longtalk_server.memory.focus import topics
+from longtalk_server.memory.focus.topics import Exchange
+from longtalk_server.memory.prompt import window
+from longtalk_server.memory.prompt.budget import Budget
+from longtalk_server.memory.prompt.notes import Notes, NoteWriter
+from longtalk_server.memory.prompt.render import system_message
+from longtalk_server.memory.prompt.snapshot import PromptRequest, PromptState, Snapshot
+from longtalk_server.memory.search.archive import Archive
+from longtalk_server.memory.search.history import History
+from longtalk_server.memory.summary.pyramid import Pyramid
+
+LOOK_BACK_MESSAGES = 400
+LOOK_BACK_TURNS = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Freezer:
+    """Reads the session's state, and changes none of it."""
+
+    budget: Budget
+    history: History
+    archive: Archive
+    ledger: Ledger
+    directives: Directives
+    state: PromptState
+    without: Collection[Tier]
+
+    def freeze(self, request: PromptRequest, pyramid: Pyramid) -> Snapshot:
+        """Returns a snapshot that fits the budget with its tail, provided that the instructions alone do.
+
+        A turn that still awaits its reply stays in the tail if it can, so that it may be given recall.
+        """
+        budget, previous, instructions = self.budget, self.state.snapshot, request.instructions
+        shares, widen = budget.shares(instructions), request.widen
+        messages = [*self.history.after(-1, LOOK_BACK_MESSAGES), *request.pending]
+        recent = topics.turns(visible(messages))[-LOOK_BACK_TURNS:]
+        through, room = messages[-1].seq if messages else previous.through, shares.room
+        if recent and _is_open(recent[-1]) and recent[-1][0].seq > previous.through:
+            tokens = sum(budget.measure(as_chat(message)) for message in recent[-1])
+            if tokens <= (room if len(recent[-1]) == 1 else room // 3):
+                opening = recent.pop()[0]
+                through, room = -1 if opening.parent is None else opening.parent, room - tokens
+        # A long message squeezes recall first, then the head.
+        head_room = min(
+            shares.snapshot + widen * shares.next_message, max(room - shares.recall, room * 2 // 3)
+        )
+
+        steadiness = 2.0 if widen else topics.steadiness(recent, self.archive.keywords, self.state.shifts)
+        recalled = {
+            r.span.seq for trace in self.state.traces.values() for r in trace.recalled[:2] if not r.session
+        }
+        turns = [*self._older_turns({*previous.sources, *recalled}, recent, through), *recent]
+        pins = [pin for pin in self.directives.pins.values() if pin.message is None or pin.message <= through]
+        ids = identifiers([message for turn in recent for message in turn])
+        writer = NoteWriter(pins, ids, self.ledger, self.archive, self.without, shares, budget.counter.count)
+
+        def notes_beside(shown: Sequence[Span], cap_tokens: int) -> Notes:
+            def in_view(span: Span) -> bool:
+                return span.seq > through or any(other.covers(span) for other in shown)
+
+            return writer.write(pyramid, in_view, cap_tokens)
+
+        # The notes depend on what the window shows, so the window is sized against their upper bound.
+        window_room = head_room - budget.counter.count(notes_beside((), head_room * 3 // 5).text) - 8
+        entries = window.choose(
+            turns,
+            self._activity(turns, recalled),
+            budget.measure,
+            max_turns=shares.window_turns(steadiness),
+            cap_tokens=min(shares.window(steadiness), window_room),
+            newest_cap_tokens=min(shares.window(2.0), window_room),
+        )
+        shown = tuple(span for entry in entries for span in entry.shown)
+        window_tokens = sum(entry.tokens for entry in entries)
+        cap_tokens = head_room - window_tokens - 8
+        fixed_tokens = budget.tokens - shares.room
+        while True:
+            notes = notes_beside(shown, cap_tokens)
+            added = budget.size(instructions, system_message(instructions.system, notes.text)) - fixed_tokens
+            if not notes.text or added + window_tokens <= room:
+                break
+            cap_tokens -= 16
+        summary_tokens = budget.counter.count("\n".join(notes.summary_lines))
+        return Snapshot(
+            version=previous.version + 1,
+            through=through,
+            notes=notes.text,
+            window=tuple(entry.chat for entry in entries),
+            sources=tuple(entry.seq for entry in entries),
+            shown=shown,
+            slot_sources=tuple(sorted(notes.slot_sources)),
+            summary_sources=tuple(sorted(notes.summary_sources)),
+            directed=self.directives.last,
+            tokens={"slots": added - summary_tokens, "summary": summary_tokens, "window": window_tokens},
+            overflow=notes.overflow,
+            focus=self.state.levels,
+        )
+
+    def _older_turns(self, seqs: Collection[int], recent: Sequence[Exchange], through: int) -> list[Exchange]:
+        """The plain exchanges, from before the recent turns, that those messages belong to."""
+        history, found = self.history, {}
+        for message in filter(None, map(history.get, seqs)):
+            opening = (
+                message if message.role == "user" or message.parent is None else history.get(message.parent)
+            )
+            if opening and opening.role == "user" and opening.seq < (recent[0][0].seq if recent else through):
+                reply = message if message is not opening else history.following(opening.seq)
+                if (
+                    reply
+                    and reply.role == "assistant"
+                    and not reply.tool_calls
+                    and len(visible([opening, reply])) == 2
+                ):
+                    found[opening.seq] = [opening, reply]
+        return [found[seq] for seq in sorted(found)]
+
+    def _activity(self, turns: Sequence[Exchange], recalled: Collection[int]) -> list[float]:
+        """Scores each turn: highest if it brought in words that are still in use, and otherwise by age."""
+        index, subjects = self.archive.keywords, [topics.subject(turn) for turn in turns]
+        expected = next((t.regions for t in reversed(self.state.traces.values()) if t.regions), ())
+        in_use = set().union(*subjects[-3:])
+        unclaimed, scores = set(in_use), []
+        for at, (turn, words) in enumerate(zip(turns, subjects, strict=True)):
+            introduced, unclaimed = words & unclaimed, unclaimed - words
+            outdated = any(self.ledger.replacing(Span(m.seq, 0, len(m.text))) for m in turn)
+            scores.append(
+                0.4 * topics.shared(words, in_use, index)
+                + min(sum(index.rarity(word) for word in sorted(introduced)), 1.0) * (len(introduced) > 1)
+                + 0.6 * 0.8 ** (len(turns) - 1 - at)
+                + 0.1 * any(message.seq in recalled for message in turn)
+                + 0.4 * any(message.seq in expected for message in turn)
+                - 2 * outdated
+            )
+        return scores
+
+
+def _is_open(turn: Exchange) -> bool:
+    return turn[0].role == "user" and (turn[-1].role != "assistant" or bool(turn[-1].tool_calls))

@@ -1,0 +1,110 @@
+"""The second half of building a prompt: adds notices and recall to the head and tail, within the budget."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from longtalk_server.domain.chat import ChatMessage
+from longtalk_server.domain.events import as_chat
+from longtalk_server.memory.facts.directives import Directives
+from longtalk_server.memory.focus.lookup import Findings
+from longtalk_server.memory.prompt.budget import Budget
+from longtalk_server.memory.prompt.quotes import defuse
+from longtalk_server.memory.prompt.recall import Quoter, Recall
+from longtalk_server.memory.prompt.render import render, with_recall
+from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest, PromptState, Snapshot, Trace
+from longtalk_server.memory.search.archive import Passage
+from longtalk_server.memory.search.history import History
+
+SEAM_TOKENS = 4
+"""Tokens for the blank line between the recalled text and the user's words."""
+
+
+@dataclass(frozen=True, slots=True)
+class Packer:
+    """Reads the session's state, and changes none of it."""
+
+    budget: Budget
+    history: History
+    directives: Directives
+    state: PromptState
+    quoter: Quoter
+
+    def pack(
+        self, request: PromptRequest, findings: Findings | None, snapshot: Snapshot, *, is_new: bool = False
+    ) -> Prompt | None:
+        """Returns the prompt under the snapshot, or None if the turn needs a new one.
+
+        That is when the tail, the notices and a quarter of the wanted recall do not fit (the hard limit).
+        A snapshot that `is_new` was made for this request, and is never refused.
+        """
+        budget, shares = self.budget, self.budget.shares(request.instructions)
+        asked = findings.asking.seq if findings else -1
+        # A failed try at this same turn left a trace too, which this one replaces.
+        earlier = [
+            t for t in self.state.traces.values() if t.snapshot == snapshot.version and t.before != asked
+        ]
+        directed = max([snapshot.directed, *(trace.directed for trace in earlier)])
+        if not is_new and (
+            not self.history.holds_all_after(snapshot.through) or self.directives.withdrew(directed)
+        ):
+            return None
+
+        tail = [*self.history.after(snapshot.through), *request.pending]
+        rendered = render(snapshot, request.instructions, tail, self.state.traces, None)
+        settled_tokens = budget.size(request.instructions, rendered[:-1])
+        asking = findings.asking if findings and asked > snapshot.through else None
+        changes = self.directives.notices(directed, snapshot.through) if asking else ()
+        notices = [f"[Notice] {defuse(change)}" for change in changes]
+
+        def ending(recall: Recall) -> tuple[str, tuple[ChatMessage, ...], int]:
+            """The added text, the last message with that text before it, and the whole prompt's size."""
+            text = "\n".join(filter(None, (recall.text, *notices)))
+            last = (with_recall(as_chat(asking), text),) if asking and text else rendered[-1:]
+            return text, last, settled_tokens + sum(map(budget.measure, last))
+
+        text, last, size = ending(recall := Recall())
+        bare_size, wanted = size, int(shares.most_recall * findings.recall_share) if findings else 0
+        if not is_new and size + (wanted // 4 if snapshot.through >= 0 else 0) > budget.tokens:
+            return None
+        cap_tokens = min(wanted, budget.tokens - size - SEAM_TOKENS) if asking else 0
+        while findings:
+            recall = self.quoter.choose(findings, _in_prompt(snapshot, earlier), max(cap_tokens, 0))
+            text, last, size = ending(recall)
+            if size <= budget.tokens or cap_tokens <= 0:
+                break
+            cap_tokens -= size - budget.tokens
+
+        fixed = budget.tokens - shares.room
+        tail_tokens = bare_size - fixed - sum(snapshot.tokens.values())
+        trace = Trace(
+            snapshot=snapshot.version,
+            before=asked if asking else None,
+            text=text,
+            recalled=recall.recalled,
+            candidates=recall.left_out,
+            directed=self.directives.last if asking else directed,
+            widened=request.widen,
+            focus=findings.levels if findings else self.state.levels,
+            shifted=findings.focus.shifted if findings else None,
+            regions=findings.focus.regions if findings else (),
+            tokens={"system": fixed, **snapshot.tokens, "tail": tail_tokens, "recall": size - bare_size},
+        )
+        own = (c.passage for c in (findings.candidates if findings else ()) if not c.passage.session)
+        ranked = tuple(dict.fromkeys(passage.sources[-1] for passage in own if passage.sources))
+        return Prompt((*rendered[:-1], *last), trace, size, ranked, snapshot)
+
+
+def _in_prompt(snapshot: Snapshot, earlier: Sequence[Trace]) -> Callable[[Passage], bool]:
+    """Returns a test of whether the head, the tail or an earlier turn's recall already shows a passage."""
+    shown = {(record.session, record.span) for trace in earlier for record in trace.recalled}
+
+    def is_shown(passage: Passage) -> bool:
+        span = passage.span
+        if passage.session or not passage.sources:
+            return (passage.session, span) in shown
+        in_window = span.seq in snapshot.sources and any(s.covers(span) for s in snapshot.shown)
+        quoted = any(s.covers(span) for session, s in shown if not session)
+        noted = span.seq in snapshot.slot_sources and passage.text in snapshot.notes
+        return span.seq > snapshot.through or in_window or quoted or noted
+
+    return is_shown

@@ -1,0 +1,46 @@
+"""Writes passages as quoted history: dated, attributed, and marked where they no longer hold."""
+
+import re
+from collections.abc import Iterable
+from datetime import date
+
+from longtalk_server.memory.facts.ledger import Ledger
+from longtalk_server.memory.search.archive import Passage
+from longtalk_server.text.dates import resolved
+
+OPENING = "[Quoted from earlier]"
+CLOSING = "[End of quotes]"
+
+_OUR_MARKS = re.compile(r"\[(?=End of |Quoted from |Notes from |Notice)", re.IGNORECASE)
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+
+
+def defuse(text: str) -> str:
+    """Keeps a quotation from closing the marks around it."""
+    return _OUR_MARKS.sub("(", text)
+
+
+def quote(passage: Passage, ledger: Ledger, *, resolve_dates: bool) -> str:
+    newer = [] if passage.session else ledger.replacing(passage.span)
+    marks = "".join(f" [superseded; now {fact.text if fact.value else 'withdrawn'}]" for fact in newer[:3])
+    days = resolved(passage.text, passage.day) if resolve_dates else ""
+    return defuse(f"{passage.speaker}: {passage.text}{days}{marks}")
+
+
+def write_quotes(quotes: Iterable[tuple[Passage, str]]) -> str:
+    """Writes the quotations in the order in which they were said, under a heading for each day."""
+    lines, previous = [OPENING], None
+    for passage, line in sorted(quotes, key=lambda q: (not q[0].session, q[0].session, q[0].span)):
+        if not previous or (passage.day, passage.session) != (previous.day, previous.session):
+            heading = _day(passage.day, previous.day if previous else None)
+            lines.append(f"{heading}, in another conversation" if passage.session else heading)
+        lines.append(line)
+        previous = passage
+    return "\n".join([*lines, CLOSING])
+
+
+def _day(day: date, previous: date | None) -> str:
+    """A digit is a token in many vocabularies, so the year is given only when it changes."""
+    return (
+        f"{_MONTHS[day.month - 1]} {day.day}" if previous and previous.year == day.year else day.isoformat()
+    )

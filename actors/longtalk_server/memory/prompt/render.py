@@ -1,0 +1,45 @@
+"""The one function that puts a prompt together from its stored parts.
+
+    head, frozen with the snapshot:  system | slots | summary | window
+    tail, append-only:               [recalled] user, assistant, [recalled] user, assistant ...
+
+Rendering reads no clock, tokenizer or index, so any replica gets the same prompt from the same parts.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from longtalk_server.domain.chat import ChatMessage, Instructions
+from longtalk_server.domain.events import Message, as_chat, visible
+from longtalk_server.memory.prompt.snapshot import Snapshot, Trace
+
+
+def system_message(system: str, notes: str) -> tuple[ChatMessage, ...]:
+    """Joins the system prompt and the notes in one message, since many templates allow no more."""
+    content = "\n\n".join(filter(None, (system, notes)))
+    return (ChatMessage("system", content),) if content else ()
+
+
+def with_recall(message: ChatMessage, recalled: str) -> ChatMessage:
+    """Puts the recalled text in the user's own message, since many templates insist that roles alternate."""
+    return replace(message, content=f"{recalled}\n\n{message.content}") if recalled else message
+
+
+def render(
+    snapshot: Snapshot,
+    instructions: Instructions,
+    tail: Sequence[Message],
+    traces: Mapping[int, Trace],
+    trace: Trace | None,
+) -> tuple[ChatMessage, ...]:
+    """`traces` are those of earlier replies, by their seq, and `trace` is the pending reply's."""
+    tail = [message for message in tail if message.seq > snapshot.through]
+    added = (*(traces.get(message.seq) for message in tail), trace)
+    recalled = {t.before: t.text for t in added if t and t.text and t.snapshot == snapshot.version}
+    last = snapshot.window[-1] if snapshot.window else None
+    in_call = last is not None and (last.role == "tool" or bool(last.tool_calls))
+    return (
+        *system_message(instructions.system, snapshot.notes),
+        *snapshot.window,
+        *(with_recall(as_chat(m), recalled.get(m.seq, "")) for m in visible(tail, in_call=in_call)),
+    )

@@ -1,0 +1,111 @@
+"""The parts of a prompt: a snapshot that holds its head, and a trace of what each turn added to its tail."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from longtalk_server.domain.chat import ChatMessage, Instructions
+from longtalk_server.domain.events import Message
+from longtalk_server.domain.spans import Span, Tier
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    version: int = 0
+    through: int = -1
+    """The last message that the head covers. The tail is all after it."""
+    notes: str = ""
+    """Slots and summary, as they follow the system prompt."""
+    window: tuple[ChatMessage, ...] = ()
+    sources: tuple[int, ...] = ()
+    """The window's messages, in step with it."""
+    shown: tuple[Span, ...] = ()
+    """What the window holds verbatim."""
+    slot_sources: tuple[int, ...] = ()
+    summary_sources: tuple[int, ...] = ()
+    directed: int = -1
+    """The last pin or correction that the notes reflect."""
+    tokens: dict[str, int] = field(default_factory=dict)
+    overflow: dict[str, int] = field(default_factory=dict)
+    """How many pins, constraints and slots found no room."""
+    focus: tuple[str, ...] = ()
+    """The levels of focus when the snapshot was made."""
+
+
+@dataclass(frozen=True, slots=True)
+class Considered:
+    span: Span
+    tier: Tier
+    score: float
+    reason: str
+    session: str = ""
+    sources: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """What one reply's prompt added. It is rendered only under its own snapshot."""
+
+    snapshot: int = 0
+    before: int | None = None
+    """The user's message that `text` precedes."""
+    text: str = ""
+    recalled: tuple[Considered, ...] = ()
+    candidates: tuple[Considered, ...] = ()
+    """The best of those that were left out, each with the reason."""
+    directed: int = -1
+    """The last pin or correction that the prompt tells of."""
+    widened: bool = False
+    """The caller asked for a wider window, which the next swap honours."""
+    focus: tuple[str, ...] = ()
+    """The question under study, the method branch and the detail, as far as there are any."""
+    shifted: bool | None = None
+    """The user's message changed the topic. None if the tracker did not say."""
+    regions: tuple[int, ...] = ()
+    """The messages that the next turn will likely build on, which the next swap tries to keep."""
+    tokens: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    messages: tuple[ChatMessage, ...]
+    trace: Trace
+    tokens: int
+    ranked: tuple[int, ...]
+    """This session's messages that match the user's, best first, whether or not they were recalled."""
+    snapshot: Snapshot
+
+
+@dataclass(frozen=True, slots=True)
+class PromptRequest:
+    instructions: Instructions
+    pending: Sequence[Message] = ()
+    """Messages that follow the path's last one in this prompt, without joining the session."""
+    widen: bool = False
+    """Whether the caller asked for a wider window."""
+
+
+@dataclass(slots=True)
+class PromptState:
+    """The snapshot in use, and the traces of the replies after it, by their seq."""
+
+    snapshot: Snapshot
+    traces: dict[int, Trace] = field(default_factory=dict)
+    widened: bool = False
+
+    def add(self, reply: int, trace: Trace) -> None:
+        if reply > self.snapshot.through:
+            self.traces[reply], self.widened = trace, trace.widened
+
+    def keep(self, wanted: Callable[[int], bool]) -> None:
+        self.traces = {reply: trace for reply, trace in self.traces.items() if wanted(reply)}
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """The levels of focus after the newest turn."""
+        return self.traces[max(self.traces)].focus if self.traces else self.snapshot.focus
+
+    @property
+    def shifts(self) -> dict[int, bool]:
+        """Whether each user's message changed the topic, where the tracker said."""
+        traces = self.traces.values()
+        return {t.before: t.shifted for t in traces if t.before is not None and t.shifted is not None}

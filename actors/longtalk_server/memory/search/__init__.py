@@ -1,0 +1,1 @@
+"""Indexes a session's text, and ranks its passages against a query."""

@@ -1,0 +1,160 @@
+"""The archive has a row for each chunk in RAM: its terms, its vector, and the traits that ranking weighs."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+
+from longtalk_server.domain.events import Message, body
+from longtalk_server.domain.spans import Span, Tier
+from longtalk_server.domain.vectors import Vectors
+from longtalk_server.memory.search.bm25 import KeywordIndex, Rows
+from longtalk_server.memory.search.chunks import chunk
+from longtalk_server.memory.search.history import History
+from longtalk_server.text.dates import mentions
+from longtalk_server.text.terms import terms
+
+MAX_SPEAKERS = 64
+
+TRAITS = np.dtype(
+    [
+        ("seq", np.int64),
+        ("start", np.int32),
+        ("end", np.int32),
+        ("message", np.int32),  # Counts the messages that have text.
+        ("length", np.float32),  # In terms.
+        ("siblings", np.int32),  # How many chunks its message has.
+        ("speaker", np.int16),
+        ("by_user", np.bool_),
+        ("asks", np.bool_),
+        ("has_figure", np.bool_),
+        ("has_vector", np.bool_),
+        ("day", np.int32),  # Days are ordinals.
+        ("first_day", np.int32),  # Of the dates that it speaks of; zero if there are none.
+        ("last_day", np.int32),
+    ],
+    align=True,
+)
+_FIGURE = re.compile(r"\d")
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """A piece of text that a prompt can quote, with its speaker, day and source."""
+
+    span: Span
+    text: str
+    speaker: str
+    day: date
+    tier: Tier = "archive"
+    session: str = ""
+    """The session's id if the text comes from another of the user's sessions, or else empty."""
+    sources: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, message: Message, span: Span, session: str = "") -> "Passage":
+        text = body(message)[span.start : span.end]
+        return cls(
+            span, text, message.name or message.role, message.when.date(), "archive", session, (span.seq,)
+        )
+
+
+class Archive:
+    """Rows are in the conversation's order, so a row's neighbours are its context."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self.keywords = KeywordIndex()
+        self.speakers: dict[str, int] = {}
+        """A number for each name that has spoken."""
+        self._traits = np.zeros(64, TRAITS)
+        self._vectors: Vectors = np.zeros((0, 0), np.float32)
+        self._vector_sum = np.zeros(0, np.float64)
+        self._vector_count = 0
+        self._messages = 0
+
+    def __len__(self) -> int:
+        return self.keywords.size
+
+    @property
+    def traits(self) -> np.ndarray:
+        return self._traits[: len(self)]
+
+    @property
+    def vectors(self) -> Vectors:
+        """A row without a vector is zero, or lies past the end."""
+        return self._vectors[: len(self)]
+
+    @property
+    def mean_vector(self) -> Vectors:
+        """What the session's chunks have in common, and so what tells none of them apart."""
+        return (self._vector_sum / (self._vector_count + 8)).astype(np.float32)
+
+    def add(self, message: Message) -> None:
+        text, spans, day = body(message), chunk(message), message.when.date()
+        self._messages += bool(spans)
+        if message.name and message.role != "tool" and len(self.speakers) < MAX_SPEAKERS:
+            self.speakers.setdefault(message.name, len(self.speakers) + 1)
+        for span in spans:
+            if len(self) == len(self._traits):
+                self._traits = np.concatenate([self._traits, np.zeros(len(self) // 2, TRAITS)])
+            passage = text[span.start : span.end]
+            words, periods = terms(passage), [mention.period for mention in mentions(passage, day)]
+            self._traits[len(self)] = (
+                *(span.seq, span.start, span.end, self._messages, len(words), len(spans)),
+                *(self.speakers.get(message.name, 0), message.role == "user"),
+                *("?" in passage[-120:] or "？" in passage[-40:], bool(_FIGURE.search(passage)), False),
+                day.toordinal(),
+                min((period.first.toordinal() for period in periods), default=0),
+                max((period.last.toordinal() for period in periods), default=0),
+            )
+            self.keywords.add(words)
+
+    def add_vectors(self, spans: Sequence[Span], vectors: Vectors) -> None:
+        seqs, starts = np.ascontiguousarray(self.traits["seq"]), self.traits["start"]
+        if self._vectors.shape[1] != vectors.shape[1]:
+            self._vectors = np.zeros((0, vectors.shape[1]), np.float32)
+            self._vector_sum, self._vector_count = np.zeros(vectors.shape[1]), 0
+            self._traits["has_vector"] = False
+        if (missing := len(self._traits) - len(self._vectors)) > 0:
+            self._vectors = np.pad(self._vectors, ((0, missing), (0, 0)))
+        for span, vector in zip(spans, vectors, strict=True):
+            first, end = np.searchsorted(seqs, (span.seq, span.seq + 1))
+            row = first + np.searchsorted(starts[first:end], span.start)
+            if row < end and self.span(row) == span and not self._traits["has_vector"][row]:
+                self._vectors[row] = vector
+                self._traits["has_vector"][row] = True
+                self._vector_sum += vector
+                self._vector_count += 1
+
+    def span(self, row: int | np.integer) -> Span:
+        return Span(*self._traits[row].item()[:3])
+
+    def passages(self, rows: Rows) -> list[Passage]:
+        spans = (Span(*traits[:3]) for traits in self._traits[rows].tolist())
+        return [Passage.of(self._history[span.seq], span) for span in spans]
+
+    def rows_of(self, span: Span) -> Rows:
+        """The rows that overlap the span."""
+        first, end = self.row_from(span.seq), self.row_from(span.seq + 1)
+        traits = self._traits[first:end]
+        return first + np.flatnonzero((traits["start"] < span.end) & (span.start < traits["end"]))
+
+    def keep(self, first_seq: int, last_seq: int) -> None:
+        first, end = self.row_from(first_seq), self.row_from(last_seq + 1)
+        if end - first == len(self):
+            return
+        self._traits[: end - first] = self._traits[first:end]
+        kept = self._vectors[first:end]
+        self._vectors[: len(kept)] = kept
+        self._vectors[len(kept) :] = 0
+        self.keywords.keep(first, end)
+        self._vector_sum = self.vectors.sum(axis=0, dtype=np.float64)
+        self._vector_count = int(self.traits["has_vector"].sum())
+        self._messages = int(self.traits["message"][-1]) if len(self) else 0
+
+    def row_from(self, seq: int) -> int:
+        return bisect_left(self.traits["seq"], seq)

@@ -1,0 +1,1 @@
+"""The rolling summary, the compaction that extends it, and the check on a model's lines."""

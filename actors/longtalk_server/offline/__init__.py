@@ -1,0 +1,1 @@
+"""Runs memory over logged conversations, without Ray or a store."""

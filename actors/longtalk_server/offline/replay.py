@@ -1,0 +1,131 @@
+"""Plays logged conversations through memory, and reports the prompt that each question would get."""
+
+import codecs
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ValidationError
+
+from longtalk.messages import openai_shape
+from longtalk_server.domain.chat import Instructions, Tool
+from longtalk_server.domain.events import Draft
+from longtalk_server.errors import InvalidError
+from longtalk_server.gateway.rpc.inbound import openai_draft, openai_tools
+from longtalk_server.llm.template import ChatTemplate
+from longtalk_server.memory.playback import Encoding, Playback
+from longtalk_server.memory.policy import MemoryConfig
+from longtalk_server.memory.prompt.snapshot import Prompt
+from longtalk_server.runtime.startup import load_config
+from longtalk_server.settings import Settings
+from longtalk_server.tracker.tracker import Tracker
+
+
+class _Question(BaseModel):
+    text: str
+    time: Any = None
+
+
+class _Line(BaseModel):
+    id: str | int
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]] | None = None
+    questions: list[_Question] = []
+
+
+@dataclass(frozen=True, slots=True)
+class ReplayCase:
+    id: str | int
+    messages: list[Draft]
+    questions: list[Draft]
+    tools: tuple[Tool, ...]
+
+    @classmethod
+    def parse(cls, line: bytes | str) -> Self:
+        """Raises InvalidError, which names the field and never quotes it."""
+        try:
+            given = _Line.model_validate_json(line)
+        except ValidationError as error:
+            first = error.errors()[0]
+            field = ".".join(map(str, first["loc"]))
+            raise InvalidError(f"{field + ': ' if field else ''}{first['msg']}.") from None
+        asked = [{"role": "user", "content": q.text, "time": q.time} for q in given.questions]
+        tools = openai_tools(given.tools or ())
+        return cls(given.id, _drafts(given.messages, "messages"), _drafts(asked, "questions"), tools)
+
+
+def _drafts(messages: Sequence[dict[str, Any]], field: str) -> list[Draft]:
+    """Memory reads only text, so a log may hold parts of any other kind, and any metadata."""
+    drafts = []
+    for index, fields in enumerate(messages):
+        if isinstance(content := fields.get("content"), list):
+            content = [{**p, "type": "text"} for p in content if isinstance(p, dict) and p.get("text")]
+        fields = fields | {"content": content, "metadata": None}
+        drafts.append(openai_draft(fields, f"{field}.{index}", may_be_empty=True))
+    return drafts
+
+
+class Player(Playback):
+    """Plays a log in which each of the assistant's messages was a turn, under the latest system message.
+
+    A message's seq is its index in the log. One without a time was written when the one before it was.
+    """
+
+    instructions: Instructions
+
+    def __init__(self, config: MemoryConfig, encoder: Encoding, tools: tuple[Tool, ...] = ()) -> None:
+        super().__init__(config, encoder)
+        self.instructions, self._played, self._now = Instructions(tools=tools), 0, datetime.now(UTC)
+
+    def play(self, drafts: Iterable[Draft]) -> list[Prompt]:
+        """Returns the prompt that each reply among the messages answered."""
+        prompts = []
+        for draft in drafts:
+            message = draft.placed(self._played, self.memory.leaf, self._now)
+            self._played, self._now = self._played + 1, message.when
+            if message.role == "system":
+                self.instructions = replace(self.instructions, system=message.text)
+            elif message.role == "assistant" and self.log:
+                prompts.append(self.reply(message))
+                self.pause()
+            else:
+                self.append(message)
+        if self.log and self.log[-1].role != "assistant":
+            self.pause()
+        return prompts
+
+    def ask(self, question: Draft) -> Prompt:
+        """Returns the prompt for the question as the next turn, which is not kept."""
+        self.memory.config.budget.check_fits(self.instructions, question)
+        return self.prompt([question.placed(self._played, self.memory.leaf, self._now)])
+
+
+def replay(path: Path, settings: Settings) -> Iterator[dict[str, Any]]:
+    """Yields a row for each question. The whole file is checked before any model is loaded."""
+    try:
+        lines = path.read_bytes().split(b"\n")
+    except OSError as error:
+        raise InvalidError(f"{path} cannot be read: {error.strerror}.") from error
+    cases = {}
+    for number, line in enumerate(lines, 1):
+        if line := line.removeprefix(codecs.BOM_UTF8).strip():
+            with _naming(path, number):
+                cases[number] = ReplayCase.parse(line)
+    config, tracker = load_config(settings, ChatTemplate.load(settings.model)), Tracker.load(settings.tracker)
+    for number, case in cases.items():
+        with _naming(path, number):
+            (player := Player(config, tracker, case.tools)).play(case.messages)
+            for index, prompt in enumerate(map(player.ask, case.questions)):
+                messages, ranked = list(map(openai_shape, prompt.messages)), list(prompt.ranked)
+                yield {"conversation": case.id, "question": index, "prompt": messages, "ranked": ranked}
+
+
+@contextmanager
+def _naming(path: Path, line: int) -> Iterator[None]:
+    try:
+        yield
+    except InvalidError as error:
+        raise type(error)(f"{path}, line {line}: {error}") from None

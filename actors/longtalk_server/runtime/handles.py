@@ -1,0 +1,90 @@
+"""Makes a Serve handle look like the interface of the actor behind it."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import astuple
+from typing import Any, cast
+
+from ray.exceptions import RayError, RayTaskError
+from ray.serve.exceptions import BackPressureError, RayServeException
+from ray.serve.handle import DeploymentHandle
+
+from longtalk_server.contracts.coordinator import Coordinating
+from longtalk_server.contracts.decode import Context, Decoder, Generation
+from longtalk_server.errors import OverloadedError, UnavailableError
+from longtalk_server.store.requests import Request
+from longtalk_server.store.sessions import Scope
+
+
+class Remote:
+    """Every attribute is a method of the deployment. Errors arrive as they were raised."""
+
+    def __init__(
+        self, handle: DeploymentHandle[Any], *, streams: Collection[str] = (), sticky: bool = False
+    ) -> None:
+        """If `sticky`, the calls whose first argument names one session all go to one replica."""
+        self._handle = handle
+        self._streams = streams
+        self._sticky = sticky
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        def send(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            session = _session_of(args[0]) if self._sticky and args else ""
+            handle = self._handle.options(
+                method_name=method, stream=method in self._streams, session_id=session
+            )
+            return handle.remote(*args, **kwargs)
+
+        async def call(*args: Any, **kwargs: Any) -> Any:
+            with self._unwrapping():
+                return await send(args, kwargs)
+
+        async def stream(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+            with self._unwrapping():
+                responses = send(args, kwargs)
+                try:
+                    async for response in responses:
+                        yield response
+                except BaseException:
+                    responses.cancel()
+                    raise
+
+        return stream if method in self._streams else call
+
+    @contextmanager
+    def _unwrapping(self) -> Iterator[None]:
+        name = self._handle.deployment_name
+        try:
+            yield
+        except RayTaskError as error:
+            raise error.cause from None
+        except asyncio.CancelledError:
+            if (
+                task := asyncio.current_task()
+            ) and not task.cancelling():  # The call was, and not its caller.
+                raise UnavailableError(f"The call to the {name} was cancelled.") from None
+            raise
+        except BackPressureError:
+            raise OverloadedError(f"The {name} has no room for more requests.") from None
+        except (RayError, RayServeException) as error:
+            raise UnavailableError(f"The {name} is down.") from error
+
+
+def remote_coordinator(handle: DeploymentHandle[Any]) -> Coordinating:
+    return cast(Coordinating, Remote(handle, streams={"chat", "complete"}, sticky=True))
+
+
+def remote_decoder(handle: DeploymentHandle[Any]) -> Decoder:
+    return cast(Decoder, Remote(handle, streams={"generate"}, sticky=True))
+
+
+def _session_of(subject: Request | Scope | Generation | Context | str) -> str:
+    match subject:
+        case Request(scope=scope) | (Scope() as scope):
+            return json.dumps(astuple(scope))
+        case Generation(context=context) | (Context() as context):
+            return context.session
+        case str():
+            return subject

@@ -1,0 +1,84 @@
+"""Background work: detached tasks, and durable jobs that run when they are released or fall due."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import Context
+from typing import Any, TypeVar
+
+from longtalk_server.errors import ConflictError, ErasedError
+from longtalk_server.store.jobs import LEASE_S, Job, JobKind, Jobs
+
+log = logging.getLogger(__name__)
+
+_POLL_S = 2.0
+
+Step = Callable[[Job], Awaitable[bool]]
+"""Does a bounded, idempotent piece of a job, and says whether that finished it."""
+
+
+T = TypeVar("T")
+
+
+def detached(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """A task that outlives the request which started it.
+
+    When a request is cancelled, Serve cancels every call to a peer that was made in its context.
+    """
+    return asyncio.create_task(work, context=Context())
+
+
+class Worker:
+    """Takes one step at a time, so that a long import cannot hold up other sessions."""
+
+    def __init__(
+        self, jobs: Jobs, steps: dict[JobKind, Step], only_when_due: dict[JobKind, Step] | None = None
+    ) -> None:
+        self._jobs = jobs
+        self._released = list(steps)
+        self._steps = steps | (only_when_due or {})
+        self._turn = asyncio.Lock()
+
+    async def release(self, session: str) -> None:
+        """Does the session's jobs. They go on if the caller stops waiting."""
+        await asyncio.shield(detached(self.drain(session)))
+
+    async def drain(self, session: str | None = None) -> None:
+        """Works until the session, or else the whole queue, has no job that is ready."""
+        kinds = self._released if session else list(self._steps)
+        while any([await self._step(kind, session) for kind in kinds]):
+            pass
+
+    async def poll(self) -> None:
+        while True:
+            try:
+                await self.drain()
+            except Exception as error:
+                log.warning("The job queue cannot be reached: %s", type(error).__name__)
+            await asyncio.sleep(_POLL_S)
+
+    async def _step(self, kind: JobKind, session: str | None) -> bool:
+        async with self._turn:
+            job = await asyncio.to_thread(self._jobs.claim, kind, session)
+            if job is None:
+                return False
+            renewing = asyncio.create_task(self._keep_lease(job))
+            try:
+                done = await self._steps[kind](job)
+            except (ConflictError, ErasedError) as error:
+                # An erasure came first. What is left of the session, if anything, is read afresh.
+                await asyncio.to_thread(self._jobs.release, job, done=isinstance(error, ErasedError))
+            except Exception as error:
+                # The type alone, since an exception's text may quote a message.
+                log.warning("The %s job of session %s failed: %s", kind, job.session, type(error).__name__)
+                await asyncio.to_thread(self._jobs.fail, job, type(error).__name__)
+            else:
+                await asyncio.to_thread(self._jobs.release, job, done=done)
+            finally:
+                renewing.cancel()
+            return True
+
+    async def _keep_lease(self, job: Job) -> None:
+        while True:
+            await asyncio.sleep(LEASE_S / 3)
+            await asyncio.to_thread(self._jobs.renew, job)

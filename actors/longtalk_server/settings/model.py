@@ -1,0 +1,102 @@
+"""The settings and their defaults. docs/settings.md lists the same, and a test compares the two."""
+
+from ipaddress import IPv4Address
+from pathlib import Path
+from typing import Any, Literal
+
+from platformdirs import user_data_path
+from pydantic import Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from longtalk_server.memory.policy import Policy
+from longtalk_server.settings.sections import (
+    URL_PATTERN,
+    CoordinatorSettings,
+    DecodeSettings,
+    IndexerSettings,
+    LimitSettings,
+    RemoteSettings,
+    SummariserSettings,
+    TrackerSettings,
+)
+
+ENV_PREFIX = "LONGTALK_"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=ENV_PREFIX, env_nested_delimiter="__", extra="forbid", frozen=True
+    )
+
+    data: Path = Field(
+        default=user_data_path("longtalk"),
+        description="The folder for the store, vectors, saved KV and logs.",
+    )
+    host: IPv4Address = Field(
+        default=IPv4Address("127.0.0.1"),
+        description="The address of both ports. Beyond loopback, calls need an API key.",
+    )
+    allow_anonymous: bool = Field(
+        default=False, description="Serve everyone beyond loopback too, for as long as the store has no key."
+    )
+    grpc_port: int = Field(default=50051, ge=1, le=65535, description="The gRPC port.")
+    http_port: int = Field(default=8000, ge=1, le=65535, description="The HTTP port.")
+    model: str = Field(
+        default="HuggingFaceTB/SmolLM2-360M-Instruct",
+        min_length=1,
+        description="A causal language model with a chat template: a Hugging Face name or a folder. "
+        "With an upstream, the name to ask it for.",
+    )
+    upstream: str = Field(
+        default="",
+        pattern=URL_PATTERN,
+        description="An OpenAI-compatible base URL that decodes in place of the built-in engine.",
+    )
+    budget: int = Field(
+        default=2048, ge=256, description="The most tokens in a prompt. The reply's come on top."
+    )
+    max_tokens: int = Field(default=512, ge=1, description="The longest reply, unless the request says.")
+    temperature: float = Field(default=0, ge=0, le=2, description="The temperature, unless the request says.")
+    system: str = Field(default="", description="The system prompt, unless the request has one.")
+    store: SecretStr = Field(
+        default=SecretStr(""), description="A SQLAlchemy URL. If empty, SQLite in the data folder."
+    )
+    retention_days: float = Field(
+        default=0, ge=0, description="Erase a session this long after its last write. 0 keeps all for good."
+    )
+    log_file: Path | None = Field(
+        default=None, description="By default, `longtalk.log` in the data folder, or stderr on a cluster."
+    )
+    log_level: Literal["info", "warning", "error"] = Field(
+        default="warning", description="At `info`, there is a line for each turn."
+    )
+    limits: LimitSettings = LimitSettings()
+    memory: Policy = Policy()
+    coordinator: CoordinatorSettings = CoordinatorSettings()
+    tracker: TrackerSettings = TrackerSettings()
+    decode: DecodeSettings = DecodeSettings()
+    remote: RemoteSettings = RemoteSettings()
+    summariser: SummariserSettings = SummariserSettings()
+    indexer: IndexerSettings = IndexerSettings()
+
+    @field_validator("data")
+    @classmethod
+    def _absolute(cls, data: Path) -> Path:
+        return data.expanduser().absolute()
+
+    def resolved(self, **found: Any) -> "Settings":
+        """Returns a copy with values found at start-up, which do not count as the operator's choice."""
+        return Settings.model_construct(self.model_fields_set, **dict(self) | found)
+
+    @property
+    def store_url(self) -> str:
+        return self.store.get_secret_value() or f"sqlite:///{self.data / 'longtalk.db'}"
+
+    @property
+    def needs_keys(self) -> bool:
+        return not (self.host.is_loopback or self.allow_anonymous)
+
+    @property
+    def sizing(self) -> str:
+        """What snapshots and digests depend on. When it changes, they are rebuilt."""
+        return f"{self.budget} {self.remote.tokenizer if self.upstream else self.model}"

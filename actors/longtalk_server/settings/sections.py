@@ -1,0 +1,153 @@
+"""The sections of the settings, one for each actor or concern. `[memory]` is memory's own `Policy`."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr
+
+URL_PATTERN = r"^(https?://\S+)?$"
+_MOST_REQUEST_BYTES = 32 << 20
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+FULL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+FAST = "fast"
+"""A shallow student of the full encoder reads live messages, and the full one all that is kept."""
+
+
+class TrackerSettings(_Section):
+    """The encoder that gives messages their vectors, and the heads that follow the focus."""
+
+    encoder: str = Field(
+        FULL,
+        min_length=1,
+        description="A sentence encoder with mean pooling: its name on the model hub, or a folder. "
+        "`fast` keeps the default encoder, and reads the message that a user waits on with a distilled copy.",
+    )
+    weights: Path | None = Field(
+        None, description="Heads from `longtalk train-tracker`, in place of those that ship."
+    )
+    threads: int = Field(1, ge=1, description="CPU threads for each copy of the encoder.")
+    cache: Path | None = Field(
+        None, description="Where the encoder's int8 copy is kept. By default, beside the model hub's cache."
+    )
+
+    @property
+    def archive_encoder(self) -> str:
+        return FULL if self.encoder == FAST else self.encoder
+
+
+Precision = Literal["auto", "float32", "float16", "bfloat16", "int8"]
+BackgroundPolicy = Literal["gap", "idle", "unthrottled"]
+
+
+class DecodeSettings(_Section):
+    device: str = Field(
+        "auto",
+        pattern=r"^(auto|cpu|cuda(:\d+)?)$",
+        description="`cpu`, `cuda` or `cuda:N`. `auto` takes a GPU if there is one.",
+    )
+    precision: Precision = Field(
+        "auto",
+        description="`auto` is `bfloat16` on a GPU and `float16` on the CPU, where `int8` prefills faster.",
+    )
+    compile: bool = Field(
+        False,
+        description="Run a Llama-family model's layers through `torch.compile`. It needs a C++ compiler, and "
+        "on the CPU `float32` or `bfloat16`.",
+    )
+    threads: int = Field(
+        0, ge=0, description="CPU threads for the model. 0 follows the number of free cores."
+    )
+    kv_device_mb: int = Field(2048, ge=1, description="KV cache on the model's device, in MiB.")
+    kv_host_mb: int = Field(0, ge=0, description="KV cache moved from a GPU to host memory, in MiB.")
+    kv_disk_mb: int = Field(4096, ge=0, description="KV cache of paused sessions on disk, in MiB.")
+    max_batch: int = Field(16, ge=1, description="Requests that the model works on at once.")
+    max_queue: int = Field(64, ge=0, description="Requests that may wait besides. More are refused at once.")
+    prefill_chunk_tokens: int = Field(
+        0, ge=0, description="The most prompt tokens in one step. 0 is 256 on the CPU and 4,096 on a GPU."
+    )
+    background_policy: BackgroundPolicy = Field(
+        "gap", description="When background work runs: in `gap`s, only when `idle`, or `unthrottled`."
+    )
+    background_share: float = Field(
+        0.05,
+        gt=0,
+        le=0.5,
+        description="The share of a busy model's time that `gap` gives to background work.",
+    )
+
+
+class CoordinatorSettings(_Section):
+    idle_s: float = Field(default=900, gt=0, description="A session leaves memory after this long unused.")
+    max_sessions: int = Field(
+        default=1000,
+        ge=1,
+        description="Sessions that a replica keeps in memory. The least recent leave first.",
+    )
+    deadline_ms: float = Field(
+        default=300, gt=0, description="How long a turn waits for the tracker, and then for the indexer."
+    )
+
+
+class RemoteSettings(_Section):
+    key: SecretStr = Field(
+        default=SecretStr(""), description="The upstream's API key. Give it as `LONGTALK_REMOTE__KEY`."
+    )
+    tokenizer: str = Field(
+        default="",
+        description="The upstream model's Hugging Face name or folder. If empty, tokens are estimated.",
+    )
+    timeout_s: float = Field(default=120, gt=0, description="How long the upstream may be silent.")
+    cache_salt: SecretStr = Field(
+        default=SecretStr(""),
+        description="If set, each tenant's requests bear a `cache_salt` made from it, for vLLM.",
+    )
+    warm: bool = Field(
+        default=False,
+        description="Warm the upstream's prefix cache with one-token requests. A hosted API bills them.",
+    )
+
+
+class SummariserSettings(_Section):
+    use_model: bool = Field(
+        default=False, description="Let the chat model propose summary lines and facts, at low priority."
+    )
+    upstream: str = Field(
+        default="",
+        pattern=URL_PATTERN,
+        description="An OpenAI-compatible base URL that proposes them instead.",
+    )
+    model: str = Field(default="", description="The model to ask there.")
+    key: SecretStr = Field(default=SecretStr(""), description="The API key there.")
+
+
+class IndexerSettings(_Section):
+    uri: str = Field(default="", description="A Milvus server. If empty, Milvus Lite in the data folder.")
+    token: SecretStr = Field(default=SecretStr(""), description="The Milvus server's token.")
+
+
+class TenantLimits(_Section):
+    calls_per_s: float | None = Field(default=None, gt=0)
+    concurrent_turns: int | None = Field(default=None, ge=1)
+    request_bytes: int | None = Field(default=None, ge=1024, le=_MOST_REQUEST_BYTES)
+
+
+class LimitSettings(_Section):
+    calls_per_s: float = Field(
+        default=500, gt=0, description="For each tenant at each gateway. Two seconds' worth may come at once."
+    )
+    concurrent_turns: int = Field(default=512, ge=1, description="For each tenant at each gateway.")
+    request_bytes: int = Field(
+        default=_MOST_REQUEST_BYTES, ge=1024, le=_MOST_REQUEST_BYTES, description="The largest request."
+    )
+    tenants: dict[str, TenantLimits] = Field(
+        default={}, description="Other values of the three above for single tenants: `[limits.tenants.NAME]`."
+    )
+
+    def of(self, tenant: str) -> "LimitSettings":
+        own = self.tenants.get(tenant)
+        return self.model_copy(update=own.model_dump(exclude_none=True)) if own else self

@@ -1,0 +1,1 @@
+"""The analysis of English and Chinese text. It knows nothing of messages or sessions."""

@@ -1,0 +1,54 @@
+"""The parts of a text that must never be paraphrased: quantities and identifiers."""
+
+import re
+
+from longtalk_server.text.terms import HAN, squeeze
+
+HAN_DIGITS = "零〇一二两三四五六七八九十百千万亿"
+NUMBER_WORDS = (
+    "zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|fifteen|twenty|thirty|forty|fifty"
+    "|sixty|seventy|eighty|ninety|hundred|thousand|million"
+)
+
+_FIGURE = r"[-+−±]?[$€£¥]?\d+(?:[.,:/]\d+)*(?:[eE][-+−]?\d+|\s?[×x]\s?10\^?[-−]?\d+)?"
+_UNIT = (
+    r"\s?(?:%|‰|°\s?[CF]?|℃|Å|(?:[kMGTmµμunpcd]?(?:Hz|eV|Pa|mol|bps|bp|Wh|[gmsLlVAWJKTNMB])|k|h|min|rpm|dB"
+    r"|ppm"
+    r"|ppb|Torr|mbar|bar|kb|Mb|Gb|[KMGT]iB|KB|px|x|USD|EUR|RMB|[ap]m|percent|thousand|million|billion"
+    r"|(?:second|minute|hour|day|week|month|year|dollar|euro|degree|epoch|step|token|time|page|mile)s?)"
+    r"(?:[-−^]?\d)?(?![A-Za-z]))"
+)
+_HAN_UNIT = r"(?:分钟|小时|毫[秒米升克]|[公厘纳微][斤里米]|[元块个人天周月年岁次度秒米克分点号位件台倍轮层])"
+_AMOUNT = rf"{_FIGURE}[万亿千]?(?:{_UNIT}(?:/[A-Za-zµμ]{{1,4}})?|\s?{_HAN_UNIT})?"
+
+QUANTITY = re.compile(
+    rf"(?<![A-Za-z\d_.-])(?:[~∼≈<>≤≥]\s?)?{_AMOUNT}(?:\s?(?:[-–±~]|to|到|至)\s?{_AMOUNT})?(?![A-Za-z\d])"
+    rf"|[{HAN_DIGITS}]{{2,}}{_HAN_UNIT}?|[二两三四五六七八九十]{_HAN_UNIT}"
+)
+IDENTIFIER = re.compile(
+    r"(?<![A-Za-z\d])(?:[\w.+-]{1,64}@[\w-]+\.[a-z.]+[a-z]"
+    r"|(?=[\w.-]{0,40}\d)(?=[\w.-]{0,40}[A-Za-z])[A-Za-z\d]+(?:[-_.][A-Za-z\d]+)*)",
+    re.ASCII,
+)
+_NAME = re.compile(rf"(?<=[a-z,{HAN}] )[A-Z][A-Za-z]+|\b[A-Z]{{2,}}\b")
+_DIGITS = re.compile(rf"\d+(?:[.,]\d+)*|[{HAN_DIGITS}]{{2,}}|\b(?!one\b)(?:{NUMBER_WORDS})\b", re.IGNORECASE)
+
+
+def is_exact(text: str) -> bool:
+    """The text holds a quantity or an identifier."""
+    return bool(QUANTITY.search(text) or IDENTIFIER.search(text))
+
+
+def unit(quantity: str) -> str:
+    """What is left of a quantity without its digits."""
+    return squeeze(_DIGITS.sub("", quantity))
+
+
+def figures(text: str) -> set[str]:
+    """Every number in the text, whole, so that 900 is not found in 9,000."""
+    return {figure.replace(",", "").casefold() for figure in _DIGITS.findall(text)}
+
+
+def key_entities(text: str) -> set[str]:
+    """What a summary of the text must not lose or alter: its figures, identifiers and names."""
+    return figures(text) | {squeeze(found) for found in IDENTIFIER.findall(text) + _NAME.findall(text)}

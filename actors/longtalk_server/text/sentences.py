@@ -1,0 +1,69 @@
+"""Splits text into sentences and blocks, and tells a question or a negation from a statement."""
+
+import re
+from collections.abc import Iterator
+
+_SENTENCE_END = re.compile(
+    r"""[。！？]+[”’」）]*|(?<![.!?])[.!?]++["”’)\]]*(?=\s+[^\sa-z]|\s*$)|[!?](?=\s)|\n|(?=•)"""
+)
+_NOT_AN_END = re.compile(
+    r"(?:\b(?:e\.g|i\.e|al|vs|cf|ca|figs?|eqs?|refs?|dr|mrs?|ms|prof|st|approx)|^\W*\d{1,2})\.$",
+    re.IGNORECASE,
+)
+_QUESTION = re.compile(
+    r"[?？][\s\"”’)）]*$|[吗呢][。\s]*$|来着|多少|什么|哪[个里儿些天一家位]|是谁|几[个点号岁天次]|怎么样"
+    r"|^\W*(?:what|when|where|which|who|why|how)\s+(?:is|are|was|were|do|does|did|many|much|long)\b",
+    re.IGNORECASE,
+)
+_NEGATION = re.compile(
+    r"\b(?:not|no|never|cannot|without|avoid|stop)\b|n['’]t\b|[不没勿]|别(?![人的])|禁止", re.I
+)
+
+_BLOCK = re.compile(
+    r"(?P<fence>```|~~~)(?s:.*?)(?:(?P=fence)|\Z)"  # code
+    r"|\$\$(?s:.{1,1600}?)\$\$|\\\[(?s:(?!\\\[).){1,1600}?\\\]"  # formulas
+    r"|\\begin\{(?P<environment>[a-z*]+)\}(?s:.{1,1600}?)\\end\{(?P=environment)\}"
+    r"|(?:^[ \t]*\|.*\|[ \t]*(?:\n|\Z)){2,}"  # tables
+    r"|^[ \t]*(?:\[\s*)?\{\s*\"(?s:.*?)(?:[}\]][ \t]*$(?!\n[ \t]*[}\]\"{])|\Z)",  # JSON
+    re.MULTILINE,
+)
+
+
+def sentences(text: str, start: int = 0, end: int | None = None) -> Iterator[tuple[int, int]]:
+    """The bounds of each sentence or line, without the space around it."""
+    end = len(text) if end is None else end
+    for mark in _SENTENCE_END.finditer(text, start, end):
+        if mark[0] != "." or not _NOT_AN_END.search(text[max(start, mark.end() - 12) : mark.end()]):
+            yield from trimmed(text, start, mark.end())
+            start = mark.end()
+    yield from trimmed(text, start, end)
+
+
+def trimmed(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """The bounds without the space at either end, unless nothing else is there."""
+    piece = text[start:end]
+    if content := piece.strip():
+        start += len(piece) - len(piece.lstrip())
+        yield start, start + len(content)
+
+
+def pieces(text: str) -> Iterator[tuple[int, int, bool]]:
+    position = 0
+    for block in _BLOCK.finditer(text):
+        yield from ((*bounds, False) for bounds in sentences(text, position, block.start()))
+        yield from ((*bounds, True) for bounds in trimmed(text, *block.span()))
+        position = block.end()
+    yield from ((*bounds, False) for bounds in sentences(text, position))
+
+
+def prose(text: str) -> Iterator[tuple[int, int]]:
+    """The bounds of the sentences outside code, tables, formulas and JSON."""
+    return ((start, end) for start, end, is_block in pieces(text) if not is_block)
+
+
+def is_question(sentence: str) -> bool:
+    return bool(_QUESTION.search(sentence))
+
+
+def is_negated(text: str) -> bool:
+    return bool(_NEGATION.search(text))

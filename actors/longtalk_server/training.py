@@ -1,0 +1,40 @@
+"""Reproduces the weights that ship, from the public corpora in DATA."""
+
+from functools import cache
+from pathlib import Path
+
+import torch
+import typer
+from rich.progress import track
+
+from longtalk_server.offline.training.corpora import read_corpora
+from longtalk_server.offline.training.distil import distil
+from longtalk_server.offline.training.examples import examples
+from longtalk_server.offline.training.recipe import curriculum, train
+from longtalk_server.runtime.heads import SHIPPED_HEADS, save_heads
+from longtalk_server.runtime.ontology import load_concepts
+from longtalk_server.settings.sections import TrackerSettings
+from longtalk_server.tracker.encoder import SHIPPED_STUDENT
+from longtalk_server.tracker.tracker import Tracker
+
+app = typer.Typer(add_completion=False, help=__doc__)
+
+
+@app.command()
+def heads(data: Path, out: Path = SHIPPED_HEADS) -> None:
+    """Train the five heads."""
+    dialogues = [dialogue for dialogue in curriculum(data) if not dialogue.held_out]
+    tracker, concepts = Tracker.load(TrackerSettings(), cache), load_concepts()
+    found = [example for each in track(dialogues, "Reading") for example in examples(each, tracker, concepts)]
+    save_heads(train(found), out)
+
+
+@app.command()
+def encoder(data: Path, out: Path = SHIPPED_STUDENT) -> None:
+    """Distil the fast encoder."""
+    distil([dialogue for dialogue in read_corpora(data) if not dialogue.held_out], out)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)  # More would make the sums, and so the weights, depend on the machine.
+    app()

@@ -1,0 +1,113 @@
+"""Cached logits equal cold ones, batched equal alone, and all equal transformers' own."""
+
+from functools import partial
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from longtalk_server.decode.model.attention import AbandonedError, Segment
+from longtalk_server.decode.model.language_model import Model
+from longtalk_server.domain.chat import ChatMessage
+from longtalk_server.errors import SetupError
+from longtalk_server.settings.sections import DecodeSettings
+
+ARCHITECTURES = {
+    "llama": {},
+    "qwen2": {},
+    "qwen3": {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1},
+    "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},
+    "mistral": {"sliding_window": 5},
+    "gemma2": {"sliding_window": 5, "attn_logit_softcapping": 2.0},
+    "gemma3_text": {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]},
+    "gpt_oss": {"sliding_window": 5, "num_local_experts": 4, "num_experts_per_tok": 2},
+    "phi3": {},
+    "olmo2": {},
+    "granite": {},
+    "gpt2": {"num_key_value_heads": None, "head_dim": None},
+    "gpt_neox": {"num_key_value_heads": None, "head_dim": None},
+}
+
+
+def load(folder, precision="float32", **settings):
+    return Model(folder, DecodeSettings(device="cpu", precision=precision, threads=1, **settings))
+
+
+def cold(model, tokens, rows=1):
+    return model.forward([Segment(model.layout.allocate(len(tokens)), 0, tokens, rows)])
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 2e-4), ("float16", 2e-3)])
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_chunks_in_a_batch_give_transformers_logits(save_random_model, kind, precision, tolerance):
+    folder = save_random_model(kind, **ARCHITECTURES[kind])
+    tokens = list(range(10, 30))
+    reference = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    expected = reference(torch.tensor([tokens])).logits[0].detach()
+
+    model = load(folder, precision)
+    kv, neighbour = model.layout.allocate(32), model.layout.allocate(32)
+    logits = [
+        model.forward([Segment(neighbour, step, [7]), Segment(kv, start, tokens[start:end], end - start)])
+        for step, (start, end) in enumerate([(0, 8), (8, 9), (9, 19), (19, 20)])
+    ]
+    torch.testing.assert_close(torch.cat(logits), expected, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"), [("mamba", {}), ("lfm2", {"layer_types": ["conv", "full_attention"]}), ("bloom", {})]
+)
+def test_a_model_that_would_decode_wrongly_is_refused(save_random_model, kind, changes):
+    with pytest.raises(SetupError, match="--upstream"):
+        load(save_random_model(kind, **changes))
+
+
+def test_damaged_weights_and_a_missing_gpu_are_named(save_random_model):
+    folder = save_random_model("llama")
+    with pytest.raises(SetupError, match="no such GPU"):
+        Model(folder, DecodeSettings(device="cuda:99"))
+    (folder / "model.safetensors").write_bytes(b"half a file")
+    with pytest.raises(SetupError, match="Cannot load the model"):
+        load(folder)
+
+
+def test_real_logits_are_the_same_cached_batched_and_after_an_abandoned_step(real_model, smol_template):
+    first, second = (
+        smol_template.encode([ChatMessage("system", "Be brief."), ChatMessage("user", text)])
+        for text in ["The sample rate is 48 kHz. What is it?", "预算是多少？"]
+    )
+    kv, other = real_model.layout.allocate(64), real_model.layout.allocate(64)
+    assert len(real_model.forward([Segment(kv, 0, first[:12])])) == 0
+    layers = iter(range(100))
+    with pytest.raises(AbandonedError):
+        real_model.forward([Segment(kv, 12, second[:5])], give_up=lambda: next(layers) == 9)
+
+    together = real_model.forward([Segment(other, 0, second, 1), Segment(kv, 12, first[12:], 1)])
+    alone = torch.cat([cold(real_model, second), cold(real_model, first)])
+    torch.testing.assert_close(together, alone, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["qwen2", "phi3"])
+@pytest.mark.parametrize("precision", ["int8", "bfloat16"])
+def test_lower_precision_stays_close(save_random_model, kind, precision):
+    folder = save_random_model(
+        kind, hidden_size=64, intermediate_size=128, head_dim=16, initializer_range=0.02
+    )
+    tokens = list(range(10, 30))
+    model = load(folder, precision)
+    exact, rounded = cold(load(folder), tokens, 20), cold(model, tokens, 20)
+    assert 0 < (rounded - exact).norm() / exact.norm() < 0.1
+    assert len(cold(model, tokens, 0)) == 0
+
+
+def test_compiled_equals_eager_and_no_request_waits_for_the_compiler(save_random_model, monkeypatch):
+    # This backend traces the same graphs as the default, without its minute of C++.
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    folder = save_random_model("qwen3", **ARCHITECTURES["qwen3"])
+    eager, compiled = load(folder), load(folder, compile=True)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for count, rows in (1, 0), (1, 1), (2, 1), (2, 2), (9, 0), (30, 1), (30, 7):
+            tokens = list(range(10, 10 + count))
+            torch.testing.assert_close(cold(compiled, tokens, rows), cold(eager, tokens, rows))
+    with pytest.raises(SetupError, match="Llama family"):
+        load(save_random_model("phi3"), compile=True)

@@ -1,0 +1,186 @@
+import asyncio
+import json
+from itertools import pairwise
+
+import jsonschema
+import openai
+import pytest
+from langchain_core.messages import HumanMessage, ToolMessage
+from langchain_openai import ChatOpenAI
+
+from longtalk import to_openai
+from longtalk.v1 import longtalk_pb2 as pb
+from longtalk_server.domain.chat import ToolCall
+from stack import chatter, text_of
+
+WEATHER = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
+CALLS = [
+    ToolCall("c1", "weather", '{"city": "Oslo", "days": 2}'),
+    ToolCall("c2", "weather", '{"city": "北京"}'),
+]
+NOTED = {"role": "assistant", "content": "Noted, thanks."}
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+async def stored_count(site):
+    return sum(
+        event.HasField("message") for event in (await site.stack.session().list_events(page_size=1000)).events
+    )
+
+
+async def test_the_openai_package_works_streamed_and_not(site):
+    whole = await site.create([{"role": "system", "content": "Be brief."}, user("Hello")])
+    assert (whole.choices[0].message.content, whole.usage.prompt_tokens_details.cached_tokens) == (
+        "Noted, thanks.",
+        0,
+    )
+    history = [
+        {"role": "developer", "content": "Be kind."},
+        user([{"type": "text", "text": "Hello"}]),
+        NOTED,
+        user("More"),
+    ]
+    chunks = [
+        chunk
+        async for chunk in await site.create(history, stream=True, stream_options={"include_usage": True})
+    ]
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks[:-1]) == "Noted, thanks."
+    assert (chunks[-2].choices[0].finish_reason, chunks[-1].usage.completion_tokens) == ("stop", 4)
+    assert text_of(site.stack.decoder.prompt) == "Be kind.\nHello\nNoted, thanks.\nMore"
+    assert await stored_count(site) == 4
+    assert [model.id async for model in site.openai.models.list()] == [site.stack.settings.model]
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+async def test_langchain_runs_parallel_tool_calls_without_forking(site, streaming):
+    model = ChatOpenAI(
+        base_url=f"{site.url}/v1",
+        api_key="unused",
+        streaming=streaming,
+        default_headers={"X-Session-Id": "main"},
+    ).bind_tools([WEATHER])
+    site.stack.decoder.words = CALLS
+    history = [HumanMessage("Weather?"), called := await model.ainvoke([HumanMessage("Weather?")])]
+    assert [call["args"]["city"] for call in called.tool_calls] == ["Oslo", "北京"]
+    site.stack.decoder.words = ["Cold."]
+    history += [ToolMessage("-3", tool_call_id=call["id"]) for call in called.tool_calls]
+    assert (await model.ainvoke(history)).content == "Cold."
+    assert await stored_count(site) == 5
+
+
+async def test_replies_fit_openais_own_description(site, public_data):
+    spec = json.loads((public_data / "specs/openai-openapi.json").read_bytes())
+
+    def nullable(node):  # The description still uses OpenAPI 3.0's way to allow null.
+        if isinstance(node, dict):
+            inner = {key: nullable(value) for key, value in node.items()}
+            return {"anyOf": [inner, {"type": "null"}]} if node.get("nullable") is True else inner
+        return [nullable(item) for item in node] if isinstance(node, list) else node
+
+    def problems(name, value):
+        schema = {"$ref": f"#/components/schemas/{name}", "components": components}
+        return [error.message for error in jsonschema.Draft202012Validator(schema).iter_errors(value)]
+
+    async def post(**body):
+        return await site.http.post("/v1/chat/completions", json={"messages": [user("Hi")]} | body)
+
+    components = nullable(spec["components"])
+    for site.stack.decoder.words in ["Hi"], CALLS:
+        assert problems("CreateChatCompletionResponse", (await post()).json()) == []
+        *events, last, _ = (await post(stream=True, stream_options={"include_usage": True})).text.split(
+            "\n\n"
+        )
+        assert last == "data: [DONE]"
+        assert [
+            p
+            for event in events
+            for p in problems("CreateChatCompletionStreamResponse", json.loads(event[6:]))
+        ] == []
+    assert problems("ErrorResponse", (await post(n=2)).json()) == []
+    assert problems("ListModelsResponse", (await site.http.get("/v1/models")).json()) == []
+
+
+async def test_prompts_extend_and_edits_regenerations_and_titles_leave_no_trace(make_site):
+    site, history, prompts = make_site(relayed=True, budget=2048), [], []
+    for number, message in enumerate(list(chatter(150))[::2]):
+        if number % 50 == 20:
+            await site.create([*history, user("Use the magenta theme.")])
+            site.upstream.script = [[{"content": "A discarded draft."}, "stop"]]
+            await site.create([*history, to_openai(message)])
+            await site.create([user(f"Generate a title, number {number}.")])
+            await site.create([*history, user("Suggest tags.")], headers={"X-Longtalk-Task": "tags"})
+            assert (await site.stack.session().log())[-1] == ("assistant", "A discarded draft.")
+        history.append(to_openai(message))
+        history.append((await site.create(history)).choices[0].message.model_dump())
+        prompts.append(site.upstream.bodies[-1]["messages"])
+    assert [word for word in ("magenta", "discarded", "title", "tags") if word in str(prompts)] == []
+    extending = sum(after[: len(before)] == before for before, after in pairwise(prompts))
+    print(f"{extending} of {len(prompts) - 1} prompts extend the one before")
+    assert 0.8 * len(prompts) <= extending < len(prompts) - 1
+    assert max(site.upstream.tokens({"messages": prompt}) for prompt in prompts) <= 2048
+
+
+@pytest.mark.parametrize("session", ["main", None])
+async def test_thousands_of_unseen_messages_are_answered_at_once(site, session):
+    history = [user("The spare key hangs behind the walnut cabinet."), NOTED, *map(to_openai, chatter(1500))]
+    history[:0] = user("A pasted log. " * 250_000), NOTED  # A body of several MB
+    await site.create([*history, user("Where is the spare key?")], session)
+    assert "walnut" in text_of(site.stack.decoder.prompt)
+    assert len(site.stack.store.sessions.of_user("default", "")) == bool(session)
+
+
+async def test_a_client_that_still_holds_erased_text_does_not_bring_it_back(site):
+    history = [user("The codename is marzipan.")]
+    await site.create(history)
+    session = site.stack.session()
+    await session.erase(
+        target=pb.ERASE_TARGET_MESSAGE, message_id=(await session.list_messages()).messages[0].id
+    )
+    await site.create([*history, NOTED, user("What is the codename?")])
+    assert "marzipan" not in str([site.stack.decoder.prompt, await session.list_events()])
+
+
+async def test_an_idempotency_key_gets_the_stored_reply(site):
+    for _ in range(2):
+        await site.create([user("Hello")], headers={"Idempotency-Key": "k"})
+    assert len(site.stack.decoder.generations) == 1
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_hanging_up_cancels_the_turn(relay, stream):
+    relay.upstream.script = [[{"content": "Once"}, None]]
+    if stream:
+        await (await relay.create([user("Go on")], stream=True)).close()
+    else:
+        with pytest.raises(openai.APITimeoutError):
+            await relay.create([user("Go on")], timeout=1)
+    await relay.upstream.hung_up.wait()
+    await relay.stack.settle()
+    assert (await relay.stack.session().list_messages()).messages[-1].status == pb.MESSAGE_STATUS_CANCELLED
+
+
+async def test_what_cannot_be_honoured_is_refused_by_name(site):
+    image = user([{"type": "image_url", "image_url": {"url": "data:,"}}])
+    for body, cause in [
+        ({"response_format": {"type": "json_object"}}, "'response_format' is not supported"),
+        ({"n": 2}, "'n' is not supported"),
+        ({"temperature": 9}, "temperature"),
+        ({"max_tokens": "many"}, "max_tokens"),
+        ({"messages": []}, "messages"),
+        ({"messages": [image]}, "image"),
+        ({"messages": [user("Hi"), NOTED]}, "last message"),
+        ({"messages": [{"role": "wizard"}]}, "messages[0].role"),
+        ({"messages": [user("word " * 3000)]}, "tokens"),
+        ({"tools": [{"type": "custom"}]}, "tools"),
+    ]:
+        response = await site.http.post(
+            "/v1/chat/completions", json={"messages": [user("Hi")]} | body, headers={"X-Session-Id": "main"}
+        )
+        assert (response.status_code, cause in response.json()["error"]["message"]) == (400, True), cause
+    for content in b"{", b"[]", b"\xff", b"[" * 1_000_000, b" " * (33 << 20):
+        assert (await site.http.post("/v1/chat/completions", content=content)).status_code == 400
+    assert not site.stack.store.sessions.of_user("default", "")
+    assert (await asyncio.wait_for(site.create([user("Hi")], n=1, presence_penalty=0, stop=None), 30)).choices

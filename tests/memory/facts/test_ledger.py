@@ -1,0 +1,103 @@
+"""Rules and values, and how later messages change them."""
+
+import pytest
+
+from memory.talk import Talk
+
+
+def test_a_negation_replaces_the_rule_that_it_negates():
+    talk = Talk()
+    talk.say("Ship it by rail.")
+    talk.age(5)
+    talk.say("Don't ship it by rail.")
+    talk.age()
+    (rule,) = talk.tiers().constraints
+    assert rule.current.value == "Don't ship it by rail."
+    assert [old.value for old in rule.history] == ["Ship it by rail"]
+    assert "Don't ship it by rail." in talk.seen()
+    assert "Ship it by rail" not in talk.seen()
+
+
+def test_a_reason_does_not_make_it_another_rule():
+    talk = Talk()
+    talk.say("Ship it by rail.")
+    talk.say("Actually, don't ship it by rail, it's too slow.")
+    assert talk.slots() == {}
+
+
+def test_saying_a_value_again_is_no_change():
+    talk = Talk()
+    for _ in range(3):
+        talk.say("The sample rate is 48 kHz.")
+        talk.age(10)
+    assert talk.slots() == {"sample rate: 48 kHz": []}
+
+
+def test_values_of_different_things_all_stay_current():
+    talk = Talk()
+    for text in ("Model A's batch size is 64.", "Model A's dropout is 0.2.", "Model B's batch size is 16."):
+        talk.say(text)
+    talk.age()
+    assert talk.slots() == {
+        "Model A batch size: 64": [],
+        "Model A dropout: 0.2": [],
+        "Model B batch size: 16": [],
+    }
+    assert all(text in talk.seen() for text in talk.slots())
+
+
+def test_the_newest_value_wins_and_older_ones_are_marked():
+    talk = Talk()
+    for text in ("预算是三万。", "预算改成五万。", "算了，四万吧。"):
+        talk.say(text, "好的。")
+    talk.age()
+    assert talk.slots() == {"预算: 四万": ["三万", "五万"]}
+    assert "预算: 四万" in talk.seen("现在预算多少？")
+    talk.say("现在预算多少？", "四万。")
+    assert "预算是三万。 [superseded; now 预算: 四万]" in talk.seen("最开始是多少？")
+    assert {hit.passage.text: hit.superseded for hit in talk.search("三万", None, 1)} == {
+        "预算是三万。": True
+    }
+
+
+def test_nothing_is_mined_from_instructions_recall_or_a_models_inventions():
+    talk = Talk(
+        system="The tax rate is 19%. You must be brief.", writer=lambda *_: "- The budget is 9,000. [0]"
+    )
+    talk.say("The budget is 4,000.")
+    assert talk.compact().rejected == 1
+    talk.age()
+    for _ in range(50):
+        talk.say("What is the budget?")
+    assert sum("4,000" in prompt.trace.text for prompt in talk.prompts) > 1
+    assert talk.slots() == {"budget: 4,000": []}
+    assert [item.text for item in talk.items if item.fact] == ["budget: 4,000"]
+    assert "9,000" not in repr((talk.items, talk.memory.digest))
+
+
+@pytest.mark.parametrize(
+    ("offer", "answer", "slots"),
+    [
+        ("You could set the timeout to 90 seconds.", "I'll think about it.", {}),
+        ("You could set the timeout to 90 seconds.", "OK, but not yet.", {}),
+        ("You could set the timeout to 90 seconds.", "Yes, do that", {"timeout: 90 seconds": []}),
+        ("建议把超时设为90秒。", "我再想想。", {}),
+        ("建议把超时设为90秒。", "好的，就这么办。", {"超时: 90秒": []}),
+    ],
+)
+def test_a_suggestion_is_the_users_choice_only_once_accepted(offer, answer, slots):
+    talk = Talk()
+    talk.say("Requests keep failing.", offer)
+    talk.compact()
+    talk.say(answer)
+    talk.age()
+    assert talk.slots() == slots
+    assert [(fact.kind, fact.speaker) for fact in talk.tiers().triples] == [("suggestion", "assistant")]
+
+
+def test_another_persons_rule_does_not_bind_the_user():
+    talk = Talk()
+    talk.say("我同事绝对不能吃花生，我没有忌口。")
+    talk.age()
+    assert talk.tiers().constraints == ()
+    assert "我同事绝对不能吃花生" in talk.seen("同事不能吃什么？")

@@ -1,0 +1,80 @@
+"""The notes in the system message: pins, corrections, rules and values."""
+
+from longtalk_server.domain.events import Correction, Pin, Unpin
+from memory.talk import NOON, Talk
+
+
+def test_more_rules_than_fit_are_reported_and_can_be_recalled():
+    talk = Talk(budget=500)
+    rules = [f"Crate {number} must stay upright." for number in range(300)]
+    for rule in rules:
+        talk.say(rule)
+    talk.age(12)
+    assert talk.plan().compact_through is None
+    assert not talk.plan().freeze
+    shown = talk.seen().count("\n- Crate")
+    assert shown > 3
+    assert talk.tiers().overflow == {"constraints": 300 - shown}
+    assert all(rule in talk.seen(f"What is the rule for crate {n}?") for n, rule in enumerate(rules))
+
+
+def test_a_correction_is_a_notice_until_the_next_swap_and_then_a_slot():
+    talk = Talk(budget=2000)
+    talk.say("We decided that the Oslo budget is 4,000. The budget is 4,000.")
+    talk.age()
+    prefix = talk.memory.prefix(talk.instructions)
+    talk.memory.direct(
+        Correction(seq=talk.seq + 1, received=NOON, entity="user", attribute="budget", value="7,500")
+    )
+    talk.say("Hello.")
+    assert talk.prompts[-1].messages[:-1] == prefix
+    assert talk.seen().count("[Notice] user budget is now: 7,500") == 1
+    talk.swap()
+    assert "budget: 7,500" in talk.memory.snapshot.notes
+    assert talk.slots()["user budget: 7,500"] == ["4,000"]
+
+
+def test_a_caller_can_withdraw_a_constraint():
+    talk = Talk()
+    talk.say(rule := "For the catalogue, you must quote prices in euros.")
+    talk.age()
+    assert rule in talk.seen()
+    talk.memory.direct(
+        Correction(seq=talk.seq + 1, received=NOON, entity="constraint", attribute=rule, value=None)
+    )
+    talk.swap()
+    assert talk.tiers().constraints == ()
+    assert rule not in talk.seen()
+    assert "[superseded; now withdrawn]" in talk.seen("Which currency are catalogue prices in?")
+
+
+def test_a_pin_stays_in_every_prompt_until_it_is_removed():
+    talk = Talk()
+    talk.say("The ferry leaves from pier nine.")
+    talk.age()
+    pin = Pin(seq=talk.seq + 1, received=NOON, message=0)
+    talk.memory.direct(pin, talk.log[0])
+    start = len(talk.prompts)
+    talk.age()
+    assert all("pier nine" in repr(prompt.messages) for prompt in talk.prompts[start:])
+    talk.memory.direct(Unpin(seq=talk.seq + 1, received=NOON, pin=pin.seq))
+    assert "Pinned" not in talk.seen()
+
+
+def test_a_slot_overrides_the_summary():
+    talk = Talk(budget=2000)
+    talk.say("We plan a Lisbon launch, and the launch budget is 4,000.")
+    talk.age()
+    talk.say("The launch budget is now 6,000.")
+    talk.age()
+    assert "6,000" in talk.seen()
+    assert "4,000" not in talk.seen()
+
+
+def test_a_change_that_the_rules_miss_still_casts_doubt_on_the_slot():
+    talk = Talk(budget=2000)
+    talk.say("The thickness of film B2 is 40 nm.")
+    talk.say("I misread my notes on film B2. Its thickness turns out to be 55 nm.")
+    talk.say("Film B7 had a thickness near 70 nm.")
+    talk.age()
+    assert "film B2 thickness: 40 nm (a later message says 55 nm)" in talk.memory.snapshot.notes

@@ -1,0 +1,70 @@
+"""What a search finds: by keyword, synonym, vector and date."""
+
+from datetime import timedelta
+
+import numpy as np
+import pytest
+
+from longtalk_server.domain.spans import Span
+from longtalk_server.memory.prompt.snapshot import PromptRequest
+from longtalk_server.memory.search.chunks import chunk
+from longtalk_server.memory.search.retriever import FarHit
+from memory.talk import NOON, Talk, message
+
+
+@pytest.mark.parametrize("query", ["离心", "QX-204", "qx-204", "ＱＸ-204"])
+def test_keywords_find_chinese_terms_and_identifiers(query):
+    talk = Talk()
+    talk.say("另一批的批号是QX-205，离开实验室要小心。")
+    seq = talk.say("这批样品用低温离心法处理，批号是QX-204。")
+    talk.age()
+    assert talk.search(query, None, 5)[0].passage.span.seq == seq
+
+
+def test_a_synonym_finds_what_was_said_and_is_never_shown():
+    talk = Talk()
+    talk.say("We train with L2 regularisation at λ = 0.01 throughout.")
+    talk.age()
+    recalled = talk.ask("How strong is the weight decay?").trace.text
+    assert "λ = 0.01" in recalled
+    assert "decay" not in recalled
+
+
+def test_vectors_find_what_shares_no_word():
+    talk = Talk()
+    talk.say("The terrier chewed through the cable.")
+    talk.age()
+    spans = [span for logged in talk.log for span in chunk(logged)]
+    vectors = np.eye(len(spans), dtype=np.float32)
+    talk.memory.archive.add_vectors([*spans, Span(9_999, 0, 1)], np.vstack([vectors, vectors[:1]]))
+    assert talk.search("hound damage", None, 1) == []
+    assert talk.search("hound damage", vectors[0], 1)[0].passage.span == spans[0]
+
+
+def test_a_date_in_the_question_prefers_that_days_messages():
+    talk = Talk()
+    seqs = [
+        talk.say(f"I baked {what}.", time=NOON - timedelta(days))
+        for days, what in ((40, "rye"), (20, "naan"))
+    ]
+    talk.age()
+    assert talk.ask("What did I bake in March?").ranked[0] == seqs[0]
+    assert talk.ask("What did I bake 20 days ago?").ranked[0] == seqs[1]
+
+
+def test_past_the_cap_facts_and_distant_hits_stand_in_for_the_index():
+    talk = Talk(index_chars=3_000, without={"slots"})
+    talk.say("The kiln temperature is 1,240 °C.")
+    talk.say("We left the spare key under the fern.")
+    talk.age(60)
+    assert talk.memory.oldest_indexed > 100
+    assert talk.memory.history.chars <= 3_000
+    assert "kiln temperature: 1,240 °C" in talk.seen("What is the kiln temperature?")
+
+    other = message(2, "user", "The spare key is blue.")
+    hits = [FarHit(talk.log[2], chunk(talk.log[2])[0], 0.8), FarHit(other, chunk(other)[0], 0.8, "other")]
+    question = talk.place("user", "Where is the spare key?")
+    prompt = talk.memory.build(PromptRequest(talk.instructions, [question]), far_hits=hits)
+    assert "under the fern" in prompt.trace.text
+    assert "in another conversation\nuser: The spare key is blue." in prompt.trace.text
+    assert 2 not in prompt.ranked

@@ -1,0 +1,36 @@
+"""What memory shows of itself."""
+
+from dataclasses import replace
+
+from longtalk_server.memory.audit import audit
+from longtalk_server.memory.inspection import explain_message
+from memory.talk import Talk
+
+
+def test_explain_tells_why_a_message_was_or_was_not_there():
+    talk = Talk()
+    key, oboe = talk.say("We left the spare key under the fern."), talk.say("My neighbour plays the oboe.")
+    rule = talk.say("Never quote prices in dollars.")
+    talk.age()
+    prompt = talk.ask("Where is the spare key?")
+
+    def why(seq):
+        return explain_message(seq, prompt.snapshot, (), prompt.trace)
+
+    assert "recalled for this turn" in why(key)
+    assert "source of a slot" in why(rule)
+    assert "in the window" in why(talk.seq)
+    assert why(oboe).startswith("Not in the prompt")
+
+
+def test_an_audit_reports_altered_lines_and_missed_values():
+    talk = Talk()
+    talk.say("We plan to survey 14 glaciers in Norway.")
+    talk.compact()
+    clean = audit(talk.memory)
+    assert (clean.summary_lines, clean.unsupported, clean.recall_hits) == (1, (), 1)
+    assert [missed.seq for missed in clean.missed_slots] == [0]
+
+    forged = replace(talk.tiers().summary[0], text="We plan to survey 41 glaciers.", span=None)
+    talk.memory.digest = replace(talk.memory.digest, summary=((forged,),))
+    assert audit(talk.memory).unsupported == (forged,)

@@ -1,0 +1,22 @@
+"""The summariser's jobs, through the store."""
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from stack import ScriptedDecoder
+
+
+async def test_a_degenerate_summary_is_counted_and_its_turns_still_await_compaction(stack, monkeypatch):
+    model = ScriptedDecoder()
+    model.words = ["again "] * 500
+    monkeypatch.setattr(stack.summariser, "_decoder", model)
+    await stack.session().age()
+    await stack.settle()
+    assert model.generations[0].background
+    assert stack.store.jobs.backlog() == {"compact": 1}
+    families = text_string_to_metric_families(stack.service.metrics.render().decode())
+    (rejected,) = [family.samples for family in families if family.name == "longtalk_rejected"]
+    assert {sample.labels["what"]: sample.value for sample in rejected} == {
+        "summaries": len(model.generations),
+        "claims": 0,
+    }
+    assert not (await stack.session().get_memory()).summary

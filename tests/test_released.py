@@ -1,0 +1,46 @@
+"""The Python names of the server that the first release documented."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+RELEASED = {
+    "decode.api": "Context Done Gap Generation Sampling Text ToolCall",
+    "decode.local": "LocalDecoder",
+    "decode.settings": "DecodeSettings",
+    "memory.chat": "ChatMessage",
+    "app": "build",
+    "summariser.autoscaling": "BacklogPolicy",
+}
+
+
+@pytest.mark.parametrize(("module", "names"), RELEASED.items())
+def test_a_released_name_can_be_imported(module, names):
+    statement = f"from longtalk_server.{module} import {names.replace(' ', ', ')}"
+    assert subprocess.run([sys.executable, "-c", statement], check=False).returncode == 0
+
+
+def test_the_engines_example_in_the_docs_runs():
+    page = (Path(__file__).parents[1] / "docs/decode.md").read_text(encoding="utf-8")
+    example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    output = subprocess.check_output([sys.executable, "-c", example], text=True)
+    assert "Paris" in output
+    assert output.splitlines()[-1].startswith("Done(")
+
+
+@pytest.mark.parametrize("command", ["heads", "encoder"])
+def test_the_training_command_runs_and_names_missing_data(command, tmp_path):
+    arguments = [
+        sys.executable,
+        "-m",
+        "longtalk_server.training",
+        command,
+        tmp_path,
+        "--out",
+        tmp_path / "out",
+    ]
+    result = subprocess.run(arguments, capture_output=True, text=True, check=False)
+    assert (result.returncode, "cannot be read" in " ".join(result.stderr.split())) == (1, True)
