@@ -22,6 +22,7 @@ from longtalk_server.text.entities import find_mentions
         ("Order a QX-204 for us.", "QX-204", "identifier"),
         ("You could try weight decay.", "weight decay", "term"),
         ("可以试试卡尔曼滤波。", "卡尔曼滤波", "term"),
+        ("我想去成都。", "成都", "term"),
         ("你看过《我的父亲母亲》吗？", "我的父亲母亲", "name"),
     ],
 )

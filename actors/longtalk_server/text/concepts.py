@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from longtalk_server.text.terms import is_character, terms
+from longtalk_server.text.terms import is_character, is_long_word, terms
 
 SYNONYM_WEIGHT = 0.8
 RELATED_WEIGHT = 0.3
@@ -24,7 +24,7 @@ class Concept:
 
 
 def phrase(text: str) -> Phrase:
-    words = terms(text)
+    words = [word for word in terms(text) if not is_long_word(word)]
     return tuple(word for word in words if not is_character(word) and "-" not in word) or tuple(words)
 
 

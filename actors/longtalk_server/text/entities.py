@@ -1,7 +1,7 @@
 """Finds what a message speaks of: citations, identifiers, quantities, names and terms.
 
-There is no tagger or dictionary. A term is a run of words between function words, which
-over-generates, and the trained heads learn which runs people go on to refer to.
+A term is a run of words between function words. That finds too many, and the trained heads learn
+which runs people go on to refer to.
 """
 
 import re
@@ -10,7 +10,8 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from longtalk_server.text.quantities import IDENTIFIER, QUANTITY
-from longtalk_server.text.terms import HAN, drop_small_talk, is_character, terms
+from longtalk_server.text.segmenting import HAN, blank_words
+from longtalk_server.text.terms import case_names, drop_small_talk, is_character, is_long_word, terms
 
 EntityKind = Literal["citation", "identifier", "quantity", "name", "term"]
 
@@ -39,7 +40,7 @@ _PLAIN_HAN = re.compile(
     "为什么|什么|怎么样|怎么|如何|多少|哪[里些个家]?|[这那][个种家部首位里些篇]?|一[个种家部首位下些]|第[一二三四五]个?种?"
     "|(?:一般|通常|建议|可以)用?"
     "|我们|你们|他们|知道|了解|听说|听过|看过|去过|觉得|认为|喜欢|推荐|介绍|应该|需要|打算|考虑|使用|采用|选择|试试"
-    "|告诉|比较|讨论|研究|包括|还有|还是|或者|以及|但是|不过|然后|因为|所以|如果|就是|不错|非常|已经|现在|没有|关于|来说|之后|著名|主演|导演|歌手|演唱|获得|游玩|周边|附近"
+    "|告诉|比较|讨论|研究|包括|还有|还是|或者|以及|但是|不过|然后|因为|所以|如果|就是|不错|非常|已经|现在|没有|关于|来说|之后"
     "|[的了吗呢啊呀吧哦嗯嘛啦呗是我你您他她它很也都就和与或在有把给对叫想请帮去先再还要个等看]"
 )
 _ITEM = re.compile(r"^[ \t]*(?:\d{1,2}[.)、]|[-*•])", re.MULTILINE)
@@ -84,7 +85,7 @@ def find_mentions(text: str) -> list[Mention]:
 
 
 def _key(text: str) -> frozenset[str]:
-    return frozenset(term for term in terms(text) if not is_character(term))
+    return frozenset(term for term in terms(text) if not is_character(term) and not is_long_word(term))
 
 
 def _spans(text: str) -> Iterator[tuple[int, int, EntityKind]]:
@@ -98,10 +99,10 @@ def _spans(text: str) -> Iterator[tuple[int, int, EntityKind]]:
     for pattern, kind in exact:
         yield from ((*found.span(), kind) for found in pattern.finditer(rest))
         rest = pattern.sub(_blank, rest)
-    for run in _HAN_RUN.finditer(_PLAIN_HAN.sub(_blank, rest)):
+    for run in _HAN_RUN.finditer(blank_words(_PLAIN_HAN, rest, "|")):
         if len(drop_small_talk(run[0]).strip()) > 1:
             yield *run.span(), "term"
-    for start, end in _phrases(rest):
+    for start, end in _phrases(case_names(rest)):
         phrase, opens_sentence = text[start:end], text[:start].rstrip()[-1:] in ".?!"
         if IDENTIFIER.search(phrase):
             yield start, end, "identifier"

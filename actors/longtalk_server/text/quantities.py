@@ -2,28 +2,39 @@
 
 import re
 
-from longtalk_server.text.terms import HAN, squeeze
+from longtalk_server.text.segmenting import HAN
+from longtalk_server.text.terms import squeeze
 
 HAN_DIGITS = "零〇一二两三四五六七八九十百千万亿"
-NUMBER_WORDS = (
-    "zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|fifteen|twenty|thirty|forty|fifty"
-    "|sixty|seventy|eighty|ninety|hundred|thousand|million"
+_UP_TO_NINETEEN = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
+    "seventeen eighteen nineteen"
 )
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+NUMBER_VALUES = {
+    **{word: value for value, word in enumerate(_UP_TO_NINETEEN.split())},
+    **{word: 10 * tens for tens, word in enumerate(_TENS.split(), 2)},
+    "hundred": 100,
+    "thousand": 10**3,
+    "million": 10**6,
+    "billion": 10**9,
+}
+NUMBER_WORDS = "|".join(NUMBER_VALUES)
 
 _FIGURE = r"[-+−±]?[$€£¥]?\d+(?:[.,:/]\d+)*(?:[eE][-+−]?\d+|\s?[×x]\s?10\^?[-−]?\d+)?"
-_UNIT = (
+UNIT = (
     r"\s?(?:%|‰|°\s?[CF]?|℃|Å|(?:[kMGTmµμunpcd]?(?:Hz|eV|Pa|mol|bps|bp|Wh|[gmsLlVAWJKTNMB])|k|h|min|rpm|dB"
     r"|ppm"
     r"|ppb|Torr|mbar|bar|kb|Mb|Gb|[KMGT]iB|KB|px|x|USD|EUR|RMB|[ap]m|percent|thousand|million|billion"
     r"|(?:second|minute|hour|day|week|month|year|dollar|euro|degree|epoch|step|token|time|page|mile)s?)"
     r"(?:[-−^]?\d)?(?![A-Za-z]))"
 )
-_HAN_UNIT = r"(?:分钟|小时|毫[秒米升克]|[公厘纳微][斤里米]|[元块个人天周月年岁次度秒米克分点号位件台倍轮层])"
-_AMOUNT = rf"{_FIGURE}[万亿千]?(?:{_UNIT}(?:/[A-Za-zµμ]{{1,4}})?|\s?{_HAN_UNIT})?"
+HAN_UNIT = r"(?:分钟|小时|毫[秒米升克]|[公厘纳微][斤里米]|[元块个人天周月年岁次度秒米克分点号位件台倍轮层])"
+_AMOUNT = rf"{_FIGURE}[万亿千]?(?:{UNIT}(?:/[A-Za-zµμ]{{1,4}})?|\s?{HAN_UNIT})?"
 
 QUANTITY = re.compile(
     rf"(?<![A-Za-z\d_.-])(?:[~∼≈<>≤≥]\s?)?{_AMOUNT}(?:\s?(?:[-–±~]|to|到|至)\s?{_AMOUNT})?(?![A-Za-z\d])"
-    rf"|[{HAN_DIGITS}]{{2,}}{_HAN_UNIT}?|[二两三四五六七八九十]{_HAN_UNIT}"
+    rf"|[{HAN_DIGITS}]{{2,}}{HAN_UNIT}?|[二两三四五六七八九十]{HAN_UNIT}"
 )
 IDENTIFIER = re.compile(
     r"(?<![A-Za-z\d])(?:[\w.+-]{1,64}@[\w-]+\.[a-z.]+[a-z]"

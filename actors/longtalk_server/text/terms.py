@@ -1,24 +1,36 @@
-"""English and Chinese text as sentences and as search terms.
+"""English and Chinese text as search terms.
 
-English words are stemmed. Chinese is indexed as single characters and overlapping pairs, which
-needs no dictionary and so never splits a new term of art in the wrong place.
+English words are stemmed. Chinese is divided into words, and its function words are dropped. What is
+left is indexed as words, as single characters and as overlapping pairs. The pairs find a new term of
+art, which the dictionary would divide in the wrong place.
 """
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 
 import Stemmer  # type: ignore[import-not-found]
 
-HAN = "\u3400-\u9fff\u3040-\u30ff"
+from longtalk_server.text.segmenting import HAN as HAN
+from longtalk_server.text.segmenting import blank_words, chinese_words
 
 _HAS_HAN = re.compile(f"[{HAN}]")
-_TOKEN = re.compile(rf"[{HAN}]+|[^\W_{HAN}]+(?:(?:[-_./'’]|(?<=\d),(?=\d{{3}}))[^\W_{HAN}]+)*")
+_TOKEN = re.compile(
+    rf"[{HAN}]+|[^\W_{HAN}]+(?:(?:[-_./'’]|(?<=\d),(?=\d{{3}}))[^\W_{HAN}]+)*"
+    r"(?:(?<=[A-Za-z])\+\+(?![A-Za-z])|(?<=(?<![A-Za-z\d])[A-Za-z])#(?![A-Za-z\d]))?"
+)
+_ESCAPES = re.compile(r"(?:\\{1,4}u[\da-fA-F]{4})+")
 # The A of "Model A" is a name. In full width, it is not taken for the article.
 _LABEL_A = re.compile(rf"A(?:(?<=[\w,] A)|(?<=[{HAN}]A)|(?=[{HAN}]))(?![A-Za-z\d_-])")
+_MODAL = re.compile(
+    r"\bMay(?= (?:I|we|you|he|she|it|they|the|this|that|all|your|my|our|be|have|not|need|as)\b)"
+    r"|(?<![a-z,] )\bWill(?= (?!(?:is|was|has|had|and|does|did|says|said|[a-z]+[^e]ed)\b)[A-Za-z])"
+)
+_MONTH_OF_MAY = re.compile(r"\b(?:in|of|since|until|by|early|late|mid|last|next)[ -]may\b|\bmay \d")
 _JOINER = re.compile(r"[-_/]|\.(?!\d)")
-_CLITIC = re.compile(r"(?:n['’]t|['’](?:s|m|d|re|ve|ll))$")
+_CLITIC = re.compile(r"(?:n['’]t|['’](?:s|m|d|re|ve|ll))$", re.IGNORECASE)
 _BRITISH = re.compile(
     r"(?<=\w{3}[iy])s(?=(?:e|ed|es|er|ers|ing|ation|ations)$)|(?<=\w{3}o)u(?=r(?:s|ed|ites?)?$)"
 )
@@ -32,6 +44,7 @@ these they this those through to too until up us very was we were what when wher
 why will with wo would you your yours
 """
 _STOP_WORDS = frozenset(_FUNCTION_WORDS.split())
+_NAMES = ("May", "Will")
 _STOP_HAN = re.compile(
     "什么|怎么样|怎么|多少|哪里|哪儿|那个|这个|来着|一下|请问|我们|你们|他们|[的了吗呢啊呀吧哦嘛啦是我你您他她它这那哪啥很也都就]"
 )
@@ -67,23 +80,52 @@ def width(text: str) -> int:
 
 def terms(text: str) -> list[str]:
     """The text's search terms, in order. "QX-204" gives itself and both of its parts."""
+    text = case_names(_LABEL_A.sub("Ａ", unicodedata.normalize("NFKC", unescape(text))))
+    shouts = text.isupper() and text.isascii() and text.count(" ") > 1
     found: list[str] = []
-    for token in _TOKEN.findall(_LABEL_A.sub("Ａ", unicodedata.normalize("NFKC", text))):
+    for token in _TOKEN.findall(text):
         if _HAS_HAN.match(token):
-            for run in _STOP_HAN.split(token):
-                found += run
-                found += map("".join, pairwise(run))
+            found += _chinese_terms(token)
         else:
-            found += _word_terms(token)
+            found += _word_terms(token.lower() if shouts else token)
     return found
+
+
+def unescape(text: str) -> str:
+    r"""Returns the text with JSON's \uXXXX escapes replaced by the characters that they stand for."""
+    return _ESCAPES.sub(_unescaped, text) if "\\u" in text else text
+
+
+def _unescaped(escapes: re.Match[str]) -> str:
+    return bytes.fromhex(re.sub(r"\\+u", "", escapes[0])).decode("utf-16-be", errors="replace")
+
+
+def case_names(text: str) -> str:
+    """Returns the text with "May" and "Will" capitalised only where they are names rather than verbs."""
+    if "May" in text or "Will" in text:
+        text = _MODAL.sub(lambda found: found[0].lower(), text)
+    return _MONTH_OF_MAY.sub(lambda found: found[0].replace("may", "May"), text) if "may" in text else text
+
+
+def _chinese_terms(run: str) -> Iterator[str]:
+    for phrase in blank_words(_STOP_HAN, run).split():
+        yield from phrase
+        yield from map("".join, pairwise(phrase))
+        if len(phrase) > 2:
+            yield from (word.text for word in chinese_words(phrase) if len(word.text) > 2)
 
 
 @lru_cache(maxsize=50_000)
 def _word_terms(token: str) -> tuple[str, ...]:
-    word = _CLITIC.sub("", token[:64].casefold()).replace(",", "")
+    word = _CLITIC.sub("", token[:64]).replace(",", "")
     parts = _JOINER.split(word)
-    stems = tuple(_stem(part) for part in parts if part and part not in _STOP_WORDS)
-    return (word, *stems) if len(parts) > 1 else stems
+    stems = tuple(_stem(part.casefold()) for part in parts if part and not _is_function_word(part))
+    return (word.casefold(), *stems) if len(parts) > 1 else stems
+
+
+def _is_function_word(word: str) -> bool:
+    """Capitals make a name of a function word, as in IT, US, WHO and May."""
+    return word.casefold() in _STOP_WORDS and word not in _NAMES and not (len(word) > 1 and word.isupper())
 
 
 def _stem(word: str) -> str:
@@ -99,8 +141,13 @@ def is_character(term: str) -> bool:
     return len(term) == 1 and bool(_HAS_HAN.match(term))
 
 
+def is_long_word(term: str) -> bool:
+    """Whether the term is a Chinese word of three or more characters, whose pairs are terms too."""
+    return len(term) > 2 and bool(_HAS_HAN.match(term))
+
+
 def drop_small_talk(text: str) -> str:
-    return _SMALL_TALK.sub(" ", text)
+    return blank_words(_SMALL_TALK, text)
 
 
 def is_small_talk(text: str) -> bool:

@@ -1,5 +1,6 @@
 """What a search finds: by keyword, synonym, vector and date."""
 
+import json
 from datetime import timedelta
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from longtalk_server.domain.spans import Span
 from longtalk_server.memory.prompt.snapshot import PromptRequest
 from longtalk_server.memory.search.chunks import chunk
+from longtalk_server.memory.search.query import MAX_TERMS
 from longtalk_server.memory.search.retriever import FarHit
 from memory.talk import NOON, Talk, message
 
@@ -68,3 +70,42 @@ def test_past_the_cap_facts_and_distant_hits_stand_in_for_the_index():
     assert "under the fern" in prompt.trace.text
     assert "in another conversation\nuser: The spare key is blue." in prompt.trace.text
     assert 2 not in prompt.ranked
+
+
+def test_a_question_finds_the_section_that_its_heading_names():
+    def section(title, sentence, count):
+        return f"{title}\n" + "".join(sentence.format(n) for n in range(count))
+
+    paper = [
+        section("1 引言", "第{}项早期研究考察了土壤含水量与作物产量之间的关系。", 350),
+        section("2 局限性", "样地{}只观测了一个雨季，传感器在低温下漂移明显。", 14),
+        section("3 结论", "处理组{}的产量高于对照，灌溉方案值得在更多地区推广。", 400),
+    ]
+    talk = Talk(budget=2000)
+    talk.say("\n".join(paper))
+    talk.age()
+    found = talk.search("它的局限性是什么？", None, 3)
+    assert all("传感器" in candidate.passage.text for candidate in found)
+    assert "传感器" in talk.ask("它的局限性是什么？").trace.text
+
+
+def test_a_long_question_is_searched_for_by_its_rarest_terms():
+    opening = "考虑到最近几个月项目进度比较紧张而且团队成员经常需要加班处理各种临时出现的线上问题以及客户反馈"
+    talk = Talk()
+    seq = talk.say("备用钥匙放在配电箱里。")
+    for _ in range(12):
+        talk.say(opening)
+    query = talk.memory.retriever.query(f"{opening}请问备用钥匙在哪里？", None)
+    assert {"备用", "钥匙"} <= query.weights.keys()
+    assert len(query.weights) == MAX_TERMS
+    assert seq in [found.passage.span.seq for found in talk.memory.retriever.search(query, None)]
+
+
+@pytest.mark.parametrize("query", ["杭州仓库", "Müller", "forklift"])
+def test_a_tools_escaped_json_is_found_by_the_words_that_it_stands_for(query):
+    talk = Talk()
+    talk.add("user", "Please look.")
+    seq = talk.call("stock", "{}", json.dumps({"place": "杭州仓库", "note": "Ask Müller\nforklift broken"}))
+    talk.answer()
+    talk.age()
+    assert talk.search(query, None, 1)[0].passage.span.seq == seq

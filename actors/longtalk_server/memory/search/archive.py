@@ -12,7 +12,7 @@ from longtalk_server.domain.events import Message, body
 from longtalk_server.domain.spans import Span, Tier
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.search.bm25 import KeywordIndex, Rows
-from longtalk_server.memory.search.chunks import chunk
+from longtalk_server.memory.search.chunks import read_chunks
 from longtalk_server.memory.search.history import History
 from longtalk_server.text.dates import mentions
 from longtalk_server.text.terms import terms
@@ -94,24 +94,23 @@ class Archive:
         return (self._vector_sum / (self._vector_count + 8)).astype(np.float32)
 
     def add(self, message: Message) -> None:
-        text, spans, day = body(message), chunk(message), message.when.date()
-        self._messages += bool(spans)
+        chunks, day = read_chunks(message), message.when.date()
+        self._messages += bool(chunks)
         if message.name and message.role != "tool" and len(self.speakers) < MAX_SPEAKERS:
             self.speakers.setdefault(message.name, len(self.speakers) + 1)
-        for span in spans:
+        for span, passage, heading in chunks:
             if len(self) == len(self._traits):
                 self._traits = np.concatenate([self._traits, np.zeros(len(self) // 2, TRAITS)])
-            passage = text[span.start : span.end]
             words, periods = terms(passage), [mention.period for mention in mentions(passage, day)]
             self._traits[len(self)] = (
-                *(span.seq, span.start, span.end, self._messages, len(words), len(spans)),
+                *(span.seq, span.start, span.end, self._messages, len(words), len(chunks)),
                 *(self.speakers.get(message.name, 0), message.role == "user"),
                 *("?" in passage[-120:] or "？" in passage[-40:], bool(_FIGURE.search(passage)), False),
                 day.toordinal(),
                 min((period.first.toordinal() for period in periods), default=0),
                 max((period.last.toordinal() for period in periods), default=0),
             )
-            self.keywords.add(words)
+            self.keywords.add(words + terms(heading) if heading else words)
 
     def add_vectors(self, spans: Sequence[Span], vectors: Vectors) -> None:
         seqs, starts = np.ascontiguousarray(self.traits["seq"]), self.traits["start"]

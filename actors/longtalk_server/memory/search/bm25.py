@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 Rows = NDArray[np.int64]
 Scores = NDArray[np.float32]
 
+_UNSEEN_SELECTIVITY = 0.4
 _COUNT_BITS = 3
 _MAX_COUNT = 2**_COUNT_BITS - 1
 
@@ -53,6 +54,10 @@ class KeywordIndex:
         """BM25's inverse document frequency, scaled to be at most 1 whatever the index's size."""
         size, frequency = self.size + 20, max(self.frequency(term), 1)
         return math.log(1 + (size - frequency + 0.5) / (frequency + 0.5)) / math.log(1 + (size - 0.5) / 1.5)
+
+    def selectivity(self, term: str) -> float:
+        """The term's rarity, or a middling value if no row holds it and it can only match elsewhere."""
+        return self.rarity(term) if self.frequency(term) else _UNSEEN_SELECTIVITY
 
     def lookup(self, term: str) -> tuple[Rows, Scores]:
         """The rows that hold the term, ascending, and how often each does."""

@@ -1,13 +1,17 @@
 """Cuts a message into the passages that are indexed and quoted."""
 
+import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from longtalk_server.domain.events import Message, body
 from longtalk_server.domain.spans import Span
+from longtalk_server.text.headings import sections
 from longtalk_server.text.sentences import pieces, sentences, trimmed
-from longtalk_server.text.terms import drop_small_talk, is_small_talk, squeeze, terms, width
+from longtalk_server.text.terms import drop_small_talk, is_small_talk, squeeze, terms, unescape, width
 
-CHUNKER_VERSION = 1
+CHUNKER_VERSION = 2
 
 CHUNK_WIDTH = 440
 """The width that a chunk aims for, which is two to four sentences of ordinary length."""
@@ -16,7 +20,17 @@ BLOCK_WIDTH = 1_600
 MAX_VECTORS = {"user": 256, "assistant": 8, "tool": 4}
 """The most vectors for one message. Replies and tool output are long, and seldom asked about later."""
 
-_CUTS = ("}, ", "},", "\n\n", "\n", "; ", "；", ", ", "，", " ")
+_CUTS = ("}, ", "},", "\n\n", "\n", "; ", "；", ", ", "，", " ", r"\u3002", r"\uff0c")
+_PART_OF_ESCAPE = re.compile(r"\\+(?:u[\da-fA-F]{0,3})?$")
+_ESCAPED_SPACE = re.compile(r"\\+[nrt]")
+
+
+class Chunk(NamedTuple):
+    span: Span
+    text: str
+    """The span's text as it is searched, which is with JSON's escapes read."""
+    heading: str
+    """The heading that the chunk stands under, less any title that the chunk holds itself."""
 
 
 def _split(text: str, start: int, end: int, limit: int) -> Iterator[tuple[int, int]]:
@@ -24,8 +38,10 @@ def _split(text: str, start: int, end: int, limit: int) -> Iterator[tuple[int, i
     if not text[start:end].isascii():
         limit = limit * (end - start) // width(text[start:end])
     while end - start > limit:
-        cuts = (text.rfind(mark, start + limit // 3, start + limit) for mark in _CUTS)
-        cut = next((at + 1 for at in cuts if at >= 0), start + limit)
+        places = ((text.rfind(mark, start + limit // 3, start + limit), mark) for mark in _CUTS)
+        cut = next((at + len(mark) for at, mark in places if at >= 0), start + limit)
+        if escape := _PART_OF_ESCAPE.search(text, cut - 8, cut):
+            cut = escape.start()
         yield from trimmed(text, start, cut)
         start = cut
     yield from trimmed(text, start, end)
@@ -33,16 +49,48 @@ def _split(text: str, start: int, end: int, limit: int) -> Iterator[tuple[int, i
 
 def chunk(message: Message) -> list[Span]:
     """Returns spans in order, which together hold all of the message's body but the space between them."""
-    text = body(message)
+    return [span for span, _ in _cut(message.seq, body(message))]
+
+
+def read_chunks(message: Message) -> list[Chunk]:
+    """Returns the message's chunks in order, with what is indexed for each."""
+    text, chunks = body(message), []
+    holds_json = bool(message.tool_calls) or (message.role == "tool" and text.lstrip()[:1] in '{["')
+    for span, heading in _cut(message.seq, text):
+        passage = unescape(text[span.start : span.end])
+        if holds_json:
+            passage = _ESCAPED_SPACE.sub(" ", passage)
+        chunks.append(Chunk(span, passage, heading))
+    return chunks
+
+
+def _cut(seq: int, text: str) -> list[tuple[Span, str]]:
+    """Returns each chunk's span, and the titles above it that it does not hold itself."""
     if width(text) <= CHUNK_WIDTH:
-        return [Span(message.seq, *bounds) for bounds in trimmed(text, 0, len(text))]
+        return [(Span(seq, *bounds), "") for bounds in trimmed(text, 0, len(text))]
+    parts = list(pieces(text))
+    headed = sections(text, [(start, end) for start, end, is_block in parts if is_block])
+    openings = [section.start for section in headed]
+    opens = frozenset(openings)
     spans: list[Span] = []
-    for piece_start, piece_end, is_block in pieces(text):
+    for piece_start, piece_end, is_block in parts:
         for start, end in _split(text, piece_start, piece_end, BLOCK_WIDTH if is_block else 2 * CHUNK_WIDTH):
-            if spans and _belongs(text, spans[-1], end, is_block):
+            # A section begins a chunk, unless only the heading of the section that holds it comes before.
+            joins = spans and (
+                start not in opens or (spans[-1].start in opens and _is_short(text, spans[-1]))
+            )
+            if joins and _belongs(text, spans[-1], end, is_block):
                 start = spans.pop().start
-            spans.append(Span(message.seq, start, end))
-    return spans
+            spans.append(Span(seq, start, end))
+    cut = []
+    for span in spans:
+        titles = headed[at - 1].titles if (at := bisect_left(openings, span.end)) else ()
+        cut.append((span, " / ".join(title for title in titles if title not in text[span.start : span.end])))
+    return cut
+
+
+def _is_short(text: str, span: Span) -> bool:
+    return width(text[span.start : span.end]) < CHUNK_WIDTH // 4
 
 
 def _belongs(text: str, last: Span, end: int, is_block: bool) -> bool:
@@ -50,21 +98,20 @@ def _belongs(text: str, last: Span, end: int, is_block: bool) -> bool:
     if together <= CHUNK_WIDTH:
         return True
     # A heading, a short lead-in or a last few words say little by themselves.
-    alone = width(text[last.start : last.end])
     if is_block:
-        return alone < CHUNK_WIDTH // 4
-    return min(alone, together - alone) < CHUNK_WIDTH // 4 and together <= CHUNK_WIDTH * 3 // 2
+        return _is_short(text, last)
+    either_short = _is_short(text, last) or _is_short(text, Span(last.seq, last.end, end))
+    return either_short and together <= CHUNK_WIDTH * 3 // 2
 
 
 def embeddable(messages: Iterable[Message]) -> list[tuple[Span, str]]:
     """The chunks worth a vector, with their text. The rest are still found by keyword."""
     found: list[tuple[Span, str]] = []
     for message in messages:
-        text = body(message)
         distinct: dict[str, tuple[Span, str]] = {}
-        for span in chunk(message):
-            if _has_meaning(passage := text[span.start : span.end]):
-                distinct.setdefault(squeeze(passage), (span, _gist(message, passage)))
+        for span, passage, heading in read_chunks(message):
+            if _has_meaning(passage):
+                distinct.setdefault(squeeze(passage), (span, _gist(message, passage, heading)))
         if worthy := list(distinct.values()):
             stride = -(-len(worthy) // MAX_VECTORS[message.role])
             found += worthy[::stride]
@@ -78,8 +125,8 @@ def _has_meaning(passage: str) -> bool:
     return len(set(words)) * 5 > len(words) and sum(map(str.isalpha, passage)) * 3 > len(passage)
 
 
-def _gist(message: Message, passage: str) -> str:
+def _gist(message: Message, passage: str, heading: str) -> str:
     """Returns the text to embed, without the greetings and exclamations that all vectors would share."""
     said = [passage[start:end] for start, end in sentences(passage)]
     gist = " ".join(s for s in said if not (len(s) < 60 and len(terms(drop_small_talk(s))) <= 1)) or passage
-    return f"{message.name}: {gist}" if message.name else gist
+    return ": ".join(filter(None, (message.name, heading, gist)))

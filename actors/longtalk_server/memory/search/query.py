@@ -1,38 +1,49 @@
 """Reads a message as a search: which words matter, whose words, from when, and is it asking at all."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import date
 from typing import Self
 
-from longtalk_server.text.concepts import Concepts, Phrase
+from longtalk_server.text.concepts import SYNONYM_WEIGHT, Concepts, Phrase
 from longtalk_server.text.dates import Period, mentions
 from longtalk_server.text.sentences import is_question, prose
-from longtalk_server.text.terms import is_character, is_small_talk, terms
+from longtalk_server.text.terms import is_character, is_small_talk, terms, width
 
 MAX_CHARS = 1_200
 """Of a longer message, only the beginning and the end are read."""
 MAX_TERMS = 64
+"""A message with more terms than this is searched for by its rarest."""
 CHARACTER_WEIGHT = 0.5
 ASIDE_WEIGHT = 0.3
 """The weight of words outside a message's question. Together they count at most half as much as it."""
 CARRIED_WEIGHT = 0.5
 """The weight of the previous message's words, when this one is a follow-up such as "and that one?"."""
 MUTED_WEIGHT = 0.2
+MAX_ELLIPSIS_WIDTH = 48
+CLOSE_MEANING = 0.5
+"""A passage with this much of the `meaning` feature is about the same thing, whatever its words."""
 
 _ASKING_WORDS = frozenset(
-    terms("kind type sort tell say mention remind remember recall give many earlier figure value exactly")
-    + terms("记得 告诉 提到 到底 具体 咋样 来着 现在")
+    terms("kind type sort tell say mention remind remember recall many earlier exactly")
+    + terms("记得 告诉 提到 到底 具体 来着 现在")
 )
 _REQUEST = re.compile(
     r"\b(?:remind me|tell me|recall|look up|summari[sz]e)\b|告诉我|提醒我|回顾|总结"
     r"|(?:^|[,:] |\b(?:please|you|and|now|just|then) )list\b",
     re.I,
 )
-_PREAMBLE = re.compile(r"^.{0,40}(?:question is|ask is|[问说]的是|问题是)[:：,，]")
 _FOLLOW_UP = re.compile(
     r"\b(?:it|that|this|those|them|one|first|originally|before)\b|[它呢]|[那这]种|最开始|最初|原来|之前", re.I
+)
+_ELLIPSIS = re.compile(
+    r"(?:(?:ok(?:ay)?|so|oh),? )?(?:and|or|also|plus|(?:and )?(?:what|how) about),? (?P<opened>.+)"
+    r"|(?P<closed>.+?)(?:,? (?:too|as well|then)\?|呢[？?]?)",
+    re.I,
+)
+_PRONOUN = re.compile(
+    r"\b(?:its?|that|this|those|these|them|they|their|he|his|she|her|ones?)\b|[它他她]", re.I
 )
 _LOOKS_BACK = re.compile(
     r"\b(?:earlier|previous(?:ly)?|last time|remind me|remember|recall|again|(?:i|we|you) (?:said|mentioned"
@@ -41,9 +52,7 @@ _LOOKS_BACK = re.compile(
     re.I,
 )
 _DELEGATES = re.compile(
-    r"\b(?:can|could|would) you (?:please )?(?:help|write|review|make)\b|帮我|帮忙|推荐|[这那它他]家"
-    r"|[有找]个",
-    re.I,
+    r"\b(?:can|could|would) you (?:please )?(?:help|write|review|make)\b|帮我|帮忙|推荐", re.I
 )
 _OWN = re.compile(r"\b(?:I|[Mm]y|me|[Ww]e|[Oo]ur)\b|我")
 # 告诉我 and 我想 speak of the task at hand, and of nothing that was said before.
@@ -55,8 +64,7 @@ _YOURS = re.compile(
 )
 # "Can you" and "do you know" only lead into a question about something else.
 _OF_LISTENER = re.compile(
-    r"(?<!can )(?<!could )(?<!would )\byour?\b(?! (?:know|have|happen|think)\b)"
-    r"|, (?:right|huh)\?|你(?:呢|们?(?:喜欢|最近|平时))",
+    r"(?<!can )(?<!could )(?<!would )\byour?\b(?! (?:know|have|happen|think)\b)|[你您](?!能|可以|知道|觉得)",
     re.I,
 )
 _WANTS_TIME = re.compile(
@@ -65,7 +73,7 @@ _WANTS_TIME = re.compile(
     r"|时候|哪天|几[号点月]|时间",
     re.I,
 )
-_WANTS_FIGURE = re.compile(r"\bhow (?:many|much)\b|\b(?:figure|value|number)\b|多少|多大|几", re.I)
+_WANTS_FIGURE = re.compile(r"\bhow (?:many|much)\b|\b(?:value|number)\b|多少|多大|几", re.I)
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +103,19 @@ class Query:
     delegates: bool
     """Whether the message sets a task or carries on with one, rather than looking something up."""
     small_talk: bool
+    ellipsis: tuple[frozenset[str], ...] = ()
+    """For a follow-up such as "and parking?", the terms of its subject, and of each other name for it."""
+
+    def admits(self, passage: str, meaning: float) -> bool:
+        """Whether a passage may be recalled. An elliptical follow-up admits only those about its subject.
+
+        Such a message carries on with what is in the prompt already. Its best matches in the past are
+        mostly chance ones, and ranking alone cannot tell, since it only compares them with each other.
+        """
+        if not self.ellipsis or meaning >= CLOSE_MEANING:
+            return True
+        held = set(terms(passage))
+        return any(2 * len(name & held) > len(name) for name in self.ellipsis)
 
     @property
     def asks_of_own(self) -> bool:
@@ -116,8 +137,12 @@ class Query:
         speakers: Mapping[str, int],
         previous: str = "",
         meant: Mapping[str, float] | None = None,
+        rarity: Callable[[str], float] = lambda term: 1.0,
     ) -> Self:
-        """`meant` has what the text refers to without naming it, each with its weight."""
+        """`meant` has what the text refers to without naming it, each with its weight.
+
+        `rarity` decides which terms are kept when there are too many.
+        """
         meant = meant or {}
         if len(text) > MAX_CHARS:
             text = f"{text[: MAX_CHARS // 2]}\n{text[-MAX_CHARS // 2 :]}"
@@ -126,8 +151,7 @@ class Query:
         # Of many questions among other talk, the last is the one that awaits an answer.
         closing = questions[-1:] if len(said) > len(questions) + 1 else questions
         asked = " ".join(closing if len(terms(" ".join(closing))) > 1 else questions)
-        asked = _PREAMBLE.sub("", asked)
-        question = _PREAMBLE.sub("", questions[-1]) if questions else ""
+        question = questions[-1] if questions else ""
         words, asked_words = terms(text), terms(asked)
         weights = dict.fromkeys(asked_words, 1.0)
         aside = min(ASIDE_WEIGHT, (len(asked_words) + 2) / (2 * len(words))) if asked_words else 1.0
@@ -150,8 +174,10 @@ class Query:
             term: weight
             * (CHARACTER_WEIGHT if is_character(term) else 1)
             * (MUTED_WEIGHT if term in muted else 1)
-            for term, weight in list(weights.items())[:MAX_TERMS]
+            for term, weight in weights.items()
         }
+        for term in sorted(weights, key=lambda term: -weights[term] * rarity(term))[MAX_TERMS:]:
+            del weights[term]
         return cls(
             weights=weights,
             sequence=tuple(word for word in words if word in weights and not is_character(word)),
@@ -170,4 +196,18 @@ class Query:
             looks_back=bool(_LOOKS_BACK.search(text)),
             delegates=bool(_DELEGATES.search(question)),
             small_talk=is_small_talk(text),
+            ellipsis=_ellipsis(text.strip(), concepts),
         )
+
+
+def _ellipsis(text: str, concepts: Concepts) -> tuple[frozenset[str], ...]:
+    found = _ELLIPSIS.fullmatch(text) if width(text) <= MAX_ELLIPSIS_WIDTH and is_question(text) else None
+    subject = (found["opened"] or found["closed"]) if found else ""
+    # A whole question after the "and" stands by itself, and a pronoun's subject lies elsewhere.
+    if is_question(subject.rstrip("?？")) or _PRONOUN.search(subject) or _LOOKS_BACK.search(subject):
+        return ()
+    own = frozenset(term for term in terms(subject) if not is_character(term))
+    synonyms = (
+        frozenset(name) for name, weight in concepts.expand(subject).items() if weight >= SYNONYM_WEIGHT
+    )
+    return (own, *synonyms) if own else ()

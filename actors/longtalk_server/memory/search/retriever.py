@@ -47,7 +47,8 @@ class Retriever:
     def query(
         self, text: str, day: date | None, previous: str = "", meant: Mapping[str, float] | None = None
     ) -> Query:
-        return Query.read(text, day, self.concepts, self.archive.speakers, previous, meant)
+        rarity = self.archive.keywords.selectivity
+        return Query.read(text, day, self.concepts, self.archive.speakers, previous, meant, rarity)
 
     def search(
         self,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from longtalk_server.text.amounts import amounts
 from longtalk_server.text.quantities import figures, key_entities
 from longtalk_server.text.sentences import is_negated, sentences
 from longtalk_server.text.terms import is_character, squeeze, terms
@@ -18,15 +19,17 @@ def _content(text: str) -> set[str]:
 
 
 def supports(sources: Sequence[str], claim: str) -> bool:
-    """The claim adds no figure, name or negation to its sources, and few words.
+    """The claim adds no amount, name or negation to its sources, and few words.
 
-    Figures are checked against the sentences that bear on the claim, not the whole source, so a
-    number cannot be borrowed from one statement for the subject of another.
+    An amount is a number with its sign and unit. Amounts are checked against the sentences that bear
+    on the claim, not the whole source, so a number cannot be borrowed from one statement for the
+    subject of another.
     """
-    if any(squeeze(claim) == squeeze(text[a:b]) for text in sources for a, b in sentences(text)):
-        return True
+    spoken = [text[start:end] for text in sources for start, end in sentences(text)]
+    if same := [sentence for sentence in spoken if squeeze(sentence) == squeeze(claim)]:
+        return _keeps_amounts(same, claim)
     words = _content(claim)
-    said = [(text[a:b], words & _content(text[a:b])) for text in sources for a, b in sentences(text)]
+    said = [(sentence, words & _content(sentence)) for sentence in spoken]
     if not words or not said or len(set().union(*(shared for _, shared in said))) < 0.75 * len(words):
         return False
     whole = squeeze(" ".join(sources))
@@ -36,4 +39,9 @@ def supports(sources: Sequence[str], claim: str) -> bool:
     closest = max(len(shared & subject) for _, shared in said)
     bearing = [sentence for sentence, shared in said if len(shared & subject) * 2 > closest or not subject]
     best = max(said, key=lambda pair: len(pair[1]))[0]
-    return figures(claim) <= figures(" ".join(bearing)) and is_negated(claim) == is_negated(best)
+    return _keeps_amounts(bearing, claim) and is_negated(claim) == is_negated(best)
+
+
+def _keeps_amounts(sources: Sequence[str], claim: str) -> bool:
+    stated = [amount for source in sources for amount in amounts(source)]
+    return all(any(map(amount.restates, stated)) for amount in amounts(claim))
