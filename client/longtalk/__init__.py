@@ -4,6 +4,7 @@ with longtalk.Client() as client:
     print(client.session("lab-notes").ask("What was the sample rate?").text)
 """
 
+from longtalk._calls import PinId
 from longtalk._channel import Reply
 from longtalk._retry import ChatEvent
 from longtalk.aio import AsyncClient, AsyncSession
@@ -36,6 +37,7 @@ __all__ = [
     "Message",
     "NotFoundError",
     "OverloadedError",
+    "PinId",
     "Reply",
     "ReusedIdError",
     "Session",

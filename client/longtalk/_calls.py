@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypedDict, TypeVar, Unpack
+from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
 from uuid import uuid4
 
 from longtalk.errors import InvalidRequestError
@@ -143,15 +143,29 @@ def audit(scope: Scope, *, samples: int = 20, seed: int = 0) -> Call[pb.AuditRes
     return Call("Audit", pb.AuditRequest(**scope, samples=samples, seed=seed))
 
 
+class PinId(str):
+    """The id of a new pin, which also tells whether the session's pins fit the prompt."""
+
+    pins_left_out: int | None = None
+    """How many of the session's pins have no room, or None if the server did not say."""
+
+    @classmethod
+    def of(cls, response: pb.PinResponse) -> Self:
+        pin_id = cls(response.pin_id)
+        if response.HasField("pins_left_out"):
+            pin_id.pins_left_out = response.pins_left_out
+        return pin_id
+
+
 def pin(
     scope: Scope, text: str | None = None, *, message_id: str | None = None, request_id: str = ""
-) -> Call[str]:
-    """Keeps a note, or else a message, in every prompt. Returns the pin's id."""
+) -> Call[PinId]:
+    """Keeps a note, or else a message, in every prompt that has room for it. Returns the pin's id."""
     if text and message_id:
         raise InvalidRequestError("Pin either a text or a message, not both.")
     target: Scope = {"message_id": message_id} if message_id else {"text": text}
     request = pb.PinRequest(**_once(scope, request_id), **target)
-    return Call("Pin", request, lambda response: response.pin_id)
+    return Call("Pin", request, PinId.of)
 
 
 def unpin(scope: Scope, pin_id: str, *, request_id: str = "") -> Call[None]:

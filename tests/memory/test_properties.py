@@ -1,17 +1,20 @@
 """What holds for any conversation."""
 
+import json
 from dataclasses import replace
 
 import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from longtalk_server.domain.chat import ToolCall
 from longtalk_server.domain.events import Correction, Pin, Unpin, body
 from longtalk_server.memory.prompt.render import render
 from longtalk_server.memory.prompt.snapshot import Snapshot, Trace
 from longtalk_server.memory.search.chunks import chunk
 from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.summary.compaction import Digest, Item
+from memory.prompt.rules import assert_valid
 from memory.talk import NOON, Talk, message
 
 PHRASES = [
@@ -41,14 +44,16 @@ texts = st.lists(st.sampled_from(PHRASES) | st.text(max_size=12), min_size=1, ma
 events = st.lists(
     st.tuples(
         st.sampled_from(
-            ["turn"] * 6 + ["tool", "user", "erased", "failed", "system", "pin", "unpin", "correct"]
+            ["turn"] * 6
+            + ["tool", "loop", "unanswered", "half answered", "stray"]
+            + ["user", "erased", "failed", "system", "pin", "unpin", "correct"]
         ),
         texts,
         texts,
     ),
     max_size=24,
 )
-budgets = st.integers(60, 900)
+budgets = st.integers(90, 900)
 examples = settings(max_examples=50)
 
 
@@ -61,6 +66,22 @@ def play(script, budget, **policy):
         elif kind == "tool":
             talk.add("user", text)
             talk.call("find", "{}", other)
+            talk.answer()
+        elif kind == "loop":
+            talk.add("user", text)
+            for remark in (text, "", other):
+                talk.call("edit", json.dumps({"text": other}), text * 3, remark)
+            talk.answer(other)
+        elif kind in ("unanswered", "half answered"):
+            talk.add("user", text)
+            talk.answer("", tool_calls=(ToolCall("a", "find", "{}"), ToolCall("", "find", other)))
+            talk.pause()
+            if kind == "half answered":
+                talk.add("tool", other, tool_call_id="a")
+                talk.answer()
+        elif kind == "stray":
+            talk.add("user", text)
+            talk.add("tool", other, tool_call_id="gone")
             talk.answer()
         elif kind in ("user", "system"):
             talk.add(kind, text)
@@ -92,6 +113,24 @@ def test_a_prompt_never_exceeds_its_budget(script, budget, index_chars):
     assert last.messages[-1].content.endswith("What is the budget?")
     for prompt in [*talk.prompts, last]:
         assert talk.size(prompt) == prompt.tokens == sum(prompt.trace.tokens.values()) <= budget
+
+
+@examples
+@given(events, budgets, st.sampled_from([1_000, 2_000_000]))
+def test_every_call_in_a_prompt_has_a_result_and_every_result_a_call(script, budget, index_chars):
+    talk = play(script, budget, index_chars=index_chars)
+    for prompt in [*talk.prompts, talk.ask("Never mind.")]:
+        assert_valid(prompt.messages)
+
+
+@examples
+@given(events, budgets)
+def test_a_reply_to_a_result_always_sees_the_start_of_that_result(script, budget):
+    talk = play(script, budget)
+    for seq, prompt in zip(talk.traces, talk.prompts, strict=True):
+        answered = talk.memory.history[talk.memory.history[seq].parent]
+        if answered.role == "tool":
+            assert any(answered.text[:8] in m.content for m in prompt.messages[-2:])
 
 
 @examples

@@ -43,6 +43,7 @@ class Finished:
     snapshot: int
     timings_ms: dict[str, float]
     degraded: tuple[str, ...]
+    pins_left_out: int = 0
 
 
 TurnEvent = Started | Text | ToolCall | Finished
@@ -99,6 +100,9 @@ class Coordinating(Protocol):
         """The hits, and the parts of the server that the search did without."""
 
     async def tiers(self, scope: Scope) -> Tiers: ...
+
+    async def pins_left_out(self, scope: Scope) -> int:
+        """Returns how many of the session's pins a snapshot would have no room for, if it were made now."""
 
     async def audit(self, scope: Scope, samples: int, seed: int) -> Audit: ...
 

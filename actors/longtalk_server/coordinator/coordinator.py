@@ -15,6 +15,7 @@ from longtalk_server.coordinator.services import Services
 from longtalk_server.coordinator.stateless import answer_stateless
 from longtalk_server.coordinator.turn import Turn, when_free
 from longtalk_server.coordinator.working_set import WorkingSet
+from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Draft
 from longtalk_server.errors import OverloadedError, ReusedIdError
 from longtalk_server.memory.audit import Audit, audit
@@ -138,6 +139,12 @@ class Coordinator:
     async def tiers(self, scope: Scope) -> Tiers:
         with self.pool.use(scope) as live:
             return await live.actor.ask(lambda working: list_tiers(working.memory))
+
+    async def pins_left_out(self, scope: Scope) -> int:
+        with self.pool.use(scope) as live:
+            instructions = live.upkeep.instructions or Instructions(self._services.settings.system)
+            snapshot = await live.actor.ask(lambda working: working.memory.next_snapshot(instructions))
+        return snapshot.pins_left_out
 
     async def audit(self, scope: Scope, samples: int, seed: int) -> Audit:
         with self.pool.use(scope) as live:

@@ -57,7 +57,11 @@ class Retrieval:
             await asyncio.to_thread(self._verify, hits, session.key, self._path)
 
     async def prompt(self, ask: Ask, *, stored: bool) -> Prompt:
-        """Returns the path's prompt, with the drafts at its end unless they are `stored` already."""
+        """Returns the path's prompt, with the drafts at its end unless they are `stored` already.
+
+        Only a turn, whose messages are stored, swaps in the snapshot that its prompt needs. For any other
+        request nothing changes, and that snapshot bears the version that a turn would give it.
+        """
 
         def build(working: WorkingSet) -> Prompt:
             pending, parent = [], working.memory.leaf
@@ -66,13 +70,15 @@ class Retrieval:
                 parent = seq
             request = PromptRequest(ask.instructions, pending, ask.widen)
             prompt = working.memory.build(request, self.vector, self.far_hits, working.planned)
-            is_new = prompt.snapshot.version != working.memory.snapshot.version
-            if is_new and prompt.snapshot.through in working.path:  # The hard limit forced the swap.
+            if prompt.snapshot.version == working.memory.snapshot.version:
+                return prompt
+            if not stored:
+                snapshot = replace(prompt.snapshot, version=working.session.snapshots + 1)
+            elif prompt.snapshot.through in working.path:  # The hard limit forced the swap.
                 snapshot = working.swap(prompt.snapshot)
-                return replace(
-                    prompt, snapshot=snapshot, trace=replace(prompt.trace, snapshot=snapshot.version)
-                )
-            return prompt
+            else:
+                return prompt
+            return replace(prompt, snapshot=snapshot, trace=replace(prompt.trace, snapshot=snapshot.version))
 
         return await self.ask(build)
 

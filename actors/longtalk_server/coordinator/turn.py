@@ -23,6 +23,7 @@ from longtalk_server.domain.chat import ToolCall
 from longtalk_server.domain.events import Draft, MessageStatus, Part
 from longtalk_server.errors import ConflictError, ContextOverflowError, ErasedError, UnavailableError
 from longtalk_server.llm.counting import Estimate
+from longtalk_server.memory.prompt.snapshot import Snapshot
 from longtalk_server.store.derived import Provenance
 from longtalk_server.store.requests import Answered, BusyError, Lease, Request
 
@@ -103,12 +104,12 @@ class Turn:
 
             # 3. Build the prompt and stream the reply. If an upstream finds it too long, try a shorter one.
             try:
-                done, version = await self._answer(lease, retrieval)
+                done, snapshot = await self._answer(lease, retrieval)
             except ContextOverflowError:
                 if len(self.feed.events) > 1:
                     raise
                 await actor.shrink(self._prompt_tokens)
-                done, version = await self._answer(lease, retrieval)
+                done, snapshot = await self._answer(lease, retrieval)
         except Exception:
             await self._finish(lease, "failed", None)
             raise
@@ -117,7 +118,9 @@ class Turn:
 
         # 4. Store the reply, and only then say that it is finished.
         timings_ms = {**self._timings_ms, "total": self._elapsed_ms()}
-        finished = Finished(lease.reply_id, done, version, timings_ms, retrieval.degraded)
+        finished = Finished(
+            lease.reply_id, done, snapshot.version, timings_ms, retrieval.degraded, snapshot.pins_left_out
+        )
         status: MessageStatus = "cancelled" if done.reason == "cancelled" else "complete"
         await self._finish(lease, status, None if self._abandoned and status != "complete" else finished)
         self._log(
@@ -125,8 +128,8 @@ class Turn:
         )
         return self.feed.publish(finished)
 
-    async def _answer(self, lease: Lease, retrieval: Retrieval) -> tuple[Done, int]:
-        """Returns the snapshot's version too. What lands after the prompt is built cannot touch the reply."""
+    async def _answer(self, lease: Lease, retrieval: Retrieval) -> tuple[Done, Snapshot]:
+        """Returns the prompt's snapshot too. What lands after the prompt is built cannot touch the reply."""
         instructions, services = self._ask.instructions, self._actor.services
         prompt = await retrieval.prompt(self._ask, stored=True)
         self._provenance = Provenance(
@@ -139,7 +142,7 @@ class Turn:
         done = await self._decode(Generation(lease.reply_id, context, self._sampling))
         if isinstance(services.counter, Estimate):
             services.counter.correct(context, done.prompt_tokens)
-        return done, version
+        return done, prompt.snapshot
 
     async def _track(self, retrieval: Retrieval) -> None:
         asked = self._ask.drafts[-1] if self._ask.drafts else None

@@ -150,11 +150,11 @@ def as_chat(message: Draft) -> ChatMessage:
 
 
 def visible(messages: Iterable[Message], *, in_call: bool = False) -> list[Message]:
-    """The messages that a model is shown. A result goes with its call, and leaves a blank if erased."""
+    """Returns the messages that a model is shown. An erased result leaves a blank if it follows a call."""
     shown = []
     for message in messages:
         if message.role == "tool":
-            if in_call:
+            if in_call or message.status not in ("erased", "failed"):
                 shown.append(message)
         elif message.role != "system":
             said = message.status not in ("erased", "failed") and bool(message.text or message.tool_calls)

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from longtalk.messages import openai_shape
 from longtalk_server.domain.chat import Instructions, Tool
 from longtalk_server.domain.events import Draft
-from longtalk_server.errors import InvalidError
+from longtalk_server.errors import InvalidError, TooLargeError
 from longtalk_server.gateway.rpc.inbound import openai_draft, openai_tools
 from longtalk_server.llm.template import ChatTemplate
 from longtalk_server.memory.playback import Encoding, Playback
@@ -89,7 +89,12 @@ class Player(Playback):
             if message.role == "system":
                 self.instructions = replace(self.instructions, system=message.text)
             elif message.role == "assistant" and self.log:
-                prompts.append(self.reply(message))
+                try:
+                    prompts.append(self.reply(message))
+                except TooLargeError:
+                    # A server would refuse this step of a tool loop, but the log goes on past it.
+                    self.memory.config.budget.check_fits(self.instructions)
+                    self.append(message)
                 self.pause()
             else:
                 self.append(message)

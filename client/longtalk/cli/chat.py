@@ -10,10 +10,19 @@ from typing import Annotated
 
 import typer
 
-from longtalk import Client, Session, Started, TextDelta
+from longtalk import Client, Finished, Session, Started, TextDelta
 from longtalk._calls import ChatOptions
 from longtalk._channel import default_address
-from longtalk.cli.common import Address, SessionId, UserId, answers, connect, notes, require_server_extra
+from longtalk.cli.common import (
+    Address,
+    SessionId,
+    UserId,
+    answers,
+    connect,
+    notes,
+    require_server_extra,
+    warn_of_pins,
+)
 
 
 def chat(
@@ -43,7 +52,7 @@ def chat(
 
 
 def print_reply(session: Session, text: str, options: ChatOptions) -> None:
-    printed = False
+    printed, pins_left_out = False, 0
     with closing(session.chat(text, **options)) as events:
         for event in events:
             if isinstance(event, TextDelta):
@@ -52,7 +61,10 @@ def print_reply(session: Session, text: str, options: ChatOptions) -> None:
             elif isinstance(event, Started) and printed:
                 print(flush=True)
                 notes.print("The server had to start this reply again.")
-    print()
+            elif isinstance(event, Finished):
+                pins_left_out = event.pins_left_out
+    print(flush=True)
+    warn_of_pins(pins_left_out)
 
 
 @contextmanager

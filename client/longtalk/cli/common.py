@@ -32,6 +32,15 @@ def fail(message: str) -> NoReturn:
     sys.exit(1)
 
 
+def warn_of_pins(left_out: int | None) -> None:
+    if left_out:
+        notes.print(
+            f"The prompt has no room for {left_out} of the session's pins. Unpin or shorten some,"
+            " or raise the budget.",
+            style="yellow",
+        )
+
+
 def answers(address: str) -> bool:
     with open_channel(address) as channel:
         try:

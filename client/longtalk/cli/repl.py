@@ -115,5 +115,7 @@ def status_line(finished: Finished) -> str:
     ]
     if finished.reason == FinishReason.FINISH_REASON_LENGTH:
         parts.append("cut at the token limit")
+    if finished.pins_left_out:
+        parts.append(f"no room for {finished.pins_left_out} of the pins")
     parts += [f"without the {part}" for part in finished.degraded]
     return " · ".join(parts)

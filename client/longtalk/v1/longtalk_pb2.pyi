@@ -510,6 +510,7 @@ class Finished(_message.Message):
     TIMINGS_FIELD_NUMBER: _builtins.int
     CACHE_MISS_FIELD_NUMBER: _builtins.int
     DEGRADED_FIELD_NUMBER: _builtins.int
+    PINS_LEFT_OUT_FIELD_NUMBER: _builtins.int
     reason: Global___FinishReason.ValueType
     message_id: _builtins.str
     prompt_tokens: _builtins.int
@@ -522,6 +523,8 @@ class Finished(_message.Message):
     """The snapshot that led the prompt; 0 while the whole conversation fits."""
     cache_miss: _builtins.str
     """Why more than the prompt's new end was prefilled: "cold", "evicted" or "diverged"."""
+    pins_left_out: _builtins.int
+    """How many of the session's pins this prompt had no room for. The newest pins get the room first."""
     @_builtins.property
     def timings(self) -> Global___Timings: ...
     @_builtins.property
@@ -541,10 +544,11 @@ class Finished(_message.Message):
         timings: Global___Timings | None = ...,
         cache_miss: _builtins.str = ...,
         degraded: _abc.Iterable[_builtins.str] | None = ...,
+        pins_left_out: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["timings", b"timings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_miss", b"cache_miss", "cached_tokens", b"cached_tokens", "completion_tokens", b"completion_tokens", "degraded", b"degraded", "message_id", b"message_id", "new_tokens", b"new_tokens", "prompt_tokens", b"prompt_tokens", "reason", b"reason", "snapshot_version", b"snapshot_version", "timings", b"timings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_miss", b"cache_miss", "cached_tokens", b"cached_tokens", "completion_tokens", b"completion_tokens", "degraded", b"degraded", "message_id", b"message_id", "new_tokens", b"new_tokens", "pins_left_out", b"pins_left_out", "prompt_tokens", b"prompt_tokens", "reason", b"reason", "snapshot_version", b"snapshot_version", "timings", b"timings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1930,17 +1934,26 @@ class PinResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     PIN_ID_FIELD_NUMBER: _builtins.int
+    PINS_LEFT_OUT_FIELD_NUMBER: _builtins.int
     pin_id: _builtins.str
+    pins_left_out: _builtins.int
+    """How many of the session's pins, counting this one, do not fit the fifth of the budget that pins share
+    with slots and constraints. They leave the prompt at its next snapshot, and the newest get the room first.
+    Unset if it could not be worked out in time. The pin is stored in any case.
+    """
     def __init__(
         self,
         *,
         pin_id: _builtins.str = ...,
+        pins_left_out: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_pins_left_out", b"_pins_left_out", "pins_left_out", b"pins_left_out"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pin_id", b"pin_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_pins_left_out", b"_pins_left_out", "pin_id", b"pin_id", "pins_left_out", b"pins_left_out"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__pins_left_out: _TypeAlias = _typing.Literal["pins_left_out"]  # noqa: Y015
+    _WhichOneofArgType__pins_left_out: _TypeAlias = _typing.Literal["_pins_left_out", b"_pins_left_out"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__pins_left_out) -> _WhichOneofReturnType__pins_left_out | None: ...
 
 Global___PinResponse: _TypeAlias = PinResponse  # noqa: Y015
 

@@ -168,7 +168,7 @@ class LongtalkServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Prepare(self, request, context):
-        """Wakes a session and prefills its prompt while the user is still typing. Stores no message.
+        """Wakes a session and prefills its prompt while the user is still typing. Stores no message or snapshot.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -189,7 +189,7 @@ class LongtalkServicer:
         raise NotImplementedError('Method not implemented!')
 
     def BuildContext(self, request, context):
-        """Returns the prompt that Chat would send to the model. Stores no message.
+        """Returns the prompt that Chat would send to the model. Stores no message or snapshot.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -245,7 +245,7 @@ class LongtalkServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Pin(self, request, context):
-        """Keeps a note or a message in every prompt, on every branch.
+        """Keeps a note or a message in every prompt, on every branch, as far as there is room for pins.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -53,13 +53,13 @@ class LongtalkStub:
     a proxy does not always pass the drop on.
     """
     Prepare: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.PrepareRequest, _longtalk_pb2.PrepareResponse]
-    """Wakes a session and prefills its prompt while the user is still typing. Stores no message."""
+    """Wakes a session and prefills its prompt while the user is still typing. Stores no message or snapshot."""
     Append: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.AppendRequest, _longtalk_pb2.AppendResponse]
     """Stores messages without generating, all or none, and creates the session if it is new."""
     MoveHead: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.MoveHeadRequest, _longtalk_pb2.MoveHeadResponse]
     """Points the session at another message, so that the next turn continues that branch."""
     BuildContext: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.BuildContextRequest, _longtalk_pb2.BuildContextResponse]
-    """Returns the prompt that Chat would send to the model. Stores no message."""
+    """Returns the prompt that Chat would send to the model. Stores no message or snapshot."""
     Search: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.SearchRequest, _longtalk_pb2.SearchResponse]
     """Finds passages and facts on the session's current branch, by keyword and by meaning."""
     ListSessions: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.ListSessionsRequest, _longtalk_pb2.ListSessionsResponse]
@@ -75,7 +75,7 @@ class LongtalkStub:
     Audit: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.AuditRequest, _longtalk_pb2.AuditResponse]
     """Checks the session's memory against a sample of its own messages."""
     Pin: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.PinRequest, _longtalk_pb2.PinResponse]
-    """Keeps a note or a message in every prompt, on every branch."""
+    """Keeps a note or a message in every prompt, on every branch, as far as there is room for pins."""
     Unpin: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.UnpinRequest, _longtalk_pb2.UnpinResponse]
     """Takes a pin back."""
     SetSlot: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.SetSlotRequest, _longtalk_pb2.SetSlotResponse]
@@ -110,13 +110,13 @@ class LongtalkAsyncStub(LongtalkStub):
     a proxy does not always pass the drop on.
     """
     Prepare: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.PrepareRequest, _longtalk_pb2.PrepareResponse]  # type: ignore[assignment]
-    """Wakes a session and prefills its prompt while the user is still typing. Stores no message."""
+    """Wakes a session and prefills its prompt while the user is still typing. Stores no message or snapshot."""
     Append: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.AppendRequest, _longtalk_pb2.AppendResponse]  # type: ignore[assignment]
     """Stores messages without generating, all or none, and creates the session if it is new."""
     MoveHead: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.MoveHeadRequest, _longtalk_pb2.MoveHeadResponse]  # type: ignore[assignment]
     """Points the session at another message, so that the next turn continues that branch."""
     BuildContext: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.BuildContextRequest, _longtalk_pb2.BuildContextResponse]  # type: ignore[assignment]
-    """Returns the prompt that Chat would send to the model. Stores no message."""
+    """Returns the prompt that Chat would send to the model. Stores no message or snapshot."""
     Search: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.SearchRequest, _longtalk_pb2.SearchResponse]  # type: ignore[assignment]
     """Finds passages and facts on the session's current branch, by keyword and by meaning."""
     ListSessions: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.ListSessionsRequest, _longtalk_pb2.ListSessionsResponse]  # type: ignore[assignment]
@@ -132,7 +132,7 @@ class LongtalkAsyncStub(LongtalkStub):
     Audit: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.AuditRequest, _longtalk_pb2.AuditResponse]  # type: ignore[assignment]
     """Checks the session's memory against a sample of its own messages."""
     Pin: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.PinRequest, _longtalk_pb2.PinResponse]  # type: ignore[assignment]
-    """Keeps a note or a message in every prompt, on every branch."""
+    """Keeps a note or a message in every prompt, on every branch, as far as there is room for pins."""
     Unpin: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.UnpinRequest, _longtalk_pb2.UnpinResponse]  # type: ignore[assignment]
     """Takes a pin back."""
     SetSlot: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.SetSlotRequest, _longtalk_pb2.SetSlotResponse]  # type: ignore[assignment]
@@ -182,7 +182,7 @@ class LongtalkServicer(metaclass=_abc_1.ABCMeta):
         request: _longtalk_pb2.PrepareRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_longtalk_pb2.PrepareResponse, _abc.Awaitable[_longtalk_pb2.PrepareResponse]]:
-        """Wakes a session and prefills its prompt while the user is still typing. Stores no message."""
+        """Wakes a session and prefills its prompt while the user is still typing. Stores no message or snapshot."""
 
     @_abc_1.abstractmethod
     def Append(
@@ -206,7 +206,7 @@ class LongtalkServicer(metaclass=_abc_1.ABCMeta):
         request: _longtalk_pb2.BuildContextRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_longtalk_pb2.BuildContextResponse, _abc.Awaitable[_longtalk_pb2.BuildContextResponse]]:
-        """Returns the prompt that Chat would send to the model. Stores no message."""
+        """Returns the prompt that Chat would send to the model. Stores no message or snapshot."""
 
     @_abc_1.abstractmethod
     def Search(
@@ -270,7 +270,7 @@ class LongtalkServicer(metaclass=_abc_1.ABCMeta):
         request: _longtalk_pb2.PinRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_longtalk_pb2.PinResponse, _abc.Awaitable[_longtalk_pb2.PinResponse]]:
-        """Keeps a note or a message in every prompt, on every branch."""
+        """Keeps a note or a message in every prompt, on every branch, as far as there is room for pins."""
 
     @_abc_1.abstractmethod
     def Unpin(

@@ -44,6 +44,7 @@ def finished_turn(finished: Finished) -> pb.Finished:
         ),
         cache_miss=done.cache_miss,
         degraded=finished.degraded,
+        pins_left_out=finished.pins_left_out,
     )
 
 

@@ -6,7 +6,7 @@ straight to the store, with which a coordinator catches up before every turn.
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.contracts.coordinator import Coordinating, Finished, SearchRequest, TurnEvent
@@ -22,6 +22,7 @@ from longtalk_server.store.sessions import Scope
 
 CONTRACT = pb.DESCRIPTOR.services_by_name["Longtalk"]
 _READY_S = 5.0
+_PIN_COUNT_S = 5.0
 
 
 class Service:
@@ -139,7 +140,12 @@ class Service:
         text = "" if message_id else inbound.text("text", request.text, inbound.MAX_NOTE_CHARS)
         once = inbound.repeatable(tenant, request, text, message_id)
         receipt = await asyncio.to_thread(self.store.requests.pin, once, text, message_id)
-        return pb.PinResponse(pin_id=receipt.ids[0])
+        response = pb.PinResponse(pin_id=receipt.ids[0])
+        # The pin is stored, so a coordinator that is down, slow or older must not fail the call.
+        with suppress(Exception):
+            async with asyncio.timeout(_PIN_COUNT_S):
+                response.pins_left_out = await self.coordinator.pins_left_out(once.scope)
+        return response
 
     async def unpin(self, tenant: str, request: pb.UnpinRequest) -> pb.UnpinResponse:
         pin_id = inbound.identifier("pin_id", request.pin_id, required=True)

@@ -96,10 +96,13 @@ class Budget:
         return Shares(self.tokens - fixed, self.recall_tokens, self.window_turns)
 
     def check_fits(self, instructions: Instructions, draft: Draft | None = None) -> None:
-        """Raises TooLargeError if the instructions fill the budget, or leave no room for the draft."""
+        """Raises TooLargeError if the instructions fill the budget, or leave no room for the draft.
+
+        A tool's result is never refused for its length: nobody could shorten it, so it is excerpted.
+        """
         if (room := self.shares(instructions).room) <= 0:
             raise TooLargeError(f"The system prompt and tools fill the budget of {self.tokens} tokens.")
-        if draft and self.measure(as_chat(draft)) > room:
+        if draft and draft.role != "tool" and self.measure(as_chat(draft)) > room:
             raise TooLargeError(
                 f"The message is longer than the {room} tokens that the budget leaves for it."
             )

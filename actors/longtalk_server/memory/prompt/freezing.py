@@ -12,14 +12,15 @@ from longtalk_server.memory.focus import topics
 from longtalk_server.memory.focus.topics import Exchange
 from longtalk_server.memory.prompt import window
 from longtalk_server.memory.prompt.budget import Budget
+from longtalk_server.memory.prompt.lookback import recent_messages
 from longtalk_server.memory.prompt.notes import Notes, NoteWriter
+from longtalk_server.memory.prompt.pairing import paired
 from longtalk_server.memory.prompt.render import system_message
 from longtalk_server.memory.prompt.snapshot import PromptRequest, PromptState, Snapshot
 from longtalk_server.memory.search.archive import Archive
 from longtalk_server.memory.search.history import History
 from longtalk_server.memory.summary.pyramid import Pyramid
 
-LOOK_BACK_MESSAGES = 400
 LOOK_BACK_TURNS = 40
 
 
@@ -42,11 +43,11 @@ class Freezer:
         """
         budget, previous, instructions = self.budget, self.state.snapshot, request.instructions
         shares, widen = budget.shares(instructions), request.widen
-        messages = [*self.history.after(-1, LOOK_BACK_MESSAGES), *request.pending]
+        messages = recent_messages(self.history, previous, request.pending)
         recent = topics.turns(visible(messages))[-LOOK_BACK_TURNS:]
         through, room = messages[-1].seq if messages else previous.through, shares.room
         if recent and _is_open(recent[-1]) and recent[-1][0].seq > previous.through:
-            tokens = sum(budget.measure(as_chat(message)) for message in recent[-1])
+            tokens = sum(map(budget.measure, paired([as_chat(message) for message in recent[-1]])))
             if tokens <= (room if len(recent[-1]) == 1 else room // 3):
                 opening = recent.pop()[0]
                 through, room = -1 if opening.parent is None else opening.parent, room - tokens
@@ -71,18 +72,15 @@ class Freezer:
             return writer.write(pyramid, in_view, cap_tokens)
 
         # The notes depend on what the window shows, so the window is sized against their upper bound.
-        window_room = head_room - budget.counter.count(notes_beside((), head_room * 3 // 5).text) - 8
-        entries = window.choose(
-            turns,
-            self._activity(turns, recalled),
-            budget.measure,
-            max_turns=shares.window_turns(steadiness),
-            cap_tokens=min(shares.window(steadiness), window_room),
-            newest_cap_tokens=min(shares.window(2.0), window_room),
+        notes_tokens = budget.counter.count(notes_beside((), head_room * 3 // 5).text)
+        ends_in_result = bool(recent) and recent[-1][-1].role == "tool" and through == messages[-1].seq
+        caps = window.WindowCaps.of(
+            shares, steadiness, head_room, notes_tokens, ends_in_result=ends_in_result
         )
+        entries = window.choose(turns, self._activity(turns, recalled), budget.measure, caps)
         shown = tuple(span for entry in entries for span in entry.shown)
         window_tokens = sum(entry.tokens for entry in entries)
-        cap_tokens = head_room - window_tokens - 8
+        cap_tokens = head_room - window_tokens - 8 if window_tokens <= caps.steps else head_room * 3 // 5
         fixed_tokens = budget.tokens - shares.room
         while True:
             notes = notes_beside(shown, cap_tokens)

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from longtalk_server.domain.chat import ChatMessage
 from longtalk_server.domain.events import as_chat
+from longtalk_server.errors import TooLargeError
 from longtalk_server.memory.facts.directives import Directives
 from longtalk_server.memory.focus.lookup import Findings
 from longtalk_server.memory.prompt.budget import Budget
+from longtalk_server.memory.prompt.lookback import fresh_step
 from longtalk_server.memory.prompt.quotes import defuse
 from longtalk_server.memory.prompt.recall import Quoter, Recall
 from longtalk_server.memory.prompt.render import render, with_recall
@@ -35,7 +37,8 @@ class Packer:
         """Returns the prompt under the snapshot, or None if the turn needs a new one.
 
         That is when the tail, the notices and a quarter of the wanted recall do not fit (the hard limit).
-        A snapshot that `is_new` was made for this request, and is never refused.
+        A snapshot that `is_new` was made for this request, and is never refused. If even that has
+        no room for the last tool calls and their results, TooLargeError is raised.
         """
         budget, shares = self.budget, self.budget.shares(request.instructions)
         asked = findings.asking.seq if findings else -1
@@ -48,9 +51,18 @@ class Packer:
             not self.history.holds_all_after(snapshot.through) or self.directives.withdrew(directed)
         ):
             return None
+        step = fresh_step(self.history, request.pending)
+        if any(each.seq <= snapshot.through and each.seq not in snapshot.sources for each in step):
+            if is_new:
+                raise TooLargeError(
+                    f"The budget of {budget.tokens} tokens cannot hold the last tool calls with even the"
+                    f" start of each result ({sum(each.role == 'tool' for each in step)} in all)."
+                    " Make fewer calls at once, or raise the budget."
+                )
+            return None
 
         tail = [*self.history.after(snapshot.through), *request.pending]
-        rendered = render(snapshot, request.instructions, tail, self.state.traces, None)
+        rendered = render(snapshot, request.instructions, tail, self.state.traces, Trace())
         settled_tokens = budget.size(request.instructions, rendered[:-1])
         asking = findings.asking if findings and asked > snapshot.through else None
         changes = self.directives.notices(directed, snapshot.through) if asking else ()

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from longtalk_server.domain.chat import ChatMessage, Instructions
 from longtalk_server.domain.events import Message, as_chat, visible
+from longtalk_server.memory.prompt.pairing import paired
 from longtalk_server.memory.prompt.snapshot import Snapshot, Trace
 
 
@@ -32,14 +33,17 @@ def render(
     traces: Mapping[int, Trace],
     trace: Trace | None,
 ) -> tuple[ChatMessage, ...]:
-    """`traces` are those of earlier replies, by their seq, and `trace` is the pending reply's."""
+    """`traces` are those of earlier replies, by their seq, and `trace` is the pending reply's.
+
+    Without a pending reply the result is only the start of a prompt, so its last calls are left open.
+    """
     tail = [message for message in tail if message.seq > snapshot.through]
     added = (*(traces.get(message.seq) for message in tail), trace)
     recalled = {t.before: t.text for t in added if t and t.text and t.snapshot == snapshot.version}
     last = snapshot.window[-1] if snapshot.window else None
     in_call = last is not None and (last.role == "tool" or bool(last.tool_calls))
+    said = (with_recall(as_chat(m), recalled.get(m.seq, "")) for m in visible(tail, in_call=in_call))
     return (
         *system_message(instructions.system, snapshot.notes),
-        *snapshot.window,
-        *(with_recall(as_chat(m), recalled.get(m.seq, "")) for m in visible(tail, in_call=in_call)),
+        *paired([*snapshot.window, *said], is_open=trace is None),
     )

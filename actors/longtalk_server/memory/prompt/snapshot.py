@@ -30,6 +30,10 @@ class Snapshot:
     focus: tuple[str, ...] = ()
     """The levels of focus when the snapshot was made."""
 
+    @property
+    def pins_left_out(self) -> int:
+        return self.overflow.get("pins", 0)
+
 
 @dataclass(frozen=True, slots=True)
 class Considered:

@@ -1,56 +1,99 @@
-"""Chooses the turns that a new snapshot holds verbatim, and shortens those that cannot fit."""
+"""Chooses the turns that a new snapshot holds, and how much room each of them gets."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
-from longtalk_server.domain.chat import ChatMessage
-from longtalk_server.domain.events import Message, as_chat, body
-from longtalk_server.domain.spans import Span
 from longtalk_server.memory.focus.topics import Exchange
+from longtalk_server.memory.prompt.budget import Shares
+from longtalk_server.memory.prompt.excerpts import Measure, WindowEntry
+from longtalk_server.memory.prompt.trail import Trail, TrailCaps
 
-OMISSION = "\n[… {count} characters omitted …]\n"
-OMITTED_ARGUMENTS = '{"omitted": "too long to show"}'
 NEWEST_TURNS = 2
 """This many of the newest turns stay in the window, ahead of any older turn however active."""
 MIN_ACTIVITY = 0.25
 """The activity that an old turn needs to stay in the window, even where there is room for it."""
 MIN_EXCERPT_TOKENS = 48
-
-Measure = Callable[[ChatMessage], int]
+_SEAM_TOKENS = 8
+"""Tokens for the template's marks around the notes."""
 
 
 @dataclass(frozen=True, slots=True)
-class WindowEntry:
-    seq: int
-    chat: ChatMessage
-    shown: tuple[Span, ...]
-    tokens: int
+class WindowCaps:
+    """The limits on a window. Each cap in tokens is for a more pressing need than the one before."""
+
+    turns: int
+    usual: int
+    newest_turn: int
+    steps: int
+    """The window may grow to this for the calls and remarks of the newest tool loops."""
+    fresh_results: int
+    """It may grow to this for results that end the prompt. It is zero if something else ends the prompt."""
+    last_step: int
+    """It may grow to this, at the cost of the notes, rather than leave out one of those results."""
+
+    @classmethod
+    def of(
+        cls, shares: Shares, steadiness: float, head_tokens: int, notes_tokens: int, *, ends_in_result: bool
+    ) -> Self:
+        """Returns the caps for a head of that size, whose notes take at most `notes_tokens`."""
+        beside_notes = head_tokens - notes_tokens - _SEAM_TOKENS
+        return cls(
+            turns=shares.window_turns(steadiness),
+            usual=min(shares.window(steadiness), beside_notes),
+            newest_turn=min(shares.window(2.0), beside_notes),
+            steps=beside_notes,
+            fresh_results=max(shares.room - notes_tokens - _SEAM_TOKENS, 1) if ends_in_result else 0,
+            last_step=shares.room,
+        )
 
 
 def choose(
-    turns: Sequence[Exchange],
-    activity: Sequence[float],
-    measure: Measure,
-    *,
-    max_turns: int,
-    cap_tokens: int,
-    newest_cap_tokens: int,
+    turns: Sequence[Exchange], activity: Sequence[float], measure: Measure, caps: WindowCaps
 ) -> list[WindowEntry]:
-    """Keeps the newest turn in any case, within its own cap, and then the most active while they fit."""
+    """Keeps the newest turn in any case, and then the most active while they fit."""
     if not turns:
         return []
-    chosen = _fit(turns[-1], newest_cap_tokens, measure)
-    room, places = cap_tokens - _tokens(chosen), max_turns - 1
-    for at in sorted(range(len(turns) - 1), key=lambda at: (at < len(turns) - NEWEST_TURNS, -activity[at])):
-        if not places or room <= 0:
-            break
-        if at < len(turns) - max_turns and activity[at] < MIN_ACTIVITY:
+    *others, newest = (Trail(turn, measure) for turn in turns)
+    entries = newest.whole(caps.newest_turn)
+    if not newest.has_tools:
+        entries = entries or newest.fit(TrailCaps(0, caps.newest_turn))
+        room = max(caps.usual - _tokens(entries), 0)
+        return [*_earlier(others, activity, caps.turns, room, caps.steps - _tokens(entries) - room), *entries]
+    # The turns that led up to a tool loop say what it is for, so they come before its old results.
+    free = caps.steps - newest.brief_tokens
+    room = max(min(caps.usual // 3, free), caps.usual - _tokens(entries) if entries else 0)
+    earlier = _earlier(others, activity, caps.turns, room, free - room)
+    taken, fresh_cap = _tokens(earlier), 0
+    if entries and taken + _tokens(entries) <= caps.steps:
+        return [*earlier, *entries]
+    if caps.fresh_results:
+        fresh_cap = max(caps.fresh_results - taken, min(newest.least_tokens, caps.last_step - taken))
+    return [*earlier, *newest.fit(TrailCaps(caps.newest_turn - taken, caps.steps - taken, fresh_cap))]
+
+
+def _earlier(
+    trails: Sequence[Trail], activity: Sequence[float], max_turns: int, room: int, spare: int
+) -> list[WindowEntry]:
+    """Returns what the window holds of the turns before the newest, in the order of the log.
+
+    The last of them that used tools may go past the room by `spare` tokens, so as to lose no step.
+    """
+    chosen, places = list[WindowEntry](), max_turns - 1
+    first_new, first_recent = len(trails) + 1 - NEWEST_TURNS, len(trails) + 1 - max_turns
+    last_loop = next((trail for trail in reversed(trails) if trail.has_tools), None)
+    for at in sorted(range(len(trails)), key=lambda at: (at < first_new, -activity[at])):
+        trail = trails[at]
+        reach = room + (max(spare, 0) if trail is last_loop else 0)
+        if not places or reach <= 0 or (at < first_recent and activity[at] < MIN_ACTIVITY):
             continue
-        if at >= len(turns) - NEWEST_TURNS:
-            entries = _fit(turns[at], room // 2, measure) if room >= 4 * MIN_EXCERPT_TOKENS else []
-            entries = _whole(turns[at], room * 2 // 3, measure) or entries
-        else:
-            entries = _whole(turns[at], room, measure)
+        entries = trail.whole(room * 2 // 3 if at >= first_new else room)
+        if not entries and trail.has_tools and (trail is last_loop or trail.brief_tokens <= room):
+            steps_cap = min(max(trail.brief_tokens, room if trail is last_loop else room // 2), reach)
+            if steps_cap >= min(trail.brief_tokens, 4 * MIN_EXCERPT_TOKENS):
+                entries = trail.fit(TrailCaps(room // 2 if at >= first_new else 0, steps_cap))
+        elif not entries and at >= first_new and room >= 4 * MIN_EXCERPT_TOKENS:
+            entries = trail.fit(TrailCaps(0, room // 2))
         chosen += entries
         room, places = room - _tokens(entries), places - bool(entries)
     return sorted(chosen, key=lambda entry: entry.seq)
@@ -58,67 +101,3 @@ def choose(
 
 def _tokens(entries: Sequence[WindowEntry]) -> int:
     return sum(entry.tokens for entry in entries)
-
-
-def _whole(messages: Sequence[Message], room: int, measure: Measure) -> list[WindowEntry]:
-    """Returns all of the messages unchanged if they fit, or else none."""
-    entries = []
-    for message in messages:
-        chat = as_chat(message)
-        entries.append(
-            WindowEntry(message.seq, chat, (Span(message.seq, 0, len(body(message))),), measure(chat))
-        )
-        if (room := room - entries[-1].tokens) < 0:
-            return []
-    return entries
-
-
-def _steps(turn: Exchange) -> Iterator[Sequence[Message]]:
-    """A tool call with its results, or any other message alone."""
-    starts = [at for at, message in enumerate(turn) if message.role != "tool"]
-    return (turn[start:end] for start, end in zip(starts, [*starts[1:], len(turn)], strict=False))
-
-
-def _fit(turn: Exchange, room: int, measure: Measure) -> list[WindowEntry]:
-    """The turn's opening and its last steps, shortened as far as need be. Early steps go whole."""
-    if entries := _whole(turn, room, measure):
-        return entries
-    opening, *steps = list(_steps(turn)) or [()]
-    for kept in (steps[-2:], steps[-1:], []):
-        if entries := _shorten([*opening, *(message for step in kept for message in step)], room, measure):
-            break
-    for step in reversed(steps[:-2] if entries else ()):
-        if not (more := _whole(step, room - _tokens(entries), measure)):
-            break
-        entries += more
-    return entries
-
-
-def _shorten(messages: Sequence[Message], room: int, measure: Measure) -> list[WindowEntry]:
-    """Short messages stay whole, and the long ones share what is left equally. All, or none."""
-    entries: list[WindowEntry] = []
-    for message in sorted(messages, key=lambda message: measure(as_chat(message))):
-        share = (room - _tokens(entries)) // (len(messages) - len(entries))
-        if not (fitted := _whole([message], share, measure) or _excerpt(message, share, measure)):
-            return []
-        entries += fitted
-    return entries
-
-
-def _excerpt(message: Message, room: int, measure: Measure) -> list[WindowEntry]:
-    """The beginning and the end, with a mark for what lay between."""
-    text, chat = message.text, as_chat(message)
-    if measure(replace(chat, content="")) > room // 2:
-        calls = (replace(c, arguments=min(c.arguments, OMITTED_ARGUMENTS, key=len)) for c in chat.tool_calls)
-        chat = replace(chat, tool_calls=tuple(calls))
-        if (tokens := measure(chat)) <= room:
-            return [WindowEntry(message.seq, chat, (Span(message.seq, 0, len(text)),), tokens)]
-    keep = min(len(text) - 1, 6 * room)
-    while keep >= 8:
-        front, back = keep * 2 // 3, len(text) - keep // 3
-        chat = replace(chat, content=text[:front] + OMISSION.format(count=back - front) + text[back:])
-        if (tokens := measure(chat)) <= room:
-            shown = Span(message.seq, 0, front), Span(message.seq, back, len(text))
-            return [WindowEntry(message.seq, chat, shown, tokens)]
-        keep = int(keep * min(0.95, room / tokens))
-    return []

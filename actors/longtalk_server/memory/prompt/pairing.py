@@ -1,0 +1,71 @@
+"""Gives every tool call one result and every result a call, as OpenAI's API and many templates demand.
+
+A log may break that rule: a user interrupts a call, a client trims its history, or a message is erased.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import TypeVar
+
+from longtalk_server.domain.chat import ChatMessage
+from longtalk_server.domain.events import Message
+
+NO_RESULT = "[No result was returned]"
+
+AnyMessage = TypeVar("AnyMessage", ChatMessage, Message)
+
+
+@dataclass(frozen=True, slots=True)
+class Pairing:
+    """How the results of one step answer its calls."""
+
+    messages: tuple[ChatMessage, ...]
+    """The step's messages in their own order, with the ids that they lacked."""
+    strays: frozenset[int]
+    """The places of the results that answer none of the calls."""
+    missing: tuple[ChatMessage, ...]
+    """A stand-in result for each call that has none."""
+
+
+def split_steps(messages: Sequence[AnyMessage]) -> Iterator[Sequence[AnyMessage]]:
+    """Yields each message that is not a tool's result, together with the results that follow it."""
+    starts: list[int] = [at for at, message in enumerate(messages) if at == 0 or message.role != "tool"]
+    return (messages[start:end] for start, end in pairwise([*starts, len(messages)]))
+
+
+def pair(step: Sequence[ChatMessage]) -> Pairing:
+    """Matches results to calls by id. A result without an id answers the first call that is left."""
+    calls = tuple(replace(call, id=call.id or f"call{at:05}") for at, call in enumerate(step[0].tool_calls))
+    messages, owed, strays = [replace(step[0], tool_calls=calls), *step[1:]], [c.id for c in calls], set()
+    results = [at for at, message in enumerate(step) if message.role == "tool"]
+    for at in sorted(results, key=lambda at: not step[at].tool_call_id):
+        answered = step[at].tool_call_id or next(iter(owed), "")
+        if answered in owed:
+            owed.remove(answered)
+            messages[at] = replace(step[at], tool_call_id=answered)
+        else:
+            strays.add(at)
+    missing = tuple(ChatMessage("tool", NO_RESULT, tool_call_id=call_id) for call_id in owed)
+    return Pairing(tuple(messages), frozenset(strays), missing)
+
+
+def quote_stray(result: ChatMessage) -> ChatMessage:
+    """Puts a result that has no call in a user's message, which may stand anywhere, and says what it is."""
+    return ChatMessage(
+        "user", f"[Result of {result.name or result.tool_call_id or 'a tool'}]\n{result.content}"
+    )
+
+
+def paired(messages: Sequence[ChatMessage], *, is_open: bool = False) -> list[ChatMessage]:
+    """Returns the messages as a valid prompt. If it `is_open`, the last calls may yet get their results."""
+    steps, valid = list(split_steps(messages)), list[ChatMessage]()
+    for step in steps:
+        if len(step) == 1 and step[0].role != "tool" and not step[0].tool_calls:
+            valid += step
+            continue
+        pairing = pair(step)
+        valid += (message for at, message in enumerate(pairing.messages) if at not in pairing.strays)
+        valid += () if is_open and step is steps[-1] else pairing.missing
+        valid += (quote_stray(step[at]) for at in sorted(pairing.strays))
+    return valid
