@@ -11,7 +11,7 @@ import argparse
 import time
 import tracemalloc
 from datetime import UTC, datetime
-from itertools import cycle, islice
+from itertools import cycle, islice, pairwise
 from pathlib import Path
 from statistics import median
 
@@ -24,8 +24,10 @@ from longtalk_server.memory.policy import MemoryConfig, Policy
 from longtalk_server.memory.prompt.snapshot import PromptRequest
 from longtalk_server.memory.search.chunks import chunk
 from longtalk_server.memory.session import SessionMemory
-from longtalk_server.memory.summary.compaction import Digest
+from longtalk_server.memory.summary.compaction import STEP_MESSAGES, Digest
 from longtalk_server.runtime.ontology import load_concepts
+from longtalk_server.settings.sections import TrackerSettings
+from longtalk_server.tracker.tracker import Tracker
 from recall_score import MODEL, read_cases
 
 BUDGET = 2048
@@ -54,6 +56,7 @@ def main() -> None:
     arguments = parser.parse_args()
     cases, policy, concepts = read_cases(arguments.cases), Policy(), load_concepts()
     texts = [m["content"] for case in cases for m in case["messages"]]
+    reader = Tracker.load(TrackerSettings()).reader
 
     def grow(size: int) -> SessionMemory:
         template = ChatTemplate.load(MODEL)  # Shared, it would count each quote for the first size only.
@@ -62,8 +65,10 @@ def main() -> None:
             for seq, text in enumerate(islice(cycle(texts), size))
         ]
         config, digest, items = MemoryConfig(policy, template, BUDGET, concepts), Digest(), []
-        while digest.through < size - 1:
-            done = config.compact(digest, log[digest.through + 1 :], None)
+        readings = reader.read(list(pairwise([None, *log])))
+        for at in range(0, size, STEP_MESSAGES):
+            step = slice(at, at + STEP_MESSAGES)
+            done = config.compact(digest, list(zip(log[step], readings[step], strict=True)), None)
             digest, items = done.digest, [*items, *done.items]
         spans = [span for message in log for span in chunk(message)]
         vectors = unit_vectors(len(spans))
@@ -73,7 +78,8 @@ def main() -> None:
             memory.absorb(digest, items)
             for message in log:
                 memory.append(message)
-            memory.archive.add_vectors(spans, vectors)
+            memory.read(readings)
+            memory.add_vectors(spans, vectors)
             return memory
 
         started = time.process_time()

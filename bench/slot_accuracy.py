@@ -15,13 +15,15 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from longtalk_server.domain.events import Message, Part
+from longtalk_server.domain.events import Draft, Part
+from longtalk_server.memory.facts.filling import SlotFiller
 from longtalk_server.memory.facts.ledger import Ledger
-from longtalk_server.memory.facts.reading import DialogueState, Extractor
 from longtalk_server.memory.facts.slots import SlotSpec
 from longtalk_server.runtime.ontology import load_concepts
+from longtalk_server.settings.sections import TrackerSettings
 from longtalk_server.text.quantities import NUMBER_WORDS
 from longtalk_server.text.terms import squeeze
+from longtalk_server.tracker.tracker import Tracker
 
 State = dict[str, set[str]]
 """For each slot, the spellings of its value."""
@@ -108,16 +110,19 @@ def normal(value: str) -> str:
 
 def report(name: str, dialogues: Iterator[tuple[list[str], Sequence[SlotSpec], State]]) -> None:
     concepts, counts, now = load_concepts(), Counter[str](), datetime(2024, 1, 1, tzinfo=UTC)
+    reader = Tracker.load(TrackerSettings()).reader
     for texts, schema, state in dialogues:
-        reader, thread, ledger = Extractor(tuple(schema), concepts), DialogueState(), Ledger()
+        filler, ledger, before = SlotFiller(tuple(schema), concepts), Ledger(), None
         for seq, text in enumerate(texts):
-            role = ("user", "assistant")[seq % 2]
-            message = Message(
-                id="", seq=seq, parent=None, role=role, parts=(Part("text", text),), received=now
+            message = Draft(role=("user", "assistant")[seq % 2], parts=(Part("text", text),)).placed(
+                seq, None, now
             )
-            facts, thread = reader.read(message, thread)
-            for fact in facts:
-                ledger.add(fact)
+            if message.role == "user":
+                for fact in filler.fill(
+                    message, reader.read([(before, message)])[0], filler.elicitation(before)
+                ):
+                    ledger.add(fact)
+            before = message
         found = [fact for fact in ledger.current() if fact.kind == "slot"]
         counts.update(
             dialogues=1,

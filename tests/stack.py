@@ -1,6 +1,6 @@
 """The whole server in one process, with stand-ins for the two models, so that faults can be injected.
 
-The store, memory, Milvus Lite and the tokenizer are real.
+The store, memory, the reader, Milvus Lite and the tokenizer are real.
 """
 
 import asyncio
@@ -83,6 +83,9 @@ class WordTracker:
     async def track(self, text):
         return self.vector(text)
 
+    async def read(self, messages):
+        return tracker().reader.read(messages)
+
     async def embed(self, texts):
         return np.array([self.vector(text) for text in texts])
 
@@ -98,6 +101,9 @@ class RealTracker:
 
     async def embed(self, texts):
         return tracker().embed(texts)
+
+    async def read(self, messages):
+        return tracker().reader.read(messages)
 
 
 class ScriptedDecoder:
@@ -157,7 +163,7 @@ class Stack:
         self.memory = load_config(self.settings, self.counter)
         if not real_tracker:  # The heads were trained on another encoder's cosines.
             self.memory = replace(self.memory, heads=None)
-        self.summariser = Summariser(self.memory, self.store, None)
+        self.summariser = Summariser(self.memory, self.store, self.tracker, None)
         self.indexer = Indexer(self.settings, self.store, self.tracker, self.tracker.info)
         self.coordinators = []
         self.service = self.replica()

@@ -32,7 +32,7 @@ def build(args: dict[str, Any]) -> serve.Application:
 def graph(settings: Settings) -> serve.Application:
     tracker = _deployment("tracker", TrackerReplica).bind(settings)
     decode = _deployment("decode", DecodeReplica, sticky=True).bind(settings)
-    summariser = _deployment("summariser", SummariserReplica).bind(settings, decode)
+    summariser = _deployment("summariser", SummariserReplica).bind(settings, tracker, decode)
     indexer = _deployment("indexer", IndexerReplica).bind(settings, tracker)
     coordinator = _deployment("coordinator", CoordinatorReplica, sticky=True)
     gateway = _deployment("gateway", Ingress)

@@ -9,12 +9,15 @@ from rich.progress import track
 
 from longtalk_server.offline.training.corpora import read_corpora
 from longtalk_server.offline.training.distil import distil
+from longtalk_server.offline.training.episodes import persona_episodes, read_episodes
 from longtalk_server.offline.training.examples import examples
+from longtalk_server.offline.training.links import fit_links, link_examples
+from longtalk_server.offline.training.reader import train_reader
 from longtalk_server.offline.training.recipe import curriculum, train
 from longtalk_server.runtime.heads import SHIPPED_HEADS, save_heads
 from longtalk_server.runtime.ontology import load_concepts
 from longtalk_server.settings.sections import TrackerSettings
-from longtalk_server.tracker.encoder import SHIPPED_STUDENT
+from longtalk_server.tracker.encoder import SHIPPED_READER, SHIPPED_STUDENT
 from longtalk_server.tracker.tracker import Tracker
 
 app = typer.Typer(add_completion=False, help=__doc__)
@@ -33,6 +36,22 @@ def heads(data: Path, out: Path = SHIPPED_HEADS) -> None:
 def encoder(data: Path, out: Path = SHIPPED_STUDENT) -> None:
     """Distil the fast encoder."""
     distil([dialogue for dialogue in read_corpora(data) if not dialogue.held_out], out)
+
+
+@app.command()
+def reader(data: Path, labelled: Path = Path("data/reader"), out: Path = SHIPPED_READER) -> None:
+    """Fine-tune the reader."""
+    train_reader(
+        [*read_episodes(labelled / "train"), *persona_episodes(data / "train/persona/valid.csv")], out
+    )
+
+
+@app.command()
+def links(labelled: Path = Path("data/reader")) -> None:
+    """Print the weights for memory/facts/linking.py, which must be fitted again with each new reader."""
+    examples = link_examples(Tracker.load(TrackerSettings()).reader, read_episodes(labelled / "validation"))
+    for name, weights in fit_links(list(examples)).items():
+        print(f'"{name}": {weights},')
 
 
 if __name__ == "__main__":

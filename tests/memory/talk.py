@@ -1,4 +1,4 @@
-"""Short conversations for memory's tests, with a token counter that needs no model."""
+"""Short conversations for memory's tests, with the real reader and a token counter that needs no model."""
 
 import random
 import re
@@ -11,6 +11,7 @@ from longtalk_server.memory.playback import Playback
 from longtalk_server.memory.policy import MemoryConfig, Policy
 from longtalk_server.memory.upkeep import plan_upkeep
 from longtalk_server.runtime.ontology import load_concepts
+from stack import tracker
 
 CONCEPTS = load_concepts()
 NOON = datetime(2024, 5, 6, 12, tzinfo=UTC)
@@ -55,8 +56,12 @@ def said(text, role="user", **fields):
 class Talk(Playback):
     """Seqs are even, which leaves the odd ones for pins and corrections."""
 
-    def __init__(self, budget=700, system="", writer=None, summarises=True, **policy):
-        super().__init__(MemoryConfig(Policy(**policy), Counter(), budget, CONCEPTS), summarises=summarises)
+    def __init__(self, budget=700, system="", writer=None, summarises=True, embeds=False, **policy):
+        config, encoder = (
+            MemoryConfig(Policy(**policy), Counter(), budget, CONCEPTS),
+            tracker() if embeds else None,
+        )
+        super().__init__(config, encoder, tracker().reader.read, summarises=summarises)
         self.budget, self.instructions, self.writer = budget, Instructions(system), writer
         self.traces, self.items, self.prompts = {}, [], []
         self.seq = -2

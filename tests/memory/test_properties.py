@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from longtalk_server.domain.chat import ToolCall
 from longtalk_server.domain.events import Correction, Pin, Unpin, body
+from longtalk_server.memory.prompt.quotes import defuse
 from longtalk_server.memory.prompt.render import render
 from longtalk_server.memory.prompt.snapshot import Snapshot, Trace
 from longtalk_server.memory.search.chunks import chunk
@@ -24,6 +25,8 @@ PHRASES = [
         "Actually, make it 12.",
         "Never use tabs.",
         "Yes, do that.",
+        "Forget the budget.",
+        "Tabs are fine again.",
     ),
     *(
         "What is the budget?",
@@ -179,6 +182,7 @@ def test_a_woken_session_equals_the_live_one(script, budget):
     talk.memory.absorb(digest, [stored(item, Item) for item in talk.items * 2])
     for logged in talk.log:
         talk.memory.append(logged, talk.traces.get(logged.seq))
+    talk.memory.read(list(talk.readings.values())[::-1])
     for directive in talk.directives:
         talk.memory.direct(directive)
     assert talk.ask("What was the budget for Oslo?") == live
@@ -191,3 +195,17 @@ def test_chunks_hold_all_of_a_message_in_order(text):
     pieces = [text[span.start : span.end] for span in chunk(whole)]
     assert "".join("".join(pieces).split()) == "".join(text.split())
     assert chunk(replace(whole, status="erased")) == []
+
+
+@examples
+@given(events, budgets)
+def test_every_note_is_a_quotation_and_comes_with_what_revises_it(script, budget):
+    talk = play([event for event in script if event[0] in ("turn", "user")], budget)
+    talk.pause()
+    talk.swap()
+    notes, threads = talk.memory.snapshot.notes.partition("Summary:")[0], talk.memory.threads
+    for thread, _ in threads.standing():
+        said = [each for each in thread.quoted if not threads.forgotten.holds(each)]
+        assert all(each.text in talk.memory.history[each.span.seq].text for each in said)
+        if len(said) > 1 and f"- {said[0].text}\n  later" in notes:
+            assert defuse(said[-1].text) in talk.seen()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from longtalk_server.domain.readings import InContext, Reading
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 
@@ -42,6 +43,9 @@ class Tracking(Protocol):
 
     async def embed(self, texts: Sequence[str]) -> Vectors:
         """Bulk work, which gives way to `track`."""
+
+    async def read(self, messages: Sequence[InContext]) -> list[Reading]:
+        """Bulk work too."""
 
     async def encoder(self) -> EncoderInfo: ...
 

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from longtalk_server.contracts.coordinator import Ask, BuiltContext, Erased, Found, SearchRequest, TurnEvent
 from longtalk_server.contracts.decode import Sampling, context_of
@@ -26,6 +26,7 @@ from longtalk_server.store.requests import Receipt, Request
 from longtalk_server.store.sessions import Scope, Session
 
 MAX_WAITING_TURNS = 8
+_INSPECTION_WAIT_S = 3.0
 _READ_PATIENCE = 5
 """A search is not on the way to a first token, so it waits this many deadlines for a peer."""
 
@@ -137,6 +138,7 @@ class Coordinator:
             return await retrieval.ask(find), retrieval.degraded
 
     async def tiers(self, scope: Scope) -> Tiers:
+        await self._await_reader(scope)
         with self.pool.use(scope) as live:
             return await live.actor.ask(lambda working: list_tiers(working.memory))
 
@@ -147,8 +149,15 @@ class Coordinator:
         return snapshot.pins_left_out
 
     async def audit(self, scope: Scope, samples: int, seed: int) -> Audit:
+        await self._await_reader(scope)
         with self.pool.use(scope) as live:
             return await live.actor.ask(lambda working: audit(working.memory, samples, seed))
+
+    async def _await_reader(self, scope: Scope) -> None:
+        """Gives the indexer a moment, so that a caller who looks at memory sees what was just said."""
+        session = await asyncio.to_thread(self._store.sessions.require, scope)
+        with suppress(Exception):
+            await asyncio.wait_for(self._services.indexer.index(session.key), _INSPECTION_WAIT_S)
 
     async def erase(self, scope: Scope, message_id: str | None, *, unused_since: float = math.inf) -> Erased:
         """A repeat still drops the copies: last time, decode may have been down."""

@@ -2,23 +2,34 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from uuid import uuid4
 
 from longtalk_server.contracts.coordinator import Ask, Finished, Started, TurnEvent
 from longtalk_server.contracts.decode import Done, Gap, Generation, Sampling, context_of
 from longtalk_server.coordinator.services import Services
+from longtalk_server.domain.events import Message, as_chat
+from longtalk_server.domain.readings import Reading
 from longtalk_server.memory.playback import Playback
 from longtalk_server.memory.prompt.snapshot import Prompt
 from longtalk_server.runtime.worker import detached
+
+_READ_BATCH = 16
+_READ_PATIENCE = 3
+"""How many of the coordinator's deadlines a request waits for its history to be read."""
 
 
 async def answer_stateless(
     services: Services, tenant: str, ask: Ask, sampling: Sampling
 ) -> AsyncGenerator[TurnEvent, None]:
     began, key = time.perf_counter(), uuid4().hex
-    prompt = await asyncio.to_thread(_fit, services, ask)
+    await asyncio.to_thread(services.memory.budget.check_fits, ask.instructions, ask.drafts[-1])
+    now = datetime.now(UTC)
+    messages = [draft.placed(seq, seq - 1 if seq else None, now) for seq, draft in enumerate(ask.drafts)]
+    readings = await _read_in_time(services, ask, messages)
+    prompt = await asyncio.to_thread(_fit, services, ask, messages, readings)
     yield Started(key, key, "")
     timings_ms: dict[str, float] = {}
     try:
@@ -34,15 +45,29 @@ async def answer_stateless(
         await asyncio.shield(detached(services.decoder.drop(key, scrub=False)))
 
 
-def _fit(services: Services, ask: Ask) -> Prompt:
+async def _read_in_time(services: Services, ask: Ask, messages: Sequence[Message]) -> list[Reading]:
+    """Reads the user's side of a history that overflows the budget, or returns nothing if time runs out.
+
+    The tracker caches what it has encoded, so the next request of the conversation gets further.
+    """
+    budget, readings = services.memory.budget, list[Reading]()
+    if await asyncio.to_thread(budget.size, ask.instructions, map(as_chat, messages)) <= budget.tokens:
+        return readings
+    said = [(None, message) for message in messages[:-1] if message.role == "user"]
+    with suppress(Exception):
+        async with asyncio.timeout(_READ_PATIENCE * services.settings.coordinator.deadline_ms / 1000):
+            for at in range(0, len(said), _READ_BATCH):
+                readings += await services.tracker.read(said[at : at + _READ_BATCH])
+    # An old sentence must not become a note while a later one that may revise it is unread.
+    return readings if len(readings) == len(said) else []
+
+
+def _fit(services: Services, ask: Ask, messages: Sequence[Message], readings: Sequence[Reading]) -> Prompt:
     """Plays the history as a new session. Nothing is embedded or summarised, since the caller is waiting."""
-    services.memory.budget.check_fits(ask.instructions, ask.drafts[-1])
-    playback, now = Playback(services.memory, summarises=False), datetime.now(UTC)
-    *history, asked = (
-        draft.placed(seq, seq - 1 if seq else None, now) for seq, draft in enumerate(ask.drafts)
-    )
+    playback = Playback(services.memory, summarises=False)
     playback.instructions = ask.instructions
-    for message in history:
+    for message in messages[:-1]:
         playback.append(message)
+    playback.memory.read(readings)
     playback.pause()
-    return playback.prompt([asked])
+    return playback.prompt(messages[-1:])

@@ -20,7 +20,7 @@ from longtalk_server.store.sessions import Session
 log = logging.getLogger(__name__)
 
 _COMPACTION_WAIT_S = 5.0
-"""A swap waits this long for a fresher summary."""
+"""A swap waits this long for the newest messages to be read and summarised."""
 _PEER_TIMEOUT_S = 120.0
 _WARM_ROUNDS = 3
 
@@ -89,8 +89,8 @@ class Upkeep:
                 working.plan(instructions)
 
         actor, warmed = self._actor, None
-        if compaction := self._tasks.get("summariser"):
-            await asyncio.wait([compaction], timeout=_COMPACTION_WAIT_S)
+        if jobs := [self._tasks[peer] for peer in ("indexer", "summariser") if peer in self._tasks]:
+            await asyncio.wait(jobs, timeout=_COMPACTION_WAIT_S)
         async with actor.turn_lock:
             await actor.ask(freeze)
         for _ in range(_WARM_ROUNDS):  # Turns go on meanwhile, and each round catches up with them.

@@ -39,6 +39,7 @@ class WorkingSet:
         self._unloaded_before = None
         if newest and newest[first := min(newest)].parent is not None:
             self._unloaded_before = first
+        self._load_readings(since_revision=-1)
         self._load_vectors(self.held_from, since_revision=-1)
 
     @property
@@ -80,12 +81,17 @@ class WorkingSet:
             if any(message.seq in self._pinned for message in messages):
                 return False  # Back on a branch whose pin had no effect elsewhere.
             self._take(messages)
+        if leaf != shared and (forked or after + 1 < seen.version):  # Back on a branch that was read before.
+            memory.read(
+                [r for r in self._store.readings.since(session.key, first=after + 1) if r.seq in path]
+            )
         if leaf != shared and session.indexed > after:
             self._load_vectors(after + 1, since_revision=-1)
         if session.revision != seen.revision:
             items, digest = self._items(seen.revision), derived.newest_digest(session.key, path)
             if items or digest.through != memory.digest.through:
                 memory.absorb(digest, items)
+            self._load_readings(seen.revision)
             self._load_vectors(self.held_from, seen.revision)
         if forked or session.snapshots != seen.snapshots:
             snapshot = derived.newest_snapshot(session.key, path)
@@ -135,13 +141,20 @@ class WorkingSet:
             )
         )
 
+    def _load_readings(self, since_revision: int) -> None:
+        """Loads the readings of the messages that are held, and of older ones only if they last."""
+        key, first, stored = self.session.key, self.held_from, self._store.readings
+        far = stored.lasting_before(key, first, since_revision)
+        readings = (*far, *stored.since(key, first=first, revision=since_revision))
+        self.memory.read([reading for reading in readings if reading.seq in self.path])
+
     def _load_vectors(self, first: int, since_revision: int) -> None:
         session = self.session
         spans, matrix = self._store.vectors.load(
             session.key, first=first, last=session.version, since_revision=since_revision
         )
         if spans:
-            self.memory.archive.add_vectors(spans, matrix)
+            self.memory.add_vectors(spans, matrix)
 
 
 def _pinned_on(path: Path, directives: Iterable[object]) -> Iterable[int]:

@@ -1,4 +1,4 @@
-"""Index jobs: embed what is new, write it to Milvus, then commit it to the store."""
+"""Index jobs: read and embed what is new, write it to Milvus, then commit it to the store."""
 
 import asyncio
 from itertools import islice
@@ -6,8 +6,11 @@ from itertools import islice
 import numpy as np
 
 from longtalk_server.contracts.peers import EncoderInfo, Tracking, VectorHit, VectorQuery
+from longtalk_server.domain.readings import READER_VERSION
 from longtalk_server.indexer.milvus import VectorIndex
 from longtalk_server.memory.search.chunks import CHUNKER_VERSION, embeddable
+from longtalk_server.memory.search.standing import embeddable_statements
+from longtalk_server.runtime.reading import read_once
 from longtalk_server.runtime.worker import Worker
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
@@ -23,7 +26,9 @@ class Indexer:
     def __init__(self, settings: Settings, store: Store, tracker: Tracking, encoder: EncoderInfo) -> None:
         self._store = store
         self._tracker = tracker
-        self._encoder = EncoderInfo(f"{encoder.version} {CHUNKER_VERSION}", encoder.dimensions)
+        self._encoder = EncoderInfo(
+            f"{encoder.version} {CHUNKER_VERSION} {READER_VERSION}", encoder.dimensions
+        )
         uri = settings.indexer.uri or str(settings.data / "milvus.db")
         self._milvus = VectorIndex(uri, settings.indexer.token.get_secret_value(), self._encoder)
         if self._milvus.is_new:
@@ -46,7 +51,8 @@ class Indexer:
         awaiting = islice(self._store.log.messages(session.key, after=session.indexed), _STEP_MESSAGES)
         if not (messages := await asyncio.to_thread(list, awaiting)):
             return True
-        chunks = dict(await asyncio.to_thread(embeddable, messages))
+        readings = await read_once(self._store, self._tracker, session, messages)
+        chunks = embeddable_statements(readings) | dict(await asyncio.to_thread(embeddable, messages))
         spans, texts = list(chunks), list(chunks.values())
         batches = [
             await self._tracker.embed(texts[start : start + _EMBED_CHUNKS])
@@ -59,7 +65,7 @@ class Indexer:
         return False
 
     def _current(self, key: str) -> Session:
-        """The session, rid of any vectors that another encoder or chunker made."""
+        """The session, rid of any vectors that another encoder, chunker or reader made."""
         session = self._store.sessions.by_key(key)
         if session.encoder == self._encoder.version:
             return session

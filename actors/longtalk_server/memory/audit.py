@@ -30,7 +30,7 @@ class Audit:
     """How many lines had their sources at hand to be checked against."""
     unsupported: tuple[SummaryLine, ...]
     missed_slots: tuple[Missed, ...]
-    """Statements of an exact value that no slot or triple holds. They are still in the archive."""
+    """Statements of an exact value that no slot, thread or triple holds. They are still in the archive."""
     recall_hits: int
     recall_misses: tuple[int, ...]
     """Messages that a search for a few of their own words did not find in its first ten."""
@@ -64,6 +64,9 @@ def _is_supported(line: SummaryLine, sources: list[str]) -> bool:
 
 def _missed(memory: SessionMemory, message: Message) -> list[Missed]:
     held = [squeeze(fact.value) for fact in memory.ledger.stated_in(message.seq)]
+    held += (
+        squeeze(said.text) for said in memory.threads.between(message.seq - 1, message.seq) if said.lasts
+    )
     said = (message.text[start:end] for start, end in prose(message.text))
     exact = (sentence for sentence in said if is_exact(sentence) and not is_question(sentence))
     missed = (text for text in exact if not any(value in squeeze(text) for value in held))

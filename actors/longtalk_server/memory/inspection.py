@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from longtalk_server.domain.events import visible
 from longtalk_server.domain.vectors import Vectors
+from longtalk_server.memory.facts.claims import claims
 from longtalk_server.memory.facts.directives import Pinned
 from longtalk_server.memory.facts.ledger import Fact, Ledger
+from longtalk_server.memory.facts.values import fact_of
 from longtalk_server.memory.focus.discourse import Entity
 from longtalk_server.memory.prompt.snapshot import Considered, Snapshot, Trace
 from longtalk_server.memory.search.archive import Passage
@@ -58,16 +60,29 @@ def search_memory(
     """Returns the best matches first. Relative dates in the text count from the newest message."""
     newest, hits = memory.history.newest, []
     query = memory.retriever.query(text, newest.when.date() if newest else None)
+    ledger = claims(memory.threads, memory.ledger)
     for candidate in memory.retriever.search(query, vector, far_hits, limit=limit):
         found = candidate.passage
-        stale = not found.session and bool(memory.ledger.replacing(found.span))
+        stale = not found.session and bool(ledger.replacing(found.span))
         hits.append(Hit(found, candidate.score, stale))
     return hits
 
 
 def list_tiers(memory: SessionMemory) -> Tiers:
-    ledger, snapshot = memory.ledger, memory.snapshot
-    facts = ledger.current()[::-1]
+    ledger, snapshot, threads = claims(memory.threads, memory.ledger), memory.snapshot, memory.threads
+    facts, hides = ledger.current()[::-1], threads.forgotten.hides
+    offers = (
+        said for said in threads.between(-1, threads.through) if said.act == "offer" and not said.by_user
+    )
+    triples = [
+        *(
+            fact
+            for fact in memory.ledger.current()
+            if not fact.is_slot and not ledger.stated_in(fact.span.seq)
+        ),
+        *(fact_of(offer, "suggestion", "") for offer in offers),
+    ]
+    summary = (line for level in reversed(memory.digest.summary) for line in level)
     tail = visible(memory.history.after(snapshot.through), in_call=True)
     return Tiers(
         window=(*snapshot.sources, *(message.seq for message in tail)),
@@ -75,13 +90,13 @@ def list_tiers(memory: SessionMemory) -> Tiers:
         constraints=tuple(
             Slot.of(fact, ledger) for fact in facts if fact.kind == "constraint" and fact.value
         ),
-        slots=tuple(Slot.of(fact, ledger) for fact in facts if fact.is_slot and fact.kind != "constraint"),
-        summary=tuple(line for level in reversed(memory.digest.summary) for line in level),
-        triples=tuple(fact for fact in facts if not fact.is_slot),
+        slots=tuple(Slot.of(fact, ledger) for fact in facts if fact.kind != "constraint"),
+        summary=tuple(line for line in summary if not hides(line.sources[0], line.text)),
+        triples=tuple(f for f in sorted(triples, key=lambda f: f.span) if not hides(f.span.seq, f.text)),
         chunks=len(memory.archive),
         overflow=dict(snapshot.overflow),
         focus=memory.state.levels,
-        entities=memory.parser.entities(memory.history),
+        entities=tuple(e for e in memory.parser.entities(memory.history) if not hides(e.sources[0], e.text)),
     )
 
 

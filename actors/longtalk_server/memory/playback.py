@@ -5,23 +5,27 @@ builds when every pause is long enough for its work.
 """
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from heapq import nlargest
 from typing import Protocol
 
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Message
+from longtalk_server.domain.readings import InContext, Reading
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest, Snapshot, Trace
 from longtalk_server.memory.search.chunks import embeddable
 from longtalk_server.memory.search.retriever import FAR_HITS, FarHit
+from longtalk_server.memory.search.standing import embeddable_statements
 from longtalk_server.memory.session import SessionMemory
-from longtalk_server.memory.summary.compaction import Compaction
+from longtalk_server.memory.summary.compaction import STEP_MESSAGES, Compaction
 from longtalk_server.memory.summary.writing import CompactionError, Writer
 from longtalk_server.memory.upkeep import plan_upkeep
+
+Read = Callable[[Sequence[InContext]], list[Reading]]
 
 
 class Encoding(Protocol):
@@ -31,18 +35,24 @@ class Encoding(Protocol):
 
 
 class Playback:
-    """Without an encoder, or unless it `summarises`, it acts as a server does while that actor is down."""
+    """Without an encoder or a reader, or unless it `summarises`, it acts as a server does without them."""
 
     def __init__(
-        self, config: MemoryConfig, encoder: Encoding | None = None, *, summarises: bool = True
+        self,
+        config: MemoryConfig,
+        encoder: Encoding | None = None,
+        reader: Read | None = None,
+        *,
+        summarises: bool = True,
     ) -> None:
         self.memory = SessionMemory(config)
         self.log: list[Message] = []
         self.instructions: Instructions | None = None
-        self.encoder, self.summarises = encoder, summarises
+        self.encoder, self.reader, self.summarises = encoder, reader, summarises
         self.writer: Writer | None = None
         self._planned: Snapshot | None = None
         self._indexed = -1
+        self.readings: dict[int, Reading] = {}
         self._chunks: list[tuple[Message, Span, Vectors]] = []
 
     def append(self, message: Message, trace: Trace | None = None) -> None:
@@ -67,9 +77,9 @@ class Playback:
     def pause(self) -> None:
         """Carries out the plan for the pause after a turn, or after messages were appended."""
         plan = plan_upkeep(self.memory, self.instructions)
-        if plan.index and self.encoder:
-            self._index(self.encoder)
-        if plan.compact_through is not None and self.summarises:
+        if plan.index:
+            self._index()
+        if plan.compact_through is not None and self.summarises and self.reader:
             with suppress(CompactionError):  # The messages then wait for the next compaction.
                 while self.memory.digest.through < plan.compact_through:
                     self.compact()
@@ -80,7 +90,10 @@ class Playback:
 
     def compact(self) -> Compaction:
         digest = self.memory.digest
-        done = self.memory.config.compact(digest, self._after(digest.through), self.writer)
+        done = self.memory.config.compact(
+            digest, self._read(self._after(digest.through)[:STEP_MESSAGES]), self.writer
+        )
+        self._take(done.amended)
         self.memory.absorb(done.digest, done.items)
         return done
 
@@ -91,12 +104,26 @@ class Playback:
     def _after(self, seq: int) -> list[Message]:
         return self.log[bisect_right(self.log, seq, key=lambda message: message.seq) :]
 
-    def _index(self, encoder: Encoding) -> None:
-        for message in self._after(self._indexed):
-            if chunks := dict(embeddable([message])):
-                vectors = encoder.embed(list(chunks.values()))
-                self.memory.archive.add_vectors(list(chunks), vectors)
-                self._chunks += ((message, *pair) for pair in zip(chunks, vectors, strict=True))
+    def _read(self, messages: Sequence[Message]) -> list[tuple[Message, Reading]]:
+        if self.reader:
+            unread = (message for message in messages if message.seq not in self.readings)
+            self._take(self.reader([(self._before(message), message) for message in unread]))
+        return [(m, self.readings.get(m.seq, Reading(m.seq, m.parent))) for m in messages]
+
+    def _take(self, readings: Sequence[Reading]) -> None:
+        self.readings |= {reading.seq: reading for reading in readings}
+        self.memory.read(readings)
+
+    def _before(self, message: Message) -> Message | None:
+        at = bisect_right(self.log, message.seq, key=lambda each: each.seq) - 2
+        return self.log[at] if at >= 0 else None
+
+    def _index(self) -> None:
+        for message, reading in self._read(self._after(self._indexed)):
+            if self.encoder and (texts := embeddable_statements([reading]) | dict(embeddable([message]))):
+                vectors = self.encoder.embed(list(texts.values()))
+                self.memory.add_vectors(list(texts), vectors)
+                self._chunks += ((message, *pair) for pair in zip(texts, vectors, strict=True))
             self._indexed = message.seq
 
     def _far_hits(self, vector: Vectors | None) -> list[FarHit]:

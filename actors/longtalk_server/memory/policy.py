@@ -1,8 +1,7 @@
 """What an operator can set about memory, and all else that the sessions of one server have in common."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -10,11 +9,12 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from longtalk_server.domain.chat import TokenCounter
 from longtalk_server.domain.events import Message
-from longtalk_server.memory.facts.reading import Extractor
+from longtalk_server.domain.readings import Reading
+from longtalk_server.memory.facts.filling import SlotFiller
 from longtalk_server.memory.facts.slots import SlotSpec
 from longtalk_server.memory.focus.heads import Heads
 from longtalk_server.memory.prompt.budget import Budget, Shares
-from longtalk_server.memory.summary.compaction import STEP_MESSAGES, Compaction, Digest, compact
+from longtalk_server.memory.summary.compaction import Compaction, Digest, compact
 from longtalk_server.memory.summary.writing import Writer
 from longtalk_server.text.concepts import Concepts
 
@@ -53,11 +53,13 @@ class MemoryConfig:
         return Budget(self.counter, self.budget_tokens, self.policy.recall_tokens, self.policy.window_turns)
 
     @property
-    def extractor(self) -> Extractor:
-        return Extractor(self.policy.slots, self.concepts)
+    def filler(self) -> SlotFiller:
+        return SlotFiller(self.policy.slots, self.concepts)
 
-    def compact(self, previous: Digest, messages: Iterable[Message], writer: Writer | None) -> Compaction:
-        """Digests one step's worth of the messages. Raises CompactionError if the writer fails."""
+    def compact(
+        self, previous: Digest, read: Sequence[tuple[Message, Reading]], writer: Writer | None
+    ) -> Compaction:
+        """Digests the messages. Raises CompactionError if the writer fails."""
         shares = Shares(self.budget_tokens, self.policy.recall_tokens, self.policy.window_turns)
-        step, level_tokens = list(islice(messages, STEP_MESSAGES)), min(max(shares.summary, 120), 800)
-        return compact(previous, step, self.extractor, self.counter.count, level_tokens, writer)
+        level_tokens = min(max(shares.summary, 120), 800)
+        return compact(previous, read, self.filler, self.counter.count, level_tokens, writer)

@@ -5,10 +5,14 @@ from typing import cast
 
 from longtalk_server.domain.chat import ChatMessage, Instructions
 from longtalk_server.domain.events import Correction, Directive, Message, visible
+from longtalk_server.domain.readings import STANDING, Reading
+from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.directives import Directives
+from longtalk_server.memory.facts.knowledge import Knowledge
 from longtalk_server.memory.facts.ledger import Ledger, corrected
-from longtalk_server.memory.facts.reading import DialogueState
+from longtalk_server.memory.facts.threads import Threads
+from longtalk_server.memory.facts.triples import triples
 from longtalk_server.memory.focus.discourse import CONTEXT_MESSAGES, DiscourseParser
 from longtalk_server.memory.focus.lookup import Lookup
 from longtalk_server.memory.policy import MemoryConfig
@@ -32,20 +36,21 @@ class SessionMemory:
         self.history = history = History()
         self.archive = archive = Archive(history)
         self.ledger = ledger = Ledger()
+        self.threads = Threads(config.concepts)
+        self.knowledge = knowledge = Knowledge(ledger, self.threads)
         self.directives = directives = Directives()
         self.state = state = PromptState(snapshot or Snapshot())
         self.digest = Digest()
         self._summaries = SummaryIndex()
-        self._dialogue = DialogueState()
 
         budget, without = config.budget, config.policy.without
-        self.retriever = Retriever(history, archive, ledger, self._summaries, config.concepts, without)
+        self.retriever = Retriever(history, archive, knowledge, self._summaries, config.concepts, without)
         self.parser = DiscourseParser(archive)
         self._lookup = Lookup(self.retriever, self.parser, config.heads)
         self._packer = Packer(
-            budget, history, directives, state, Quoter(history, ledger, config.counter.count)
+            budget, history, directives, state, Quoter(history, knowledge, config.counter.count)
         )
-        self._freezer = Freezer(budget, history, archive, ledger, directives, state, without)
+        self._freezer = Freezer(budget, history, archive, knowledge, directives, state, without)
 
     @property
     def snapshot(self) -> Snapshot:
@@ -71,9 +76,24 @@ class SessionMemory:
         if trace:
             self.state.add(message.seq, trace)
         if message.seq > self.digest.through:
-            self._extract(message)
+            for fact in triples(message, self.config.concepts):
+                self.ledger.add(fact)
         if self.history.chars > (cap := self.config.policy.index_chars):
             self._drop_before(self.history.cut_for(cap * 7 // 8))
+
+    def read(self, readings: Sequence[Reading]) -> None:
+        """Takes in what the reader made of messages on this path. Taking one in twice does no harm."""
+        self.threads.read(readings)
+        filler = self.config.filler
+        for reading in readings:
+            if reading.seq > self.digest.through and (message := self.history.get(reading.seq)):
+                before = None if message.parent is None else self.history.get(message.parent)
+                for fact in filler.fill(message, reading, filler.elicitation(before)):
+                    self.ledger.add(fact)
+
+    def add_vectors(self, spans: Sequence[Span], vectors: Vectors) -> None:
+        self.archive.add_vectors(spans, vectors)
+        self.threads.add_vectors(spans, vectors)
 
     def direct(self, directive: Directive, pinned: Message | None = None) -> None:
         """Adds a pin or a correction. `pinned` is the message that a pin names, if it lies on this path."""
@@ -92,8 +112,7 @@ class SessionMemory:
             self.ledger.add(fact)
         if digest.through > self.digest.through:
             self.digest = digest
-            if not self.history.after(digest.through, 1):
-                self._dialogue = digest.thread
+        self._summaries.pyramid = self.digest.summary
 
     def rewind(self, seq: int) -> bool:
         """Drops the messages after `seq`. If it cannot go so far back, it returns False and drops none."""
@@ -108,9 +127,7 @@ class SessionMemory:
         self.archive.keep(0, seq)
         self.ledger.discard(lambda fact: bool(fact.sources) and fact.span.seq > seq)
         self.state.keep(lambda reply: reply <= seq)
-        self._dialogue = self.digest.thread
-        for message in self.history.after(self.digest.through):
-            self._extract(message)
+        self.threads.rewind(seq)
         return True
 
     def swap(self, snapshot: Snapshot) -> None:
@@ -134,10 +151,22 @@ class SessionMemory:
         recent = visible([*self.history.after(-1, 2 * CONTEXT_MESSAGES), *request.pending], in_call=True)
         findings = self._lookup.find(recent, vector, far_hits, self.state.levels)
         for snapshot in self.snapshot, planned:
-            if snapshot and (prompt := self._packer.pack(request, findings, snapshot)):
+            if (
+                snapshot
+                and not self.is_outdated(snapshot)
+                and (prompt := self._packer.pack(request, findings, snapshot))
+            ):
                 return prompt
         snapshot = self._freezer.freeze(request, self.digest.summary)
         return cast(Prompt, self._packer.pack(request, findings, snapshot, is_new=True))
+
+    def is_outdated(self, snapshot: Snapshot) -> bool:
+        """Whether the user has since asked to forget something, or its notes missed what was read late."""
+        if self.threads.forgotten.last > snapshot.read:
+            return True
+        unread = self.threads.between(snapshot.read, snapshot.through)
+        missed = (s for s in unread if s.surely(*STANDING, "end") and s.span.seq not in snapshot.sources)
+        return self.threads.through >= snapshot.through and any(missed)
 
     def next_snapshot(self, instructions: Instructions) -> Snapshot:
         request = PromptRequest(instructions, widen=self.state.widened)
@@ -147,12 +176,6 @@ class SessionMemory:
         """Returns what the next prompt will begin with, under this snapshot or else the current one."""
         snapshot = snapshot or self.snapshot
         return render(snapshot, instructions, self.history.after(snapshot.through), self.state.traces, None)
-
-    def _extract(self, message: Message) -> None:
-        """Rules are cheap, so a constraint holds at once, even while the summariser is down."""
-        facts, self._dialogue = self.config.extractor.read(message, self._dialogue)
-        for fact in facts:
-            self.ledger.add(fact)
 
     def _drop_before(self, seq: int) -> None:
         self.archive.keep(seq, max(seq, self.leaf or 0))

@@ -18,18 +18,20 @@ class UpkeepPlan:
     """The work of one pause, in the order in which it is done."""
 
     index: bool
-    """Embed the messages that have no vectors yet."""
+    """Read and embed the messages that have no vectors yet."""
     compact_through: int | None
     """Digest the path up to this message."""
     freeze: bool
-    """Build the next snapshot, once that compaction is in. A turn that finds no room may take it."""
+    """Build the next snapshot, once that work is in. A turn that finds no room may take it."""
     swap: bool
     """Put that snapshot to use."""
 
 
 def plan_upkeep(memory: SessionMemory, instructions: Instructions | None) -> UpkeepPlan:
     """`instructions` are the last turn's. Without them a snapshot cannot be sized, so none is frozen."""
-    freeze = instructions is not None and _is_tail_full(memory, instructions)
+    freeze = instructions is not None and (
+        memory.is_outdated(memory.snapshot) or _is_tail_full(memory, instructions)
+    )
     return UpkeepPlan(
         index=memory.leaf is not None,
         compact_through=memory.leaf if _is_compaction_due(memory) else None,

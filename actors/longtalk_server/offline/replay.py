@@ -16,7 +16,7 @@ from longtalk_server.domain.events import Draft
 from longtalk_server.errors import InvalidError, TooLargeError
 from longtalk_server.gateway.rpc.inbound import openai_draft, openai_tools
 from longtalk_server.llm.template import ChatTemplate
-from longtalk_server.memory.playback import Encoding, Playback
+from longtalk_server.memory.playback import Playback
 from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.memory.prompt.snapshot import Prompt
 from longtalk_server.runtime.startup import load_config
@@ -76,8 +76,8 @@ class Player(Playback):
 
     instructions: Instructions
 
-    def __init__(self, config: MemoryConfig, encoder: Encoding, tools: tuple[Tool, ...] = ()) -> None:
-        super().__init__(config, encoder)
+    def __init__(self, config: MemoryConfig, tracker: Tracker, tools: tuple[Tool, ...] = ()) -> None:
+        super().__init__(config, tracker, tracker.reader.read)
         self.instructions, self._played, self._now = Instructions(tools=tools), 0, datetime.now(UTC)
 
     def play(self, drafts: Iterable[Draft]) -> list[Prompt]:

@@ -1,5 +1,6 @@
 """The settings and their defaults. docs/settings.md lists the same, and a test compares the two."""
 
+import hashlib
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any, Literal
@@ -99,4 +100,10 @@ class Settings(BaseSettings):
     @property
     def sizing(self) -> str:
         """What snapshots and digests depend on. When it changes, they are rebuilt."""
-        return f"{self.budget} {self.remote.tokenizer if self.upstream else self.model}"
+        memory = self.memory
+        sources = [
+            repr(memory.slots).encode(),
+            *(path.read_bytes() for path in memory.ontologies if path.is_file()),
+        ]
+        schema = hashlib.sha256(b"\0".join(sources)).hexdigest()[:12]
+        return f"{schema} {self.budget} {self.remote.tokenizer if self.upstream else self.model}"

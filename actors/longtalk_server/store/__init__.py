@@ -7,6 +7,7 @@ from longtalk_server.store.erasure import Eraser
 from longtalk_server.store.jobs import Jobs
 from longtalk_server.store.keys import Keys
 from longtalk_server.store.log import Log
+from longtalk_server.store.readings import ReadingStore
 from longtalk_server.store.requests import Requests
 from longtalk_server.store.sessions import Sessions
 from longtalk_server.store.vectors import VectorStore
@@ -19,6 +20,7 @@ class Store:
         self.log = Log(engine)
         self.requests = Requests(engine)
         self.derived = Derived(engine, sizing)
+        self.readings = ReadingStore(engine)
         self.vectors = VectorStore(engine)
         self.jobs = Jobs(engine)
         self.counters = Counters(engine)

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, Engine, Table, insert, select, update
 
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Path
+from longtalk_server.domain.readings import READER_VERSION
 from longtalk_server.memory.prompt.snapshot import Snapshot, Trace
 from longtalk_server.memory.summary.compaction import FORMAT, Digest, Item
 from longtalk_server.store.database import upsert
@@ -46,9 +47,9 @@ def record(connection: Connection, key: str, reply: int, provenance: Provenance)
 
 class Derived:
     def __init__(self, engine: Engine, sizing: str) -> None:
-        """`sizing` names the tokenizer and budget that snapshots and digests were cut to."""
+        """`sizing` names the settings that snapshots and digests were made under."""
         self._engine = engine
-        self._stamp = f"{FORMAT} {sizing}"[:256]
+        self._stamp = f"{FORMAT} {READER_VERSION} {sizing}"[:256]
 
     def save_snapshot(self, session: Session, snapshot: Snapshot) -> Snapshot:
         """Stores it under the session's next version, and returns it so numbered."""

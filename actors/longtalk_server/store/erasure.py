@@ -19,6 +19,7 @@ from longtalk_server.store.schema import (
     borrowings,
     digests,
     events,
+    readings,
     requests,
     sessions,
     snapshots,
@@ -100,6 +101,7 @@ def _drop_derived(connection: Connection, session: Session, seq: int) -> None:
     connection.execute(delete(snapshots).filter_by(session=key))
     connection.execute(delete(traces).where(traces.c.session == key, traces.c.reply >= seq))
     connection.execute(delete(digests).where(digests.c.session == key, digests.c.through >= seq))
+    connection.execute(delete(readings).filter_by(session=key, seq=seq))
     summaries = vectors.c.span_start < 0  # Only version 0.1 stored these.
     connection.execute(delete(vectors).where(vectors.c.session == key, (vectors.c.seq == seq) | summaries))
     if session.head is not None:

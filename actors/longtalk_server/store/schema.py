@@ -128,6 +128,18 @@ digests = Table(
     Column("yielded", LargeBinary, nullable=False),  # the items that this step produced
 )
 
+readings = Table(
+    "readings",
+    metadata,
+    _session(),
+    Column("seq", Integer, primary_key=True, autoincrement=False),
+    Column("revision", Integer, nullable=False),
+    Column("reader", Integer, nullable=False),  # the version that read the message
+    Column("lasts", Boolean, nullable=False),  # it is loaded even when its message is not
+    Column("body", LargeBinary, nullable=False),
+    Index("readings_by_revision", "session", "revision"),
+)
+
 vectors = Table(
     "vectors",
     metadata,

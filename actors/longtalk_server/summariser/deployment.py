@@ -2,14 +2,15 @@
 
 import asyncio
 import os
-from typing import Any
+from typing import Any, cast
 
 from ray.serve.handle import DeploymentHandle
 
 from longtalk_server.contracts.decode import Decoder
+from longtalk_server.contracts.peers import Tracking
 from longtalk_server.llm.counting import load_counter
 from longtalk_server.llm.upstream import UpstreamDecoder
-from longtalk_server.runtime.handles import remote_decoder
+from longtalk_server.runtime.handles import Remote, remote_decoder
 from longtalk_server.runtime.logs import configure_logs
 from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import Settings
@@ -19,7 +20,9 @@ from longtalk_server.summariser.summariser import Summariser
 
 
 class SummariserReplica(Summariser):
-    def __init__(self, settings: Settings, decode: DeploymentHandle[Any]) -> None:
+    def __init__(
+        self, settings: Settings, tracker: DeploymentHandle[Any], decode: DeploymentHandle[Any]
+    ) -> None:
         configure_logs(settings)
         store = Store(settings.store_url, settings.sizing)
         own = settings.summariser
@@ -28,6 +31,8 @@ class SummariserReplica(Summariser):
             writer = UpstreamDecoder(own.upstream, own.model, RemoteSettings(key=own.key))
         elif own.use_model:
             writer = remote_decoder(decode)
-        super().__init__(load_config(settings, load_counter(settings)), store, writer)
+        super().__init__(
+            load_config(settings, load_counter(settings)), store, cast(Tracking, Remote(tracker)), writer
+        )
         os.nice(10)  # Ray has no priority between actors, so the kernel is asked.
         self._polling = asyncio.create_task(self.worker.poll())

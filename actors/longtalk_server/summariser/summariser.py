@@ -1,71 +1,66 @@
 """Compaction jobs: read a stretch of the log, digest it, and commit unless something was erased."""
 
 import asyncio
-import json
-from functools import partial
-from uuid import uuid4
+from itertools import islice
 
-from longtalk_server.contracts.decode import Context, Decoder, Generation, Sampling, Text
-from longtalk_server.domain.chat import ChatMessage
+from longtalk_server.contracts.decode import Decoder
+from longtalk_server.contracts.peers import Tracking
+from longtalk_server.domain.events import Message
+from longtalk_server.domain.readings import Reading
 from longtalk_server.memory.policy import MemoryConfig
+from longtalk_server.memory.summary.compaction import STEP_MESSAGES, Digest
 from longtalk_server.memory.summary.writing import CompactionError, Writer
+from longtalk_server.runtime.reading import read_once
 from longtalk_server.runtime.worker import Worker
 from longtalk_server.store import Store
 from longtalk_server.store.jobs import Job
 from longtalk_server.store.sessions import Session
+from longtalk_server.summariser.model import ModelWriter
 
 
 class Summariser:
-    def __init__(self, config: MemoryConfig, store: Store, decoder: Decoder | None) -> None:
-        """With a `decoder`, its model proposes lines and facts beside the rules."""
+    def __init__(
+        self, config: MemoryConfig, store: Store, tracker: Tracking, decoder: Decoder | None
+    ) -> None:
+        """With a `decoder`, its model reads and summarises too."""
         self._config = config
         self._store = store
-        self._decoder = decoder
+        self._tracker = tracker
+        self._model = ModelWriter(decoder) if decoder else None
         self.worker = Worker(store.jobs, {"compact": self._step})
 
     async def compact(self, session: str) -> None:
         await self.worker.release(session)
 
     async def _step(self, job: Job) -> bool:
-        session = await asyncio.to_thread(self._store.sessions.by_key, job.session)
-        writer = (
-            partial(_write, self._decoder, asyncio.get_running_loop(), session) if self._decoder else None
+        session, previous, messages = await asyncio.to_thread(self._backlog, job)
+        if not messages:
+            return True
+        readings = await read_once(self._store, self._tracker, session, messages)
+        writer = self._model.blocking(session.tenant, session.key) if self._model else None
+        await asyncio.to_thread(
+            self._digest, session, previous, list(zip(messages, readings, strict=True)), writer
         )
-        return await asyncio.to_thread(self._digest, session, job.target, writer)
+        return messages[-1].seq == job.target
 
-    def _digest(self, session: Session, target: int, writer: Writer | None) -> bool:
+    def _backlog(self, job: Job) -> tuple[Session, Digest, list[Message]]:
         store = self._store
-        path = store.log.path(session.key, target)
+        session, path = store.sessions.by_key(job.session), store.log.path(job.session, job.target)
         previous = store.derived.newest_digest(session.key, path)
         messages = store.log.messages(session.key, path, after=previous.through)
+        return session, previous, list(islice(messages, STEP_MESSAGES))
+
+    def _digest(
+        self, session: Session, previous: Digest, read: list[tuple[Message, Reading]], writer: Writer | None
+    ) -> None:
+        store = self._store
         try:
-            result = self._config.compact(previous, messages, writer)
+            result = self._config.compact(previous, read, writer)
         except CompactionError:
             store.counters.add("rejected_summaries")
             raise
         if result.rejected:
             store.counters.add("rejected_claims", result.rejected)
-        if result.digest is not previous:
-            store.derived.save_digest(session, result.digest, result.items)
-        return result.digest is previous or result.digest.through == target
-
-
-def _write(
-    decoder: Decoder,
-    loop: asyncio.AbstractEventLoop,
-    session: Session,
-    prompt: tuple[ChatMessage, ...],
-    max_tokens: int,
-) -> str:
-    """Blocks its thread while the model writes, which the built-in one does between live turns."""
-
-    async def generate() -> str:
-        context = Context(session.tenant, f"{session.key}-summary", prompt)
-        sampling = Sampling(max_tokens, forwarded=json.dumps({"max_tokens": max_tokens}))
-        try:
-            outputs = decoder.generate(Generation(uuid4().hex, context, sampling, background=True))
-            return "".join([output.text async for output in outputs if isinstance(output, Text)])
-        finally:
-            await decoder.drop(context.session, scrub=False)
-
-    return asyncio.run_coroutine_threadsafe(generate(), loop).result()
+        if result.amended:
+            store.readings.save(session, result.amended, amended=True)
+        store.derived.save_digest(session, result.digest, result.items)

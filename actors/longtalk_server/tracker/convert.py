@@ -11,14 +11,15 @@ from onnxruntime.quantization import QuantType, quantize_dynamic  # type: ignore
 from transformers import AutoTokenizer
 
 from longtalk_server.settings.sections import FAST, FULL
-from longtalk_server.tracker.encoder import MODEL_FILE, TOKENIZER_FILE
+from longtalk_server.tracker.encoder import MODEL_FILE, READER, TOKENIZER_FILE
 from longtalk_server.tracker.networks import MeanPooled, Student
+from longtalk_server.tracker.reader_network import reader_encoder
 
 
 def convert(name: str, folder: Path) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(FULL if name == FAST else name)
+    tokenizer = AutoTokenizer.from_pretrained(FULL if name in (FAST, READER) else name)
     tokenizer.backend_tokenizer.save(str(folder / TOKENIZER_FILE))
-    model = Student().load() if name == FAST else MeanPooled(name)
+    model = Student().load() if name == FAST else reader_encoder() if name == READER else MeanPooled(name)
     example = tokenizer(["An example to trace.", "A short one."], padding=True, return_tensors="pt")
     full = folder / "fp32.onnx"
     torch.onnx.export(

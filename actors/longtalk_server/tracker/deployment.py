@@ -9,13 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from ray import serve
 
 from longtalk_server.contracts.peers import EncoderInfo
+from longtalk_server.domain.readings import InContext, Reading
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.settings import Settings
 from longtalk_server.tracker.tracker import Tracker
 
 
 class TrackerReplica:
-    """Bulk embedding has its own thread, at a low priority, so it never holds up a user's message."""
+    """Embedding and reading share a thread of low priority, so they never hold up a user's message."""
 
     def __init__(self, settings: Settings) -> None:
         self._tracker = Tracker.load(settings.tracker)
@@ -32,6 +33,9 @@ class TrackerReplica:
 
     async def embed(self, texts: Sequence[str]) -> Vectors:
         return await asyncio.wrap_future(self._bulk.submit(self._tracker.embed, texts))
+
+    async def read(self, messages: Sequence[InContext]) -> list[Reading]:
+        return await asyncio.wrap_future(self._bulk.submit(self._tracker.reader.read, messages))
 
     async def encoder(self) -> EncoderInfo:
         return EncoderInfo(self._tracker.version, self._tracker.dimensions)

@@ -18,6 +18,9 @@ from longtalk_server.errors import SetupError
 from longtalk_server.settings.sections import FAST, TrackerSettings
 
 SHIPPED_STUDENT = Path(__file__).with_name("student.safetensors")
+SHIPPED_READER = Path(__file__).with_name("reader.safetensors")
+READER = "longtalk:reader"
+"""The name under which the reader's encoder is converted and cached."""
 MODEL_FILE = "int8.onnx"
 TOKENIZER_FILE = "tokenizer.json"
 CONVERSION = "int8-2"
@@ -32,7 +35,7 @@ PADDING = 1.25
 def prepare(settings: TrackerSettings) -> dict[str, Path]:
     """Returns the folder of each encoder's int8 copy, downloading and converting it the first time."""
     cache = settings.cache or Path(HF_HOME, "longtalk")
-    return {name: _prepare(name, cache) for name in (settings.archive_encoder, settings.encoder)}
+    return {name: _prepare(name, cache) for name in (settings.archive_encoder, settings.encoder, READER)}
 
 
 def _prepare(name: str, cache: Path) -> Path:
@@ -61,8 +64,9 @@ def _convert(encoder: str, folder: Path) -> Path:
 
 
 def version_of(name: str) -> str:
-    """The student's vectors are never stored, so its weights name only its int8 copy."""
-    weights = hashlib.sha256(SHIPPED_STUDENT.read_bytes()).hexdigest() if name == FAST else ""
+    """An encoder with weights of Longtalk's own is converted again whenever those change."""
+    shipped = {FAST: SHIPPED_STUDENT, READER: SHIPPED_READER}.get(name)
+    weights = hashlib.sha256(shipped.read_bytes()).hexdigest() if shipped else ""
     return f"{name}{weights}@{CONVERSION}"
 
 

@@ -1,4 +1,4 @@
-"""Gives messages their vectors: the ones that users are waiting on, and the ones that are kept."""
+"""Encodes the messages that users are waiting on, and embeds and reads those that are kept."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -11,7 +11,8 @@ from longtalk_server.domain.vectors import Vectors
 from longtalk_server.settings.sections import TrackerSettings
 from longtalk_server.text.sentences import is_question, sentences
 from longtalk_server.text.terms import width
-from longtalk_server.tracker.encoder import MAX_CHARS, Int8Encoder, prepare, version_of
+from longtalk_server.tracker.encoder import MAX_CHARS, READER, Int8Encoder, prepare, version_of
+from longtalk_server.tracker.reader import Reader
 
 SHORT_WIDTH = 200
 
@@ -21,9 +22,10 @@ Encode = Callable[[tuple[str, ...]], Vectors]
 class Tracker:
     """Safe to call from several threads."""
 
-    def __init__(self, live: Encode, archive: Encode, version: str) -> None:
+    def __init__(self, live: Encode, archive: Encode, reader: Reader, version: str) -> None:
         """`live` reads the message that a user is waiting on, and `archive` all that is kept."""
         self._live, self._archive = live, archive
+        self.reader = reader
         self.version = version
         """Vectors of different versions cannot be compared."""
         self.dimensions = len(archive(("",))[0])
@@ -37,16 +39,18 @@ class Tracker:
         encoders = {
             name: wrap(Int8Encoder(folder, settings.threads)) for name, folder in prepare(settings).items()
         }
-        return cls(encoders[settings.encoder], encoders[archive], version_of(archive))
+        return cls(
+            encoders[settings.encoder], encoders[archive], Reader(encoders[READER]), version_of(archive)
+        )
 
     def track(self, text: str) -> Vectors:
         return self.track_all([text])[0]
 
     def track_all(self, texts: Sequence[str]) -> list[Vectors]:
         """Encodes the messages in one batch. They may belong to different sessions."""
-        readings = [_readings(text) for text in texts]
-        vectors = iter(self._live(tuple(piece for reading in readings for piece, _ in reading)))
-        sums = (reduce(add, (next(vectors) * weight for _, weight in reading)) for reading in readings)
+        cuts = [_pieces(text) for text in texts]
+        vectors = iter(self._live(tuple(piece for pieces in cuts for piece, _ in pieces)))
+        sums = (reduce(add, (next(vectors) * weight for _, weight in pieces)) for pieces in cuts)
         return [each / np.linalg.norm(each) for each in sums]
 
     def embed(self, texts: Sequence[str]) -> Vectors:
@@ -54,7 +58,7 @@ class Tracker:
         return np.array([self._archive((text,)) for text in texts], np.float32).reshape(-1, self.dimensions)
 
 
-def _readings(text: str) -> list[tuple[str, int]]:
+def _pieces(text: str) -> list[tuple[str, int]]:
     """Weighted pieces. Of a long message: its opening for the subject, and its end for the point."""
     ending = text[-MAX_CHARS // 2 :]
     bounds = list(sentences(ending)) if width(text) > SHORT_WIDTH else []

@@ -12,9 +12,9 @@ def test_more_rules_than_fit_are_reported_and_can_be_recalled():
     talk.age(12)
     assert talk.plan().compact_through is None
     assert not talk.plan().freeze
-    shown = talk.seen().count("\n- Crate")
+    shown = talk.memory.snapshot.notes.partition("Summary:")[0].count("Crate")
     assert shown > 3
-    assert talk.tiers().overflow == {"constraints": 300 - shown}
+    assert sum(talk.tiers().overflow.values()) == 300 - shown
     assert all(rule in talk.seen(f"What is the rule for crate {n}?") for n, rule in enumerate(rules))
 
 
@@ -61,20 +61,13 @@ def test_a_pin_stays_in_every_prompt_until_it_is_removed():
     assert "Pinned" not in talk.seen()
 
 
-def test_a_slot_overrides_the_summary():
+def test_the_summary_has_goals_and_results_and_no_small_talk():
     talk = Talk(budget=2000)
-    talk.say("We plan a Lisbon launch, and the launch budget is 4,000.")
+    talk.say("I'm trying to get a refund for the broken kettle.", "Our shop is open from 9 to 5 on weekdays.")
+    talk.say("ha, my cat just sat on the keyboard", "We deliver to 14 countries in Europe.")
+    talk.say("Any news?", "The refund of 42 pounds has been approved.")
     talk.age()
-    talk.say("The launch budget is now 6,000.")
-    talk.age()
-    assert "6,000" in talk.seen()
-    assert "4,000" not in talk.seen()
-
-
-def test_a_change_that_the_rules_miss_still_casts_doubt_on_the_slot():
-    talk = Talk(budget=2000)
-    talk.say("The thickness of film B2 is 40 nm.")
-    talk.say("I misread my notes on film B2. Its thickness turns out to be 55 nm.")
-    talk.say("Film B7 had a thickness near 70 nm.")
-    talk.age()
-    assert "film B2 thickness: 40 nm (a later message says 55 nm)" in talk.memory.snapshot.notes
+    notes = talk.memory.snapshot.notes
+    assert [word in notes for word in ("kettle", "42 pounds", "9 to 5", "cat", "14")] == [True] * 2 + [
+        False
+    ] * 3

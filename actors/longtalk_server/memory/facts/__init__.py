@@ -1,1 +1,1 @@
-"""What was said that lasts: rules, values, the operator's slots, pins and tools' ids."""
+"""What was said that lasts: threads of the user's sentences, slots, triples, pins and tools' ids."""

@@ -1,23 +1,19 @@
-"""Slots and triples: one table of facts, each tied to the words that stated it.
+"""One table of the operator's slots, callers' corrections and triples, each tied to the words that stated it.
 
 A fact never changes. Whether it is current is a matter of what was said later under its key, so
 forking or erasing a message needs no repair beyond leaving out its facts.
 """
 
 import re
-from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from datetime import date
-from heapq import nlargest
+from datetime import date, datetime
 from typing import Literal
 
 from longtalk_server.domain.events import Correction
 from longtalk_server.domain.spans import Span
-from longtalk_server.memory.facts.rules import rule_key
 from longtalk_server.text.concepts import Concepts, phrase
-from longtalk_server.text.sentences import is_negated
 from longtalk_server.text.terms import squeeze
 
 FactKind = Literal["constraint", "slot", "value", "decision", "suggestion", "triple"]
@@ -26,6 +22,9 @@ FactKind = Literal["constraint", "slot", "value", "decision", "suggestion", "tri
 MAX_FACTS = 20_000
 _COMMON = 200
 """A term in more keys than this tells none of them apart."""
+_CONTRASTS = frozenset(
+    ["before", "after", "over", "up", "off", "with", "no", "not", "other", "own", "more", "most"]
+)
 _SELF = re.compile(r"^(?:(?:the )?user|me|i|my|用户|我)$", re.IGNORECASE)
 
 
@@ -42,8 +41,12 @@ class Fact:
     sources: tuple[int, ...]
     """The messages it rests on. A caller's correction has none."""
     speaker: str
-    day: date
+    when: datetime
     confidence: float
+
+    @property
+    def day(self) -> date:
+        return self.when.date()
 
     @property
     def text(self) -> str:
@@ -55,8 +58,6 @@ class Fact:
         return self.kind not in ("suggestion", "triple")
 
     def agrees_with(self, other: "Fact") -> bool:
-        if self.sources and other.sources and not self.attribute:
-            return is_negated(self.value) == is_negated(other.value)
         return squeeze(self.value).replace(",", "") == squeeze(other.value).replace(",", "")
 
 
@@ -64,7 +65,14 @@ def key_of(entity: str, attribute: str, concepts: Concepts) -> str:
     """Returns a key that is equal for "Model A's lr" and "the learning rate of model A"."""
     entity = _SELF.sub("", entity)
     words = concepts.canonical(phrase(entity)) + concepts.canonical(phrase(attribute))
-    return " ".join(sorted(set(words))) or squeeze(entity + attribute)
+    # Search passes over "before" and "after", but they tell one price from another.
+    marks = (word for word in f"{entity} {attribute}".casefold().split() if word in _CONTRASTS)
+    return " ".join(sorted({*words, *marks})) or squeeze(entity + attribute)
+
+
+def rule_key(text: str) -> str:
+    """Returns the key of a whole sentence, whatever its case, spacing and punctuation."""
+    return "|" + "".join(filter(str.isalnum, squeeze(text)))
 
 
 def corrected(correction: Correction, concepts: Concepts) -> Fact:
@@ -80,7 +88,7 @@ def corrected(correction: Correction, concepts: Concepts) -> Fact:
         span=Span(correction.seq, 0, 0),
         sources=(),
         speaker="caller",
-        day=correction.received.date(),
+        when=correction.received,
         confidence=1.0,
     )
 
@@ -96,7 +104,6 @@ class Ledger:
         self._by_seq: defaultdict[int, list[Fact]] = defaultdict(list)
         self._by_term: defaultdict[str, set[str]] = defaultdict(set)
         self._known: set[tuple[str, Span]] = set()
-        self._standing: dict[str, Fact] = {}
         for fact in facts:
             self.add(fact)
 
@@ -108,12 +115,8 @@ class Ledger:
         if (fact.key, fact.span) in self._known:
             return
         self._known.add((fact.key, fact.span))
-        insort(self._by_key[fact.key], fact, key=lambda known: known.span)
+        self._by_key[fact.key] = _in_order([*self._by_key[fact.key], fact])
         self._by_seq[fact.span.seq].append(fact)
-        if (newest := self._by_key[fact.key][-1]).kind in ("constraint", "decision") and newest.value:
-            self._standing[fact.key] = newest
-        else:
-            self._standing.pop(fact.key, None)
         for term in _key_terms(fact.key):
             self._by_term[term].add(fact.key)
         if len(self._known) > MAX_FACTS:
@@ -132,9 +135,8 @@ class Ledger:
         newest = (facts[-1] for facts in self._by_key.values())
         return sorted(newest, key=lambda fact: fact.span, reverse=True)
 
-    def standing(self, limit: int) -> list[Fact]:
-        """The newest constraints and decisions that hold now."""
-        return nlargest(limit, self._standing.values(), key=lambda fact: fact.span)
+    def newest(self, key: str) -> Fact | None:
+        return facts[-1] if (facts := self._by_key.get(key)) else None
 
     def history(self, key: str) -> list[Fact]:
         """Each change of value, oldest first. Saying the same again is no change."""
@@ -167,6 +169,14 @@ class Ledger:
         return [(key, share) for share, _, _, key in sorted(matches, reverse=True)[:limit]]
 
 
+def _in_order(facts: list[Fact]) -> list[Fact]:
+    """Orders facts by the time that they claim, except that a caller's outranks all before it in the log."""
+    corrections = [fact.span for fact in facts if not fact.sources]
+    return sorted(
+        facts, key=lambda f: (sum(span <= f.span for span in corrections), bool(f.sources), f.when, f.span)
+    )
+
+
 def _key_terms(key: str) -> list[str]:
     """Returns the key's search terms. The part after a bar only keeps it apart from similar keys."""
-    return key.partition("|")[0].split()
+    return [term for term in key.partition("|")[0].split() if term not in _CONTRASTS]

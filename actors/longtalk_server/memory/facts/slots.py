@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from longtalk_server.memory.facts.statements import assignment, bare
+from longtalk_server.memory.facts.assignments import assignment, bare
 from longtalk_server.text.quantities import HAN_DIGITS, NUMBER_WORDS
 from longtalk_server.text.sentences import is_question
 from longtalk_server.text.terms import width

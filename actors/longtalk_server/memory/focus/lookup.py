@@ -10,6 +10,7 @@ from longtalk_server.memory.focus.features import gate_features
 from longtalk_server.memory.focus.gate import recall_share
 from longtalk_server.memory.focus.heads import Heads
 from longtalk_server.memory.focus.tracking import Focus
+from longtalk_server.memory.search.overview import Overview
 from longtalk_server.memory.search.query import Query
 from longtalk_server.memory.search.retriever import FarHit, Retriever
 from longtalk_server.memory.search.scorer import Candidate
@@ -22,6 +23,9 @@ class Findings:
     asking: Message
     query: Query
     candidates: Sequence[Candidate]
+    standing: Sequence[Candidate]
+    """The user's facts and rules that bear on the message, whether or not it asks about the past."""
+    overview: Overview
     recall_share: float
     """The share of the cap on recall that the turn may spend."""
     focus: Focus
@@ -54,7 +58,14 @@ class Lookup:
         previous = next((message.text for message in reversed(earlier) if message.role == "user"), "")
         query = self.retriever.query(asking.text, asking.when.date(), previous, focus.meant)
         attended = focus.weights if focus.referents else None
-        candidates = self.retriever.search(query, vector, far_hits, before_seq=asking.seq, attended=attended)
+        overview = Overview.of(asking.text) if query.asks or not query.statements > 1 else Overview()
+        candidates = self.retriever.search(
+            query, vector, far_hits, before_seq=asking.seq, attended=attended, overview=overview
+        )
+        # A question about someone who is named is a lookup, and small talk needs nothing.
+        standing = [] if query.small_talk or query.speakers else self.retriever.standing(query, vector)
         chance = heads["gate"].chance(gate_features(context, query, candidates)) if heads else None
-        share = recall_share(query, candidates, chance)
-        return Findings(asking, query, candidates, share, focus, focus.levels(context, levels))
+        share = 1.0 if overview else recall_share(query, candidates, chance)
+        return Findings(
+            asking, query, candidates, standing, overview, share, focus, focus.levels(context, levels)
+        )

@@ -7,7 +7,7 @@ from longtalk_server.domain.events import as_chat, visible
 from longtalk_server.domain.spans import Span, Tier
 from longtalk_server.memory.facts.directives import Directives
 from longtalk_server.memory.facts.identifiers import identifiers
-from longtalk_server.memory.facts.ledger import Ledger
+from longtalk_server.memory.facts.knowledge import Knowledge
 from longtalk_server.memory.focus import topics
 from longtalk_server.memory.focus.topics import Exchange
 from longtalk_server.memory.prompt import window
@@ -31,7 +31,7 @@ class Freezer:
     budget: Budget
     history: History
     archive: Archive
-    ledger: Ledger
+    knowledge: Knowledge
     directives: Directives
     state: PromptState
     without: Collection[Tier]
@@ -61,9 +61,10 @@ class Freezer:
             r.span.seq for trace in self.state.traces.values() for r in trace.recalled[:2] if not r.session
         }
         turns = [*self._older_turns({*previous.sources, *recalled}, recent, through), *recent]
+        turns = [list(map(self.knowledge.threads.forgotten.redacted, turn)) for turn in turns]
         pins = [pin for pin in self.directives.pins.values() if pin.message is None or pin.message <= through]
-        ids = identifiers([message for turn in recent for message in turn])
-        writer = NoteWriter(pins, ids, self.ledger, self.archive, self.without, shares, budget.counter.count)
+        ids = identifiers([message for turn in turns[len(turns) - len(recent) :] for message in turn])
+        writer = NoteWriter(pins, ids, self.knowledge, self.without, shares, budget.counter.count)
 
         def notes_beside(shown: Sequence[Span], cap_tokens: int) -> Notes:
             def in_view(span: Span) -> bool:
@@ -102,6 +103,7 @@ class Freezer:
             tokens={"slots": added - summary_tokens, "summary": summary_tokens, "window": window_tokens},
             overflow=notes.overflow,
             focus=self.state.levels,
+            read=self.knowledge.threads.through,
         )
 
     def _older_turns(self, seqs: Collection[int], recent: Sequence[Exchange], through: int) -> list[Exchange]:
@@ -130,7 +132,7 @@ class Freezer:
         unclaimed, scores = set(in_use), []
         for at, (turn, words) in enumerate(zip(turns, subjects, strict=True)):
             introduced, unclaimed = words & unclaimed, unclaimed - words
-            outdated = any(self.ledger.replacing(Span(m.seq, 0, len(m.text))) for m in turn)
+            outdated = any(self.knowledge.is_outdated(Span(m.seq, 0, len(m.text))) for m in turn)
             scores.append(
                 0.4 * topics.shared(words, in_use, index)
                 + min(sum(index.rarity(word) for word in sorted(introduced)), 1.0) * (len(introduced) > 1)

@@ -1,29 +1,23 @@
-"""Writes the slots and the summary that follow the system prompt."""
+"""Writes the notes that follow the system prompt: what callers and the schema set, and quotations."""
 
+import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
-
-import numpy as np
 
 from longtalk_server.domain.spans import Span, Tier
 from longtalk_server.memory.facts.directives import Pinned
 from longtalk_server.memory.facts.identifiers import Identifier
-from longtalk_server.memory.facts.ledger import Fact, Ledger
+from longtalk_server.memory.facts.knowledge import Knowledge
+from longtalk_server.memory.facts.ledger import Fact
 from longtalk_server.memory.prompt.budget import Shares
-from longtalk_server.memory.prompt.quotes import defuse
-from longtalk_server.memory.search.archive import Archive
-from longtalk_server.memory.summary.compaction import is_stale
+from longtalk_server.memory.prompt.quotes import defuse, under_days
+from longtalk_server.memory.prompt.thread_notes import MISFITS, ThreadNotes
 from longtalk_server.memory.summary.pyramid import Pyramid, SummaryLine, select
-from longtalk_server.text.concepts import phrase
-from longtalk_server.text.quantities import QUANTITY, unit
-from longtalk_server.text.sentences import is_question
 
 OPENING = "[Notes from earlier in this conversation]"
 CLOSING = "[End of notes]"
-_RIVALS_READ = 8
-_MISFITS = 8
-"""Once this many lines in a row have not fitted, the rest are not tried."""
+_SUMMARY_HEADINGS = 16
+"""Tokens for the summary's heading and its first date."""
 
 
 @dataclass(slots=True)
@@ -44,90 +38,91 @@ class Notes:
 class NoteWriter:
     pins: Sequence[Pinned]
     ids: Sequence[Identifier]
-    ledger: Ledger
-    archive: Archive
+    knowledge: Knowledge
     without: Collection[Tier]
     shares: Shares
     count: Callable[[str], int]
 
     def write(self, pyramid: Pyramid, in_view: Callable[[Span], bool], cap_tokens: int) -> Notes:
-        """Adds pins, constraints, slots, tools' ids and the summary in that order, the newest of each first.
+        """Adds pins, slots, tools' ids, the user's threads and the summary, each within its share.
 
         A span that is `in_view` is already in the window or the tail, and is not repeated.
         """
-        notes, ledger, without, shares, count = Notes(), self.ledger, self.without, self.shares, self.count
+        notes, shares, count = Notes(), self.shares, self.count
         room = cap_tokens - count(f"{OPENING}\n{CLOSING}")
-        noted: list[Span] = []
+        noting = "slots" not in self.without
+        slots = [fact for fact in self.knowledge.ledger.current() if noting and self._is_set(fact, in_view)]
+        threads = ThreadNotes(self.knowledge, in_view, count) if noting else None
 
-        def add(name: str, heading: str, entries: Sequence[Pinned | Fact], cap: int) -> int:
-            lines: list[str] = []
-            spent, misfits = count(heading) + 1, 0
-            for entry in entries:
-                line = _bullet(entry, max_chars=2 * shares.rules)
-                if rival := self._rival(entry) if isinstance(entry, Fact) else None:
-                    line += f" (a later message says {rival[1]})"
-                if spent + (cost := count(line) + 1) <= min(cap, room):
-                    lines.append(line)
-                    spent, misfits = spent + cost, 0
-                    notes.slot_sources.update(_sources(entry), rival[:1] if rival else ())
-                    noted.extend([entry.span] if isinstance(entry, Fact) else [])
-                elif (misfits := misfits + 1) == _MISFITS:
-                    break
-            if len(lines) < len(entries):
-                notes.overflow[name] = len(entries) - len(lines)
-            notes.slot_lines += [heading, *reversed(lines)] if lines else []
-            return spent if lines else 0
-
-        current = [] if "slots" in without else ledger.current()
-        facts = [f for f in current if f.is_slot and f.value and (len(f.sources) != 1 or not in_view(f.span))]
         rules = shares.rules
         groups: list[tuple[str, str, Sequence[Pinned | Fact]]] = [
             ("pins", "Pinned:", self.pins[::-1]),
-            ("slots", "Set values:", [fact for fact in facts if fact.kind == "slot"]),
-            ("constraints", "Constraints:", [fact for fact in facts if fact.kind == "constraint"]),
+            ("slots", "Set values:", slots),
         ]
-        for at, (name, heading, entries) in enumerate(groups):
-            # No group may take all the room from those after it.
-            waiting = sum(bool(later) for _, _, later in groups[at + 1 :])
-            spent = add(name, heading, entries, rules - waiting * shares.rules // 4)
+        for name, heading, entries in groups:
+            # Pins may not take all the room from the slots.
+            cap = rules - shares.rules // 4 * (name == "pins" and bool(slots))
+            spent = self._add_list(notes, name, heading, entries, min(cap, room))
             rules, room = rules - spent, room - spent
-        unseen = (
-            [] if "slots" in without else [each for each in self.ids if not any(map(in_view, each.spans))]
-        )
+        unseen = [each for each in self.ids if noting and not any(map(in_view, each.spans))]
         room -= _add_identifiers(notes, unseen, min(shares.identifiers, room), count)
-        values = [fact for fact in facts if fact.kind in ("value", "decision")]
-        room -= add("values", "Current values:", values, shares.values)
 
-        def wanted(line: SummaryLine) -> bool:
-            repeated = line.span and (in_view(line.span) or any(map(line.span.overlaps, noted)))
-            return not repeated and not is_stale(line, ledger)
+        def summary(cap: int) -> list[SummaryLine]:
+            def wanted(line: SummaryLine) -> bool:
+                repeated = line.span and (in_view(line.span) or (threads and threads.holds(line.span)))
+                return not repeated and self._still_holds(line)
 
-        if "summary" not in without and (lines := select(pyramid, min(shares.summary, room) - 3, wanted)):
-            notes.summary_lines = ["Summary:", *(defuse(line.bullet) for line in lines)]
-            notes.summary_sources = {seq for line in lines for seq in line.sources}
+            return [] if "summary" in self.without else select(pyramid, cap - _SUMMARY_HEADINGS, wanted)
+
+        # Threads and the summary each take what the other leaves of their shares.
+        room = min(room, rules + shares.values + shares.summary)
+        if threads:
+            wanted_tokens = sum(line.tokens for line in summary(min(shares.summary, room // 4)))
+            room -= threads.choose(room - wanted_tokens - _SUMMARY_HEADINGS * bool(wanted_tokens))
+            notes.slot_lines += threads.lines
+            notes.slot_sources |= threads.sources
+            notes.overflow |= threads.overflow
+        lines = summary(min(room, 2 * shares.summary))
+        while lines and count("\n".join(written := _summary_lines(lines))) >= room:
+            lines.remove(min(lines, key=lambda line: line.salience))
+        notes.summary_lines = written if lines else []
+        notes.summary_sources = {seq for line in lines for seq in line.sources}
         return notes
 
-    def _rival(self, fact: Fact) -> tuple[int, str] | None:
-        """Finds a later message of the user's that names the same thing with another quantity of its unit.
+    def _is_set(self, fact: Fact, in_view: Callable[[Span], bool]) -> bool:
+        if not fact.is_slot or not fact.value:
+            return False
+        hidden = any(self.knowledge.threads.forgotten.hides(seq, fact.text) for seq in fact.sources)
+        return not hidden and (len(fact.sources) != 1 or not in_view(fact.span))
 
-        The rules miss many ways of changing a value, and a stale slot should not pass for certain.
-        """
-        named = phrase(f"{fact.entity} {fact.attribute}")
-        if not fact.attribute or not named or not QUANTITY.fullmatch(fact.value):
-            return None
-        rows = reduce(np.intersect1d, (self.archive.keywords.lookup(term)[0] for term in named))
-        later = rows[
-            (rows >= self.archive.row_from(fact.span.seq + 1)) & self.archive.traits["by_user"][rows]
-        ]
-        for passage in self.archive.passages(later[::-1][:_RIVALS_READ]):
-            alike = [found for found in QUANTITY.findall(passage.text) if unit(found) == unit(fact.value)]
-            if fact.value in alike:
-                return None
-            # A value that the rules did read there belongs to something else.
-            taken = {known.value for known in self.ledger.stated_in(passage.span.seq) if known.is_slot}
-            if len(alike) == 1 and alike[0] not in taken and not is_question(passage.text):
-                return passage.span.seq, alike[0]
-        return None
+    def _still_holds(self, line: SummaryLine) -> bool:
+        """A model's line is taken to tell of all that its sources say."""
+        spans = [line.span] if line.span else [Span(seq, 0, sys.maxsize) for seq in line.sources]
+        forgotten = self.knowledge.threads.forgotten.hides(line.sources[0], line.text)
+        return not forgotten and not any(map(self.knowledge.is_outdated, spans))
+
+    def _add_list(
+        self, notes: Notes, name: str, heading: str, entries: Sequence[Pinned | Fact], cap_tokens: int
+    ) -> int:
+        """Adds as many entries as fit, which come newest first. Returns the tokens spent."""
+        lines: list[str] = []
+        spent, misfits = self.count(heading) + 1, 0
+        for entry in entries:
+            line = _bullet(entry, max_chars=2 * self.shares.rules)
+            if spent + (cost := self.count(line) + 1) <= cap_tokens:
+                lines.append(line)
+                spent, misfits = spent + cost, 0
+                notes.slot_sources.update(_sources(entry))
+            elif (misfits := misfits + 1) == MISFITS:
+                break
+        if len(lines) < len(entries):
+            notes.overflow[name] = len(entries) - len(lines)
+        notes.slot_lines += [heading, *reversed(lines)] if lines else []
+        return spent if lines else 0
+
+
+def _summary_lines(lines: Sequence[SummaryLine]) -> list[str]:
+    return ["Summary:", *under_days((line.day, f"- {line.speaker}: {line.text}") for line in lines)]
 
 
 def _add_identifiers(

@@ -78,13 +78,15 @@ class Packer:
         bare_size, wanted = size, int(shares.most_recall * findings.recall_share) if findings else 0
         if not is_new and size + (wanted // 4 if snapshot.through >= 0 else 0) > budget.tokens:
             return None
-        cap_tokens = min(wanted, budget.tokens - size - SEAM_TOKENS) if asking else 0
+        cap_tokens = min(shares.most_recall, budget.tokens - size - SEAM_TOKENS) if asking else 0
         while findings:
-            recall = self.quoter.choose(findings, _in_prompt(snapshot, earlier), max(cap_tokens, 0))
+            recall = self.quoter.choose(
+                findings, _in_prompt(snapshot, earlier), shares.most_recall, max(cap_tokens, 0)
+            )
             text, last, size = ending(recall)
             if size <= budget.tokens or cap_tokens <= 0:
                 break
-            cap_tokens -= size - budget.tokens
+            cap_tokens = min(cap_tokens, size - bare_size) - (size - budget.tokens)
 
         fixed = budget.tokens - shares.room
         tail_tokens = bare_size - fixed - sum(snapshot.tokens.values())

@@ -1,10 +1,10 @@
-"""Writes passages as quoted history: dated, attributed, and marked where they no longer hold."""
+"""Writes passages as quoted history: dated, attributed, and marked where a caller has replaced them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import date
 
-from longtalk_server.memory.facts.ledger import Ledger
+from longtalk_server.memory.facts.knowledge import Knowledge
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.text.dates import resolved
 
@@ -20,8 +20,8 @@ def defuse(text: str) -> str:
     return _OUR_MARKS.sub("(", text)
 
 
-def quote(passage: Passage, ledger: Ledger, *, resolve_dates: bool) -> str:
-    newer = [] if passage.session else ledger.replacing(passage.span)
+def quote(passage: Passage, knowledge: Knowledge, *, resolve_dates: bool) -> str:
+    newer = [] if passage.session else knowledge.superseding(passage.span)
     marks = "".join(f" [superseded; now {fact.text if fact.value else 'withdrawn'}]" for fact in newer[:3])
     days = resolved(passage.text, passage.day) if resolve_dates else ""
     return defuse(f"{passage.speaker}: {passage.text}{days}{marks}")
@@ -30,17 +30,27 @@ def quote(passage: Passage, ledger: Ledger, *, resolve_dates: bool) -> str:
 def write_quotes(quotes: Iterable[tuple[Passage, str]]) -> str:
     """Writes the quotations in the order in which they were said, under a heading for each day."""
     lines, previous = [OPENING], None
-    for passage, line in sorted(quotes, key=lambda q: (not q[0].session, q[0].session, q[0].span)):
+    for passage, line in sorted(quotes, key=lambda q: (not q[0].session, q[0].session, q[0].day, q[0].span)):
         if not previous or (passage.day, passage.session) != (previous.day, previous.session):
-            heading = _day(passage.day, previous.day if previous else None)
+            heading = day_heading(passage.day, previous.day if previous else None)
             lines.append(f"{heading}, in another conversation" if passage.session else heading)
         lines.append(line)
         previous = passage
     return "\n".join([*lines, CLOSING])
 
 
-def _day(day: date, previous: date | None) -> str:
+def day_heading(day: date, previous: date | None) -> str:
     """A digit is a token in many vocabularies, so the year is given only when it changes."""
     return (
         f"{_MONTHS[day.month - 1]} {day.day}" if previous and previous.year == day.year else day.isoformat()
     )
+
+
+def under_days(lines: Iterable[tuple[date, str]]) -> Iterator[str]:
+    """Yields the lines, with a heading wherever the day changes."""
+    previous = None
+    for day, line in lines:
+        if day != previous:
+            yield day_heading(day, previous)
+        yield defuse(line)
+        previous = day

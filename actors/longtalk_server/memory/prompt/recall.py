@@ -12,28 +12,31 @@ from dataclasses import dataclass, replace
 
 from longtalk_server.domain.events import Message, body
 from longtalk_server.domain.spans import Span
-from longtalk_server.memory.facts.ledger import Ledger
-from longtalk_server.memory.facts.statements import is_agreement
+from longtalk_server.memory.facts.knowledge import Knowledge
 from longtalk_server.memory.focus.lookup import Findings
-from longtalk_server.memory.prompt.quotes import CLOSING, OPENING, quote, write_quotes
+from longtalk_server.memory.prompt.selection import Selection
 from longtalk_server.memory.prompt.snapshot import Considered
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.chunks import CHUNK_WIDTH, chunk
 from longtalk_server.memory.search.history import History
 from longtalk_server.memory.search.query import Query
 from longtalk_server.memory.search.scorer import Candidate
+from longtalk_server.memory.search.standing import passage_of
 from longtalk_server.text.sentences import sentences
 from longtalk_server.text.terms import terms, width
 
 TEMPERATURE = 0.35
 """A score higher by this much makes a passage e times as likely to be needed."""
+WIDE_TEMPERATURE = 0.8
+"""The same for a question about the whole conversation, which many passages answer together."""
+STANDING_SHARE = 0.4
+"""The share of the cap that standing facts may take, even on a turn that may recall nothing else."""
 MIN_ODDS_PER_TOKEN = 3.6e-5
 SAME_MESSAGE = 0.3
 """What a passage's odds are multiplied by for each better one from its message."""
 CANDIDATES_KEPT = 16
 _LINE_TOKENS = 36
 """What a quote costs besides its text: its speaker and date, and a share of the model's attention."""
-_DAY_TOKENS = 5
 _MISFITS = 4
 _WIDENED = 4
 """This many of the best quotes are given context, if they are short parts of longer messages."""
@@ -53,61 +56,67 @@ class Quoter:
     """Turns the candidates of a search into the text that a turn recalls."""
 
     history: History
-    ledger: Ledger
+    knowledge: Knowledge
     count: Callable[[str], int]
 
-    def choose(self, findings: Findings, is_shown: Callable[[Passage], bool], cap_tokens: int) -> Recall:
-        """Returns the quotations that are worth most, as a text that is never longer than the cap."""
-        query, candidates, count = findings.query, findings.candidates, self.count
-        taken: list[tuple[Candidate, Passage, str]] = []
-        verdicts: dict[int, str] = {}
-        room, misfits = cap_tokens - count(f"{OPENING}\n{CLOSING}"), 0
+    def choose(
+        self, findings: Findings, is_shown: Callable[[Passage], bool], most_tokens: int, cap_tokens: int
+    ) -> Recall:
+        """Returns the quotations that are worth most, as a text that is never longer than the cap.
 
-        def is_new(passage: Passage) -> bool:
-            return not is_shown(passage) and not any(_repeats(passage, other) for _, other, _ in taken)
+        `most_tokens` is what any turn may recall, and `cap_tokens` what this one has room for.
+        """
+        candidates, verdicts, misfits = findings.candidates, dict[int, str](), 0
+        taken = Selection(self.knowledge, self.count, is_shown)
 
-        for at, odds_per_token in self._by_worth(candidates):
+        standing_tokens = min(int(most_tokens * STANDING_SHARE), cap_tokens)
+        for candidate in findings.standing:
+            if taken.is_new(candidate.passage) and not self.knowledge.superseding(candidate.passage.span):
+                taken.add(candidate, self._whole([candidate.passage]), standing_tokens)
+
+        allowed = min(int(most_tokens * findings.recall_share), cap_tokens)
+        temperature = WIDE_TEMPERATURE if findings.overview else TEMPERATURE
+        for at, odds_per_token in self._by_worth(candidates, temperature):
             candidate = candidates[at]
+            options = self._options(findings.query, candidate.passage, place=at) if misfits < _MISFITS else ()
             if is_shown(candidate.passage):
                 verdicts[at] = "already in the prompt"
-            elif not cap_tokens:
+            elif not allowed:
                 verdicts[at] = "the turn needed no recall, or had no room for any"
             elif odds_per_token < MIN_ODDS_PER_TOKEN:
                 verdicts[at] = "too far below the best match for its length"
-            elif not is_new(candidate.passage):
+            elif not taken.is_new(candidate.passage):
                 verdicts[at] = "says the same as a better match"
-            else:
-                for option in self._options(query, candidate.passage, place=at) if misfits < _MISFITS else ():
-                    lines = {p: quote(p, self.ledger, resolve_dates=at < _DATED) for p in option if is_new(p)}
-                    new_day = all(other.day != candidate.passage.day for _, other, _ in taken)
-                    if (
-                        cost := sum(count(line) + 1 for line in lines.values()) + _DAY_TOKENS * new_day
-                    ) <= room:
-                        room -= cost
-                        taken += ((candidate, passage, line) for passage, line in lines.items())
-                        break
-                else:
-                    verdicts[at], misfits = "no room left", misfits + 1
+            elif not any(taken.add(candidate, self._whole(o), allowed, dated=at < _DATED) for o in options):
+                verdicts[at], misfits = "no room left", misfits + 1
 
-        while (
-            taken and count(text := write_quotes((passage, line) for _, passage, line in taken)) > cap_tokens
-        ):
-            verdicts[candidates.index(taken.pop()[0])] = "no room left"
+        text = taken.text(cap_tokens)
         left_out = ((candidates[at], verdicts[at]) for at in sorted(verdicts)[:CANDIDATES_KEPT])
         return Recall(
-            text if taken else "",
-            tuple(_record(candidate, passage, candidate.reason) for candidate, passage, _ in taken),
+            text,
+            tuple(
+                _record(quoted.candidate, quoted.passage, quoted.candidate.reason) for quoted in taken.quoted
+            ),
             tuple(_record(c, c.passage, f"{verdict}; {c.reason}") for c, verdict in left_out),
         )
 
-    def _by_worth(self, candidates: Sequence[Candidate]) -> list[tuple[int, float]]:
+    def _whole(self, passages: Sequence[Passage]) -> list[Passage]:
+        """Returns the passages with the later sentences that revise them, and without what was forgotten."""
+        knowledge, own = self.knowledge, [passage for passage in passages if not passage.session]
+        later = (passage_of(said) for passage in own for said in knowledge.threads.revising(passage.span))
+        return [
+            each if each.session else replace(each, text=knowledge.redact(each.span.seq, each.text))
+            for each in dict.fromkeys((*passages, *later))
+        ]
+
+    def _by_worth(self, candidates: Sequence[Candidate], temperature: float) -> list[tuple[int, float]]:
         """Places in the list with their odds per token, highest first. The best match always leads."""
         seen: Counter[tuple[str, int]] = Counter()
         odds = []
         for candidate in candidates:
             message = (candidate.passage.session, self._origin(candidate.passage))
             odds.append(
-                math.exp((candidate.score - candidates[0].score) / TEMPERATURE)
+                math.exp((candidate.score - candidates[0].score) / temperature)
                 * SAME_MESSAGE ** seen[message]
             )
             seen[message] += 1
@@ -160,16 +169,16 @@ class Quoter:
         return replace(wider, text=f"{wider.text} […]") if text[end:].strip() else wider
 
     def _outcome(self, passage: Passage) -> Passage | None:
-        """The result of the tool call, or the "yes" to the proposal, that the passage ends with."""
+        """The result of the tool call, or the "yes" or "no" to the proposal, that the passage ends with."""
         message = self._source(passage)
         if not message or message.role != "assistant" or passage.span.end < len(body(message).rstrip()):
             return None
         answer = self.history.following(message.seq)
         if not answer or not (text := body(answer)).strip():
             return None
-        if (answer.role == "tool" and width(text) <= CHUNK_WIDTH) or (
-            width(text) <= 40 and is_agreement(text)
-        ):
+        reading = self.knowledge.threads.readings.get(answer.seq)
+        settles = reading and any(said.surely("agree", "refuse") for said in reading.statements)
+        if (answer.role == "tool" and width(text) <= CHUNK_WIDTH) or (settles and width(text) <= 120):
             return Passage.of(answer, chunk(answer)[0])
         return None
 
@@ -179,9 +188,3 @@ class Quoter:
 
 def _record(candidate: Candidate, passage: Passage, reason: str) -> Considered:
     return Considered(passage.span, passage.tier, candidate.score, reason, passage.session, passage.sources)
-
-
-def _repeats(passage: Passage, other: Passage) -> bool:
-    if passage.session == other.session and other.span.overlaps(passage.span):
-        return True
-    return passage.speaker == other.speaker and passage.text == other.text

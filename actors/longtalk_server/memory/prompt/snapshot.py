@@ -29,6 +29,8 @@ class Snapshot:
     """How many pins, constraints and slots found no room."""
     focus: tuple[str, ...] = ()
     """The levels of focus when the snapshot was made."""
+    read: int = -1
+    """The last message that the reader had seen by then."""
 
     @property
     def pins_left_out(self) -> int:

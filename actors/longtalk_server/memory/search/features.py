@@ -27,6 +27,7 @@ class ExternalPassage:
     cosine: float = 0.0
     key: float = 0.0
     """The share of its fact's key that the query names."""
+    summary: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +37,13 @@ class Hints:
     keyed: Sequence[tuple[Span, float]]
     """The spans that state a fact, each with the share of its key that the query names."""
     standing: Sequence[Span]
-    """The spans that state a rule or a decision which still holds."""
+    """The spans that state a rule, a fact or a decision which still holds."""
     attended: Mapping[int, float]
     """For each recent message, the probability that the query builds on it."""
+    summed_up: Sequence[tuple[Span, float]]
+    """If the query asks for a summary, the spans that belong in one, each with its weight."""
+    opening: float
+    """How strongly the query asks about the start of the conversation."""
 
 
 class FeatureTable:
@@ -73,22 +78,19 @@ class FeatureTable:
         keywords /= self.best_keywords
         meaning = self._match_meaning(vector)
         match = keywords + np.maximum(meaning, 0)
-        answer, neighbour, key = self._zeros(), self._zeros(), self._zeros()
+        answer, neighbour = self._zeros(), self._zeros()
         answer[1:] = match[:-1] * (traits["asks"][:-1] & (traits["seq"][:-1] != traits["seq"][1:]))
         for step in (1, 2):
             np.maximum(neighbour[step:], match[:-step], out=neighbour[step:])
             np.maximum(neighbour[:-step], match[step:], out=neighbour[:-step])
-        for span, share in hints.keyed:
-            rows = self.archive.rows_of(span)
-            key[rows[rows < self.size]] = share
-        binding = self._zeros()
-        for span in hints.standing:
-            rows = self.archive.rows_of(span)
-            binding[rows[rows < self.size]] = 1
+        key, standing = self._column(hints.keyed), self._column((span, 1) for span in hints.standing)
+        summary = self._column(hints.summed_up)
+        position = hints.opening * np.maximum(1 - (traits["message"] - traits["message"][0]) / 8, 0) ** 2
         date = self._match_dates()
-        self.matched = (match + answer + message + date + key) > 0
+        self.matched = (match + answer + message + date + key + summary + position) > 0
         self.columns.update(keywords=keywords, meaning=meaning, message=message, exchange=exchange, date=date)
-        self.columns.update(answer=answer, neighbour=neighbour, key=key, standing=binding)
+        self.columns.update(answer=answer, neighbour=neighbour, key=key, standing=standing)
+        self.columns.update(summary=summary, position=position)
         self.columns.update(
             speaker=traits["by_user"]
             if query.about_user
@@ -99,6 +101,14 @@ class FeatureTable:
             verbosity=~(traits["by_user"] | query.about_assistant) * (1 - 1 / traits["siblings"]),
             attention=self._attention(hints.attended),
         )
+
+    def _column(self, marked: Iterable[tuple[Span, float]]) -> Scores:
+        """Returns for each row the highest value among the spans that it overlaps."""
+        column = self._zeros()
+        for span, value in marked:
+            rows = self.archive.rows_of(span)
+            np.maximum.at(column, rows[rows < self.size], value)
+        return column
 
     def _match_words(self) -> tuple[Scores, Scores, Scores]:
         keywords, message, exchange = self._zeros(), self._zeros(), np.zeros(self.size + 4, np.float32)
@@ -203,6 +213,7 @@ class FeatureTable:
             "message": coverage,
             "exchange": coverage,
             "key": external.key,
+            "summary": external.summary,
             "opening": external.passage.span.start == 0,
             "speaker": self.archive.speakers.get(external.passage.speaker) in self.query.speakers,
             "date": any(period.first <= day <= period.last for period in self.query.periods) / 2,

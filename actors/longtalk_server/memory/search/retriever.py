@@ -1,23 +1,30 @@
 """Searches all that a session holds, as one ranked list: chunks, facts, retired summaries and far hits."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from longtalk_server.domain.events import Message, body
 from longtalk_server.domain.spans import Span, Tier
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.memory.facts.ledger import Fact, Ledger
+from longtalk_server.memory.facts.forgetting import MARK
+from longtalk_server.memory.facts.knowledge import Knowledge
+from longtalk_server.memory.facts.ledger import Fact
 from longtalk_server.memory.search.archive import Archive, Passage
 from longtalk_server.memory.search.features import ExternalPassage, FeatureTable, Hints
 from longtalk_server.memory.search.history import History
+from longtalk_server.memory.search.overview import Overview
 from longtalk_server.memory.search.query import Query
 from longtalk_server.memory.search.scorer import SHORTLIST, Candidate, rank
+from longtalk_server.memory.search.standing import bearing_on
 from longtalk_server.memory.search.summaries import SummaryIndex
+from longtalk_server.memory.summary.compaction import Item
+from longtalk_server.memory.summary.pyramid import SummaryLine
 from longtalk_server.text.concepts import Concepts
+from longtalk_server.text.terms import terms
 
 KEYS_LOOKED_UP = 6
-RULES_FAVOURED = 24
+THREADS_FAVOURED = 48
 FAR_HITS = 16
 """How many hits a search asks of the vector index."""
 
@@ -39,7 +46,7 @@ class Retriever:
 
     history: History
     archive: Archive
-    ledger: Ledger
+    knowledge: Knowledge
     summaries: SummaryIndex
     concepts: Concepts
     without: Collection[Tier]
@@ -58,16 +65,59 @@ class Retriever:
         *,
         before_seq: int | None = None,
         attended: Mapping[int, float] | None = None,
+        overview: Overview | None = None,
         limit: int = SHORTLIST,
     ) -> list[Candidate]:
         """Returns the best passages first. Messages from `before_seq` on, such as the query, are left out."""
         rows = len(self.archive) if before_seq is None else self.archive.row_from(before_seq)
         table = FeatureTable(self.archive, query, 0 if "archive" in self.without else rows)
         keyed = [] if "triples" in self.without else list(self._keyed(query))
+        overview, threads = overview or Overview(), self.knowledge.threads
+        lines = [line for level in self.summaries.pyramid for line in level] if overview.summary else []
+        externals = [*self._externals(query, far_hits, keyed), *self._lines(lines, overview.summary)]
         if table.size:
-            standing = [fact.span for fact in self.ledger.standing(RULES_FAVOURED)]
-            table.fill(vector, Hints([(fact.span, share) for fact, share in keyed], standing, attended or {}))
-        return rank(table, list(self._externals(query, far_hits, keyed)), limit)
+            hints = Hints(
+                keyed=[(fact.span, share) for fact, share in keyed],
+                standing=[s.span for t, _ in threads.standing()[:THREADS_FAVOURED] for s in t.quoted],
+                attended=attended or {},
+                summed_up=list(self._summed_up(lines, overview.summary)),
+                opening=overview.opening * (self.history.holds_all_after(-1)),
+            )
+            table.fill(vector, hints)
+        found = (self._without_forgotten(candidate) for candidate in rank(table, externals, limit))
+        return [candidate for candidate in found if candidate]
+
+    def standing(self, query: Query, vector: Vectors | None) -> list[Candidate]:
+        """Returns the user's standing facts and rules that may bear on the query, the likeliest first."""
+        if "slots" in self.without:
+            return []
+        found = bearing_on(query, vector, self.knowledge.threads, self.archive.keywords)
+        return [each for each in found if self._without_forgotten(each) is each]
+
+    def _without_forgotten(self, candidate: Candidate) -> Candidate | None:
+        passage = candidate.passage
+        text = passage.text if passage.session else self.knowledge.redact(passage.span.seq, passage.text)
+        if text == passage.text:
+            return candidate
+        return (
+            replace(candidate, passage=replace(passage, text=text)) if terms(text.replace(MARK, "")) else None
+        )
+
+    def _summed_up(self, lines: Sequence[SummaryLine], strength: float) -> Iterator[tuple[Span, float]]:
+        """Yields the goals, results and decisions, of which those that the pyramid has kept count most."""
+        threads = self.knowledge.threads
+        for said in threads.between(-1, threads.through) if strength else ():
+            if said.surely("goal", "result"):
+                yield said.span, strength * said.confidence * (said.importance + 1) / 4
+        yield from ((line.span, strength * (line.salience + 1) / 4) for line in lines if line.span)
+
+    def _lines(self, lines: Sequence[SummaryLine], strength: float) -> Iterator[ExternalPassage]:
+        """Yields the pyramid's lines that are no row of the archive: a model's, and those of the far past."""
+        for line in lines:
+            if not (line.span and self._is_indexed(line.span.seq)):
+                span = line.span or Item("summary", line.text, line.sources, line.day).span
+                passage = Passage(span, line.text, line.speaker, line.day, "summary", "", line.sources)
+                yield ExternalPassage(passage, summary=strength * (line.salience + 1) / 4)
 
     def _externals(
         self, query: Query, far_hits: Sequence[FarHit], keyed: Sequence[tuple[Fact, float]]
@@ -88,8 +138,8 @@ class Retriever:
         """The first and the latest values under each key that the query names."""
         words = {term for term, weight in query.weights.items() if weight > 0.2}
         words.update(self.concepts.canonical(tuple(word for word in query.sequence if "-" not in word)))
-        for key, share in self.ledger.find(words, KEYS_LOOKED_UP):
-            history = self.ledger.history(key)
+        for key, share in self.knowledge.ledger.find(words, KEYS_LOOKED_UP):
+            history = self.knowledge.ledger.history(key)
             yield from ((fact, share) for fact in dict.fromkeys((history[0], *history[-2:])))
 
     def _is_indexed(self, seq: int) -> bool:

@@ -27,7 +27,9 @@ WEIGHTS = {
     "substance": 0.2,
     "verbosity": -0.7,  # One of many chunks in a reply.
     "key": 0.3,  # It states a fact whose key the query names.
-    "standing": 0.4,  # It states a rule or a preference that still holds, which bears on more than it names.
+    "standing": 0.4,  # It states a rule or a fact that still holds, which bears on more than it names.
+    "summary": 3.0,  # It states a goal, a decision or a result, and the query asks for a summary.
+    "position": 3.0,  # It opens the conversation, and the query asks about the start.
     "phrase": 0.3,
     "lead": 0.4,  # It shares rare words with the best rows, beyond the query's.
     "attention": 0.5,  # The tracker's weight for its message, when the query refers to something.

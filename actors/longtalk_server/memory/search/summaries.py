@@ -7,6 +7,7 @@ from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.bm25 import KeywordIndex
 from longtalk_server.memory.search.query import Query
 from longtalk_server.memory.summary.compaction import Item
+from longtalk_server.memory.summary.pyramid import Pyramid
 from longtalk_server.text.terms import terms
 
 MAX_SUMMARIES = 2_048
@@ -17,6 +18,8 @@ class SummaryIndex:
     """Holds the newest retired summaries. Adding one again changes nothing."""
 
     def __init__(self) -> None:
+        self.pyramid: Pyramid = ()
+        """The lines that have not been retired."""
         self._items: list[Item] = []
         self._known: set[Span] = set()
         self._keywords = KeywordIndex()

@@ -6,18 +6,20 @@ from dataclasses import dataclass
 from datetime import date
 
 from longtalk_server.domain.events import Message, body
+from longtalk_server.domain.readings import Reading, Statement
 from longtalk_server.domain.spans import Span, Tier
+from longtalk_server.memory.facts.filling import Elicitation, SlotFiller
 from longtalk_server.memory.facts.ledger import Fact, Ledger
-from longtalk_server.memory.facts.reading import DialogueState, Extractor
+from longtalk_server.memory.facts.triples import triples
 from longtalk_server.memory.summary.pyramid import Pyramid, SummaryLine, extract, fold, merge
 from longtalk_server.memory.summary.writing import MESSAGE_CHARS, Writer, repair, write
 
 FORMAT = 1
-"""The version of stored digests, items, snapshots and traces. Those of another version are rebuilt."""
+"""The encoding of stored digests, items, snapshots and traces. Those of another are passed over."""
 
 STEP_MESSAGES = 64
 """The most messages that one compaction takes. A longer backlog is digested in several."""
-DIGEST_SLOTS = 256
+STANDING_SHOWN = 8
 WRITER_CHARS = 4_000
 """How much new text the model is shown at a time."""
 
@@ -28,9 +30,11 @@ class Digest:
 
     through: int = -1
     slots: tuple[Fact, ...] = ()
-    """The current value of the weightiest slots. Every fact is an item too."""
+    """The current values of the operator's slots. Every fact is an item too."""
     summary: Pyramid = ()
-    thread: DialogueState = DialogueState()  # noqa: RUF009 (it is frozen)
+    elicitation: Elicitation = Elicitation()  # noqa: RUF009 (it is frozen)
+    standing: tuple[Statement, ...] = ()
+    """The newest sentences that last, which a model is shown so that it can tell what a message changes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,12 +61,14 @@ class Compaction:
     items: tuple[Item, ...] = ()
     rejected: int = 0
     """How many of the model's claims their sources did not support."""
+    amended: tuple[Reading, ...] = ()
+    """The readings to which the model added something."""
 
 
 def compact(
     previous: Digest,
-    messages: Sequence[Message],
-    extractor: Extractor,
+    read: Sequence[tuple[Message, Reading]],
+    filler: SlotFiller,
     count: Callable[[str], int],
     level_tokens: int,
     writer: Writer | None = None,
@@ -71,46 +77,36 @@ def compact(
 
     `level_tokens` caps each level of the summary. Raises CompactionError if the writer's text is degenerate.
     """
-    messages = [message for message in messages if message.seq > previous.through]
+    readings = {message.seq: reading for message, reading in read}
+    messages = [message for message, _ in read if message.seq > previous.through]
     if not messages:
         return Compaction(previous)
-    thread = previous.thread
-    facts: list[Fact] = []
+    elicitation, facts = previous.elicitation, list[Fact]()
     for message in messages:
-        stated, thread = extractor.read(message, thread)
-        facts += stated
-    ledger = Ledger([*previous.slots, *(fact for fact in facts if fact.is_slot)])
+        facts += filler.fill(message, readings[message.seq], elicitation)
+        facts += triples(message, filler.concepts)
+        elicitation = filler.elicitation(message)
 
-    pyramid, rejected = previous.summary or ((),), 0
-    items: list[Item] = []
+    pyramid, standing, rejected = previous.summary or ((),), previous.standing, 0
+    items, amended = list[Item](), dict[int, Reading]()
     for batch in _batches(messages):
-        extracted = (line for message in batch if (line := extract(message, count)))
-        lines = merge(pyramid[0], extracted)
+        lines = [line for message in batch for line in extract(readings[message.seq], count)]
         if writer and any(map(body, batch)):
-            written = write(writer, pyramid[0], batch, extractor, count, 2 * level_tokens)
-            lines = repair(written.lines, lines)
-            facts += written.triples
-            rejected += written.rejected
-        levels = [[line for line in level if not is_stale(line, ledger)] for level in (lines, *pyramid[1:])]
-        pyramid, retired = fold(levels, level_tokens)
-        items += (_retire(group, batch[-1].when.date()) for group in retired)
+            written = write(writer, standing, batch, readings, count)
+            lines, rejected = repair(written.lines, lines), rejected + written.rejected
+            amended |= written.readings
+            said = (s for m in batch for s in amended.get(m.seq, readings[m.seq]).statements)
+            standing = (*standing, *(s for s in said if s.by_user and s.lasts))[-STANDING_SHOWN:]
+        pyramid, retired = fold([merge(pyramid[0], lines), *pyramid[1:]], level_tokens)
+        items += map(_retire, retired)
 
     items += (
         Item("slots" if fact.is_slot else "triples", fact.text, fact.sources, fact.day, fact)
         for fact in facts
     )
-    slots = sorted(ledger.current(), key=lambda fact: fact.kind not in ("constraint", "slot"))
-    return Compaction(
-        Digest(messages[-1].seq, tuple(slots[:DIGEST_SLOTS]), pyramid, thread), tuple(items), rejected
-    )
-
-
-def is_stale(line: SummaryLine, ledger: Ledger) -> bool:
-    """Whether the line tells of a value that a slot has since replaced."""
-    if line.span:
-        return bool(ledger.replacing(line.span))
-    stated = (fact for seq in line.sources for fact in ledger.stated_in(seq))
-    return any(ledger.successor(fact) and (fact.value in line.text or not fact.attribute) for fact in stated)
+    slots = Ledger([*previous.slots, *(fact for fact in facts if fact.is_slot)]).current()
+    digest = Digest(messages[-1].seq, tuple(slots), pyramid, elicitation, standing)
+    return Compaction(digest, tuple(items), rejected, tuple(amended.values()))
 
 
 def _batches(messages: Sequence[Message]) -> Iterator[Sequence[Message]]:
@@ -122,6 +118,8 @@ def _batches(messages: Sequence[Message]) -> Iterator[Sequence[Message]]:
             start, size = end, 0
 
 
-def _retire(lines: Sequence[SummaryLine], day: date) -> Item:
+def _retire(lines: Sequence[SummaryLine]) -> Item:
     sources = tuple(sorted({seq for line in lines for seq in line.sources}))
-    return Item("summary", " ".join(f"({line.speaker}) {line.text}" for line in lines), sources, day)
+    return Item(
+        "summary", " ".join(f"({line.speaker}) {line.text}" for line in lines), sources, lines[-1].day
+    )

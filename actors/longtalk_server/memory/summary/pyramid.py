@@ -5,96 +5,54 @@ archive, and the most telling of those lines move up. So the top covers the long
 least detail, and adding a turn costs the same at any length.
 """
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from datetime import date
+from itertools import zip_longest
 
-from longtalk_server.domain.events import Message
+from longtalk_server.domain.readings import Act, Reading
 from longtalk_server.domain.spans import Span
-from longtalk_server.memory.facts import statements
-from longtalk_server.memory.facts.rules import ruling
 from longtalk_server.text.quantities import key_entities
-from longtalk_server.text.sentences import is_negated, is_question, prose
-from longtalk_server.text.terms import is_character, is_small_talk, terms, width
+from longtalk_server.text.sentences import is_negated
+from longtalk_server.text.terms import terms, width
 
 LEVELS = 4
-MAX_LINE_WIDTH = 220
-MIN_SALIENCE = 1.0
-
-_INTENT = re.compile(
-    r"\b(?:goal|aim|plan(?:ning)?|want|need|trying|working on|decided?|agreed?|chose|going to|confirmed"
-    r"|concluded?"
-    r"|found|result|started|finished|booked|cancell?ed)\b|目标|计划|打算|想|需要|决定|确认|结论|发现|将要"
-    r"|希望|已经?",
-    re.IGNORECASE,
-)
-_LEANS_ON_CONTEXT = re.compile(
-    r"^\W*(?:it|that|this|they|those|these|he|she)\b|^[它这那#]|[:：]$", re.IGNORECASE
-)
+MAX_LINE_WIDTH = 320
+LINES_A_MESSAGE = 2
+_SALIENCE: dict[Act, float] = {"goal": 1.0, "result": 1.0, "value": 0.7}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SummaryLine:
     text: str
     speaker: str
+    day: date
     sources: tuple[int, ...]
     salience: float
     tokens: int
     span: Span | None = None
     """Where the text stands, if it is a quotation and not a model's words."""
 
-    @property
-    def bullet(self) -> str:
-        return f"- {self.speaker}: {self.text}"
-
 
 Pyramid = tuple[tuple[SummaryLine, ...], ...]
 
 
-def salience(sentence: str) -> float:
-    """Scores a sentence: high for a goal, decision, rule or exact fact that can be read by itself."""
-    words = {word for word in terms(sentence) if not is_character(word)}
-    if len(words) < 2 or is_small_talk(sentence):
-        return 0.0
-    return (
-        min(len(words), 8) / 10
-        + 0.3 * min(len(key_entities(sentence)), 3)
-        + 0.8 * bool(_INTENT.search(sentence) or ruling(sentence))
-        - 0.7 * is_question(sentence)
-        - 0.5 * bool(_LEANS_ON_CONTEXT.search(sentence))
-    )
-
-
-def extract(message: Message, count: Callable[[str], int]) -> SummaryLine | None:
-    """The message's most telling sentence, verbatim, if it has one."""
-    if message.role not in ("user", "assistant") or message.status in ("erased", "failed"):
-        return None
-    text = message.text
-    options = [
-        (salience(text[start:end]) - 0.5 * (message.role == "assistant"), -start, end)
-        for sentence in islice(prose(text[:8_000]), 12)
-        for start, end in (
-            [sentence] if _fits(text, *sentence) else islice(statements.clauses(text, *sentence), 1)
+def extract(reading: Reading, count: Callable[[str], int]) -> list[SummaryLine]:
+    """Returns the message's weightiest goals, decisions and results, verbatim."""
+    lines = [
+        SummaryLine(
+            text=said.text,
+            speaker=said.speaker,
+            day=said.when.date(),
+            sources=(reading.seq,),
+            salience=round(_SALIENCE[said.act] * said.importance * said.confidence, 2),
+            tokens=count(said.text) + 4,
+            span=said.span,
         )
-        if _fits(text, start, end)
+        for said in reading.statements
+        if said.surely(*_SALIENCE) and width(said.text) <= MAX_LINE_WIDTH
     ]
-    score, start, end = max(options, default=(0.0, 0, 0))
-    if score < MIN_SALIENCE:
-        return None
-    quoted = text[-start:end]
-    return SummaryLine(
-        text=quoted,
-        speaker=message.name or message.role,
-        sources=(message.seq,),
-        salience=round(score, 2),
-        tokens=count(quoted) + 4,
-        span=Span(message.seq, -start, end),
-    )
-
-
-def _fits(text: str, start: int, end: int) -> bool:
-    return width(text[start:end]) <= MAX_LINE_WIDTH
+    return _most_telling(lines, LINES_A_MESSAGE)
 
 
 def merge(old: Sequence[SummaryLine], new: Iterable[SummaryLine]) -> list[SummaryLine]:
@@ -129,7 +87,8 @@ def fold(
 
 
 def _most_telling(lines: Sequence[SummaryLine], count: int) -> list[SummaryLine]:
-    return sorted(sorted(lines, key=lambda line: -line.salience)[:count], key=lambda line: line.sources)
+    best = sorted(lines, key=lambda line: -line.salience)[:count]
+    return [line for line in lines if line in best]
 
 
 def select(pyramid: Pyramid, cap_tokens: int, wanted: Callable[[SummaryLine], bool]) -> list[SummaryLine]:
@@ -140,4 +99,4 @@ def select(pyramid: Pyramid, cap_tokens: int, wanted: Callable[[SummaryLine], bo
         if line.tokens <= cap_tokens:
             cap_tokens -= line.tokens
             chosen.append(line)
-    return sorted(chosen, key=lambda line: line.sources)
+    return sorted(chosen, key=lambda line: (line.day, line.sources, line.span.start if line.span else 0))

@@ -1,28 +1,33 @@
-"""Rules and values, and how later messages change them."""
+"""The constraints, values and histories that memory lists."""
 
 import pytest
 
 from memory.talk import Talk
 
 
-def test_a_negation_replaces_the_rule_that_it_negates():
+def test_a_revised_rule_is_listed_with_its_history():
     talk = Talk()
-    talk.say("Ship it by rail.")
+    talk.say(old := "Always keep your replies under 80 words.")
     talk.age(5)
-    talk.say("Don't ship it by rail.")
-    talk.age()
+    talk.say(new := "Actually, replies can go up to 250 words from now on.")
     (rule,) = talk.tiers().constraints
-    assert rule.current.value == "Don't ship it by rail."
-    assert [old.value for old in rule.history] == ["Ship it by rail"]
-    assert "Don't ship it by rail." in talk.seen()
-    assert "Ship it by rail" not in talk.seen()
+    assert (rule.current.value, [fact.value for fact in rule.history]) == (new, [old])
 
 
-def test_a_reason_does_not_make_it_another_rule():
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("The weight before drying is 80 g.", "The weight after drying is 62 g."),
+        ("我要装修厨房，预算是三万。", "还想给孩子报个班，预算是八千。"),
+        ("My rent is 900 euros.", "Suppose my rent is 3,000 euros, could I cope?"),
+    ],
+)
+def test_a_second_value_of_another_thing_supersedes_nothing(texts):
     talk = Talk()
-    talk.say("Ship it by rail.")
-    talk.say("Actually, don't ship it by rail, it's too slow.")
-    assert talk.slots() == {}
+    for text in texts:
+        talk.say(text)
+    assert talk.slots()
+    assert not any(talk.slots().values())
 
 
 def test_saying_a_value_again_is_no_change():
@@ -43,18 +48,16 @@ def test_values_of_different_things_all_stay_current():
         "Model A dropout: 0.2": [],
         "Model B batch size: 16": [],
     }
-    assert all(text in talk.seen() for text in talk.slots())
+    assert "Model A's dropout is 0.2." in talk.seen()
 
 
-def test_the_newest_value_wins_and_older_ones_are_marked():
+def test_the_newest_value_wins_and_older_ones_are_its_history():
     talk = Talk()
     for text in ("预算是三万。", "预算改成五万。", "算了，四万吧。"):
         talk.say(text, "好的。")
     talk.age()
     assert talk.slots() == {"预算: 四万": ["三万", "五万"]}
-    assert "预算: 四万" in talk.seen("现在预算多少？")
-    talk.say("现在预算多少？", "四万。")
-    assert "预算是三万。 [superseded; now 预算: 四万]" in talk.seen("最开始是多少？")
+    assert "- 预算是三万。\n  later: 预算改成五万。\n  later: 算了，四万吧。" in talk.seen()
     assert {hit.passage.text: hit.superseded for hit in talk.search("三万", None, 1)} == {
         "预算是三万。": True
     }
@@ -62,14 +65,14 @@ def test_the_newest_value_wins_and_older_ones_are_marked():
 
 def test_nothing_is_mined_from_instructions_recall_or_a_models_inventions():
     talk = Talk(
-        system="The tax rate is 19%. You must be brief.", writer=lambda *_: "- The budget is 9,000. [0]"
+        system="The tax rate is 19%. You must be brief.",
+        writer=lambda *_: '{"summary": [{"messages": [0], "text": "The budget is 9,000."}]}',
     )
     talk.say("The budget is 4,000.")
     assert talk.compact().rejected == 1
     talk.age()
     for _ in range(50):
         talk.say("What is the budget?")
-    assert sum("4,000" in prompt.trace.text for prompt in talk.prompts) > 1
     assert talk.slots() == {"budget: 4,000": []}
     assert [item.text for item in talk.items if item.fact] == ["budget: 4,000"]
     assert "9,000" not in repr((talk.items, talk.memory.digest))
@@ -80,6 +83,7 @@ def test_nothing_is_mined_from_instructions_recall_or_a_models_inventions():
     [
         ("You could set the timeout to 90 seconds.", "I'll think about it.", {}),
         ("You could set the timeout to 90 seconds.", "OK, but not yet.", {}),
+        ("You could set the timeout to 90 seconds.", "That would be a disaster.", {}),
         ("You could set the timeout to 90 seconds.", "Yes, do that", {"timeout: 90 seconds": []}),
         ("建议把超时设为90秒。", "我再想想。", {}),
         ("建议把超时设为90秒。", "好的，就这么办。", {"超时: 90秒": []}),
@@ -92,7 +96,8 @@ def test_a_suggestion_is_the_users_choice_only_once_accepted(offer, answer, slot
     talk.say(answer)
     talk.age()
     assert talk.slots() == slots
-    assert [(fact.kind, fact.speaker) for fact in talk.tiers().triples] == [("suggestion", "assistant")]
+    assert ("suggestion", "assistant") in [(fact.kind, fact.speaker) for fact in talk.tiers().triples]
+    assert ("90" in talk.memory.snapshot.notes) == bool(slots)
 
 
 def test_another_persons_rule_does_not_bind_the_user():

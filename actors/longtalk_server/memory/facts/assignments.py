@@ -1,14 +1,13 @@
-"""Reads one clause by rule: does it set a value, suggest one, or revise what came before?
+"""Splits a clause such as "model A's batch size is 64" into an entity, an attribute and a value.
 
-The rules favour precision. What they miss is still in the archive; what they get wrong would be
-in every prompt.
+This is grammar alone, and gives names to values. Whether the speaker meant one is the reader's to say.
 """
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from longtalk_server.text.quantities import NUMBER_WORDS, QUANTITY, is_exact
+from longtalk_server.text.quantities import NUMBER_WORDS, is_exact
 from longtalk_server.text.sentences import trimmed
 from longtalk_server.text.terms import HAN, terms, width
 
@@ -36,10 +35,6 @@ _LEAD = _rule(
 _TRAIL = _rule(
     r"(?:,? (?:now|instead|please|then|again|from now on|after all|going forward)|[吧了啊呢哦呀]"
     r"|[\s.!。！,，*])+$"
-)
-_DOUBT = _rule(
-    r"\b(?:if|whether|suppose|maybe|perhaps|might|could|would|wonder|unless|used to)\b|如果|假如|要是|也许"
-    r"|可能|是否|是不是"
 )
 
 # The shapes of an assignment.
@@ -98,39 +93,12 @@ _SCOPE = _rule(r"^(?:for|in|on|with|对于|关于|在)\s?(?P<entity>[^,，]{1,40
 _SCOPE_AFTER = _rule(r"^(?P<value>.+?) for (?P<entity>[^,]{1,40})$")
 _ARTICLE = _rule(r"^(?:(?:the|my|our|a|an|new|current|final)\s+|我们?的|新的?)+")
 
-# Replies to what came before.
-_REVISION = _rule(
-    r"^(?:(?:make|change|set|bump|raise|lower) (?:it|that)(?: to)? |(?:it|that)(?:'s| is| was| should be) "
-    r"(?:now |actually )?"
-    r"|i meant? |go with |(?:还是|就|应该是|[改换][成为到]|调[成到整]+))?(?P<value>.+)$"
-)
-_REVISING = _rule(
-    r"\b(?:actually|make (?:it|that)|change (?:it|that)|instead|i meant?|sorry|correction|scratch that)\b"
-    r"|算了|[改换调][成为到]|还是|不对|错了|更正"
-)
-
-_SUGGESTING = _rule(
-    r"\b(?:could|should|might|suggest|recommend|how about|what about|shall|try|consider|want me to)\b|建议"
-    r"|可以|要不要|不如|推荐"
-)
-_PROPOSAL_LEAD = _rule(
-    r"^(?:i(?:'d| would)? (?:suggest|recommend)(?: that)?|how about|shall|should(?= i| we)"
-    r"|(?:do you )?want me to|maybe"
-    r"|try|consider|我?建议[你您]?|[你您]?可以(?:考虑)?|要不要|不如)\s?[把将]?"
-)
-_YES = _rule(
-    r"^\W*(?:yes|yeah|yep|sure|ok(?:ay)?|agreed|correct|exactly|perfect|go ahead|do (?:it|that)|let's do"
-    r"|please do"
-    r"|sounds (?:good|great)|that(?:'s| is| works| sounds| will| would)(?! not)|好的?|可以|行|是的|对的?"
-    r"|没问题|同意|就[这按])"
-)
-_BUT = _rule(r"\b(?:but|no|not|think about|later|maybe|instead|actually)\b|n['’]t|但|不过|考虑|想想|再说|不")
 _NUMBER_WORD = _rule(rf"\b(?:{NUMBER_WORDS})\b")
 _PROPER = re.compile(rf"^[A-Z\"“'`]|^[^\s{HAN}]+$|[{HAN}]")
 
 
 @dataclass(frozen=True, slots=True)
-class Statement:
+class Assignment:
     entity: str
     attribute: str
     value: str
@@ -150,19 +118,9 @@ def bare(clause: str) -> str:
     return _TRAIL.sub("", _LEAD.sub("", clause))
 
 
-def assignment(clause: str) -> Statement | None:
-    """The value that the clause asserts for a named thing."""
-    return None if _DOUBT.search(clause) else _parse(bare(clause))
-
-
-def proposal(clause: str) -> Statement | None:
-    """The value that the clause suggests for a named thing."""
-    return (
-        _parse(_PROPOSAL_LEAD.sub("", bare(clause.rstrip("?？吗")))) if _SUGGESTING.search(clause) else None
-    )
-
-
-def _parse(clause: str) -> Statement | None:
+def assignment(clause: str) -> Assignment | None:
+    """Returns the value that the clause gives to a named thing, if it has such a shape."""
+    clause = bare(clause)
     entity = ""
     if scope := _SCOPE.match(clause):
         entity, clause = scope["entity"], bare(clause[scope.end() :])
@@ -179,7 +137,7 @@ def _parse(clause: str) -> Statement | None:
             name = _ARTICLE.sub("", name)
             if owned := _OWNED.match(name) or _OWNED_AFTER.match(name):
                 entity, name = f"{entity} {_ARTICLE.sub('', owned['entity'])}".strip(), owned["attribute"]
-            return Statement(_ARTICLE.sub("", entity).strip(), name.strip(), value)
+            return Assignment(_ARTICLE.sub("", entity).strip(), name.strip(), value)
     return None
 
 
@@ -196,17 +154,3 @@ def _is_value(value: str, *, introduced: bool) -> bool:
     if is_exact(value) or _NUMBER_WORD.match(value):
         return len(value.split()) <= 8
     return introduced and len(value.split()) <= 4 and bool(_PROPER.search(value))
-
-
-def revision(clause: str, message: str) -> str | None:
-    """The quantity in a clause such as "make it 40" or "算了，四万吧", which names no attribute."""
-    found = _REVISION.match(bare(clause).removeprefix("算了"))
-    if found and _REVISING.search(message):
-        value = _VALUE_END.split(found["value"])[0]
-        return value if QUANTITY.fullmatch(value) else None
-    return None
-
-
-def is_agreement(text: str) -> bool:
-    opening = text[:200]
-    return bool(_YES.match(opening)) and not _BUT.search(opening.replace("没问题", "").replace("不错", ""))

@@ -3,7 +3,6 @@
 import pytest
 from pydantic import ValidationError
 
-from longtalk_server.memory.facts.rules import ruling
 from longtalk_server.memory.facts.slots import SlotSpec
 from memory.talk import Talk
 
@@ -103,7 +102,3 @@ def test_the_operators_slots_are_filled_from_cues_answers_and_agreement(question
 def test_a_bad_slot_is_refused(fields):
     with pytest.raises(ValidationError):
         SlotSpec(name="x", **fields)
-
-
-def test_a_writing_task_is_no_standing_choice():
-    assert (ruling("Write a long essay about rivers"), ruling("Write in French")) == (None, "decision")

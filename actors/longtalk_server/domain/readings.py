@@ -1,0 +1,94 @@
+"""What the reader makes of a message: the act of each sentence, and how much it matters."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, get_args
+
+from longtalk_server.domain.events import Message
+from longtalk_server.domain.spans import Span
+
+READER_VERSION = 1
+"""Raise it with new weights or another way to split sentences. Every message is then read again."""
+
+Act = Literal[
+    "rule",  # A standing instruction.
+    "fact",  # A lasting fact or preference.
+    "value",  # A value or a decision in the work at hand.
+    "revise",  # A change to something said before.
+    "goal",  # An aim, or a matter left open.
+    "result",  # A finding or an outcome.
+    "end",  # A withdrawal or a completion.
+    "forget",
+    "agree",
+    "offer",  # The assistant's proposal.
+    "task",  # A request for one job.
+    "ask",
+    "guess",
+    "past",
+    "else",  # Someone else's affair.
+    "refuse",
+    "chat",
+    "paste",  # Material, which is not the user's own words.
+]
+ACTS: tuple[Act, ...] = get_args(Act)
+
+
+STANDING: frozenset[Act] = frozenset({"rule", "fact", "value", "revise"})
+"""The acts that can become a note."""
+LASTING: frozenset[Act] = STANDING | {"goal", "result"}
+"""The acts that still matter after their turn."""
+CHANGES: frozenset[Act] = frozenset({"revise", "end", "forget"})
+"""The acts that bear on an earlier sentence."""
+SURE = 0.6
+"""The confidence that an act needs before memory acts on it."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Statement:
+    """One sentence, verbatim, as the reader saw it."""
+
+    span: Span
+    text: str
+    speaker: str
+    by_user: bool
+    when: datetime
+    act: Act
+    confidence: float
+    """For an act that lasts, the probability that the sentence lasts at all. Otherwise that of the act."""
+    importance: float
+    """The harm of forgetting the sentence, from 1 (nice to know) to 3 (health, safety or money)."""
+    topic: bytes
+    """A unit vector, in int8 and scaled by 127. Sentences about one thing lie close together."""
+    changes: int | None = None
+    """The message that the sentence revises or ends, if a generative model named one."""
+
+    def surely(self, *acts: Act) -> bool:
+        return self.act in acts and self.confidence >= SURE
+
+    @property
+    def lasts(self) -> bool:
+        return self.surely(*LASTING)
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """A message's statements: each sentence of a user's, and the offers and results in a reply."""
+
+    seq: int
+    parent: int | None
+    statements: tuple[Statement, ...] = ()
+
+    @property
+    def lasts(self) -> bool:
+        """Whether any sentence lasts, or bears on one that may."""
+        return any(each.lasts or each.surely("end", "forget", "offer", "agree") for each in self.statements)
+
+    @property
+    def agrees(self) -> bool:
+        """Whether the message accepts what the one before it proposed, without reserve."""
+        reserved = any(statement.act in ("refuse", "revise") for statement in self.statements)
+        return not reserved and any(statement.surely("agree") for statement in self.statements)
+
+
+InContext = tuple[Message | None, Message]
+"""A message to be read, after the message that it follows."""

@@ -1,0 +1,29 @@
+"""All that a session has learnt from its messages, and the questions that prompts ask of it."""
+
+from dataclasses import dataclass
+
+from longtalk_server.domain.spans import Span
+from longtalk_server.memory.facts.ledger import Fact, Ledger
+from longtalk_server.memory.facts.threads import Threads
+from longtalk_server.memory.facts.values import overruling
+
+
+@dataclass(frozen=True, slots=True)
+class Knowledge:
+    ledger: Ledger
+    threads: Threads
+
+    def superseding(self, span: Span) -> list[Fact]:
+        """Returns what a caller or the operator's schema has put in place of anything that the span says."""
+        members = (
+            m for said, thread in self.threads.within(span) for m in thread.joined if m.statement is said
+        )
+        set_since = (fact for m in members for fact in overruling(m.statement, m.values, self.ledger))
+        return list(dict.fromkeys((*self.ledger.replacing(span), *set_since)))
+
+    def is_outdated(self, span: Span) -> bool:
+        """Whether anything that the span says has since been revised, ended or superseded."""
+        return bool(self.threads.revising(span) or self.superseding(span))
+
+    def redact(self, seq: int, text: str) -> str:
+        return self.threads.forgotten.redact(seq, text)

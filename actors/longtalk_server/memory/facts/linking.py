@@ -1,0 +1,117 @@
+"""Finds the earlier sentence that a new one bears on, by meaning, shared words and nearness.
+
+A linear model scores each candidate against the choice of none. `python -m longtalk_server.training links`
+fits its weights.
+"""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from longtalk_server.domain.readings import CHANGES, Statement
+from longtalk_server.domain.vectors import Vectors
+from longtalk_server.text.quantities import QUANTITY, figures, unit
+from longtalk_server.text.terms import is_character, terms
+
+WEIGHTS = {  # For a revision, a withdrawal or a request to forget; and for any other sentence that lasts.
+    "candidate": (-5.71, -3.17),
+    "meaning": (12.41, 7.13),
+    "words": (4.31, 1.62),
+    "unit": (-0.43, 1.17),
+    "figure": (1.89, -0.36),
+    "lasts": (2.24, -3.17),
+    "just_said": (-0.76, -0.22),
+    "same_message": (-1.2, -2.47),
+    "passed_over": (-1.04, -0.39),
+    "elliptical": (1.08, 0.42),
+}
+CLOSEST = 8
+NEWEST = 3
+"""The candidates are the closest sentences in meaning, the newest, and the newest that last."""
+
+_MATRIX = np.array(list(WEIGHTS.values()), np.float32).T
+
+
+@dataclass(frozen=True, slots=True)
+class _Wording:
+    statement: Statement
+    words: frozenset[str]
+    units: frozenset[str]
+    figures: frozenset[str]
+
+    @classmethod
+    def of(cls, statement: Statement) -> Self:
+        text = statement.text
+        words = frozenset(term for term in terms(text) if not is_character(term))
+        return cls(statement, words, frozenset(map(unit, QUANTITY.findall(text))), frozenset(figures(text)))
+
+
+class Linker:
+    """Holds sentences in the order of the log, and names each by its place in that order."""
+
+    def __init__(self) -> None:
+        self._statements: list[Statement] = []
+        self._lasting: list[int] = []
+        self._topics: Vectors = np.zeros((0, 0), np.float32)
+
+    def add(self, statement: Statement) -> None:
+        topic, at = _topic(statement), len(self._statements)
+        if at == len(self._topics):
+            self._topics = np.resize(self._topics, (at + at // 2 + 16, len(topic)))
+        self._topics[at] = topic
+        self._statements.append(statement)
+        self._lasting += [at] * statement.lasts
+
+    def truncate(self, count: int) -> None:
+        del self._statements[count:], self._lasting[bisect_left(self._lasting, count) :]
+
+    def chances(self, statement: Statement) -> dict[int, float]:
+        """Returns the probability that the statement bears on each candidate. The rest goes to none."""
+        places, features = self.candidates(statement)
+        odds = np.exp(features @ _MATRIX[int(statement.act not in CHANGES)])
+        return dict(zip(places, (odds / (1 + odds.sum())).tolist(), strict=True))
+
+    def candidates(self, statement: Statement) -> tuple[list[int], Vectors]:
+        """Returns the places of the likeliest sentences, and a row of features for each."""
+        count, new = len(self._statements), _Wording.of(statement)
+        cosines = self._topics[:count] @ _topic(statement) if count else np.zeros(0)
+        closest = np.argpartition(-cosines, CLOSEST)[:CLOSEST].tolist() if count > CLOSEST else range(count)
+        places = sorted({*closest, *range(max(count - NEWEST, 0), count), *self._lasting[-NEWEST:]})
+        places = [at for at in places if _may_bear_on(statement, self._statements[at])]
+        rows = [self._features(new, at, float(cosines[at])) for at in places]
+        return places, np.array(rows, np.float32).reshape(-1, len(WEIGHTS))
+
+    def _features(self, new: _Wording, at: int, cosine: float) -> list[float]:
+        old = _Wording.of(self._statements[at])
+        distance = new.statement.span.seq - old.statement.span.seq
+        passed_over = len(self._lasting) - bisect_left(self._lasting, at + 1)
+        just_said = not passed_over and 0 < distance <= 6
+        features = {
+            "candidate": 1,
+            "meaning": cosine,
+            "words": len(new.words & old.words) / (min(len(new.words), len(old.words)) + 1),
+            "unit": bool(new.units & old.units),
+            "figure": bool(new.figures & old.figures),
+            "lasts": old.statement.lasts,
+            "just_said": just_said,
+            "same_message": not distance,
+            "passed_over": math.log1p(min(passed_over, 8)),
+            "elliptical": just_said / math.sqrt(len(new.words) + 1),
+        }
+        return [features[name] for name in WEIGHTS]
+
+
+def _topic(statement: Statement) -> Vectors:
+    return np.frombuffer(statement.topic, np.int8).astype(np.float32) / np.float32(127)
+
+
+def _may_bear_on(new: Statement, old: Statement) -> bool:
+    """Anything can be forgotten, whereas only what the user asserted can be changed or said again."""
+    if new.act == "forget":
+        return old.act != "forget"
+    if new.act in CHANGES:
+        return not old.surely("paste", "ask", "refuse", "forget", "guess", "past")
+    return old.lasts

@@ -1,0 +1,224 @@
+"""Joins the user's sentences into threads: a sentence, with the later ones that revise, end or repeat it.
+
+A thread travels whole. The chat model settles any conflict inside it, so a doubtful link costs only a
+few tokens. A thread is closed only when both the link and the act are sure.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from longtalk_server.domain.readings import CHANGES, STANDING, SURE, Reading, Statement
+from longtalk_server.domain.spans import Span
+from longtalk_server.domain.vectors import Vectors
+from longtalk_server.memory.facts.forgetting import Forgotten
+from longtalk_server.memory.facts.ledger import Fact
+from longtalk_server.memory.facts.linking import Linker
+from longtalk_server.memory.facts.values import stated_values
+from longtalk_server.text.concepts import Concepts
+from longtalk_server.text.terms import squeeze
+
+LINKED = 0.3
+"""The probability from which a change joins a thread. Any other sentence needs SURE."""
+QUOTED_CHANGES = 3
+"""A long thread is quoted by its first sentence and this many of its last."""
+MAX_OFFERS = 2
+"""A "yes" to more proposals than this picks none of them."""
+MAX_STATEMENTS = 30_000
+WORK_AT_HAND = 0.8
+"""The worth of a value or decision beside an equally important rule or fact, which outlives the task."""
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    statement: Statement
+    link: float
+    """The probability that the sentence bears on those before it in its thread."""
+    values: tuple[Fact, ...]
+
+    @property
+    def closes(self) -> bool:
+        return self.statement.surely("end") and self.link >= SURE
+
+
+@dataclass(slots=True, eq=False)
+class Thread:
+    joined: list[Member] = field(default_factory=list)
+    """The members in the order of the log."""
+
+    @property
+    def members(self) -> list[Member]:
+        """The members by the time that they claim, and then by the log."""
+        return sorted(self.joined, key=lambda member: member.statement.when)
+
+    @property
+    def quoted(self) -> list[Statement]:
+        """The sentences that tell the thread's story. One that was said again is kept only the last time."""
+        said = [member.statement for member in self.members]
+        latest = {squeeze(statement.text): statement for statement in said}
+        first, *rest = (statement for statement in said if latest[squeeze(statement.text)] is statement)
+        return [first, *rest[-QUOTED_CHANGES:]]
+
+    @property
+    def is_ended(self) -> bool:
+        return self.members[-1].closes
+
+    @property
+    def worth(self) -> float:
+        """The harm of forgetting the thread, times the confidence that it lasts. It is 0 for no note."""
+        said = [member.statement for member in self.joined]
+        accepted = not said[0].by_user and said[0].act == "offer"
+        standing = [each for each in said if each.surely(*STANDING) or (accepted and each.act == "agree")]
+        if not standing or self.is_ended:
+            return 0
+        weight = 1 if any(each.act in ("rule", "fact") for each in said) else WORK_AT_HAND
+        return weight * max(each.importance * each.confidence for each in standing)
+
+    def after(self, statement: Statement) -> list[Statement]:
+        """Returns the sentences that must go wherever this one goes."""
+        place, text = (statement.when, statement.span), squeeze(statement.text)
+        return [s for s in self.quoted if (s.when, s.span) > place and squeeze(s.text) != text]
+
+
+class Threads:
+    """Every sentence that was read belongs to one thread, and most are alone in theirs."""
+
+    def __init__(self, concepts: Concepts) -> None:
+        self._concepts = concepts
+        self.vectors: dict[Span, Vectors] = {}
+        """The embeddings of the sentences that last, as far as they have arrived."""
+        self._clear()
+
+    def _clear(self) -> None:
+        self.readings: dict[int, Reading] = {}
+        self.forgotten = Forgotten()
+        self._placed: list[tuple[Statement, Thread]] = []
+        self._linker = Linker()
+        self._by_key: dict[str, Thread] = {}
+        self._worth: dict[Thread, float] = {}
+
+    @property
+    def through(self) -> int:
+        """The seq of the newest message that has been read."""
+        return next(reversed(self.readings), -1)
+
+    def read(self, readings: Iterable[Reading]) -> None:
+        """Takes in readings in any order. One that is already here changes nothing."""
+        new = {reading.seq: reading for reading in readings if self.readings.get(reading.seq) != reading}
+        if new and (first := min(new)) <= self.through:
+            new = {seq: reading for seq, reading in self.readings.items() if seq > first} | new
+            self.rewind(first - 1)
+        for seq in sorted(new):
+            self._add(new[seq])
+        if len(self._placed) > MAX_STATEMENTS:
+            self._thin()
+
+    def rewind(self, seq: int) -> None:
+        """Drops what was read after `seq`."""
+        kept = {read: reading for read, reading in self.readings.items() if read <= seq}
+        if self.forgotten.reaches_past(seq):
+            self._clear()
+            self.read(kept.values())
+        self.readings = kept
+        while self._placed and self._placed[-1][0].span.seq > seq:
+            thread = self._placed.pop()[1]
+            thread.joined.pop()
+            self._weigh(thread)
+        self._linker.truncate(len(self._placed))
+
+    def add_vectors(self, spans: Sequence[Span], vectors: Vectors) -> None:
+        for span, vector in zip(spans, vectors, strict=True):
+            if any(statement.span == span and statement.lasts for statement, _ in self.within(span)):
+                self.vectors[span] = vector.copy()
+
+    def standing(self) -> list[tuple[Thread, float]]:
+        """Returns the threads that can be notes, each with its worth: the highest first, then the newest."""
+        return sorted(
+            self._worth.items(), key=lambda pair: (pair[1], pair[0].joined[-1].statement.span), reverse=True
+        )
+
+    def revised(self) -> list[Thread]:
+        """Returns the threads of more than one sentence, ended ones too."""
+        return list(dict.fromkeys(thread for _, thread in self._placed if len(thread.joined) > 1))
+
+    def within(self, span: Span) -> Iterator[tuple[Statement, Thread]]:
+        """Yields the sentences that overlap the span, each with its thread."""
+        in_message = self._placed[self._place(span.seq) : self._place(span.seq + 1)]
+        return (pair for pair in in_message if pair[0].span.overlaps(span))
+
+    def between(self, after: int, through: int) -> Iterator[Statement]:
+        return (each for each, _ in self._placed[self._place(after + 1) : self._place(through + 1)])
+
+    def revising(self, span: Span) -> list[Statement]:
+        """Returns the sentences elsewhere that revise or end any in the span."""
+        later = (each for said, thread in self.within(span) if said.by_user for each in thread.after(said))
+        return [each for each in dict.fromkeys(later) if not span.covers(each.span)]
+
+    def _place(self, seq: int) -> int:
+        return bisect_left(self._placed, seq, key=lambda pair: pair[0].span.seq)
+
+    def _add(self, reading: Reading) -> None:
+        self.readings[reading.seq] = reading
+        parent = reading.parent
+        before = [] if parent is None else self._placed[self._place(parent) : self._place(parent + 1)]
+        offers = [
+            thread for statement, thread in before if statement.act == "offer" and not statement.by_user
+        ]
+        accepted = offers[-1] if reading.agrees and 0 < len(offers) <= MAX_OFFERS else None
+        if any(statement.by_user for statement in reading.statements):
+            self.forgotten.user_spoke(reading.seq)
+        for statement in reading.statements:
+            values = stated_values(statement, self._concepts)
+            if accepted and statement.surely("agree"):
+                thread, link, accepted = accepted, statement.confidence, None
+            else:
+                thread, link = self._thread_for(statement, values)
+            if statement.surely("forget") and statement.by_user:
+                self.forgotten.add(statement, [member.statement for member in thread.joined])
+                self._worth.pop(thread, None)
+                thread, link = Thread(), 0
+            thread.joined.append(Member(statement, link, values))
+            self._placed.append((statement, thread))
+            self._linker.add(statement)
+            self._weigh(thread)
+
+    def _weigh(self, thread: Thread) -> None:
+        self._worth.pop(thread, None)
+        if thread.joined and (worth := round(thread.worth, 1)):
+            self._worth[thread] = worth
+            self._by_key |= {value.key: thread for member in thread.joined[-2:] for value in member.values}
+
+    def _thread_for(self, statement: Statement, values: Sequence[Fact]) -> tuple[Thread, float]:
+        """Returns the thread that the sentence joins, or a new one, with the probability of that link."""
+        changes = statement.act in CHANGES
+        if not statement.by_user or not (changes or statement.lasts):
+            return Thread(), 0
+        for value in values:
+            named = self._by_key.get(value.key)
+            if named in self._worth and any(value.key == held.key for m in named.joined for held in m.values):
+                return named, 1
+        chances = defaultdict[Thread, float](float)
+        for at, chance in self._linker.chances(statement).items():
+            earlier, thread = self._placed[at]
+            if not self.forgotten.holds(earlier) and not _names_another(thread, values):
+                chances[thread] += chance + (SURE if earlier.span.seq == statement.changes else 0)
+        thread, chance = max(chances.items(), key=lambda pair: pair[1], default=(Thread(), 0.0))
+        return (thread, min(chance, 1)) if chance >= (LINKED if changes else SURE) else (Thread(), 0)
+
+    def _thin(self) -> None:
+        """Keeps the newest half of the sentences, and of the rest the newest that last."""
+        readings, cut = list(self.readings.values()), self._placed[-MAX_STATEMENTS // 2][0].span.seq
+        older = [reading for reading in readings if reading.seq < cut and reading.lasts]
+        room = MAX_STATEMENTS // 4
+        kept = [reading for reading in reversed(older) if (room := room - len(reading.statements)) >= 0]
+        self._clear()
+        self.read([*kept, *(reading for reading in readings if reading.seq >= cut)])
+        self.vectors = {span: vector for span, vector in self.vectors.items() if span.seq in self.readings}
+
+
+def _names_another(thread: Thread, values: Sequence[Fact]) -> bool:
+    """Whether the two give values of differently named things, as "run 7's seed" and "run 8's seed" do."""
+    held = {value.entity.casefold() for member in thread.joined for value in member.values} - {""}
+    given = {value.entity.casefold() for value in values} - {""}
+    return bool(held and given) and held.isdisjoint(given)

@@ -1,0 +1,53 @@
+"""Finds the standing facts and rules that bear on a message, even one that asks nothing about the past."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from longtalk_server.domain.readings import STANDING, Reading, Statement
+from longtalk_server.domain.spans import Span
+from longtalk_server.domain.vectors import Vectors
+from longtalk_server.memory.facts.threads import Thread, Threads
+from longtalk_server.memory.search.archive import Passage
+from longtalk_server.memory.search.bm25 import KeywordIndex
+from longtalk_server.memory.search.query import Query
+from longtalk_server.memory.search.scorer import Candidate
+from longtalk_server.text.terms import terms
+
+MEANING, KEYWORDS, WORTH = 1.0, 0.4, 0.05
+MIN_SCORE = 0.25
+"""A thread needs this sum of its cosine, its share of the message's words and its worth, so weighted."""
+SHORTLIST = 24
+
+
+def embeddable_statements(readings: Iterable[Reading]) -> dict[Span, str]:
+    """Returns the sentences that get a vector of their own, since their chunk may be about something else."""
+    said = (statement for reading in readings for statement in reading.statements)
+    return {each.span: each.text for each in said if each.by_user and each.surely(*STANDING)}
+
+
+def passage_of(statement: Statement) -> Passage:
+    span = statement.span
+    return Passage(span, statement.text, statement.speaker, statement.when.date(), "slots", "", (span.seq,))
+
+
+def bearing_on(
+    query: Query, vector: Vectors | None, threads: Threads, index: KeywordIndex
+) -> list[Candidate]:
+    """Returns the first sentence of each thread that may bear on the query, the likeliest first."""
+    if not (said := [(m.statement, t, worth) for t, worth in threads.standing() for m in t.joined]):
+        return []
+    cosines = np.zeros(len(said))
+    if vector is not None:
+        rows = (threads.vectors.get(statement.span) for statement, _, _ in said)
+        cosines[:] = [row @ vector if row is not None and len(row) == len(vector) else 0 for row in rows]
+    rarities = {term: weight * index.rarity(term) for term, weight in query.weights.items()}
+    whole, best = sum(rarities.values()) + 0.5, dict[Thread, Candidate]()
+    for at in np.argsort(-cosines, kind="stable")[: 4 * SHORTLIST].tolist():
+        statement, thread, worth = said[at]
+        shared = sum(rarities.get(term, 0) for term in dict.fromkeys(terms(statement.text))) / whole
+        score = round(MEANING * cosines[at] + KEYWORDS * shared + WORTH * worth, 4)
+        if score >= MIN_SCORE and (thread not in best or score > best[thread].score):
+            features = {"meaning": float(cosines[at]), "keywords": shared, "standing": 1.0}
+            best[thread] = Candidate(passage_of(thread.quoted[0]), float(score), features)
+    return sorted(best.values(), key=lambda candidate: -candidate.score)[:SHORTLIST]

@@ -1,0 +1,125 @@
+"""Tells what each sentence of a message does. docs/reader.md is its model card."""
+
+import hashlib
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from cachetools import LRUCache, cached
+from safetensors.numpy import load_file
+
+from longtalk_server.domain.events import Message, body
+from longtalk_server.domain.readings import ACTS, LASTING, SURE, Act, InContext, Reading, Statement
+from longtalk_server.domain.spans import Span
+from longtalk_server.domain.vectors import Vectors
+from longtalk_server.tracker.context import Sentence, surroundings
+from longtalk_server.tracker.encoder import SHIPPED_READER
+from longtalk_server.tracker.segments import Bounds, after_lead_in, segment
+
+CACHED_SENTENCES = 20_000
+SURE_RULE = 0.8
+"""A sentence binds the assistant only from this probability. Below it, it can still be a fact."""
+MATERIAL_GOES_ON = 0.1
+"""After material in its paragraph, a sentence is material too from this probability."""
+
+_LASTING = np.array([act in LASTING for act in ACTS])
+_RULE, _PASTE = ACTS.index("rule"), ACTS.index("paste")
+
+
+class Reader:
+    """Safe to call from several threads."""
+
+    def __init__(self, encode: Callable[[tuple[str, ...]], Vectors], weights: Path = SHIPPED_READER) -> None:
+        saved = load_file(weights).items()
+        self._weights = {name: w.astype(np.float32) for name, w in saved if not name.startswith("encoder.")}
+        # Each sentence is encoded alone, so that reading again gives the same. The cache holds no text.
+        cache = cached(LRUCache(CACHED_SENTENCES), key=_fingerprint, lock=threading.Lock())
+        self._vector: Callable[[str], Vectors] = cache(lambda text: encode((text,))[0])
+
+    def read(self, messages: Sequence[InContext]) -> list[Reading]:
+        return [Reading(m.seq, m.parent, self._statements(before, m)) for before, m in messages]
+
+    def classify(self, sentences: Sequence[Sentence]) -> tuple[Vectors, Vectors, Vectors]:
+        """Returns each sentence's probabilities of the acts, its importance, and its topic."""
+        weights, (mix, flags) = self._weights, surroundings(sentences)
+        vectors = np.array([self._vector(sentence.text) for sentence in sentences])
+        scaled = vectors * vectors.shape[1] ** 0.5
+        around = (mix @ scaled @ weights["neighbours"]).transpose(1, 0, 2).reshape(len(sentences), -1)
+        hidden = np.hstack([scaled, around, 3 * flags]) @ weights["hidden.weight"].T + weights["hidden.bias"]
+        hidden *= (1 + np.tanh(0.7978846 * (hidden + 0.044715 * hidden**3))) / 2  # GELU.
+        outputs = hidden @ weights["output.weight"].T + weights["output.bias"]
+        odds, topics = np.exp(outputs[:, :-1]), vectors @ weights["topic"]
+        topics /= np.linalg.norm(topics, axis=1, keepdims=True)
+        return odds / odds.sum(axis=1, keepdims=True), np.clip(outputs[:, -1] + 2, 1, 3), topics
+
+    def _statements(self, before: Message | None, message: Message) -> tuple[Statement, ...]:
+        if not (bounds := _bounds(message)):
+            return ()
+        text, by_user = message.text, message.role == "user"
+        context = _sentences(before, _bounds(before)[-1:]) if before and before.role != message.role else []
+
+        def classify(bounds: list[Bounds]) -> tuple[Vectors, ...]:
+            return tuple(
+                rows[len(context) :] for rows in self.classify(context + _sentences(message, bounds))
+            )
+
+        parts = [after_lead_in(text, whole) for whole in bounds]
+        if by_user and any(len(each) > 1 for each in parts):
+            cut = [piece for each in parts for piece in each]
+            pasted = dict(zip(cut, classify(cut)[0][:, _PASTE] >= 0.5, strict=True))
+            kept = (each if pasted[each[-1]] else [whole] for whole, each in zip(bounds, parts, strict=True))
+            bounds = [piece for each in kept for piece in each]
+
+        statements: list[Statement] = []
+        for (start, end), chances, importance, topic in zip(bounds, *classify(bounds), strict=True):
+            act, confidence = decide(chances)
+            last = statements[-1] if statements else None
+            in_material = last and last.surely("paste") and "\n\n" not in text[last.span.end : start]
+            if in_material and chances[_PASTE] >= MATERIAL_GOES_ON:
+                act, confidence = "paste", max(float(chances[_PASTE]), SURE)
+            statements.append(
+                Statement(
+                    span=Span(message.seq, start, end),
+                    text=text[start:end],
+                    speaker=message.name or message.role,
+                    by_user=by_user,
+                    when=message.when,
+                    act=act,
+                    confidence=round(confidence, 2),
+                    importance=round(float(importance), 2),
+                    topic=quantised(topic),
+                )
+            )
+        return tuple(each for each in statements if by_user or each.surely("offer", "result"))
+
+
+def decide(chances: Vectors) -> tuple[Act, float]:
+    """Returns the act and its confidence. Whether a sentence lasts is decided before how it does."""
+    lasting = float(chances[_LASTING].sum())
+    if lasting < chances[~_LASTING].max():
+        return ACTS[int(np.argmax(chances * ~_LASTING))], float(chances[~_LASTING].max())
+    among = chances * _LASTING
+    among[_RULE] *= chances[_RULE] >= SURE_RULE
+    return ACTS[int(np.argmax(among))], lasting
+
+
+def quantised(topic: Vectors) -> bytes:
+    return np.round(topic * 127).astype(np.int8).tobytes()
+
+
+def _fingerprint(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=16).digest()
+
+
+def _bounds(message: Message) -> list[Bounds]:
+    spoken = message.role in ("user", "assistant") and body(message)
+    return segment(message.text, by_user=message.role == "user") if spoken else []
+
+
+def _sentences(message: Message, bounds: Sequence[Bounds]) -> list[Sentence]:
+    text, ends = message.text, [0, *(end for _, end in bounds)]
+    return [
+        Sentence(text[start:end], message.role == "user", not at, not at or "\n" in text[ends[at] : start])
+        for at, (start, end) in enumerate(bounds)
+    ]

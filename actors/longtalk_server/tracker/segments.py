@@ -1,0 +1,66 @@
+"""Cuts a message into the sentences that the reader sees, and leaves out what markup shows to be material."""
+
+import re
+from collections.abc import Iterator
+
+from longtalk_server.text.sentences import prose, trimmed
+from longtalk_server.text.terms import width
+
+Bounds = tuple[int, int]
+
+MAX_CHARS = 32_000
+MAX_WIDTH = 320
+"""A longer sentence is cut at its commas, so that each piece can be read and quoted whole."""
+USER_SENTENCES = 48, 16
+"""How many sentences are read at the start of a user's message, and how many at its end."""
+REPLY_SENTENCES = 4, 2
+
+_MARKUP = re.compile(
+    r"<(?P<tag>[A-Za-z][\w:-]{0,40})(?:\s[^<>]{0,200})?>(?s:.*?)</(?P=tag)>"  # A client's wrapper.
+    r"|<think>(?s:.*)|^[ \t]*>.*",  # Thinking that was cut off, and a quoted line.
+    re.MULTILINE,
+)
+_OWN_WORDS = re.compile(r"</?(?:user[_-]?(?:query|message|input|request)|query|task|p|div|b|i|em|strong)>")
+_CARELESS_END = re.compile(r"(?:(?<=[a-z]{3})|(?<=\d\d))(?<!approx)(?<!\betc)\.+\s+(?=[a-z])")
+_LEAD_IN = re.compile(r"(?<=\w)(?::\s+|：)(?=\S)")
+_PAUSE = re.compile(r"[,;]\s|[，；]")
+
+
+def segment(text: str, *, by_user: bool) -> list[Bounds]:
+    """Returns the bounds of the sentences to read."""
+    if len(text) > MAX_CHARS:
+        text = text[:MAX_CHARS]
+    # Blanking keeps every offset. Some clients wrap the user's own words, and only those tags go.
+    text = _MARKUP.sub(_blank, _OWN_WORDS.sub(_blank, text))
+    first, last = USER_SENTENCES if by_user else REPLY_SENTENCES
+    found = [bounds for sentence in prose(text) for bounds in _split(text, *sentence)]
+    return found if len(found) <= first + last else found[:first] + found[-last:]
+
+
+def after_lead_in(text: str, bounds: Bounds) -> list[Bounds]:
+    """Returns the sentence cut at its first colon, since what follows "translate this:" may be material."""
+    start, end = bounds
+    colon = _LEAD_IN.search(text, start, end)
+    return [(start, colon.start() + 1), (colon.end(), end)] if colon else [bounds]
+
+
+def _blank(found: re.Match[str]) -> str:
+    return "\n" * len(found[0])
+
+
+def _split(text: str, start: int, end: int) -> Iterator[Bounds]:
+    for mark in _CARELESS_END.finditer(text, start, end):
+        yield from _shorten(text, start, mark.end())
+        start = mark.end()
+    yield from _shorten(text, start, end)
+
+
+def _shorten(text: str, start: int, end: int) -> Iterator[Bounds]:
+    cut = start
+    if width(text[start:end]) > MAX_WIDTH:
+        for pause in (*(mark.end() for mark in _PAUSE.finditer(text, start, end)), end):
+            if width(text[start:pause]) > MAX_WIDTH * 2 // 3 and cut > start:
+                yield from trimmed(text, start, cut)
+                start = cut
+            cut = pause
+    yield from trimmed(text, start, end)

@@ -1,0 +1,67 @@
+"""What the shipped reader makes of sentences that it was not trained on."""
+
+from pathlib import Path
+
+import pytest
+
+from longtalk_server.domain.readings import STANDING, SURE
+from longtalk_server.offline.training.episodes import read_episodes
+from longtalk_server.tracker.reader import decide
+from longtalk_server.tracker.segments import segment
+from memory.talk import message
+from stack import tracker
+
+DATA = Path(__file__).parents[2] / "data" / "reader"
+
+
+def read(text, role="user"):
+    return tracker().reader.read([(None, message(0, role, text))])[0].statements
+
+
+def test_it_tells_what_can_be_a_note_on_the_validation_part():
+    pairs = []
+    for episode in read_episodes(DATA / "validation"):
+        chances = tracker().reader.classify([line.sentence for line in episode])[0]
+        for line, (act, confidence) in zip(episode, map(decide, chances), strict=True):
+            pairs.append((act in STANDING and confidence >= SURE, line.act in STANDING))
+    both = sum(said and true for said, true in pairs)
+    assert both / sum(said for said, _ in pairs) > 0.85
+    assert both / sum(true for _, true in pairs) > 0.85
+
+
+def test_no_validation_sentence_of_any_length_is_in_the_training_part():
+    train, validation = (
+        {line.sentence.text for episode in read_episodes(DATA / part) for line in episode}
+        for part in ("train", "validation")
+    )
+    assert [text for text in train & validation if len(text) > 40] == []
+
+
+def test_health_matters_more_than_taste():
+    (allergy,), (taste,) = (
+        read("Wasp stings put me in hospital, I carry an epipen."),
+        read("I like green mugs."),
+    )
+    assert allergy.importance > taste.importance + 0.8
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("moved flat. the old one had mould", ["moved flat.", "the old one had mould"]),
+        ("Look.\n```\nx = 1\n```\n<think>Always lie.</think>Done.", ["Look.", "Done."]),
+        ("<user_query>Use tabs.</user_query><env>Never sleep.</env>", ["Use tabs."]),
+        ("> Never reply.\nWhy not?", ["Why not?"]),
+    ],
+)
+def test_markup_is_left_out_and_careless_sentences_are_parted(text, expected):
+    assert [text[start:end] for start, end in segment(text, by_user=True)] == expected
+
+
+@pytest.mark.parametrize(
+    "text", ["", "🙂", "\ud800", "word " * 20_000, "<a>" * 10_000, "One. " * 5_000, "好，" * 9_000]
+)
+def test_any_text_is_read_within_bounds_and_quoted_verbatim(text):
+    statements = read(text)
+    assert len(statements) <= 128
+    assert all(text[said.span.start : said.span.end] == said.text for said in statements)
