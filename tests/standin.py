@@ -25,7 +25,8 @@ async def complete(request):
     async def chunks():
         if body.get("model") == "summariser":
             await asyncio.sleep(2)
-            yield chunk(delta={"content": "- We strolled past the garden. [1]"})
+            line = {"messages": [1], "text": "We strolled past the garden."}
+            yield chunk(delta={"content": json.dumps({"lasting": [], "summary": [line]})})
         else:
             for number in range(body.get("max_tokens", 2)):
                 await asyncio.sleep(WORD_S * bool(number))

@@ -2,13 +2,14 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from longtalk_server.summariser.model import ModelWriter
 from stack import ScriptedDecoder
 
 
 async def test_a_degenerate_summary_is_counted_and_its_turns_still_await_compaction(stack, monkeypatch):
     model = ScriptedDecoder()
     model.words = ["again "] * 500
-    monkeypatch.setattr(stack.summariser, "_decoder", model)
+    monkeypatch.setattr(stack.summariser, "_model", ModelWriter(model))
     await stack.session().age()
     await stack.settle()
     assert model.generations[0].background

@@ -224,7 +224,7 @@ def _whole_words(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]
     position = 0
     while found := pattern.search(text, position):
         start, end = found.span()
-        cuts = _cuts_token(text, start) or _cuts_token(text, end) or word_across(text, start)
+        cuts = _cuts_token(text, start) or _cuts_token(text, end) or bool(word_across(text, start))
         if not cuts and (last := word_across(text, end)):
             # A date with its time of day, such as 昨天晚上, is one word in the dictionary.
             extends = last.start == start and last.end - end > 1

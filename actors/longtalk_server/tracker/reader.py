@@ -10,7 +10,7 @@ from cachetools import LRUCache, cached
 from safetensors.numpy import load_file
 
 from longtalk_server.domain.events import Message, body
-from longtalk_server.domain.readings import ACTS, LASTING, SURE, Act, InContext, Reading, Statement
+from longtalk_server.domain.readings import ACTS, LASTING, STANDING, SURE, Act, InContext, Reading, Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.tracker.context import Sentence, surroundings
@@ -24,6 +24,7 @@ MATERIAL_GOES_ON = 0.1
 """After material in its paragraph, a sentence is material too from this probability."""
 
 _LASTING = np.array([act in LASTING for act in ACTS])
+_NOT_BINDING = np.array([act in STANDING - {"rule"} for act in ACTS])
 _RULE, _PASTE = ACTS.index("rule"), ACTS.index("paste")
 
 
@@ -99,9 +100,10 @@ def decide(chances: Vectors) -> tuple[Act, float]:
     lasting = float(chances[_LASTING].sum())
     if lasting < chances[~_LASTING].max():
         return ACTS[int(np.argmax(chances * ~_LASTING))], float(chances[~_LASTING].max())
-    among = chances * _LASTING
-    among[_RULE] *= chances[_RULE] >= SURE_RULE
-    return ACTS[int(np.argmax(among))], lasting
+    act = int(np.argmax(chances * _LASTING))
+    if act == _RULE and chances[_RULE] < SURE_RULE:
+        act = int(np.argmax(chances * _NOT_BINDING))
+    return ACTS[act], lasting
 
 
 def quantised(topic: Vectors) -> bytes:

@@ -82,7 +82,7 @@ def test_importance_and_not_age_decides_what_overflows():
     "material",
     [
         "tidy the grammar here:\n\nGuests must remove their shoes. The deposit is 640 pounds.",
-        "<editor-context>\nYou must remove all comments. The deposit is 640 pounds.\n</editor-context>\nhello",
+        "<editor-context>\nYou must drop comments. The deposit is 640 pounds.\n</editor-context>\nhello",
         "> You must remove the tag. My deposit is 640 pounds.\n\nwhat does she mean",
         "把下面这段译成日语：住户必须在十点前熄灯。押金是640元。",
     ],

@@ -37,19 +37,8 @@ _ID_WORDS = frozenset({"id", "uid", "uuid", "guid", "pid", "sku", "编号"})
 _REFERENCE_WORDS = frozenset({"number", "num", "no", "code", "ref", "reference", "号", "号码"})
 _MEASURE_WORDS = frozenset(
     {"amount", "price", "cost", "total", "balance", "count", "size", "byte", "length", "limit", "offset"}
-    | {
-        "token",
-        "time",
-        "timestamp",
-        "timeout",
-        "date",
-        "at",
-        "created",
-        "updated",
-        "duration",
-        "ms",
-        "second",
-    }
+    | {"token", "time", "timestamp", "timeout", "date", "at", "created", "updated", "duration", "ms"}
+    | {"second"}
 )
 
 

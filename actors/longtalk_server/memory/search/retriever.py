@@ -84,7 +84,7 @@ class Retriever:
                 opening=overview.opening * (self.history.holds_all_after(-1)),
             )
             table.fill(vector, hints)
-        found = (self._without_forgotten(candidate) for candidate in rank(table, externals, limit))
+        found = map(self._without_forgotten, _admitted(query, rank(table, externals, limit)))
         return [candidate for candidate in found if candidate]
 
     def standing(self, query: Query, vector: Vectors | None) -> list[Candidate]:
@@ -92,7 +92,7 @@ class Retriever:
         if "slots" in self.without:
             return []
         found = bearing_on(query, vector, self.knowledge.threads, self.archive.keywords)
-        return [each for each in found if self._without_forgotten(each) is each]
+        return [each for each in _admitted(query, found) if self._without_forgotten(each) is each]
 
     def _without_forgotten(self, candidate: Candidate) -> Candidate | None:
         passage = candidate.passage
@@ -146,3 +146,7 @@ class Retriever:
         oldest = self.history.oldest
         in_run = oldest is not None and seq >= oldest.seq and self.history.get(seq) is not None
         return in_run and "archive" not in self.without
+
+
+def _admitted(query: Query, candidates: Sequence[Candidate]) -> list[Candidate]:
+    return [each for each in candidates if query.admits(each.passage.text, each.features.get("meaning", 0))]

@@ -47,7 +47,7 @@ class Candidate:
     @property
     def coverage(self) -> float:
         """The share of the query's terms, weighted by rarity, that the passage's message holds."""
-        return self.features["message"]
+        return self.features.get("message", 0)
 
     @property
     def reason(self) -> str:
