@@ -18,7 +18,7 @@ from longtalk_server.settings.sections import FULL
 from longtalk_server.tracker.context import FLAGS, NEIGHBOURS, surroundings
 from longtalk_server.tracker.reader_network import FROZEN_LAYERS, adaptable_encoder
 
-EPOCHS = 4
+EPOCHS = 5
 EPISODES_A_STEP = 2
 LEARNING_RATE = 1.5e-3
 MAX_TOKENS = 64
