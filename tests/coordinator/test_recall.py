@@ -164,4 +164,5 @@ async def test_a_standing_preference_outranks_a_like_remark(stack):
     await session.append(
         messages=[*chatter(5), *({"role": "user", "content": t} for t in texts), *chatter(5)]
     )
+    await stack.settle()
     assert (await session.search(query="Which style for papers?")).hits[0].text == texts[0]

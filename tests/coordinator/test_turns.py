@@ -294,7 +294,7 @@ async def test_only_the_message_and_its_recall_are_new(stack, earlier_turns):
 
 async def test_a_turn_catches_up_with_the_store_once_and_renders_its_prompt_once(stack, monkeypatch):
     session = stack.session()
-    await session.say(KEY)
+    await session.append(messages=[{"role": "assistant", "content": KEY}])
     await session.age()
     await session.say("Hello again.")
     await stack.settle()

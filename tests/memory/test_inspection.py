@@ -26,10 +26,11 @@ def test_explain_tells_why_a_message_was_or_was_not_there():
 def test_an_audit_reports_altered_lines_and_missed_values():
     talk = Talk()
     talk.say("We plan to survey 14 glaciers in Norway.")
+    aside = talk.say("Haha, my cousin once ate 9 pancakes.")
     talk.compact()
     clean = audit(talk.memory)
-    assert (clean.summary_lines, clean.unsupported, clean.recall_hits) == (1, (), 1)
-    assert [missed.seq for missed in clean.missed_slots] == [0]
+    assert (clean.summary_lines, clean.unsupported, clean.recall_hits) == (1, (), 2)
+    assert [missed.seq for missed in clean.missed_slots] == [aside]
 
     forged = replace(talk.tiers().summary[0], text="We plan to survey 41 glaciers.", span=None)
     talk.memory.digest = replace(talk.memory.digest, summary=((forged,),))

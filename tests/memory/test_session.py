@@ -13,10 +13,10 @@ def test_rewinding_into_the_snapshot_is_refused():
 def test_an_edited_message_is_in_no_tier():
     talk = Talk()
     first = talk.say("Hello.")
-    talk.say("Use the blue theme.")
+    talk.say("Always use the blue theme.")
     assert talk.memory.rewind(first + 2)
     del talk.log[2:]
-    talk.say("Use the green theme.")
+    talk.say("Always use the green theme.")
     talk.age()
     assert "green" in talk.seen()
     assert "blue" not in repr((talk.tiers(), talk.items, talk.search("blue theme", None, 9)))

@@ -3,7 +3,7 @@
 import re
 
 from longtalk_server.text.segmenting import HAN
-from longtalk_server.text.terms import squeeze
+from longtalk_server.text.terms import squeeze, terms
 
 HAN_DIGITS = "零〇一二两三四五六七八九十百千万亿"
 _UP_TO_NINETEEN = (
@@ -43,6 +43,10 @@ IDENTIFIER = re.compile(
 )
 _NAME = re.compile(rf"(?<=[a-z,{HAN}] )[A-Z][A-Za-z]+|\b[A-Z]{{2,}}\b")
 _DIGITS = re.compile(rf"\d+(?:[.,]\d+)*|[{HAN_DIGITS}]{{2,}}|\b(?!one\b)(?:{NUMBER_WORDS})\b", re.IGNORECASE)
+_LABEL = re.compile(
+    rf"\b(?P<noun>[A-Za-z]{{3,}}) #?(?P<number>[A-Z]?\d+)\b(?![.,:/]\d|{UNIT})"
+    rf"|第?(?P<nth>\d+|(?<=第)[{HAN_DIGITS}]+)(?P<counted>(?<=\d)号|[组批章期层])"
+)
 
 
 def is_exact(text: str) -> bool:
@@ -58,6 +62,14 @@ def unit(quantity: str) -> str:
 def figures(text: str) -> set[str]:
     """Every number in the text, whole, so that 900 is not found in 9,000."""
     return {figure.replace(",", "").casefold() for figure in _DIGITS.findall(text)}
+
+
+def labels(text: str) -> dict[str, str]:
+    """Returns the numbers that name a thing rather than measure it, by their noun: "crate 7", 第3组."""
+    found = (
+        (each["noun"] or each["counted"], each["number"] or each["nth"]) for each in _LABEL.finditer(text)
+    )
+    return {noun.casefold(): number for noun, number in found if not noun.isascii() or terms(noun)}
 
 
 def key_entities(text: str) -> set[str]:

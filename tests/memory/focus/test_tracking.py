@@ -82,10 +82,11 @@ def test_the_heads_resolve_references_that_skip_the_nearest_turn():
 
 def test_the_referent_steers_recall_to_what_was_said_long_ago():
     problem, answer, question, _ = REFERENCES[1]
-    texts = "Brazing needs a borax flux.", "Noted.", *CHORES, problem, answer, *ENGLISH
+    texts = "Any tips?", "Brazing needs a borax flux.", *CHORES, problem, answer, *ENGLISH
     tracked, untracked = (talk(*texts, heads=heads).ask(said(question)) for heads in (True, False))
-    assert 0 in tracked.ranked[:2]
-    assert 0 not in untracked.ranked[:2]
+    assert 1 in tracked.ranked[:2]
+    assert "borax" in tracked.messages[-1].content
+    assert "borax" not in untracked.messages[-1].content
 
 
 def test_focus_narrows_survives_a_swap_and_starts_afresh_with_the_topic():

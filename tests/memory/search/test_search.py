@@ -24,7 +24,7 @@ def test_keywords_find_chinese_terms_and_identifiers(query):
 
 
 def test_a_synonym_finds_what_was_said_and_is_never_shown():
-    talk = Talk()
+    talk = Talk(without={"slots", "summary"})
     talk.say("We train with L2 regularisation at λ = 0.01 throughout.")
     talk.age()
     recalled = talk.ask("How strong is the weight decay?").trace.text

@@ -34,7 +34,8 @@ def claims(threads: Threads, ledger: Ledger) -> Ledger:
         }
         for fact in facts:
             filled = any(
-                slot.is_slot and slot.span.overlaps(fact.span) for slot in ledger.stated_in(fact.span.seq)
+                slot.is_slot and (slot.span.overlaps(fact.span) or len(fact.sources) > 1)
+                for slot in ledger.stated_in(fact.sources[-1])
             )
             if not filled and not threads.forgotten.hides(fact.span.seq, fact.text):
                 merged.add(replace(fact, key=moved.get(fact.key, fact.key)))

@@ -24,6 +24,8 @@ class _Secret:
     text: str
     words: frozenset[str]
     exact: frozenset[str]
+    reply_ends: float
+    """The user's next message after the sentence. Before it, any shared word is an echo."""
     until: float = math.inf
     """The user's next message after the request. What they tell again from then on is remembered."""
 
@@ -31,7 +33,7 @@ class _Secret:
         if seq >= self.until:
             return False
         shared = self.words.intersection(terms(sentence))
-        is_reply = seq == self.span.seq + 1
+        is_reply = self.span.seq < seq < self.reply_ends
         return (
             self.text in squeeze(sentence)
             or not self.exact.isdisjoint(key_entities(sentence))
@@ -47,15 +49,16 @@ class Forgotten:
         self.last = -1
         """The seq of the newest request to forget."""
 
-    def add(self, request: Statement, statements: Sequence[Statement]) -> None:
+    def add(self, request: Statement, statements: Sequence[tuple[Statement, float]]) -> None:
+        """Each statement comes with the seq at which the reply to it ends."""
         self.last = request.span.seq
-        for statement in (*statements, request):
+        for statement, reply_ends in (*statements, (request, math.inf)):
             text = statement.text
             words = frozenset(term for term in terms(text) if not is_character(term))
             exact = (
                 each for each in key_entities(text) if len(each) >= MIN_SECRET_CHARS and not each.isalpha()
             )
-            self._secrets.append(_Secret(statement.span, squeeze(text), words, frozenset(exact)))
+            self._secrets.append(_Secret(statement.span, squeeze(text), words, frozenset(exact), reply_ends))
 
     def user_spoke(self, seq: int) -> None:
         for secret in self._secrets:

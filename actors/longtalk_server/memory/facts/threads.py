@@ -4,6 +4,7 @@ A thread travels whole. The chat model settles any conflict inside it, so a doub
 few tokens. A thread is closed only when both the link and the act are sure.
 """
 
+import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,10 +18,13 @@ from longtalk_server.memory.facts.ledger import Fact
 from longtalk_server.memory.facts.linking import Linker
 from longtalk_server.memory.facts.values import stated_values
 from longtalk_server.text.concepts import Concepts
+from longtalk_server.text.quantities import labels
 from longtalk_server.text.terms import squeeze
 
 LINKED = 0.3
 """The probability from which a change joins a thread. Any other sentence needs SURE."""
+FORGETS = 0.05
+"""The same for a request to forget, where doing nothing is the worse mistake."""
 QUOTED_CHANGES = 3
 """A long thread is quoted by its first sentence and this many of its last."""
 MAX_OFFERS = 2
@@ -175,13 +179,20 @@ class Threads:
             else:
                 thread, link = self._thread_for(statement, values)
             if statement.surely("forget") and statement.by_user:
-                self.forgotten.add(statement, [member.statement for member in thread.joined])
+                self.forgotten.add(
+                    statement, [(m.statement, self._reply_ends(m.statement)) for m in thread.joined]
+                )
                 self._worth.pop(thread, None)
                 thread, link = Thread(), 0
             thread.joined.append(Member(statement, link, values))
             self._placed.append((statement, thread))
             self._linker.add(statement)
             self._weigh(thread)
+
+    def _reply_ends(self, statement: Statement) -> float:
+        """The seq of the user's next message after the statement's."""
+        later = self._placed[self._place(statement.span.seq + 1) :]
+        return next((each.span.seq for each, _ in later if each.by_user), math.inf)
 
     def _weigh(self, thread: Thread) -> None:
         self._worth.pop(thread, None)
@@ -201,10 +212,12 @@ class Threads:
         chances = defaultdict[Thread, float](float)
         for at, chance in self._linker.chances(statement).items():
             earlier, thread = self._placed[at]
-            if not self.forgotten.holds(earlier) and not _names_another(thread, values):
+            apart = _names_another(thread, values) or not (changes or _may_repeat(statement, thread))
+            if not apart and not self.forgotten.holds(earlier):
                 chances[thread] += chance + (SURE if earlier.span.seq == statement.changes else 0)
         thread, chance = max(chances.items(), key=lambda pair: pair[1], default=(Thread(), 0.0))
-        return (thread, min(chance, 1)) if chance >= (LINKED if changes else SURE) else (Thread(), 0)
+        needed = FORGETS if statement.surely("forget") else LINKED if changes else SURE
+        return (thread, min(chance, 1)) if chance >= needed else (Thread(), 0)
 
     def _thin(self) -> None:
         """Keeps the newest half of the sentences, and of the rest the newest that last."""
@@ -222,3 +235,11 @@ def _names_another(thread: Thread, values: Sequence[Fact]) -> bool:
     held = {value.entity.casefold() for member in thread.joined for value in member.values} - {""}
     given = {value.entity.casefold() for value in values} - {""}
     return bool(held and given) and held.isdisjoint(given)
+
+
+def _may_repeat(statement: Statement, thread: Thread) -> bool:
+    """Whether a sentence that changes nothing can join the thread. It must not push another out of view."""
+    said, own = {squeeze(member.statement.text) for member in thread.joined}, labels(statement.text)
+    theirs = labels(thread.joined[-1].statement.text)
+    same_things = all(theirs.get(noun, number) == number for noun, number in own.items())
+    return same_things and len(said | {squeeze(statement.text)}) <= 1 + QUOTED_CHANGES

@@ -10,6 +10,8 @@ MIN_CHANCE = 0.02
 LIKELY = 0.25
 DOUBTFUL_SHARE = 0.35
 """The share of the cap for a turn whose chance lies between MIN_CHANCE and LIKELY."""
+FOUND = float(__import__("os").environ.get("FOUND", 0.4))
+"""A question is taken to be about an earlier message that holds this share of its words."""
 
 
 def recall_share(query: Query, candidates: Sequence[Candidate], chance: float | None = None) -> float:
@@ -26,6 +28,14 @@ def recall_share(query: Query, candidates: Sequence[Candidate], chance: float | 
         return share
     doubtful = chance >= MIN_CHANCE or (query.asks and query.tells_of_own)
     return min(share, DOUBTFUL_SHARE) if doubtful else 0.0
+
+
+def is_lookup(query: Query, candidates: Sequence[Candidate]) -> bool:
+    """Whether the message asks for something that was said, and not for work that preferences bear on."""
+    if query.speakers:
+        return True
+    coverage = max((candidate.coverage for candidate in candidates[:5]), default=0)
+    return query.asks and not query.delegates and (query.looks_back or coverage >= FOUND)
 
 
 def _share_by_form(query: Query, candidates: Sequence[Candidate]) -> float:

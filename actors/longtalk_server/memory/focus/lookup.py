@@ -7,7 +7,7 @@ from longtalk_server.domain.events import Message
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.focus.discourse import DiscourseParser
 from longtalk_server.memory.focus.features import gate_features
-from longtalk_server.memory.focus.gate import recall_share
+from longtalk_server.memory.focus.gate import is_lookup, recall_share
 from longtalk_server.memory.focus.heads import Heads
 from longtalk_server.memory.focus.tracking import Focus
 from longtalk_server.memory.search.overview import Overview
@@ -62,8 +62,8 @@ class Lookup:
         candidates = self.retriever.search(
             query, vector, far_hits, before_seq=asking.seq, attended=attended, overview=overview
         )
-        # A question about someone who is named is a lookup, and small talk needs nothing.
-        standing = [] if query.small_talk or query.speakers else self.retriever.standing(query, vector)
+        needs_none = query.small_talk or overview or is_lookup(query, candidates)
+        standing = [] if needs_none else self.retriever.standing(query, vector)
         chance = heads["gate"].chance(gate_features(context, query, candidates)) if heads else None
         share = 1.0 if overview else recall_share(query, candidates, chance)
         return Findings(

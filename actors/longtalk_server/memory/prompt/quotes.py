@@ -7,6 +7,7 @@ from datetime import date
 from longtalk_server.memory.facts.knowledge import Knowledge
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.text.dates import resolved
+from longtalk_server.text.terms import unescape
 
 OPENING = "[Quoted from earlier]"
 CLOSING = "[End of quotes]"
@@ -24,7 +25,8 @@ def quote(passage: Passage, knowledge: Knowledge, *, resolve_dates: bool) -> str
     newer = [] if passage.session else knowledge.superseding(passage.span)
     marks = "".join(f" [superseded; now {fact.text if fact.value else 'withdrawn'}]" for fact in newer[:3])
     days = resolved(passage.text, passage.day) if resolve_dates else ""
-    return defuse(f"{passage.speaker}: {passage.text}{days}{marks}")
+    text = unescape(passage.text) if passage.speaker == "tool" else passage.text
+    return defuse(f"{passage.speaker}: {text}{days}{marks}")
 
 
 def write_quotes(quotes: Iterable[tuple[Passage, str]]) -> str:

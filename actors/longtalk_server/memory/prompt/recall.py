@@ -32,6 +32,8 @@ WIDE_TEMPERATURE = 0.8
 STANDING_SHARE = 0.4
 """The share of the cap that standing facts may take, even on a turn that may recall nothing else."""
 MIN_ODDS_PER_TOKEN = 3.6e-5
+MIN_RELEVANCE = float(__import__("os").environ.get("MR", 0.5))
+"""Below this, a passage is a chance match, even if nothing matches better."""
 SAME_MESSAGE = 0.3
 """What a passage's odds are multiplied by for each better one from its message."""
 CANDIDATES_KEPT = 16
@@ -83,6 +85,8 @@ class Quoter:
                 verdicts[at] = "already in the prompt"
             elif not allowed:
                 verdicts[at] = "the turn needed no recall, or had no room for any"
+            elif at and candidate.relevance < MIN_RELEVANCE:
+                verdicts[at] = "too little to do with the message"
             elif odds_per_token < MIN_ODDS_PER_TOKEN:
                 verdicts[at] = "too far below the best match for its length"
             elif not taken.is_new(candidate.passage):

@@ -26,7 +26,7 @@ TRAITS = np.dtype(
         ("end", np.int32),
         ("message", np.int32),  # Counts the messages that have text.
         ("length", np.float32),  # In terms.
-        ("siblings", np.int32),  # How many chunks its message has.
+        ("siblings", np.int32),  # How many chunks its message has, unless that is a tool's result.
         ("speaker", np.int16),
         ("by_user", np.bool_),
         ("asks", np.bool_),
@@ -102,8 +102,11 @@ class Archive:
             if len(self) == len(self._traits):
                 self._traits = np.concatenate([self._traits, np.zeros(len(self) // 2, TRAITS)])
             words, periods = terms(passage), [mention.period for mention in mentions(passage, day)]
+            length, siblings = len(words), len(chunks)
+            if message.role == "tool":  # Logs and records are long by repetition, and not by saying more.
+                length, siblings = sum(map(str.isalpha, set(words))), 1
             self._traits[len(self)] = (
-                *(span.seq, span.start, span.end, self._messages, len(words), len(chunks)),
+                *(span.seq, span.start, span.end, self._messages, length, siblings),
                 *(self.speakers.get(message.name, 0), message.role == "user"),
                 *("?" in passage[-120:] or "？" in passage[-40:], bool(_FIGURE.search(passage)), False),
                 day.toordinal(),

@@ -49,14 +49,14 @@ def _split(text: str, start: int, end: int, limit: int) -> Iterator[tuple[int, i
 
 def chunk(message: Message) -> list[Span]:
     """Returns spans in order, which together hold all of the message's body but the space between them."""
-    return [span for span, _ in _cut(message.seq, body(message))]
+    return [span for span, _ in _cut(message, body(message))]
 
 
 def read_chunks(message: Message) -> list[Chunk]:
     """Returns the message's chunks in order, with what is indexed for each."""
     text, chunks = body(message), []
     holds_json = bool(message.tool_calls) or (message.role == "tool" and text.lstrip()[:1] in '{["')
-    for span, heading in _cut(message.seq, text):
+    for span, heading in _cut(message, text):
         passage = unescape(text[span.start : span.end])
         if holds_json:
             passage = _ESCAPED_SPACE.sub(" ", passage)
@@ -64,8 +64,9 @@ def read_chunks(message: Message) -> list[Chunk]:
     return chunks
 
 
-def _cut(seq: int, text: str) -> list[tuple[Span, str]]:
+def _cut(message: Message, text: str) -> list[tuple[Span, str]]:
     """Returns each chunk's span, and the titles above it that it does not hold itself."""
+    seq = message.seq
     if width(text) <= CHUNK_WIDTH:
         return [(Span(seq, *bounds), "") for bounds in trimmed(text, 0, len(text))]
     parts = list(pieces(text))
@@ -74,7 +75,11 @@ def _cut(seq: int, text: str) -> list[tuple[Span, str]]:
     opens = frozenset(openings)
     spans: list[Span] = []
     for piece_start, piece_end, is_block in parts:
-        for start, end in _split(text, piece_start, piece_end, BLOCK_WIDTH if is_block else 2 * CHUNK_WIDTH):
+        limit = BLOCK_WIDTH if is_block else 2 * CHUNK_WIDTH
+        # In a long log or list of records, one line is wanted and the rest would drown it.
+        if message.role == "tool" and piece_end - piece_start > BLOCK_WIDTH:
+            limit = CHUNK_WIDTH
+        for start, end in _split(text, piece_start, piece_end, limit):
             # A section begins a chunk, unless only the heading of the section that holds it comes before.
             joins = spans and (
                 start not in opens or (spans[-1].start in opens and _is_short(text, spans[-1]))

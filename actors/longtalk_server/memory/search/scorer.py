@@ -34,6 +34,8 @@ WEIGHTS = {
     "lead": 0.4,  # It shares rare words with the best rows, beyond the query's.
     "attention": 0.5,  # The tracker's weight for its message, when the query refers to something.
 }
+PRIORS = frozenset({"opening", "substance", "verbosity", "standing", "speaker", "form"})
+"""The features that favour a passage whatever the query is about."""
 SHORTLIST = 48
 LEADS = 3
 
@@ -48,6 +50,11 @@ class Candidate:
     def coverage(self) -> float:
         """The share of the query's terms, weighted by rarity, that the passage's message holds."""
         return self.features.get("message", 0)
+
+    @property
+    def relevance(self) -> float:
+        """The part of the score that ties the passage to the query's subject."""
+        return sum(WEIGHTS[name] * value for name, value in self.features.items() if name not in PRIORS)
 
     @property
     def reason(self) -> str:
