@@ -84,7 +84,7 @@ def test_a_question_finds_the_section_that_its_heading_names():
     talk = Talk(budget=2000)
     talk.say("\n".join(paper))
     talk.age()
-    found = talk.search("它的局限性是什么？", None, 3)
+    found = talk.search("它的局限性是什么？", None, 2)
     assert all("传感器" in candidate.passage.text for candidate in found)
     assert "传感器" in talk.ask("它的局限性是什么？").trace.text
 

@@ -10,8 +10,10 @@ MIN_CHANCE = 0.02
 LIKELY = 0.25
 DOUBTFUL_SHARE = 0.35
 """The share of the cap for a turn whose chance lies between MIN_CHANCE and LIKELY."""
-FOUND = float(__import__("os").environ.get("FOUND", 0.4))
+FOUND = 0.4
 """A question is taken to be about an earlier message that holds this share of its words."""
+WELL_FOUND = 0.5
+"""From this share, the gate is not asked."""
 
 
 def recall_share(query: Query, candidates: Sequence[Candidate], chance: float | None = None) -> float:
@@ -19,7 +21,11 @@ def recall_share(query: Query, candidates: Sequence[Candidate], chance: float | 
     if not candidates:
         return 0.0
     share = _share_by_form(query, candidates)
-    if chance is None or query.looks_back:
+    if (
+        chance is None
+        or query.looks_back
+        or (query.asks and not query.chats and _coverage(candidates) >= WELL_FOUND)
+    ):
         return share
     if chance >= LIKELY and not query.chats:
         return 1.0 if query.asks else share
@@ -34,14 +40,17 @@ def is_lookup(query: Query, candidates: Sequence[Candidate]) -> bool:
     """Whether the message asks for something that was said, and not for work that preferences bear on."""
     if query.speakers:
         return True
-    coverage = max((candidate.coverage for candidate in candidates[:5]), default=0)
-    return query.asks and not query.delegates and (query.looks_back or coverage >= FOUND)
+    return query.asks and not query.delegates and (query.looks_back or _coverage(candidates) >= FOUND)
+
+
+def _coverage(candidates: Sequence[Candidate]) -> float:
+    return max((candidate.coverage for candidate in candidates[:5]), default=0)
 
 
 def _share_by_form(query: Query, candidates: Sequence[Candidate]) -> float:
     if query.small_talk and not query.asks:
         return 0.0
-    coverage = max(candidate.coverage for candidate in candidates[:5])
+    coverage = _coverage(candidates)
     if query.asks and (query.looks_back or not query.delegates):
         # A message that sets out its own context needs the past only if that matches well.
         return 1.0 if query.looks_back or not query.statements or coverage >= 0.25 else 0.0

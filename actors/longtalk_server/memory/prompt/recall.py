@@ -32,7 +32,7 @@ WIDE_TEMPERATURE = 0.8
 STANDING_SHARE = 0.4
 """The share of the cap that standing facts may take, even on a turn that may recall nothing else."""
 MIN_ODDS_PER_TOKEN = 3.6e-5
-MIN_RELEVANCE = float(__import__("os").environ.get("MR", 0.5))
+MIN_RELEVANCE = 0.5
 """Below this, a passage is a chance match, even if nothing matches better."""
 SAME_MESSAGE = 0.3
 """What a passage's odds are multiplied by for each better one from its message."""

@@ -15,6 +15,8 @@ from longtalk_server.memory.search.query import Query
 from longtalk_server.text.terms import is_character, terms
 
 RARITY_POWER = 1.2
+STANDING_GAIN = 1.5
+"""A standing sentence gets the `standing` feature in proportion to its match, times this."""
 LINK = 0.3
 """A row that shares this much of a top row's rare words gets the whole `lead` feature."""
 
@@ -83,7 +85,8 @@ class FeatureTable:
         for step in (1, 2):
             np.maximum(neighbour[step:], match[:-step], out=neighbour[step:])
             np.maximum(neighbour[:-step], match[step:], out=neighbour[:-step])
-        key, standing = self._column(hints.keyed), self._column((span, 1) for span in hints.standing)
+        key = self._column(hints.keyed)
+        standing = self._column((span, 1) for span in hints.standing) * np.minimum(STANDING_GAIN * match, 1)
         summary = self._column(hints.summed_up)
         position = hints.opening * np.maximum(1 - (traits["message"] - traits["message"][0]) / 8, 0) ** 2
         date = self._match_dates()

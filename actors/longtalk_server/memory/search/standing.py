@@ -18,6 +18,8 @@ MEANING, KEYWORDS, WORTH = 1.0, 0.4, 0.05
 MIN_SCORE = 0.25
 """A thread needs this sum of its cosine, its share of the message's words and its worth, so weighted."""
 SHORTLIST = 24
+FOR_A_QUESTION = 3
+"""A question has a subject, which few facts bear on. A task may need any of them."""
 
 
 def embeddable_statements(readings: Iterable[Reading]) -> dict[Span, str]:
@@ -50,4 +52,5 @@ def bearing_on(
         if score >= MIN_SCORE and (thread not in best or score > best[thread].score):
             features = {"meaning": float(cosines[at]), "keywords": shared, "standing": 1.0}
             best[thread] = Candidate(passage_of(thread.quoted[0]), float(score), features)
-    return sorted(best.values(), key=lambda candidate: -candidate.score)[:SHORTLIST]
+    limit = FOR_A_QUESTION if query.asks and not query.delegates else SHORTLIST
+    return sorted(best.values(), key=lambda candidate: -candidate.score)[:limit]
