@@ -2,6 +2,9 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from longtalk_server.contracts.decode import Context
+from longtalk_server.domain.chat import ChatMessage
+from longtalk_server.errors import InvalidError
 from longtalk_server.summariser.model import ModelWriter
 from stack import ScriptedDecoder
 
@@ -21,3 +24,21 @@ async def test_a_degenerate_summary_is_counted_and_its_turns_still_await_compact
         "claims": 0,
     }
     assert not (await stack.session().get_memory()).summary
+
+
+class WithoutSchemas(ScriptedDecoder):
+    async def generate(self, generation):
+        if "response_format" in generation.sampling.forwarded:
+            self.generations.append(generation)
+            raise InvalidError("response_format is not supported.")
+        async for output in super().generate(generation):
+            yield output
+
+
+async def test_a_server_that_refuses_structured_output_is_asked_for_it_only_once():
+    writer, context = (
+        ModelWriter(model := WithoutSchemas()),
+        Context("default", "main", (ChatMessage("user", "Hi"),)),
+    )
+    assert [await writer.write(context, 9) for _ in range(2)] == ["Noted, thanks."] * 2
+    assert ["json_schema" in each.sampling.forwarded for each in model.generations] == [True, False, False]

@@ -114,12 +114,12 @@ class RemoteSettings(_Section):
 
 class SummariserSettings(_Section):
     use_model: bool = Field(
-        default=False, description="Let the chat model propose summary lines and facts, at low priority."
+        default=False, description="Let the chat model or `upstream` read and summarise too, at low priority."
     )
     upstream: str = Field(
         default="",
         pattern=URL_PATTERN,
-        description="An OpenAI-compatible base URL that proposes them instead.",
+        description="An OpenAI-compatible base URL that does so instead. Setting it is enough.",
     )
     model: str = Field(default="", description="The model to ask there.")
     key: SecretStr = Field(default=SecretStr(""), description="The API key there.")

@@ -147,3 +147,9 @@ def test_notes_that_were_frozen_before_the_reader_ran_are_written_again():
     assert "latex" not in talk.seen()
     talk.memory.read(reader([(None, message) for message in talk.log]))
     assert "latex" in talk.seen()
+
+
+def test_rules_about_differently_numbered_things_are_separate_notes():
+    rules = [f"Never restart node {number} during the day." for number in range(6)]
+    _, notes = notes_after(*rules)
+    assert all(f"- {rule}" in notes for rule in rules)

@@ -109,3 +109,23 @@ def test_a_tools_escaped_json_is_found_by_the_words_that_it_stands_for(query):
     talk.answer()
     talk.age()
     assert talk.search(query, None, 1)[0].passage.span.seq == seq
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+def test_one_line_is_recalled_from_a_long_tool_result(as_json):
+    rows = [f"传感器{number} reading nominal" for number in range(700)]
+    rows[431] = "传感器431 tripped the breaker"
+    talk = Talk(budget=1500)
+    talk.add("user", "Dump the telemetry.")
+    talk.call("dump", "{}", json.dumps([{"event": row} for row in rows]) if as_json else "\n".join(rows))
+    talk.answer("Done.")
+    talk.age()
+    assert rows[431] in talk.ask("What tripped the breaker?").trace.text
+
+
+def test_an_elliptical_follow_up_recalls_only_its_own_subject():
+    talk = Talk(embeds=True)
+    talk.say("Do you do engraving?", "Engraving takes two days.")
+    talk.age()
+    assert talk.ask("and express postage?").trace.text == ""
+    assert "two days" in talk.ask("and engraving?").trace.text
