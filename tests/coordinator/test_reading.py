@@ -63,11 +63,13 @@ async def test_a_slot_that_is_added_later_is_filled_from_the_old_messages(make_s
 
 
 async def test_a_slot_that_was_corrected_and_then_emptied_is_recalled_as_withdrawn(stack):
-    session = await aged(stack, "The budget is 4,000.", "Sorry, the budget is 6,000.")
+    session = await aged(stack, "The budget is 4,000.", "no wait, make it 6,000")
     await session.set_slot(attribute="budget")
+    await session.age()
+    await stack.settle()
     lines = (await session.prompt("What was the budget?")).splitlines()
     quoted = [line for line in lines if "4,000" in line or "6,000" in line]
-    assert quoted
+    assert len(quoted) == 2
     assert all("withdrawn" in line for line in quoted)
 
 

@@ -15,10 +15,10 @@ class Knowledge:
 
     def superseding(self, span: Span) -> list[Fact]:
         """Returns what a caller or the operator's schema has put in place of anything that the span says."""
-        members = (
-            m for said, thread in self.threads.within(span) for m in thread.joined if m.statement is said
+        said = self.threads.within(span)
+        set_since = (
+            f for each, thread in said for f in overruling(each, thread.values_of(each), self.ledger)
         )
-        set_since = (fact for m in members for fact in overruling(m.statement, m.values, self.ledger))
         return list(dict.fromkeys((*self.ledger.replacing(span), *set_since)))
 
     def is_outdated(self, span: Span) -> bool:

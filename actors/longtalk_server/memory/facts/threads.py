@@ -79,6 +79,15 @@ class Thread:
         weight = 1 if any(each.act in ("rule", "fact") for each in said) else WORK_AT_HAND
         return weight * max(each.importance * each.confidence for each in standing)
 
+    def values_of(self, statement: Statement) -> tuple[Fact, ...]:
+        """Returns the values that the sentence names. "Make it 8" names those of the sentence before."""
+        values: tuple[Fact, ...] = ()
+        for member in self.joined:
+            values = member.values or (values if member.statement.act == "revise" else ())
+            if member.statement is statement:
+                break
+        return values
+
     def after(self, statement: Statement) -> list[Statement]:
         """Returns the sentences that must go wherever this one goes."""
         place, text = (statement.when, statement.span), squeeze(statement.text)

@@ -22,7 +22,7 @@ CARRIED_WEIGHT = 0.5
 """The weight of the previous message's words, when this one is a follow-up such as "and that one?"."""
 MUTED_WEIGHT = 0.2
 MAX_ELLIPSIS_WIDTH = 48
-CLOSE_MEANING = 0.5
+CLOSE_MEANING = 0.6
 """A passage with this much of the `meaning` feature is about the same thing, whatever its words."""
 
 _ASKING_WORDS = frozenset(
