@@ -1,0 +1,76 @@
+"""Scores small scripted conversations, each followed by enough other talk to push it out of the window.
+
+    python bench/talk.py bench/cases/asides.jsonl $DATA/eval/locomo.jsonl
+
+A case has what the user `said` (a pair gives the reply too), what they `ask` at the end, and any of:
+
+expect        Each string is in the prompt.
+absent        None is.
+not_in_notes  None is in the system message.
+updated       For each pair, the first string is never in the prompt without the second.
+"""
+
+import argparse
+import json
+from collections import defaultdict
+from functools import cache
+from pathlib import Path
+from statistics import mean
+
+from recall_score import MODEL, read_cases
+
+from longtalk_server.llm.template import ChatTemplate
+from longtalk_server.memory.prompt.snapshot import Prompt
+from longtalk_server.offline.replay import Player, ReplayCase
+from longtalk_server.runtime.startup import load_config
+from longtalk_server.settings import load_settings
+from longtalk_server.text.terms import squeeze
+from longtalk_server.tracker.tracker import Tracker
+
+BETWEEN, AFTER = 4, 160
+"""Messages of other talk between the user's lines, and after the last."""
+
+
+def conversation(case: dict, filler: list[str]) -> ReplayCase:
+    texts, others = [], iter(filler)
+    for said in case["said"]:
+        texts += said if isinstance(said, list) else (said, "OK.")
+        texts += (next(others) for _ in range(BETWEEN * case.get("apart", False)))
+    texts += (next(others) for _ in range(AFTER))
+    messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
+    return ReplayCase.parse(json.dumps({"id": 0, "messages": messages, "questions": [{"text": case["ask"]}]}))
+
+
+def passes(case: dict, prompt: Prompt) -> bool:
+    text = squeeze("\n".join(message.content for message in prompt.messages))
+    notes = squeeze("".join(message.content for message in prompt.messages if message.role == "system"))
+    return (
+        all(squeeze(each) in text for each in case.get("expect", ()))
+        and not any(squeeze(each) in text for each in case.get("absent", ()))
+        and not any(squeeze(each) in notes for each in case.get("not_in_notes", ()))
+        and all(squeeze(new) in text or squeeze(old) not in text for old, new in case.get("updated", ()))
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("cases", type=Path)
+    parser.add_argument("filler", type=Path, help="conversations in the input format of `longtalk replay`")
+    arguments, settings = parser.parse_args(), load_settings()
+    config, tracker = load_config(settings, ChatTemplate.load(MODEL)), Tracker.load(settings.tracker, cache)
+    fillers = [[message["content"] for message in each["messages"]] for each in read_cases(arguments.filler)]
+    by_kind = defaultdict(list)
+    for at, case in enumerate(read_cases(arguments.cases)):
+        played = conversation(case, fillers[at % len(fillers)])
+        (player := Player(config, tracker)).play(played.messages)
+        by_kind[case.get("kind", "all")].append(passed := passes(case, player.ask(played.questions[0])))
+        if not passed:
+            print(f"  missed line {at + 1}: {case['ask']}")
+    print(", ".join(f"{kind} {sum(passed)} of {len(passed)}" for kind, passed in sorted(by_kind.items())))
+    print(f"{arguments.cases.stem}: {mean(each for passed in by_kind.values() for each in passed):.3f}")
+
+
+if __name__ == "__main__":
+    main()
