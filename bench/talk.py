@@ -17,8 +17,6 @@ from functools import cache
 from pathlib import Path
 from statistics import mean
 
-from recall_score import MODEL, read_cases
-
 from longtalk_server.llm.template import ChatTemplate
 from longtalk_server.memory.prompt.snapshot import Prompt
 from longtalk_server.offline.replay import Player, ReplayCase
@@ -26,6 +24,7 @@ from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import load_settings
 from longtalk_server.text.terms import squeeze
 from longtalk_server.tracker.tracker import Tracker
+from recall_score import MODEL, read_cases
 
 BETWEEN, AFTER = 4, 160
 """Messages of other talk between the user's lines, and after the last."""
