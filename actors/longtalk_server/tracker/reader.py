@@ -10,7 +10,7 @@ from cachetools import LRUCache, cached
 from safetensors.numpy import load_file
 
 from longtalk_server.domain.events import Message, body
-from longtalk_server.domain.readings import ACTS, LASTING, STANDING, SURE, Act, InContext, Reading, Statement
+from longtalk_server.domain.readings import ACTS, LASTING, SURE, Act, InContext, Reading, Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.tracker.context import Sentence, surroundings
@@ -18,13 +18,13 @@ from longtalk_server.tracker.encoder import SHIPPED_READER
 from longtalk_server.tracker.segments import Bounds, after_lead_in, segment
 
 CACHED_SENTENCES = 20_000
-SURE_RULE = 0.8
+SURE_RULE = 0.7
 """A sentence binds the assistant only from this probability. Below it, it can still be a fact."""
 MATERIAL_GOES_ON = 0.1
 """After material in its paragraph, a sentence is material too from this probability."""
 
 _LASTING = np.array([act in LASTING for act in ACTS])
-_NOT_BINDING = np.array([act in STANDING - {"rule"} for act in ACTS])
+_NOT_BINDING = ACTS.index("fact"), ACTS.index("value")
 _RULE, _PASTE = ACTS.index("rule"), ACTS.index("paste")
 
 
@@ -102,7 +102,7 @@ def decide(chances: Vectors) -> tuple[Act, float]:
         return ACTS[int(np.argmax(chances * ~_LASTING))], float(chances[~_LASTING].max())
     act = int(np.argmax(chances * _LASTING))
     if act == _RULE and chances[_RULE] < SURE_RULE:
-        act = int(np.argmax(chances * _NOT_BINDING))
+        act = max(_NOT_BINDING, key=chances.__getitem__)
     return ACTS[act], lasting
 
 

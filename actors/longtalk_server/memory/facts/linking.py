@@ -17,16 +17,16 @@ from longtalk_server.text.quantities import QUANTITY, figures, unit
 from longtalk_server.text.terms import is_character, terms
 
 WEIGHTS = {  # For a revision, a withdrawal or a request to forget; and for any other sentence that lasts.
-    "candidate": (-5.71, -3.17),
-    "meaning": (12.41, 7.13),
-    "words": (4.31, 1.62),
-    "unit": (-0.43, 1.17),
-    "figure": (1.89, -0.36),
-    "lasts": (2.24, -3.17),
-    "just_said": (-0.76, -0.22),
-    "same_message": (-1.2, -2.47),
-    "passed_over": (-1.04, -0.39),
-    "elliptical": (1.08, 0.42),
+    "candidate": (-6.16, -2.94),
+    "meaning": (13.79, 9.57),
+    "words": (3.97, 3.23),
+    "unit": (-0.7, 1.29),
+    "figure": (1.46, -0.45),
+    "lasts": (2.45, -2.94),
+    "just_said": (-0.66, -0.97),
+    "same_message": (-0.22, -3.61),
+    "passed_over": (-1.12, -1.09),
+    "elliptical": (0.39, -1.08),
 }
 CLOSEST = 8
 NEWEST = 3
