@@ -104,3 +104,16 @@ def test_part_of_a_longer_expression_is_no_date(text):
 def test_a_vague_count_or_a_week_is_a_period_and_never_a_day(text):
     assert len(mentions(text, date(2024, 3, 1))) == 1
     assert resolved(text, date(2024, 3, 1)) == ""
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "last"),
+    [
+        ("the week before last", date(2024, 2, 19), date(2024, 2, 25)),
+        ("the Tuesday before last", date(2024, 2, 27), date(2024, 2, 27)),
+        ("the month after next", date(2024, 5, 1), date(2024, 5, 31)),
+    ],
+)
+def test_before_last_and_after_next_are_two_steps(text, first, last):
+    ((period),) = (mention.period for mention in mentions(f"It was {text}, I think.", date(2024, 3, 6)))
+    assert (period.first, period.last) == (first, last)

@@ -131,6 +131,14 @@ def _chinese_weekday(found: re.Match[str], today: date) -> Period:
     return _around(monday, "day", min(6, "一二三四五六日天".index(found[2])))
 
 
+def _two_steps(found: re.Match[str], today: date) -> Period:
+    step = -1 if found[2] == "before last" else 1
+    if found[1] not in _WEEKDAYS:
+        return _around(today, found[1], 2 * step)
+    ahead = step * (_WEEKDAYS.index(found[1]) - today.weekday())
+    return _around(today, "day", step * ((ahead % 7 or 7) + 7))
+
+
 def _stepped(found: re.Match[str], today: date) -> Period:
     return _around(today, found[2], _steps(found[1]))
 
@@ -138,6 +146,7 @@ def _stepped(found: re.Match[str], today: date) -> Period:
 _YEAR = r"(?P<year>(?:19|20)\d\d)(?!\d)"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
 _YEAR_AFTER = rf"(?:,? ?{_YEAR}|,? (?:of )?(?P<year_step>last|this|next) year\b)"
+_PERIOD = rf"(?:night|week|month|year|{_WEEKDAY}|{_MONTH}|spring|summer|autumn|fall|winter|time)"
 _HAN_STEP = "(上{1,4}|下{1,4}|[这本])个?"
 _Rule = Callable[[re.Match[str], date], Period]
 _SOURCES: tuple[tuple[str, _Rule], ...] = (
@@ -156,6 +165,7 @@ _SOURCES: tuple[tuple[str, _Rule], ...] = (
     ("|".join(_YEARS), lambda found, today: _around(today, "year", _YEARS[found[0]])),
     (rf"\b(\d{{1,4}}|{_VAGUE}|{ENGLISH_NUMBER}|a) (day|weekend|week|month|year)s? ago", _ago),
     (rf"(\d{{1,4}}|几|[{HAN_DIGITS}]{{1,9}})个?(天|周|星期|礼拜|(?<=个)月|年)[以之]?前", _ago),
+    (rf"\bthe (weekend|week|month|year|{_WEEKDAY}) (before last|after next)\b(?! {_PERIOD})", _two_steps),
     (rf"\b(last|this|next) ({_WEEKDAY})", _english_weekday),
     (rf"{_HAN_STEP}(?:周|星期|礼拜)([一二三四五六日天])", _chinese_weekday),
     (r"\b(last|past|this|next) (weekend|week|month|year)", _stepped),
