@@ -13,7 +13,7 @@ from longtalk_server.coordinator.actor import SessionActor
 from longtalk_server.coordinator.working_set import WorkingSet
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.memory.prompt.snapshot import Snapshot
-from longtalk_server.memory.upkeep import UpkeepPlan, plan_upkeep
+from longtalk_server.memory.upkeep import UpkeepPlan, is_overtaken, plan_upkeep
 from longtalk_server.runtime.worker import detached
 from longtalk_server.store.sessions import Session
 
@@ -66,9 +66,7 @@ class Upkeep:
             plan, session, current = await actor.ask(decide)
         await actor.gap.wait()
         if plan.index:
-            self._start(
-                "indexer", lambda: asyncio.wait_for(services.indexer.index(session.key), _PEER_TIMEOUT_S)
-            )
+            self._start("indexer", lambda: self._index(session.key, plan))
         if plan.compact_through is not None:
             self._start(
                 "summariser",
@@ -82,6 +80,11 @@ class Upkeep:
         if plan.swap:
             async with actor.turn_lock:
                 await actor.ask(WorkingSet.swap_as_planned)
+
+    async def _index(self, key: int, plan: UpkeepPlan) -> None:
+        await asyncio.wait_for(self._services.indexer.index(key), _PEER_TIMEOUT_S)
+        if await self._actor.ask(lambda working: is_overtaken(plan, working.memory, self.instructions)):
+            self.wake()
 
     async def _freeze_and_warm(self, instructions: Instructions, full_version: int, epoch: int) -> None:
         def freeze(working: WorkingSet) -> None:

@@ -78,7 +78,8 @@ def list_tiers(memory: SessionMemory) -> Tiers:
         *(
             fact
             for fact in memory.ledger.current()
-            if not fact.is_slot and not ledger.stated_in(fact.span.seq)
+            if not fact.is_slot
+            and not any(fact.span.overlaps(slot.span) for slot in ledger.stated_in(fact.span.seq))
         ),
         *(fact_of(offer, "suggestion", "") for offer in offers),
     ]
@@ -95,7 +96,7 @@ def list_tiers(memory: SessionMemory) -> Tiers:
         triples=tuple(f for f in sorted(triples, key=lambda f: f.span) if not hides(f.span.seq, f.text)),
         chunks=len(memory.archive),
         overflow=dict(snapshot.overflow),
-        focus=memory.state.levels,
+        focus=tuple(level for level in memory.state.levels if not hides(-1, level)),
         entities=tuple(e for e in memory.parser.entities(memory.history) if not hides(e.sources[0], e.text)),
     )
 

@@ -23,7 +23,7 @@ from longtalk_server.memory.search.standing import embeddable_statements
 from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.summary.compaction import STEP_MESSAGES, Compaction
 from longtalk_server.memory.summary.writing import CompactionError, Writer
-from longtalk_server.memory.upkeep import plan_upkeep
+from longtalk_server.memory.upkeep import is_overtaken, plan_upkeep
 
 Read = Callable[[Sequence[InContext]], list[Reading]]
 
@@ -87,6 +87,8 @@ class Playback:
             self._planned = self.memory.next_snapshot(self.instructions)
         if plan.swap and self._planned:
             self._swap(self._planned)
+        if is_overtaken(plan, self.memory, self.instructions):
+            self.pause()
 
     def compact(self) -> Compaction:
         digest = self.memory.digest

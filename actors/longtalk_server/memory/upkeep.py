@@ -40,6 +40,11 @@ def plan_upkeep(memory: SessionMemory, instructions: Instructions | None) -> Upk
     )
 
 
+def is_overtaken(plan: UpkeepPlan, memory: SessionMemory, instructions: Instructions | None) -> bool:
+    """Whether what was read in the pause calls for a new snapshot, and so for a second plan."""
+    return not plan.freeze and instructions is not None and memory.is_outdated(memory.snapshot)
+
+
 def in_tool_loop(memory: SessionMemory) -> bool:
     """Whether a tool call awaits its answer, which needs the recalled text that a swap would drop."""
     newest = memory.history.newest

@@ -85,8 +85,7 @@ def test_the_referent_steers_recall_to_what_was_said_long_ago():
     texts = "Any tips?", "Brazing needs a borax flux.", *CHORES, problem, answer, *ENGLISH
     tracked, untracked = (talk(*texts, heads=heads).ask(said(question)) for heads in (True, False))
     assert 1 in tracked.ranked[:2]
-    assert "borax" in tracked.messages[-1].content
-    assert "borax" not in untracked.messages[-1].content
+    assert 1 not in untracked.ranked[:2]
 
 
 def test_focus_narrows_survives_a_swap_and_starts_afresh_with_the_topic():

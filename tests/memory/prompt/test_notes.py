@@ -6,13 +6,13 @@ from memory.talk import NOON, Talk
 
 def test_more_rules_than_fit_are_reported_and_can_be_recalled():
     talk = Talk(budget=500)
-    rules = [f"Crate {number} must stay upright." for number in range(300)]
+    rules = [f"Always keep crate {number} upright." for number in range(300)]
     for rule in rules:
         talk.say(rule)
     talk.age(12)
     assert talk.plan().compact_through is None
     assert not talk.plan().freeze
-    shown = talk.memory.snapshot.notes.partition("Summary:")[0].count("Crate")
+    shown = talk.memory.snapshot.notes.partition("Summary:")[0].count("crate")
     assert shown > 3
     assert sum(talk.tiers().overflow.values()) == 300 - shown
     assert all(rule in talk.seen(f"What is the rule for crate {n}?") for n, rule in enumerate(rules))

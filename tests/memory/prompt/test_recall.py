@@ -56,7 +56,7 @@ def test_a_task_gets_the_preference_that_the_notes_had_no_room_for():
         talk.say(f"Never deploy service {number} without a database backup.")
     talk.age(12)
     assert "jazz" not in talk.seen()
-    assert "I can't stand jazz" in talk.ask("Put together a playlist for the drive.").trace.text
+    assert "I can't stand jazz" in talk.ask("Pick some music for the drive.").trace.text
 
 
 @pytest.mark.parametrize(

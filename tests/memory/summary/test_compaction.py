@@ -76,9 +76,9 @@ def test_triples_keep_quantities_verbatim_in_a_small_share_of_the_text():
         + "They rested for 12 h or so there. " * 20
     )
     talk.say(text)
-    triples = talk.tiers().triples
-    assert "∼1×10−5 Torr" in [triple.value for triple in triples]
-    assert sum(len(item.text) for item in talk.compact().items if item.tier == "triples") <= 0.15 * len(text)
+    triples = [item for item in talk.compact().items if item.tier == "triples"]
+    assert "∼1×10−5 Torr" in [item.fact.value for item in triples]
+    assert sum(len(item.text) for item in triples) <= 0.15 * len(text)
 
 
 @pytest.mark.parametrize("output", ["", "budget " * 500, "预算" * 500])

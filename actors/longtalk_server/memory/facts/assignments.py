@@ -30,7 +30,7 @@ _LEAD = _rule(
     r"|update(?=:)|note(?: that)?|remember(?: that)?|by the way|btw|fyi|for the record|from now on|let's"
     r"|let us"
     r"|on second thoughts?|scratch that|i think)\b|\W*(?:另外|对了|还有|那么|不过|但是|其实|现在|目前|请"
-    r"|记住|更正|把|将))*[\s,:：，*•-]*"
+    r"|记住|更正|建议|把|将))*[\s,:：，*•-]*"
 )
 _TRAIL = _rule(
     r"(?:,? (?:now|instead|please|then|again|from now on|after all|going forward)|[吧了啊呢哦呀]"

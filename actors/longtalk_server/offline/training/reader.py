@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -10,7 +10,14 @@ from rich.progress import track
 from safetensors.torch import save_file
 from tokenizers import Tokenizer
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, dropout, gelu, normalize, scaled_dot_product_attention
+from torch.nn.functional import (
+    cross_entropy,
+    dropout,
+    dropout1d,
+    gelu,
+    normalize,
+    scaled_dot_product_attention,
+)
 
 from longtalk_server.domain.readings import ACTS
 from longtalk_server.offline.training.episodes import Episode
@@ -18,7 +25,7 @@ from longtalk_server.settings.sections import FULL
 from longtalk_server.tracker.context import FLAGS, NEIGHBOURS, surroundings
 from longtalk_server.tracker.reader_network import FROZEN_LAYERS, adaptable_encoder
 
-EPOCHS = 5
+EPOCHS = 6
 EPISODES_A_STEP = 2
 LEARNING_RATE = 1.5e-3
 MAX_TOKENS = 64
@@ -26,6 +33,8 @@ UNITS = 192
 NEIGHBOUR_UNITS = 24
 TOPIC_DIMENSIONS = 128
 _UNKNOWN = -100
+_ACT_WEIGHTS = torch.tensor([{"forget": 2.0, "end": 1.3}.get(act, 1.0) for act in ACTS])
+"""These acts are rare, and to miss one leaves a stale or secret line in every prompt."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +90,9 @@ class _Reader(nn.Module):
         """Returns a logit for each act, and then the importance, for each sentence."""
         mix, flags = map(torch.from_numpy, surroundings([line.sentence for line in episode]))
         vectors = vectors * vectors.shape[1] ** 0.5
-        around = dropout(mix @ vectors @ self.neighbours, 0.3, self.training).transpose(0, 1).flatten(1)
+        # Whole neighbours are dropped too, so that a plain sentence reads the same in any company.
+        around = dropout1d(mix @ vectors @ self.neighbours, 0.25, self.training)
+        around = dropout(around, 0.2, self.training).transpose(0, 1).flatten(1)
         inputs = torch.cat([dropout(vectors, 0.15, self.training), around, 3 * flags], dim=1)
         outputs: Tensor = self.output(gelu(self.hidden(inputs), approximate="tanh"))
         return outputs
@@ -93,13 +104,17 @@ def train_reader(episodes: Sequence[Episode], out: Path, epochs: int = EPOCHS) -
     tokenizer.no_padding()
     tokenizer.enable_truncation(MAX_TOKENS)
     model.training = False
+    half, episodes = len(episodes), [*episodes, *(_retyped(episode, rng) for episode in episodes)]
     packed = [model.pack(episode, tokenizer) for episode in track(episodes, "Encoding")]
     with torch.no_grad():
-        plain = [model.vectors(each) for each in track(packed, "Encoding")]
+        plain = [model.vectors(each) for each in track(packed[:half], "Encoding")]
         model.topic.copy_(torch.linalg.svd(torch.cat(plain), full_matrices=False).Vh[:TOPIC_DIMENSIONS].T)
     model.training = True  # The encoder's own dropout stays off: it would double the cost of a step.
 
-    order = [at for _ in range(epochs) for at in rng.sample(range(len(packed)), len(packed))]
+    # Each epoch takes an episode either as it was written or as it was retyped.
+    order = [
+        at + half * ((at + epoch) % 2) for epoch in range(epochs) for at in rng.sample(range(half), half)
+    ]
     steps = [order[at : at + EPISODES_A_STEP] for at in range(0, len(order), EPISODES_A_STEP)]
     trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     others = [weight for name, weight in trained.items() if name != "topic"]
@@ -115,7 +130,7 @@ def train_reader(episodes: Sequence[Episode], out: Path, epochs: int = EPOCHS) -
         )
         topics = normalize(torch.cat(vectors) @ model.topic)
         threads = [line.thread and f"{at}{line.thread}" for at in step for line in episodes[at]]
-        loss = loss + _topic_loss(topics, threads, torch.cat([plain[at] for at in step]))
+        loss = loss + _topic_loss(topics, threads, torch.cat([plain[at % half] for at in step]))
         loss.backward()  # type: ignore[no-untyped-call]
         nn.utils.clip_grad_norm_(trained.values(), 1.0)
         optimiser.step()
@@ -124,13 +139,30 @@ def train_reader(episodes: Sequence[Episode], out: Path, epochs: int = EPOCHS) -
     save_file({name.removeprefix("pooled."): weight.detach().half() for name, weight in trained.items()}, out)
 
 
+def _retyped(episode: Episode, rng: random.Random) -> Episode:
+    """Returns the episode with the user's case and full stops changed, so that no act rests on them."""
+
+    def retype(text: str) -> str:
+        bare = text.rstrip(".。")
+        if bare != text or text[0].isupper():
+            return bare.lower() if rng.random() < 0.7 else bare
+        stop = "" if not text[-1].isalnum() else "." if text[-1].isascii() else "。"
+        return text[0].upper() + text[1:] + stop
+
+    return [
+        replace(line, sentence=replace(line.sentence, text=retype(line.sentence.text) or line.sentence.text))
+        if line.sentence.by_user and line.act != "paste"
+        else line
+        for line in episode
+    ]
+
+
 def _act_loss(outputs: Tensor, episode: Episode) -> Tensor:
     acts = torch.tensor([ACTS.index(line.act) if line.act else _UNKNOWN for line in episode])
     importance = torch.tensor([float(line.importance) for line in episode])
     misjudged = (outputs[:, -1] + 2 - importance).square() * (importance > 0)
-    return (
-        cross_entropy(outputs[:, :-1], acts, reduction="sum", label_smoothing=0.03) + misjudged.sum()
-    ) / 20
+    wrong = cross_entropy(outputs[:, :-1], acts, _ACT_WEIGHTS, reduction="sum", label_smoothing=0.03)
+    return (wrong + misjudged.sum()) / 20
 
 
 def _topic_loss(topics: Tensor, threads: Sequence[str], plain: Tensor) -> Tensor:
