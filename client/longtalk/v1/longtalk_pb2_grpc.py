@@ -125,6 +125,36 @@ class LongtalkStub:
                 request_serializer=longtalk_dot_v1_dot_longtalk__pb2.SetSlotRequest.SerializeToString,
                 response_deserializer=longtalk_dot_v1_dot_longtalk__pb2.SetSlotResponse.FromString,
                 _registered_method=True)
+        self.ListUsers = channel.unary_unary(
+                '/longtalk.v1.Longtalk/ListUsers',
+                request_serializer=longtalk_dot_v1_dot_longtalk__pb2.ListUsersRequest.SerializeToString,
+                response_deserializer=longtalk_dot_v1_dot_longtalk__pb2.ListUsersResponse.FromString,
+                _registered_method=True)
+        self.GetProfile = channel.unary_unary(
+                '/longtalk.v1.Longtalk/GetProfile',
+                request_serializer=longtalk_dot_v1_dot_longtalk__pb2.GetProfileRequest.SerializeToString,
+                response_deserializer=longtalk_dot_v1_dot_longtalk__pb2.GetProfileResponse.FromString,
+                _registered_method=True)
+        self.SearchUser = channel.unary_unary(
+                '/longtalk.v1.Longtalk/SearchUser',
+                request_serializer=longtalk_dot_v1_dot_longtalk__pb2.SearchUserRequest.SerializeToString,
+                response_deserializer=longtalk_dot_v1_dot_longtalk__pb2.SearchUserResponse.FromString,
+                _registered_method=True)
+        self.Remember = channel.unary_unary(
+                '/longtalk.v1.Longtalk/Remember',
+                request_serializer=longtalk_dot_v1_dot_longtalk__pb2.RememberRequest.SerializeToString,
+                response_deserializer=longtalk_dot_v1_dot_longtalk__pb2.RememberResponse.FromString,
+                _registered_method=True)
+        self.Forget = channel.unary_unary(
+                '/longtalk.v1.Longtalk/Forget',
+                request_serializer=longtalk_dot_v1_dot_longtalk__pb2.ForgetRequest.SerializeToString,
+                response_deserializer=longtalk_dot_v1_dot_longtalk__pb2.ForgetResponse.FromString,
+                _registered_method=True)
+        self.SetPrivate = channel.unary_unary(
+                '/longtalk.v1.Longtalk/SetPrivate',
+                request_serializer=longtalk_dot_v1_dot_longtalk__pb2.SetPrivateRequest.SerializeToString,
+                response_deserializer=longtalk_dot_v1_dot_longtalk__pb2.SetPrivateResponse.FromString,
+                _registered_method=True)
         self.Erase = channel.unary_unary(
                 '/longtalk.v1.Longtalk/Erase',
                 request_serializer=longtalk_dot_v1_dot_longtalk__pb2.EraseRequest.SerializeToString,
@@ -265,6 +295,48 @@ class LongtalkServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListUsers(self, request, context):
+        """Lists the tenant's users, ordered by id. Sessions that name no user belong to none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetProfile(self, request, context):
+        """Shows what is known of a user from all their sessions, with the sources. An unknown user gets NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SearchUser(self, request, context):
+        """Finds passages in all of a user's sessions that are not private. An unknown user gets NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Remember(self, request, context):
+        """Adds an item to a user's profile, or corrects one. It creates the user if they are new.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Forget(self, request, context):
+        """Takes an item out of the profile, and out of prompts and searches. The log keeps it until it is erased.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetPrivate(self, request, context):
+        """Keeps a session out of the memory of its user, both ways, or lets it back in. It creates a new session.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Erase(self, request, context):
         """Erases a message, a session or a user, with everything derived from it. This cannot be undone.
         """
@@ -361,6 +433,36 @@ def add_LongtalkServicer_to_server(servicer, server):
                     servicer.SetSlot,
                     request_deserializer=longtalk_dot_v1_dot_longtalk__pb2.SetSlotRequest.FromString,
                     response_serializer=longtalk_dot_v1_dot_longtalk__pb2.SetSlotResponse.SerializeToString,
+            ),
+            'ListUsers': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListUsers,
+                    request_deserializer=longtalk_dot_v1_dot_longtalk__pb2.ListUsersRequest.FromString,
+                    response_serializer=longtalk_dot_v1_dot_longtalk__pb2.ListUsersResponse.SerializeToString,
+            ),
+            'GetProfile': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetProfile,
+                    request_deserializer=longtalk_dot_v1_dot_longtalk__pb2.GetProfileRequest.FromString,
+                    response_serializer=longtalk_dot_v1_dot_longtalk__pb2.GetProfileResponse.SerializeToString,
+            ),
+            'SearchUser': grpc.unary_unary_rpc_method_handler(
+                    servicer.SearchUser,
+                    request_deserializer=longtalk_dot_v1_dot_longtalk__pb2.SearchUserRequest.FromString,
+                    response_serializer=longtalk_dot_v1_dot_longtalk__pb2.SearchUserResponse.SerializeToString,
+            ),
+            'Remember': grpc.unary_unary_rpc_method_handler(
+                    servicer.Remember,
+                    request_deserializer=longtalk_dot_v1_dot_longtalk__pb2.RememberRequest.FromString,
+                    response_serializer=longtalk_dot_v1_dot_longtalk__pb2.RememberResponse.SerializeToString,
+            ),
+            'Forget': grpc.unary_unary_rpc_method_handler(
+                    servicer.Forget,
+                    request_deserializer=longtalk_dot_v1_dot_longtalk__pb2.ForgetRequest.FromString,
+                    response_serializer=longtalk_dot_v1_dot_longtalk__pb2.ForgetResponse.SerializeToString,
+            ),
+            'SetPrivate': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetPrivate,
+                    request_deserializer=longtalk_dot_v1_dot_longtalk__pb2.SetPrivateRequest.FromString,
+                    response_serializer=longtalk_dot_v1_dot_longtalk__pb2.SetPrivateResponse.SerializeToString,
             ),
             'Erase': grpc.unary_unary_rpc_method_handler(
                     servicer.Erase,
@@ -816,6 +918,168 @@ class Longtalk:
             '/longtalk.v1.Longtalk/SetSlot',
             longtalk_dot_v1_dot_longtalk__pb2.SetSlotRequest.SerializeToString,
             longtalk_dot_v1_dot_longtalk__pb2.SetSlotResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListUsers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/longtalk.v1.Longtalk/ListUsers',
+            longtalk_dot_v1_dot_longtalk__pb2.ListUsersRequest.SerializeToString,
+            longtalk_dot_v1_dot_longtalk__pb2.ListUsersResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetProfile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/longtalk.v1.Longtalk/GetProfile',
+            longtalk_dot_v1_dot_longtalk__pb2.GetProfileRequest.SerializeToString,
+            longtalk_dot_v1_dot_longtalk__pb2.GetProfileResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SearchUser(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/longtalk.v1.Longtalk/SearchUser',
+            longtalk_dot_v1_dot_longtalk__pb2.SearchUserRequest.SerializeToString,
+            longtalk_dot_v1_dot_longtalk__pb2.SearchUserResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Remember(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/longtalk.v1.Longtalk/Remember',
+            longtalk_dot_v1_dot_longtalk__pb2.RememberRequest.SerializeToString,
+            longtalk_dot_v1_dot_longtalk__pb2.RememberResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Forget(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/longtalk.v1.Longtalk/Forget',
+            longtalk_dot_v1_dot_longtalk__pb2.ForgetRequest.SerializeToString,
+            longtalk_dot_v1_dot_longtalk__pb2.ForgetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetPrivate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/longtalk.v1.Longtalk/SetPrivate',
+            longtalk_dot_v1_dot_longtalk__pb2.SetPrivateRequest.SerializeToString,
+            longtalk_dot_v1_dot_longtalk__pb2.SetPrivateResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -80,6 +80,18 @@ class LongtalkStub:
     """Takes a pin back."""
     SetSlot: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.SetSlotRequest, _longtalk_pb2.SetSlotResponse]
     """Sets, corrects or empties a slot, over whatever was said before. Its history stays findable."""
+    ListUsers: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.ListUsersRequest, _longtalk_pb2.ListUsersResponse]
+    """Lists the tenant's users, ordered by id. Sessions that name no user belong to none."""
+    GetProfile: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.GetProfileRequest, _longtalk_pb2.GetProfileResponse]
+    """Shows what is known of a user from all their sessions, with the sources. An unknown user gets NOT_FOUND."""
+    SearchUser: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.SearchUserRequest, _longtalk_pb2.SearchUserResponse]
+    """Finds passages in all of a user's sessions that are not private. An unknown user gets NOT_FOUND."""
+    Remember: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.RememberRequest, _longtalk_pb2.RememberResponse]
+    """Adds an item to a user's profile, or corrects one. It creates the user if they are new."""
+    Forget: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.ForgetRequest, _longtalk_pb2.ForgetResponse]
+    """Takes an item out of the profile, and out of prompts and searches. The log keeps it until it is erased."""
+    SetPrivate: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.SetPrivateRequest, _longtalk_pb2.SetPrivateResponse]
+    """Keeps a session out of the memory of its user, both ways, or lets it back in. It creates a new session."""
     Erase: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.EraseRequest, _longtalk_pb2.EraseResponse]
     """Erases a message, a session or a user, with everything derived from it. This cannot be undone."""
     Reindex: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.ReindexRequest, _longtalk_pb2.ReindexResponse]
@@ -137,6 +149,18 @@ class LongtalkAsyncStub(LongtalkStub):
     """Takes a pin back."""
     SetSlot: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.SetSlotRequest, _longtalk_pb2.SetSlotResponse]  # type: ignore[assignment]
     """Sets, corrects or empties a slot, over whatever was said before. Its history stays findable."""
+    ListUsers: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.ListUsersRequest, _longtalk_pb2.ListUsersResponse]  # type: ignore[assignment]
+    """Lists the tenant's users, ordered by id. Sessions that name no user belong to none."""
+    GetProfile: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.GetProfileRequest, _longtalk_pb2.GetProfileResponse]  # type: ignore[assignment]
+    """Shows what is known of a user from all their sessions, with the sources. An unknown user gets NOT_FOUND."""
+    SearchUser: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.SearchUserRequest, _longtalk_pb2.SearchUserResponse]  # type: ignore[assignment]
+    """Finds passages in all of a user's sessions that are not private. An unknown user gets NOT_FOUND."""
+    Remember: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.RememberRequest, _longtalk_pb2.RememberResponse]  # type: ignore[assignment]
+    """Adds an item to a user's profile, or corrects one. It creates the user if they are new."""
+    Forget: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.ForgetRequest, _longtalk_pb2.ForgetResponse]  # type: ignore[assignment]
+    """Takes an item out of the profile, and out of prompts and searches. The log keeps it until it is erased."""
+    SetPrivate: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.SetPrivateRequest, _longtalk_pb2.SetPrivateResponse]  # type: ignore[assignment]
+    """Keeps a session out of the memory of its user, both ways, or lets it back in. It creates a new session."""
     Erase: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.EraseRequest, _longtalk_pb2.EraseResponse]  # type: ignore[assignment]
     """Erases a message, a session or a user, with everything derived from it. This cannot be undone."""
     Reindex: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.ReindexRequest, _longtalk_pb2.ReindexResponse]  # type: ignore[assignment]
@@ -287,6 +311,54 @@ class LongtalkServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_longtalk_pb2.SetSlotResponse, _abc.Awaitable[_longtalk_pb2.SetSlotResponse]]:
         """Sets, corrects or empties a slot, over whatever was said before. Its history stays findable."""
+
+    @_abc_1.abstractmethod
+    def ListUsers(
+        self,
+        request: _longtalk_pb2.ListUsersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_longtalk_pb2.ListUsersResponse, _abc.Awaitable[_longtalk_pb2.ListUsersResponse]]:
+        """Lists the tenant's users, ordered by id. Sessions that name no user belong to none."""
+
+    @_abc_1.abstractmethod
+    def GetProfile(
+        self,
+        request: _longtalk_pb2.GetProfileRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_longtalk_pb2.GetProfileResponse, _abc.Awaitable[_longtalk_pb2.GetProfileResponse]]:
+        """Shows what is known of a user from all their sessions, with the sources. An unknown user gets NOT_FOUND."""
+
+    @_abc_1.abstractmethod
+    def SearchUser(
+        self,
+        request: _longtalk_pb2.SearchUserRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_longtalk_pb2.SearchUserResponse, _abc.Awaitable[_longtalk_pb2.SearchUserResponse]]:
+        """Finds passages in all of a user's sessions that are not private. An unknown user gets NOT_FOUND."""
+
+    @_abc_1.abstractmethod
+    def Remember(
+        self,
+        request: _longtalk_pb2.RememberRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_longtalk_pb2.RememberResponse, _abc.Awaitable[_longtalk_pb2.RememberResponse]]:
+        """Adds an item to a user's profile, or corrects one. It creates the user if they are new."""
+
+    @_abc_1.abstractmethod
+    def Forget(
+        self,
+        request: _longtalk_pb2.ForgetRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_longtalk_pb2.ForgetResponse, _abc.Awaitable[_longtalk_pb2.ForgetResponse]]:
+        """Takes an item out of the profile, and out of prompts and searches. The log keeps it until it is erased."""
+
+    @_abc_1.abstractmethod
+    def SetPrivate(
+        self,
+        request: _longtalk_pb2.SetPrivateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_longtalk_pb2.SetPrivateResponse, _abc.Awaitable[_longtalk_pb2.SetPrivateResponse]]:
+        """Keeps a session out of the memory of its user, both ways, or lets it back in. It creates a new session."""
 
     @_abc_1.abstractmethod
     def Erase(
