@@ -7,8 +7,8 @@ with longtalk.Client() as client:
 from longtalk._calls import PinId
 from longtalk._channel import Reply
 from longtalk._retry import ChatEvent
-from longtalk.aio import AsyncClient, AsyncSession
-from longtalk.client import Client, Session
+from longtalk.aio import AsyncClient, AsyncSession, AsyncUser
+from longtalk.client import Client, Session, User
 from longtalk.errors import (
     ConflictError,
     ErasedError,
@@ -26,6 +26,7 @@ from longtalk.v1.longtalk_pb2 import Finished, FinishReason, Message, Started, T
 __all__ = [
     "AsyncClient",
     "AsyncSession",
+    "AsyncUser",
     "ChatEvent",
     "Client",
     "ConflictError",
@@ -47,5 +48,6 @@ __all__ = [
     "ToolCall",
     "UnauthenticatedError",
     "UnavailableError",
+    "User",
     "to_openai",
 ]

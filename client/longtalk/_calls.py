@@ -20,7 +20,8 @@ Input = str | Sequence[MessageLike] | None
 class PromptOptions(TypedDict, total=False):
     system: str
     tools: Sequence[ToolLike]
-    across_sessions: bool
+    across_sessions: bool | None
+    """Whether to use the memory of the user. None leaves it to the server."""
     widen: bool
 
 
@@ -107,11 +108,16 @@ def build_context(
 
 
 def search(
-    scope: Scope, query: str, *, limit: int = 10, across_sessions: bool = False, keywords_only: bool = False
+    scope: Scope,
+    query: str,
+    *,
+    limit: int = 10,
+    across_sessions: bool | None = None,
+    keywords_only: bool = False,
 ) -> Call[list[pb.Hit]]:
     """Passages and facts, best first."""
     request = pb.SearchRequest(
-        **scope, query=query, limit=limit, across_sessions=across_sessions, keywords_only=keywords_only
+        **scope, query=query, limit=limit, keywords_only=keywords_only, **_reach(across_sessions)
     )
     return Call("Search", request, lambda response: list(response.hits))
 
@@ -180,6 +186,11 @@ def set_slot(
     return Call("SetSlot", request, _nothing)
 
 
+def set_private(scope: Scope, private: bool = True) -> Call[None]:
+    """Keeps the session out of the memory of its user, both ways, or lets it back in."""
+    return Call("SetPrivate", pb.SetPrivateRequest(**scope, private=private), _nothing)
+
+
 def erase_message(scope: Scope, message_id: str) -> Call[pb.EraseResponse]:
     """Erases the message and all that was derived from it. The receipt lists messages that echo it."""
     return Call("Erase", pb.EraseRequest(**scope, target=pb.ERASE_TARGET_MESSAGE, message_id=message_id))
@@ -219,9 +230,16 @@ def _prompt_options(options: PromptOptions) -> pb.PromptOptions:
     return pb.PromptOptions(
         system=options.get("system"),
         tools=[to_tool(tool) for tool in options.get("tools", ())],
-        across_sessions=options.get("across_sessions", False),
         widen=options.get("widen", False),
+        **_reach(options.get("across_sessions")),
     )
+
+
+def _reach(across_sessions: bool | None) -> dict[str, Any]:
+    """The contract has a field for yes and one for no. With neither, the server's setting decides."""
+    if across_sessions is None:
+        return {}
+    return {"across_sessions": across_sessions, "this_session_only": not across_sessions}
 
 
 def _refuse_unknown(options: Mapping[str, object], known: type) -> None:

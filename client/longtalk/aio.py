@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 import grpc
 
 from longtalk import _calls as calls
+from longtalk import _user_calls as user_calls
 from longtalk._calls import Call, ChatOptions, Input, Listing, Scope
 from longtalk._channel import CANCEL_TIMEOUT_S, OPTIONS, Reply, default_address, key_metadata, secured
 from longtalk._retry import Backoff, ChatEvent, Resume
@@ -46,6 +47,12 @@ class AsyncClient:
 
     def sessions(self, *, user_id: str = "") -> AsyncIterator[pb.SessionInfo]:
         return self._list(calls.sessions(user_id))
+
+    def user(self, user_id: str) -> "AsyncUser":
+        return AsyncUser(self, user_id)
+
+    def users(self) -> AsyncIterator[pb.UserInfo]:
+        return self._list(user_calls.users())
 
     async def erase_user(self, user_id: str) -> pb.EraseResponse:
         return await self._call(calls.erase_user(user_id))
@@ -147,7 +154,37 @@ class AsyncSession:
     pin = _unary(calls.pin)
     unpin = _unary(calls.unpin)
     set_slot = _unary(calls.set_slot)
+    set_private = _unary(calls.set_private)
     erase_message = _unary(calls.erase_message)
     erase = _unary(calls.erase)
     messages = _paged(calls.messages)
     events = _paged(calls.events)
+
+
+def _of_user(
+    describe: Callable[Concatenate[str, P], Call[T]],
+) -> Callable[Concatenate["AsyncUser", P], Coroutine[Any, Any, T]]:
+    @wraps(describe)
+    async def method(user: "AsyncUser", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await user._client._call(describe(user.id, *args, **kwargs))
+
+    return method
+
+
+class AsyncUser:
+    """What is remembered of one user, from all their sessions."""
+
+    def __init__(self, client: AsyncClient, user_id: str) -> None:
+        self.id = user_id
+        self._client = client
+
+    async def profile(self, *, include_values: bool = False) -> pb.GetProfileResponse:
+        pages = self._client._list(user_calls.profile_pages(self.id, include_values=include_values))
+        return user_calls.whole_profile([page async for page in pages])
+
+    def notes(self) -> AsyncIterator[pb.Event]:
+        return self._client._list(user_calls.notes(self.id))
+
+    search = _of_user(user_calls.search)
+    remember = _of_user(user_calls.remember)
+    forget = _of_user(user_calls.forget)

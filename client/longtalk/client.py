@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 import grpc
 
 from longtalk import _calls as calls
+from longtalk import _user_calls as user_calls
 from longtalk._calls import Call, ChatOptions, Input, Listing, Scope
 from longtalk._channel import CANCEL_TIMEOUT_S, Reply, default_address, key_metadata, open_channel
 from longtalk._retry import Backoff, ChatEvent, Resume
@@ -44,8 +45,15 @@ class Client:
     def sessions(self, *, user_id: str = "") -> Iterator[pb.SessionInfo]:
         return self._list(calls.sessions(user_id))
 
+    def user(self, user_id: str) -> "User":
+        """A handle on what is remembered of the user, from all their sessions."""
+        return User(self, user_id)
+
+    def users(self) -> Iterator[pb.UserInfo]:
+        return self._list(user_calls.users())
+
     def erase_user(self, user_id: str) -> pb.EraseResponse:
-        """Erases every session of the user."""
+        """Erases every session of the user, their notes and their profile."""
         return self._call(calls.erase_user(user_id))
 
     def reindex(self) -> int:
@@ -145,7 +153,37 @@ class Session:
     pin = _unary(calls.pin)
     unpin = _unary(calls.unpin)
     set_slot = _unary(calls.set_slot)
+    set_private = _unary(calls.set_private)
     erase_message = _unary(calls.erase_message)
     erase = _unary(calls.erase)
     messages = _paged(calls.messages)
     events = _paged(calls.events)
+
+
+def _of_user(describe: Callable[Concatenate[str, P], Call[T]]) -> Callable[Concatenate["User", P], T]:
+    @wraps(describe)
+    def method(user: "User", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return user._client._call(describe(user.id, *args, **kwargs))
+
+    return method
+
+
+class User:
+    """What is remembered of one user, from all their sessions."""
+
+    def __init__(self, client: Client, user_id: str) -> None:
+        self.id = user_id
+        self._client = client
+
+    def profile(self, *, include_values: bool = False) -> pb.GetProfileResponse:
+        """Every item with its sources, the most important first. The values of projects come on request."""
+        pages = self._client._list(user_calls.profile_pages(self.id, include_values=include_values))
+        return user_calls.whole_profile(pages)
+
+    def notes(self) -> Iterator[pb.Event]:
+        """The log of `remember` and `forget`, oldest first."""
+        return self._client._list(user_calls.notes(self.id))
+
+    search = _of_user(user_calls.search)
+    remember = _of_user(user_calls.remember)
+    forget = _of_user(user_calls.forget)

@@ -17,7 +17,7 @@ class UnauthenticatedError(LongtalkError):
 
 
 class NotFoundError(LongtalkError):
-    """There is no such session, message or pin."""
+    """There is no such user, session, message, pin or item."""
 
 
 class ReusedIdError(LongtalkError):
