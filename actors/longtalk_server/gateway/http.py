@@ -1,4 +1,4 @@
-"""The HTTP routes: health, metrics, OpenAI's API and the inspector."""
+"""The HTTP routes: health, metrics, OpenAI's API, MCP and the inspector."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from longtalk_server.contracts.coordinator import TurnEvent
 from longtalk_server.errors import InvalidError, LongtalkError, NotFoundError, UnavailableError
 from longtalk_server.gateway.inspector.routes import inspector_routes
+from longtalk_server.gateway.mcp import mcp_routes
 from longtalk_server.gateway.openai.completions import Completions
 from longtalk_server.gateway.openai.request import read_completion
 from longtalk_server.gateway.openai.response import Responder, error_body, sse
@@ -103,6 +104,7 @@ def build_http(service: Service) -> FastAPI:
         )
 
     app.include_router(inspector_routes(service, tenant_of))
+    app.include_router(mcp_routes(service, tenant_of))
     return app
 
 
