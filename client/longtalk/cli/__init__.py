@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from longtalk.cli import chat, history, inspect, server
+from longtalk.cli import chat, history, inspect, server, stdio, users
 from longtalk.cli.common import fail
 from longtalk.errors import LongtalkError
 
@@ -19,11 +19,16 @@ app.command()(server.serve)
 app.command("import")(history.import_file)
 app.command()(history.export)
 app.command()(history.sessions)
+app.command()(users.users)
+app.command()(users.profile)
+app.command()(users.search)
+app.command()(users.remember)
 app.command()(inspect.memory)
 app.command()(inspect.explain)
 app.command()(inspect.audit)
 app.command()(history.forget)
 app.command()(history.reindex)
+app.command()(stdio.mcp)
 app.command()(server.replay)
 app.command()(server.train_tracker)
 app.command()(server.migrate)

@@ -1,11 +1,12 @@
 """`longtalk chat`: one turn or a REPL, on a server that is started for it if need be."""
 
+import getpass
 import os
 import socket
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Annotated
 
 import typer
@@ -15,7 +16,6 @@ from longtalk._calls import ChatOptions
 from longtalk._channel import default_address
 from longtalk.cli.common import (
     Address,
-    SessionId,
     UserId,
     answers,
     connect,
@@ -23,6 +23,7 @@ from longtalk.cli.common import (
     require_server_extra,
     warn_of_pins,
 )
+from longtalk.cli.slash import SlashCommands, is_command, new_session_id
 
 
 def chat(
@@ -30,25 +31,70 @@ def chat(
         str | None, typer.Argument(help="Send this and print the reply. Without it, a REPL opens.")
     ] = None,
     address: Address = None,
-    session_id: SessionId = "default",
+    session_id: Annotated[
+        str | None,
+        typer.Option("--session", metavar="ID", help="By default, `default`, or a new one with --private."),
+    ] = None,
     user_id: UserId = "",
     max_tokens: Annotated[int | None, typer.Option(metavar="N", min=1, help="The longest reply.")] = None,
+    across_sessions: Annotated[
+        bool | None,
+        typer.Option(
+            "--across-sessions/--no-across-sessions",
+            help="Remember the user from their other sessions. Without --user, the user is your login name.",
+        ),
+    ] = None,
+    private: Annotated[
+        bool | None,
+        typer.Option(
+            "--private/--no-private",
+            help="Keep the session out of the memory of its user, or let it back in.",
+        ),
+    ] = None,
 ) -> None:
     """Talk to the model. With no server at hand, one is started for as long as the chat lasts."""
     if text is not None and not text.strip():
         raise typer.BadParameter("The message is empty.")
-    options = ChatOptions(max_tokens=max_tokens)
+    if across_sessions and not user_id:
+        user_id = _login_name()
+        notes.print(f"You are the user {user_id!r}. --user names another.", style="dim")
+    if session_id is None:
+        # Making `default` private would take all that it was ever told out of the profile.
+        session_id = new_session_id() if private else "default"
+    options = ChatOptions(max_tokens=max_tokens, across_sessions=across_sessions)
     with _client(address) as client:
-        session = client.session(session_id, user_id=user_id)
+        commands = SlashCommands(
+            client, session_id, user_id, across_sessions=across_sessions, private=private
+        )
         if text is not None:
-            print_reply(session, text, options)
+            print_reply(commands.session, text, options)
         elif sys.stdin.isatty() and sys.stdout.isatty():
             from longtalk.cli.repl import Repl
 
-            Repl(session, options).run()
+            Repl(commands, options).run()
         else:
-            for line in filter(str.strip, sys.stdin):
-                print_reply(session, line.strip(), options)
+            _answer_lines(commands, options)
+
+
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return "me"
+
+
+def _answer_lines(commands: SlashCommands, options: ChatOptions) -> None:
+    def ask(question: str) -> str:
+        notes.print(question)
+        return sys.stdin.readline()
+
+    with suppress(EOFError):
+        for line in filter(str.strip, sys.stdin):
+            if is_command(line):
+                commands.run(line, ask)
+                sys.stdout.flush()
+            else:
+                print_reply(commands.session, line.strip(), options)
 
 
 def print_reply(session: Session, text: str, options: ChatOptions) -> None:

@@ -23,13 +23,20 @@ Address = Annotated[
 ]
 SessionId = Annotated[str, typer.Option("--session", metavar="ID", help="The session.")]
 UserId = Annotated[
-    str, typer.Option("--user", metavar="ID", envvar="LONGTALK_USER", help="Whose session it is.")
+    str, typer.Option("--user", metavar="ID", envvar="LONGTALK_USER", help="Whose session or memory it is.")
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the server's whole answer, as JSON.")]
 
 
 def fail(message: str) -> NoReturn:
     notes.print(message, style="red")
     sys.exit(1)
+
+
+def named_user(user_id: str) -> str:
+    if not user_id:
+        raise typer.BadParameter("Name the user with --user ID. `longtalk users` lists them.")
+    return user_id
 
 
 def warn_of_pins(left_out: int | None) -> None:
@@ -58,5 +65,5 @@ def connect(address: str | None) -> Client:
 
 
 def require_server_extra(purpose: str) -> None:
-    if not (find_spec("ray") and find_spec("msgspec") and find_spec("pymilvus")):
+    if not all(map(find_spec, ("ray", "msgspec", "pymilvus", "mcp"))):
         fail(f"{purpose} needs Longtalk's `server` extra. In its source folder, run: pip install '.[server]'")

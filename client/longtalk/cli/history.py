@@ -8,10 +8,13 @@ from typing import Annotated
 import typer
 from rich.progress import Progress
 
-from longtalk.cli.common import Address, SessionId, UserId, connect, notes
+from longtalk.cli.common import Address, SessionId, UserId, connect, named_user, notes
 from longtalk.transfer.export import export_line
 from longtalk.transfer.formats import read_conversations
 from longtalk.transfer.upload import upload
+from longtalk.transfer.user_export import export_user
+
+OptionalSessionId = Annotated[str | None, typer.Option("--session", metavar="ID", help="The session.")]
 
 
 def import_file(
@@ -23,6 +26,9 @@ def import_file(
     user_id: UserId = "",
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Read the file and report, but store nothing.")
+    ] = False,
+    private: Annotated[
+        bool, typer.Option("--private", help="Keep the session out of the memory of its user.")
     ] = False,
 ) -> None:
     """Add a file's messages to a session. Several conversations go to the sessions ID/NAME."""
@@ -50,7 +56,10 @@ def import_file(
     ):
         bar = progress.add_task("Importing", total=total)
         for target, conversation in targets.items():
-            for sent in upload(conversation, client.session(target, user_id=user_id)):
+            session = client.session(target, user_id=user_id)
+            if private:
+                session.set_private()
+            for sent in upload(conversation, session):
                 known += sent.messages * sent.repeated
                 progress.advance(bar, sent.messages)
     print(
@@ -59,30 +68,56 @@ def import_file(
     )
 
 
-def export(session_id: SessionId, address: Address = None, user_id: UserId = "") -> None:
-    """Write a session's whole log to stdout, as JSON Lines."""
+def export(
+    session_id: OptionalSessionId = None,
+    address: Address = None,
+    user_id: UserId = "",
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write all of the user's data to this new folder.")
+    ] = None,
+) -> None:
+    """Write a session's whole log to stdout as JSON Lines, or all of a user's data to a folder."""
+    if out is not None and session_id is None:
+        user_id = named_user(user_id)
+        with connect(address) as client:
+            print(f"Sessions exported to {out}: {export_user(client, user_id, out):,}.")
+        return
+    if out is not None or session_id is None:
+        raise typer.BadParameter("Give either --session ID, or --user ID and --out DIR.")
     with connect(address) as client:
         for event in client.session(session_id, user_id=user_id).events():
             sys.stdout.buffer.write(f"{export_line(event)}\n".encode())
 
 
 def sessions(address: Address = None, user_id: UserId = "") -> None:
-    """List the sessions: id, number of messages, and time of the last change."""
+    """List the sessions: id, number of messages, time of the last change, and `private` if it is."""
     with connect(address) as client:
         for session in client.sessions(user_id=user_id):
-            print(session.session_id, session.message_count, session.update_time, sep="\t")
+            private = ["private"] if session.private else []
+            print(session.session_id, session.message_count, session.update_time, *private, sep="\t")
 
 
 def forget(
-    session_id: SessionId,
+    session_id: OptionalSessionId = None,
     address: Address = None,
     user_id: UserId = "",
     message_id: Annotated[
         str | None, typer.Option("--message", metavar="ID", help="Erase only this message.")
     ] = None,
+    item_id: Annotated[
+        str | None, typer.Option("--item", metavar="ID", help="Forget this item of the user's profile.")
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
 ) -> None:
-    """Erase a session, or one message, with everything derived from it. This cannot be undone."""
+    """Erase a session or one message for good, with all that derives from it. Or forget a profile's item."""
+    if item_id is not None and session_id is None and message_id is None:
+        user_id = named_user(user_id)
+        with connect(address) as client:
+            client.user(user_id).forget(item_id)
+        print("The item is forgotten. The log keeps its words until they are erased.")
+        return
+    if item_id is not None or session_id is None:
+        raise typer.BadParameter("Give either --session ID, or --user ID and --item ID.")
     if not yes:
         what = "the session" if message_id is None else f"the message {message_id!r} of the session"
         typer.confirm(f"Erase {what} {session_id!r} for good?", abort=True, err=True)

@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from prompt_toolkit import PromptSession
+from prompt_toolkit import PromptSession, prompt
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.key_binding import KeyBindings
 from rich.console import Console
@@ -13,15 +13,16 @@ from rich.live import Live
 from rich.markdown import Markdown
 from rich.spinner import Spinner
 
-from longtalk import Finished, FinishReason, LongtalkError, Session, Started, TextDelta
+from longtalk import Finished, FinishReason, LongtalkError, Started, TextDelta
 from longtalk._calls import ChatOptions
+from longtalk.cli.slash import SlashCommands, is_command
 
 _TYPING_PAUSE_S = 0.7
 
 
 class Repl:
-    def __init__(self, session: Session, options: ChatOptions) -> None:
-        self._session = session
+    def __init__(self, commands: SlashCommands, options: ChatOptions) -> None:
+        self._commands = commands
         self._options = options
         self._console = Console(markup=False, highlight=False, emoji=False)
         self._preparing: threading.Timer | None = None
@@ -34,29 +35,37 @@ class Repl:
 
     def run(self) -> None:
         self._console.print(
-            f"Session {self._session.id!r}. Alt-Enter breaks a line, Ctrl-C stops a reply, Ctrl-D leaves.",
+            f"Session {self._commands.session.id!r}. /help lists the commands.\n"
+            "Alt-Enter breaks a line, Ctrl-C stops a reply, Ctrl-D leaves.",
             style="dim",
         )
         self._prepare("", after_s=0)
         while True:
             try:
-                text = self._input.prompt().strip()
+                line = self._input.prompt()
                 if self._preparing:
                     self._preparing.cancel()
-                if text in ("/exit", "/quit"):
-                    return
-                if text:
+                if is_command(line):
+                    self._command(line)
+                elif text := line.strip():
                     self._turn(text)
             except KeyboardInterrupt:
                 continue
             except EOFError:
                 return
 
+    def _command(self, line: str) -> None:
+        try:
+            self._commands.run(line, prompt)
+        except LongtalkError as error:
+            self._console.print(str(error), style="red")
+        self._console.print()
+
     def _turn(self, text: str) -> None:
         reply, status, style = "", "cancelled", "dim"
         with _no_echo(), Live(Spinner("dots"), console=self._console, refresh_per_second=12) as live:
             try:
-                with contextlib.closing(self._session.chat(text, **self._options)) as events:
+                with contextlib.closing(self._commands.session.chat(text, **self._options)) as events:
                     for event in events:
                         match event:
                             case Started():
@@ -74,15 +83,16 @@ class Repl:
         self._console.print(status, style=style, end="\n\n")
 
     def _on_typing(self, buffer: Buffer) -> None:
-        if buffer.text.strip():
+        if buffer.text.strip() not in ("", "/") and not is_command(buffer.text):
             self._prepare(buffer.text, after_s=_TYPING_PAUSE_S)
 
     def _prepare(self, draft: str, *, after_s: float) -> None:
         """Has the server recall and prefill for the draft, unless more is typed first."""
+        across_sessions = self._options.get("across_sessions")
 
         def prepare() -> None:
             with contextlib.suppress(LongtalkError, ValueError):  # The turn itself will report what is wrong.
-                self._session.prepare(draft.strip())
+                self._commands.session.prepare(draft.strip(), across_sessions=across_sessions)
 
         if self._preparing:
             self._preparing.cancel()

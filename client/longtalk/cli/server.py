@@ -39,12 +39,19 @@ def serve(
         str | None,
         typer.Option(metavar="URL", help="An OpenAI-compatible base URL, in place of the built-in engine."),
     ] = None,
+    across_sessions: Annotated[
+        bool | None,
+        typer.Option(
+            "--across-sessions", help="Use the memory of the user for every request that names one."
+        ),
+    ] = None,
     store: StoreUrl = None,
     config: Config = None,
     attached: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """Run the server on this machine, until SIGINT or SIGTERM."""
-    run = partial(server_commands("Serving").serve, config, attached, data=data, store=store)
+    memory = {"across_sessions": True} if across_sessions else None
+    run = partial(server_commands("Serving").serve, config, attached, data=data, store=store, memory=memory)
     listening = {"host": host, "grpc_port": grpc_port, "http_port": http_port}
     run(**listening, allow_anonymous=allow_anonymous, model=model, budget=budget, upstream=upstream)
 

@@ -1,0 +1,67 @@
+"""How the commands and the REPL print what memory holds."""
+
+from collections.abc import Iterable
+
+from google.protobuf.json_format import MessageToJson
+from google.protobuf.message import Message
+from rich.console import Console
+from rich.table import Table
+
+from longtalk.cli.common import notes
+from longtalk.v1 import longtalk_pb2 as pb
+
+out = Console(markup=False, highlight=False, emoji=False)
+
+_NEWEST_TRIPLES = 20
+
+
+def print_table(title: str, columns: list[str], rows: Iterable[tuple[str, ...]]) -> None:
+    """Prints nothing if there are no rows."""
+    table = Table(title=title, title_justify="left", title_style="bold", box=None, header_style="dim")
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    if table.rows:
+        out.print("", table)
+
+
+def print_json(response: Message) -> None:
+    print(MessageToJson(response, preserving_proto_field_name=True, ensure_ascii=False))
+
+
+def print_notes(held: pb.GetMemoryResponse) -> None:
+    """Prints a session's pins, constraints and slots."""
+    print_table("Pins", ["Text", "Id"], ((pin.text, pin.id) for pin in held.pins))
+    print_table("Constraints", ["Rule", "Since", "Before"], (_slot(slot)[1:] for slot in held.constraints))
+    print_table("Slots", ["Name", "Value", "Since", "Before"], map(_slot, held.slots))
+
+
+def print_triples(held: pb.GetMemoryResponse) -> None:
+    rows = ((_name(triple), triple.value, triple.speaker) for triple in held.triples[-_NEWEST_TRIPLES:])
+    print_table("Newest triples", ["Name", "Value", "Speaker"], rows)
+
+
+def source(said: pb.Quotation | pb.Hit) -> str:
+    """When and where something was said."""
+    place = f"session {said.session_id!r}" if said.session_id else "a note"
+    message = f"message {said.message_id}" if said.session_id and said.message_id else ""
+    return ", ".join(filter(None, (said.time[:10], place, message)))
+
+
+def warn_of_pending(profile: pb.GetProfileResponse) -> None:
+    if count := profile.pending_sessions:
+        notes.print(f"The profile does not yet reflect the newest messages of {count:,} of the sessions.")
+
+
+def _name(fact: pb.Fact) -> str:
+    return f"{fact.entity} {fact.attribute}".strip()
+
+
+def _slot(slot: pb.Slot) -> tuple[str, ...]:
+    return (
+        _name(slot.current),
+        slot.current.value,
+        slot.current.date,
+        "; ".join(old.value for old in slot.superseded),
+    )
