@@ -1,0 +1,38 @@
+"""The memory of a user on real Ray, by each way in."""
+
+from uuid import uuid4
+
+import httpx
+import mcp
+
+from launch import wait_until
+
+REQUEST = "Order me a cake."
+
+
+async def test_a_fact_told_in_one_session_reaches_a_new_one(server, client):
+    user = client.user(uuid4().hex)
+
+    def prompt_of(session_id):
+        return "".join(m.content for m in client.session(session_id, user_id=user.id).explain().prompt)
+
+    client.session("monday", user_id=user.id).ask("I am severely allergic to peanuts.", max_tokens=1)
+    wait_until(lambda: user.profile().items, patience_s=60)
+
+    client.session("grpc", user_id=user.id).ask(REQUEST, across_sessions=True, max_tokens=1)
+    assert "peanuts" in prompt_of("grpc")
+
+    body = {"messages": [{"role": "user", "content": REQUEST}], "user": user.id, "max_tokens": 1}
+    async with httpx.AsyncClient(base_url=server.url, timeout=60) as http:
+        for session_id, headers in ("on", {"X-Longtalk-Across-Sessions": "true"}), ("off", {}):
+            headers["X-Session-Id"] = session_id
+            assert (await http.post("/v1/chat/completions", json=body, headers=headers)).status_code == 200
+            assert ("peanuts" in prompt_of(session_id)) == (session_id == "on")
+
+    async with mcp.Client(f"{server.url}/mcp?user={user.id}") as host:
+        item = (await host.call_tool("profile")).structured_content["items"][0]
+        hit = (await host.call_tool("search", {"query": "What am I allergic to?"})).structured_content[
+            "hits"
+        ][0]
+    assert ("peanuts" in item["text"], item["history"][0]["session_id"]) == (True, "monday")
+    assert (hit["text"], hit["session_id"]) == (item["text"], "monday")
