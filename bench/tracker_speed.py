@@ -47,7 +47,7 @@ def steps(tracker, memory):
     heads, asked = memory.config.heads, Labelled("user", MESSAGE).message(len(memory.history))
     recent, lookup = (
         [*memory.history.after(-1, 2 * CONTEXT_MESSAGES), asked],
-        Lookup(memory.retriever, memory.parser, heads),
+        Lookup(memory.retriever(), memory.parser, heads),
     )
     return {
         "encoder": lambda: tracker.track(MESSAGE),

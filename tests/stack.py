@@ -188,6 +188,7 @@ class Stack:
                 await self.summariser.compact(session.key)
                 await self.indexer.index(session.key)
         await self.indexer.worker.drain()
+        await self.summariser.profiler.drain()
 
     async def close(self):
         await self.decoder.close()

@@ -47,7 +47,11 @@ def test_migrations_give_the_schema_even_when_run_at_once(store_url):
     with ThreadPoolExecutor() as pool:
         list(pool.map(Store.migrate, stores))
     with create_engine(store_url).connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+        but_full_text = {"include_name": lambda name, *_: not (name or "").startswith("chunk_words")}
+        assert (
+            compare_metadata(MigrationContext.configure(connection, opts=but_full_text), schema.metadata)
+            == []
+        )
 
 
 def test_a_store_of_a_newer_version_is_refused(store, store_url):

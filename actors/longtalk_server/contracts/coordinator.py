@@ -85,7 +85,9 @@ class Coordinating(Protocol):
 
     def chat(self, request: Request, ask: Ask, sampling: Sampling) -> AsyncGenerator[TurnEvent, None]: ...
 
-    def complete(self, *, tenant: str, ask: Ask, sampling: Sampling) -> AsyncGenerator[TurnEvent, None]:
+    def complete(
+        self, *, tenant: str, user_id: str = "", ask: Ask, sampling: Sampling
+    ) -> AsyncGenerator[TurnEvent, None]:
         """Answers the drafts outside any session, and stores nothing."""
 
     async def cancel(self, scope: Scope, request_id: str) -> bool: ...
@@ -98,6 +100,12 @@ class Coordinating(Protocol):
 
     async def search(self, scope: Scope, query: SearchRequest) -> tuple[list[Found], tuple[str, ...]]:
         """The hits, and the parts of the server that the search did without."""
+
+    async def search_user(self, notes: Scope, query: SearchRequest) -> tuple[list[Found], tuple[str, ...]]:
+        """A call about a user goes by the scope of their notes."""
+
+    async def await_profile(self, notes: Scope) -> None:
+        """Gives the indexer and the summariser a moment, so that the profile shows what was just said."""
 
     async def tiers(self, scope: Scope) -> Tiers: ...
 

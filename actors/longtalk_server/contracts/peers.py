@@ -54,6 +54,9 @@ class Summarising(Protocol):
     async def compact(self, session: str) -> None:
         """Runs the session's queued compaction now, rather than when it falls due."""
 
+    async def profile(self, session: str) -> None:
+        """Does the same for the session's part of its user's profile."""
+
 
 class Indexing(Protocol):
     async def index(self, session: str) -> None:

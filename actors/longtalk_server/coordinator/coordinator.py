@@ -5,30 +5,31 @@ import math
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 
-from longtalk_server.contracts.coordinator import Ask, BuiltContext, Erased, Found, SearchRequest, TurnEvent
+from longtalk_server.contracts.coordinator import Ask, BuiltContext, Erased, SearchRequest, TurnEvent
 from longtalk_server.contracts.decode import Sampling, context_of
 from longtalk_server.coordinator.actor import Leaf
 from longtalk_server.coordinator.echoes import echoes
+from longtalk_server.coordinator.far_search import catch_up_profile
 from longtalk_server.coordinator.pool import LiveSession, SessionPool
 from longtalk_server.coordinator.retrieval import Retrieval
+from longtalk_server.coordinator.searching import READ_PATIENCE, Results, search_session, search_user
 from longtalk_server.coordinator.services import Services
-from longtalk_server.coordinator.stateless import answer_stateless
+from longtalk_server.coordinator.stateless import answer_stateless, stateless_prompt
 from longtalk_server.coordinator.turn import Turn, when_free
-from longtalk_server.coordinator.working_set import WorkingSet
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Draft
+from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import OverloadedError, ReusedIdError
 from longtalk_server.memory.audit import Audit, audit
-from longtalk_server.memory.inspection import Tiers, list_tiers, search_memory
+from longtalk_server.memory.inspection import Tiers, list_tiers
 from longtalk_server.memory.prompt.snapshot import Prompt
 from longtalk_server.runtime.worker import detached
+from longtalk_server.store.far import Reach
 from longtalk_server.store.requests import Receipt, Request
 from longtalk_server.store.sessions import Scope, Session
 
 MAX_WAITING_TURNS = 8
 _INSPECTION_WAIT_S = 3.0
-_READ_PATIENCE = 5
-"""A search is not on the way to a first token, so it waits this many deadlines for a peer."""
 
 
 class Coordinator:
@@ -51,8 +52,10 @@ class Coordinator:
                 async for event in events:
                     yield event
 
-    async def complete(self, *, tenant: str, ask: Ask, sampling: Sampling) -> AsyncGenerator[TurnEvent, None]:
-        async with aclosing(answer_stateless(self._services, tenant, ask, sampling)) as events:
+    async def complete(
+        self, *, tenant: str, user_id: str = "", ask: Ask, sampling: Sampling
+    ) -> AsyncGenerator[TurnEvent, None]:
+        async with aclosing(answer_stateless(self._services, tenant, user_id, ask, sampling)) as events:
             async for event in events:
                 yield event
 
@@ -100,9 +103,14 @@ class Coordinator:
             return receipt
 
     async def build_context(self, scope: Scope, ask: Ask) -> BuiltContext:
-        with self.pool.use(scope) as live:
-            prompt, retrieval = await self._foresee(live, ask)
-        return BuiltContext(prompt.messages, prompt.tokens, prompt.snapshot.version, retrieval.degraded)
+        opens = ask.across_sessions and not ask.parent_id
+        if opens and not await asyncio.to_thread(self._store.sessions.find, scope):
+            prompt, degraded = await stateless_prompt(self._services, scope.tenant, scope.user_id, ask)
+        else:
+            with self.pool.use(scope) as live:
+                prompt, retrieval = await self._foresee(live, ask)
+            degraded = retrieval.degraded
+        return BuiltContext(prompt.messages, prompt.tokens, prompt.snapshot.version, degraded)
 
     async def _foresee(self, live: LiveSession, ask: Ask) -> tuple[Prompt, Retrieval]:
         """The prompt that a turn would have."""
@@ -113,29 +121,23 @@ class Coordinator:
             session = await asyncio.to_thread(self._store.sessions.require, live.actor.scope)
             parent = await asyncio.to_thread(self._store.log.message, session.key, ask.parent_id)
             leaf, asked = parent.seq, asked or parent
-        retrieval = Retrieval(live.actor, patience=_READ_PATIENCE)
+        retrieval = Retrieval(live.actor, patience=READ_PATIENCE)
         await retrieval.catch_up(leaf)
         await retrieval.track(asked.text if asked and asked.role == "user" else "")
         await retrieval.search_far(ask.across_sessions)
         return await retrieval.prompt(ask, stored=False), retrieval
 
-    async def search(self, scope: Scope, query: SearchRequest) -> tuple[list[Found], tuple[str, ...]]:
-        def find(working: WorkingSet) -> list[Found]:
-            hits = search_memory(
-                working.memory, query.text, retrieval.vector, query.limit, retrieval.far_hits
-            )
-            own = self._store.log.messages_at(working.session.key, [hit.passage.span.seq for hit in hits])
-            sources = {("", seq): message for seq, message in own.items()}
-            sources |= {(far.session, far.span.seq): far.message for far in retrieval.far_hits if far.session}
-            places = ((hit, hit.passage.session, hit.passage.span.seq) for hit in hits)
-            return [Found(hit, sources.get((of, seq)), of or scope.session_id) for hit, of, seq in places]
-
+    async def search(self, scope: Scope, query: SearchRequest) -> Results:
         with self.pool.use(scope) as live:
-            retrieval = Retrieval(live.actor, patience=_READ_PATIENCE)
-            await retrieval.catch_up("head")
-            await retrieval.track("" if query.keywords_only else query.text)
-            await retrieval.search_far(query.across_sessions)
-            return await retrieval.ask(find), retrieval.degraded
+            return await search_session(live.actor, query)
+
+    async def search_user(self, notes: Scope, query: SearchRequest) -> Results:
+        return await search_user(self._services, notes.tenant, notes.user_id, query)
+
+    async def await_profile(self, notes: Scope) -> None:
+        with suppress(Exception):
+            async with asyncio.timeout(_INSPECTION_WAIT_S):
+                await catch_up_profile(self._services, Reach(notes.tenant, notes.user_id, across=True))
 
     async def tiers(self, scope: Scope) -> Tiers:
         await self._await_reader(scope)
@@ -185,7 +187,7 @@ class Coordinator:
         session = store.sessions.find(scope) or store.sessions.require(scope)
         if not session.erased and not store.erase.session(scope, unused_since):
             return Erased(0), []
-        erased = Erased(session.messages, sessions=int(not session.erased))
+        erased = Erased(session.messages, sessions=int(not session.erased and scope.session_id != NOTES))
         return erased, [session, *store.erase.borrowers(session.key)]
 
     def _erase_message(self, scope: Scope, message_id: str) -> tuple[Erased, list[Session]]:

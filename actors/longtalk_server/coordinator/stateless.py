@@ -1,4 +1,4 @@
-"""A reply outside any session. Its prompt is fitted from the request alone, and nothing is stored."""
+"""A reply outside any session. Its prompt is fitted from the request and its user's memory. Nothing is stored."""
 
 import asyncio
 import time
@@ -9,12 +9,15 @@ from uuid import uuid4
 
 from longtalk_server.contracts.coordinator import Ask, Finished, Started, TurnEvent
 from longtalk_server.contracts.decode import Done, Gap, Generation, Sampling, context_of
+from longtalk_server.coordinator.far_search import FarSearch
 from longtalk_server.coordinator.services import Services
 from longtalk_server.domain.events import Message, as_chat
 from longtalk_server.domain.readings import Reading
 from longtalk_server.memory.playback import Playback
-from longtalk_server.memory.prompt.snapshot import Prompt
+from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest
+from longtalk_server.memory.session import SessionMemory
 from longtalk_server.runtime.worker import detached
+from longtalk_server.store.far import Reach
 
 _READ_BATCH = 16
 _READ_PATIENCE = 3
@@ -22,14 +25,10 @@ _READ_PATIENCE = 3
 
 
 async def answer_stateless(
-    services: Services, tenant: str, ask: Ask, sampling: Sampling
+    services: Services, tenant: str, user_id: str, ask: Ask, sampling: Sampling
 ) -> AsyncGenerator[TurnEvent, None]:
     began, key = time.perf_counter(), uuid4().hex
-    await asyncio.to_thread(services.memory.budget.check_fits, ask.instructions, ask.drafts[-1])
-    now = datetime.now(UTC)
-    messages = [draft.placed(seq, seq - 1 if seq else None, now) for seq, draft in enumerate(ask.drafts)]
-    readings = await _read_in_time(services, ask, messages)
-    prompt = await asyncio.to_thread(_fit, services, ask, messages, readings)
+    prompt, degraded = await stateless_prompt(services, tenant, user_id, ask)
     yield Started(key, key, "")
     timings_ms: dict[str, float] = {}
     try:
@@ -37,12 +36,32 @@ async def answer_stateless(
         async for output in services.decoder.generate(Generation(key, context, sampling)):
             elapsed_ms = 1000 * (time.perf_counter() - began)
             if isinstance(output, Done):
-                yield Finished(key, output, 0, timings_ms | {"total": elapsed_ms}, ())
+                yield Finished(key, output, 0, timings_ms | {"total": elapsed_ms}, degraded)
             elif not isinstance(output, Gap):
                 timings_ms.setdefault("first_token", elapsed_ms)
                 yield output
     finally:
         await asyncio.shield(detached(services.decoder.drop(key, scrub=False)))
+
+
+async def stateless_prompt(
+    services: Services, tenant: str, user_id: str, ask: Ask
+) -> tuple[Prompt, tuple[str, ...]]:
+    """Plays the history as a new session. Returns its prompt, and the parts that it did without.
+
+    Nothing is embedded or summarised, since the caller is waiting.
+    """
+    await asyncio.to_thread(services.memory.budget.check_fits, ask.instructions, ask.drafts[-1])
+    now, search = datetime.now(UTC), FarSearch(services)
+    messages = [draft.placed(seq, seq - 1 if seq else None, now) for seq, draft in enumerate(ask.drafts)]
+    readings = await _read_in_time(services, ask, messages)
+    memory = await asyncio.to_thread(_played, services, ask, messages[:-1], readings)
+    if ask.across_sessions:
+        asked, reach = messages[-1].text * (messages[-1].role == "user"), Reach(tenant, user_id, across=True)
+        await asyncio.gather(search.track(asked), search.await_profile(reach))
+        await search.gather(reach, memory.first_query(asked))
+    request = PromptRequest(ask.instructions, messages[-1:], ask.widen)
+    return await asyncio.to_thread(memory.build, request, search.vector, search.far), search.degraded
 
 
 async def _read_in_time(services: Services, ask: Ask, messages: Sequence[Message]) -> list[Reading]:
@@ -62,12 +81,13 @@ async def _read_in_time(services: Services, ask: Ask, messages: Sequence[Message
     return readings if len(readings) == len(said) else []
 
 
-def _fit(services: Services, ask: Ask, messages: Sequence[Message], readings: Sequence[Reading]) -> Prompt:
-    """Plays the history as a new session. Nothing is embedded or summarised, since the caller is waiting."""
+def _played(
+    services: Services, ask: Ask, messages: Sequence[Message], readings: Sequence[Reading]
+) -> SessionMemory:
     playback = Playback(services.memory, summarises=False)
     playback.instructions = ask.instructions
-    for message in messages[:-1]:
+    for message in messages:
         playback.append(message)
     playback.memory.read(readings)
     playback.pause()
-    return playback.prompt(messages[-1:])
+    return playback.memory

@@ -132,9 +132,7 @@ class Turn:
         """Returns the prompt's snapshot too. What lands after the prompt is built cannot touch the reply."""
         instructions, services = self._ask.instructions, self._actor.services
         prompt = await retrieval.prompt(self._ask, stored=True)
-        self._provenance = Provenance(
-            instructions, prompt.trace, any(far.session for far in retrieval.far_hits)
-        )
+        self._provenance = Provenance(instructions, prompt.trace, borrows=bool(prompt.lenders))
         self._prompt_tokens = prompt.tokens
         self._lap("recall")
         version = prompt.snapshot.version

@@ -85,6 +85,10 @@ class Upkeep:
         await asyncio.wait_for(self._services.indexer.index(key), _PEER_TIMEOUT_S)
         if await self._actor.ask(lambda working: is_overtaken(plan, working.memory, self.instructions)):
             self.wake()
+        if await asyncio.to_thread(self._services.store.jobs.awaits, key, "profile"):
+            self._start(
+                "profile", lambda: asyncio.wait_for(self._services.summariser.profile(key), _PEER_TIMEOUT_S)
+            )
 
     async def _freeze_and_warm(self, instructions: Instructions, full_version: int, epoch: int) -> None:
         def freeze(working: WorkingSet) -> None:

@@ -28,6 +28,7 @@ class WorkingSet:
         self._last_directive = -1
         self._pinned: set[int | None] = set()
         self._planned: Snapshot | None = None
+        self._lenders: set[str] = set()
         self.session = session
         self.path = path = store.log.path(session.key, leaf)
         config = replace(services.memory, budget_tokens=budget_tokens)
@@ -51,6 +52,17 @@ class WorkingSet:
     def planned(self) -> Snapshot | None:
         """The snapshot that is being warmed, unless a swap or a change of branch has come between."""
         return self._planned if self._planned and self._planned.through in self.path else None
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the path has had no turn yet."""
+        return not self.memory.state.traces and self.memory.snapshot.through < 0
+
+    def borrow(self, lenders: set[str], epoch: int) -> None:
+        """Call it before text of those sessions is stored here, or goes to the model."""
+        if new := lenders - self._lenders:
+            self._store.erase.borrow(self.session, new, epoch)
+            self._lenders |= new
 
     def plan(self, instructions: Instructions) -> None:
         self._planned = replace(self.memory.next_snapshot(instructions), version=self.session.snapshots + 1)
@@ -146,6 +158,8 @@ class WorkingSet:
         key, first, stored = self.session.key, self.held_from, self._store.readings
         far = stored.lasting_before(key, first, since_revision)
         readings = (*far, *stored.since(key, first=first, revision=since_revision))
+        if self.session.user_id:
+            self.memory.threads.hide(self._store.profiles.hidden_from_outside(key))
         self.memory.read([reading for reading in readings if reading.seq in self.path])
 
     def _load_vectors(self, first: int, since_revision: int) -> None:

@@ -61,6 +61,8 @@ class Statement:
     """A unit vector, in int8 and scaled by 127. Sentences about one thing lie close together."""
     changes: int | None = None
     """The message that the sentence revises or ends, if a generative model named one."""
+    session: str = ""
+    """The id of the session in which it was said, where that may be another than the one at hand."""
 
     def surely(self, *acts: Act) -> bool:
         return self.act in acts and self.confidence >= SURE

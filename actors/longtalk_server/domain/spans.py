@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+NOTES = "\x1fnotes"
+"""The id of the session that logs a user's Remember and Forget calls. No caller's id can hold its first character."""
+
 Tier = Literal["window", "slots", "summary", "triples", "archive"]
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from longtalk_server.contracts.peers import EncoderInfo, Tracking, VectorHit, VectorQuery
 from longtalk_server.domain.readings import READER_VERSION
+from longtalk_server.domain.spans import NOTES
 from longtalk_server.indexer.milvus import VectorIndex
-from longtalk_server.memory.search.chunks import CHUNKER_VERSION, embeddable
+from longtalk_server.memory.search.chunks import CHUNKER_VERSION, embeddable, keywords_of
 from longtalk_server.memory.search.standing import embeddable_statements
 from longtalk_server.runtime.reading import read_once
 from longtalk_server.runtime.worker import Worker
@@ -61,7 +62,11 @@ class Indexer:
         matrix = np.concatenate([np.empty((0, self._encoder.dimensions), np.float32), *batches])
         # Milvus first: after a crash between the two, the step is repeated and writes the same rows.
         await asyncio.to_thread(self._milvus.write, session, spans, matrix)
-        await asyncio.to_thread(self._store.vectors.save, session, spans, matrix, indexed=messages[-1].seq)
+        keywords = await asyncio.to_thread(keywords_of, messages)
+        lasts = session.session_id == NOTES or any(reading.lasts for reading in readings)
+        await asyncio.to_thread(
+            self._store.vectors.save, session, spans, matrix, keywords, indexed=messages[-1].seq, lasts=lasts
+        )
         return False
 
     def _current(self, key: str) -> Session:
@@ -81,6 +86,7 @@ class Indexer:
 
         def start_afresh() -> None:
             self._store.jobs.discard("purge", but=job.session)
+            self._store.erase.purge_keywords()
             if self._milvus.is_lite:
                 self._store.jobs.reindex(tenant=None)  # First, so that a crash cannot leave the index empty.
                 self._milvus.recreate()

@@ -13,7 +13,7 @@ from pymilvus import DataType, MilvusClient
 from longtalk_server.contracts.peers import EncoderInfo, VectorHit, VectorQuery
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.store.sessions import Session
+from longtalk_server.store.sessions import Session, owner_of
 
 _PREFIX = "longtalk_"
 _FLUSH_ROWS = 200
@@ -50,7 +50,7 @@ class VectorIndex:
         self._client.load_collection(self._name)
 
     def write(self, session: Session, spans: Sequence[Span], matrix: Vectors) -> None:
-        scope = {"owner": _hash(session.tenant, session.user_id), "session": session.key}
+        scope = {"owner": session.owner, "session": session.key}
         rows = [
             {
                 "id": f"{session.key}:{span.seq}:{span.start}:{span.end}",
@@ -74,7 +74,7 @@ class VectorIndex:
         wanted = f'(session == "{query.session}" and seq < {query.before})'
         if query.across_sessions:
             wanted += (
-                f' or (owner == "{_hash(query.tenant, query.user_id)}" and session != "{query.session}")'
+                f' or (owner == "{owner_of(query.tenant, query.user_id)}" and session != "{query.session}")'
             )
         hits = []
         for hit in self._client.search(self._name, [list(query.vector)], filter=wanted, limit=query.limit)[0]:
@@ -87,5 +87,5 @@ class VectorIndex:
         self._client.close()
 
 
-def _hash(*names: str) -> str:
-    return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:32]
+def _hash(version: str) -> str:
+    return hashlib.sha256(json.dumps([version]).encode()).hexdigest()[:32]

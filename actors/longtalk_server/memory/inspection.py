@@ -1,9 +1,12 @@
 """What memory shows of itself: the hits of a search, each tier's content, and why a prompt was as it was."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from longtalk_server.domain.events import visible
+from longtalk_server.domain.readings import CHANGES, SURE
+from longtalk_server.domain.spans import NOTES
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.claims import claims
 from longtalk_server.memory.facts.directives import Pinned
@@ -12,7 +15,7 @@ from longtalk_server.memory.facts.values import fact_of
 from longtalk_server.memory.focus.discourse import Entity
 from longtalk_server.memory.prompt.snapshot import Considered, Snapshot, Trace
 from longtalk_server.memory.search.archive import Passage
-from longtalk_server.memory.search.retriever import FarHit
+from longtalk_server.memory.search.far import Far
 from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.summary.pyramid import SummaryLine
 
@@ -22,6 +25,8 @@ class Hit:
     passage: Passage
     score: float
     superseded: bool
+    revisions: tuple[str, ...] = ()
+    item_id: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,16 +60,22 @@ class Tiers:
 
 
 def search_memory(
-    memory: SessionMemory, text: str, vector: Vectors | None, limit: int, far_hits: Sequence[FarHit] = ()
+    memory: SessionMemory, text: str, vector: Vectors | None, limit: int, far: Far | None = None
 ) -> list[Hit]:
-    """Returns the best matches first. Relative dates in the text count from the newest message."""
-    newest, hits = memory.history.newest, []
-    query = memory.retriever.query(text, newest.when.date() if newest else None)
-    ledger = claims(memory.threads, memory.ledger)
-    for candidate in memory.retriever.search(query, vector, far_hits, limit=limit):
+    """Returns the best matches first. Relative dates in the text count from the newest message, or today."""
+    newest, retriever, hits = memory.history.newest, memory.retriever(far), []
+    query = retriever.query(text, (newest.when if newest else datetime.now(UTC)).date())
+    ledger, knowledge = claims(memory.threads, memory.ledger), retriever.knowledge
+    for candidate in retriever.search(query, vector, limit=limit):
         found = candidate.passage
-        stale = not found.session and bool(ledger.replacing(found.span))
-        hits.append(Hit(found, candidate.score, stale))
+        later = knowledge.revising(found.span, found.session)
+        items = [item for _, item in knowledge.profile.within(found.session, found.span)]
+        sure = (member.statement for item in items for member in item.joined if member.link >= SURE)
+        stale = any(said in later and (said.act in CHANGES or said.session == NOTES) for said in sure)
+        stale = stale or (not found.session and bool(ledger.replacing(found.span)))
+        revisions = (knowledge.redact(s.session, s.span, s.when.date(), s.text) for s in later)
+        item = max(items, key=lambda item: item.worth, default=None)
+        hits.append(Hit(found, candidate.score, stale, tuple(revisions), item.id if item else ""))
     return hits
 
 

@@ -7,18 +7,19 @@ builds when every pause is long enough for its work.
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from heapq import nlargest
 from typing import Protocol
 
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.readings import InContext, Reading
-from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
+from longtalk_server.memory.facts.entries import entries_of, lasting_sentences
+from longtalk_server.memory.facts.joining import join
 from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest, Snapshot, Trace
 from longtalk_server.memory.search.chunks import embeddable
-from longtalk_server.memory.search.retriever import FAR_HITS, FarHit
+from longtalk_server.memory.search.far import Far
+from longtalk_server.memory.search.list_index import ListIndex
 from longtalk_server.memory.search.standing import embeddable_statements
 from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.summary.compaction import STEP_MESSAGES, Compaction
@@ -44,7 +45,11 @@ class Playback:
         reader: Read | None = None,
         *,
         summarises: bool = True,
+        session: str = "main",
+        user: ListIndex | None = None,
     ) -> None:
+        """Sessions that are given the same `user` share the memory of that user."""
+        self._session, self._has_user, self._stored = session, user is not None, user or ListIndex()
         self.memory = SessionMemory(config)
         self.log: list[Message] = []
         self.instructions: Instructions | None = None
@@ -53,7 +58,6 @@ class Playback:
         self._planned: Snapshot | None = None
         self._indexed = -1
         self.readings: dict[int, Reading] = {}
-        self._chunks: list[tuple[Message, Span, Vectors]] = []
 
     def append(self, message: Message, trace: Trace | None = None) -> None:
         self.log.append(message)
@@ -61,10 +65,10 @@ class Playback:
 
     def prompt(self, pending: Sequence[Message] = (), *, widen: bool = False) -> Prompt:
         """Returns the prompt for the next reply, and changes nothing."""
-        asked = [message.text for message in (pending or self.log)[-1:] if message.role == "user"]
-        vector = self.encoder.track(asked[0]) if self.encoder and any(asked) else None
+        asked = "".join(message.text for message in (pending or self.log)[-1:] if message.role == "user")
+        vector = self.encoder.track(asked) if self.encoder and asked else None
         request = PromptRequest(self.instructions or Instructions(), pending, widen)
-        return self.memory.build(request, vector, self._far_hits(vector), self._planned)
+        return self.memory.build(request, vector, self._far(asked, vector), self._planned)
 
     def reply(self, message: Message, *, widen: bool = False) -> Prompt:
         """Adds a reply as a turn would, and returns the prompt that it answers. A `pause` follows a turn."""
@@ -121,15 +125,27 @@ class Playback:
         return self.log[at] if at >= 0 else None
 
     def _index(self) -> None:
+        lasts = False
         for message, reading in self._read(self._after(self._indexed)):
+            vectors = {}
             if self.encoder and (texts := embeddable_statements([reading]) | dict(embeddable([message]))):
-                vectors = self.encoder.embed(list(texts.values()))
-                self.memory.add_vectors(list(texts), vectors)
-                self._chunks += ((message, *pair) for pair in zip(texts, vectors, strict=True))
-            self._indexed = message.seq
+                matrix = self.encoder.embed(list(texts.values()))
+                self.memory.add_vectors(list(texts), matrix)
+                vectors = dict(zip(texts, matrix, strict=True))
+            self._stored.add(self._session, message, vectors)
+            self._indexed, lasts = message.seq, lasts or reading.lasts
+        if lasts and self._has_user:
+            self._update_profile()
 
-    def _far_hits(self, vector: Vectors | None) -> list[FarHit]:
-        if vector is None or (oldest := self.memory.oldest_indexed) is None:
-            return []
-        hits = (FarHit(m, span, float(row @ vector)) for m, span, row in self._chunks if span.seq < oldest)
-        return nlargest(FAR_HITS, hits, key=lambda hit: hit.score)
+    def _update_profile(self) -> None:
+        said = lasting_sentences(list(self.readings.values()), (), self.memory.config.concepts)
+        ids = {seq: f"{self._session}/{seq}" for seq in self.readings}
+        entries = entries_of(self._session, said, ids, self.memory.threads.vectors)
+        self._stored.entries = join(self._stored.entries, self._session, entries)
+
+    def _far(self, asked: str, vector: Vectors | None) -> Far | None:
+        before = self.memory.oldest_indexed or 0
+        if not (self._has_user or (before and self.encoder)):
+            return None
+        query = self.memory.first_query(asked)
+        return self._stored.fetch(query, vector, self._session, before, across=self._has_user)

@@ -33,6 +33,9 @@ class Policy(BaseModel):
     window_turns: int = Field(
         8, ge=3, description="Turns kept verbatim at a swap: up to two fewer if topics jump, two more if not."
     )
+    across_sessions: bool = Field(
+        False, description="Use the memory of the user in every request that names a user."
+    )
     slots: tuple[SlotSpec, ...] = Field((), description="Business values to watch for in every conversation.")
     ontologies: tuple[Path, ...] = Field((), description="SKOS or OWL files whose concepts widen searches.")
     without: frozenset[Literal["slots", "summary", "triples", "archive"]] = Field(

@@ -1,6 +1,7 @@
 """The memory of one path through one session: it takes events in, and gives prompts out."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import cast
 
 from longtalk_server.domain.chat import ChatMessage, Instructions
@@ -18,12 +19,15 @@ from longtalk_server.memory.focus.lookup import Lookup
 from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.memory.prompt.freezing import Freezer
 from longtalk_server.memory.prompt.packing import Packer
+from longtalk_server.memory.prompt.profile_notes import profile_notes
 from longtalk_server.memory.prompt.recall import Quoter
 from longtalk_server.memory.prompt.render import render
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest, PromptState, Snapshot, Trace
 from longtalk_server.memory.search.archive import Archive
+from longtalk_server.memory.search.far import Corpus, Far, FarArchive
 from longtalk_server.memory.search.history import History
-from longtalk_server.memory.search.retriever import FarHit, Retriever
+from longtalk_server.memory.search.query import Query
+from longtalk_server.memory.search.retriever import Retriever
 from longtalk_server.memory.search.summaries import SummaryIndex
 from longtalk_server.memory.summary.compaction import Digest, Item
 
@@ -43,13 +47,8 @@ class SessionMemory:
         self.digest = Digest()
         self._summaries = SummaryIndex()
 
-        budget, without = config.budget, config.policy.without
-        self.retriever = Retriever(history, archive, knowledge, self._summaries, config.concepts, without)
         self.parser = DiscourseParser(archive)
-        self._lookup = Lookup(self.retriever, self.parser, config.heads)
-        self._packer = Packer(
-            budget, history, directives, state, Quoter(history, knowledge, config.counter.count)
-        )
+        budget, without = config.budget, config.policy.without
         self._freezer = Freezer(budget, history, archive, knowledge, directives, state, without)
 
     @property
@@ -63,7 +62,7 @@ class SessionMemory:
 
     @property
     def oldest_indexed(self) -> int | None:
-        """The seq below which a search needs the vector index, or None if the whole path is in RAM."""
+        """The seq below which a search needs the store's indexes, or None if the whole path is in RAM."""
         oldest = self.history.oldest
         return oldest.seq if oldest and oldest.parent is not None else None
 
@@ -134,35 +133,55 @@ class SessionMemory:
         self.state.snapshot = snapshot
         self.state.keep(lambda reply: reply > snapshot.through)
 
+    def first_query(self, text: str) -> Query:
+        """Reads a message as a search of the store's indexes, which come before the tracker's heads."""
+        said = (message.text for message in reversed(self.history.after(-1, 4)) if message.role == "user")
+        previous = next((earlier for earlier in said if earlier != text), "")
+        return Query.read(text, None, self.config.concepts, {}, previous)
+
+    def retriever(self, far: Far | None = None) -> Retriever:
+        """Returns a retriever over the session and what was fetched from beyond it."""
+        far, config = far or Far(), self.config
+        knowledge = replace(self.knowledge, profile=far.profile) if far.profile else self.knowledge
+        corpus = Corpus(self.archive, far, FarArchive(far, self.archive.speakers))
+        return Retriever(
+            self.history, corpus, knowledge, self._summaries, config.concepts, config.policy.without
+        )
+
     def build(
         self,
         request: PromptRequest,
         vector: Vectors | None = None,
-        far_hits: Sequence[FarHit] = (),
+        far: Far | None = None,
         planned: Snapshot | None = None,
     ) -> Prompt:
         """Returns the prompt for the next reply, which always fits the budget. The session does not change.
 
-        `vector` is that of the user's message. If the tail has no room left, the prompt comes with a new
-        snapshot for the caller to store and `swap` in. That is the `planned` one if it fits, since some
-        of its KV may be warm already.
+        `vector` is that of the user's message. If the tail has no room left, or the profile must be renewed,
+        the prompt comes with a new snapshot for the caller to store and `swap` in. That is the `planned` one
+        if it fits, since some of its KV may be warm already.
         """
-        self.config.budget.check_fits(request.instructions)
+        budget, count, retriever = self.config.budget, self.config.counter.count, self.retriever(far)
+        budget.check_fits(request.instructions)
         recent = visible([*self.history.after(-1, 2 * CONTEXT_MESSAGES), *request.pending], in_call=True)
-        findings = self._lookup.find(recent, vector, far_hits, self.state.levels)
-        for snapshot in self.snapshot, planned:
-            if (
-                snapshot
-                and not self.is_outdated(snapshot)
-                and (prompt := self._packer.pack(request, findings, snapshot))
-            ):
+        findings = Lookup(retriever, self.parser, self.config.heads).find(recent, vector, self.state.levels)
+        far, profile = retriever.corpus.far, self.snapshot.profile
+        # A swap would take from a tool loop the text that it recalled.
+        if findings or far.profile is None or not self.state.traces:
+            profile = profile_notes(far.profile, profile, budget.shares(request.instructions).profile, count)
+        quoter = Quoter(self.history, far, retriever.knowledge, count)
+        packer = Packer(budget, self.history, self.directives, self.state, quoter)
+        for snapshot in filter(None, (self.snapshot, planned)):
+            if snapshot.profile != profile:
+                snapshot = replace(snapshot, version=self.snapshot.version + 1, profile=profile)
+            if not self.is_outdated(snapshot) and (prompt := packer.pack(request, findings, snapshot)):
                 return prompt
-        snapshot = self._freezer.freeze(request, self.digest.summary)
-        return cast(Prompt, self._packer.pack(request, findings, snapshot, is_new=True))
+        snapshot = self._freezer.freeze(request, self.digest.summary, profile)
+        return cast(Prompt, packer.pack(request, findings, snapshot, is_new=True))
 
     def is_outdated(self, snapshot: Snapshot) -> bool:
         """Whether the user has since asked to forget something, or its notes missed what was read late."""
-        if self.threads.forgotten.last > snapshot.read:
+        if self.threads.forgotten.last > snapshot.read or len(self.threads.hidden) != snapshot.hidden:
             return True
         unread = self.threads.between(snapshot.read, snapshot.through)
         missed = (s for s in unread if s.surely(*STANDING, "end") and s.span.seq not in snapshot.sources)
@@ -170,7 +189,7 @@ class SessionMemory:
 
     def next_snapshot(self, instructions: Instructions) -> Snapshot:
         request = PromptRequest(instructions, widen=self.state.widened)
-        return self._freezer.freeze(request, self.digest.summary)
+        return self._freezer.freeze(request, self.digest.summary, self.snapshot.profile)
 
     def prefix(self, instructions: Instructions, snapshot: Snapshot | None = None) -> tuple[ChatMessage, ...]:
         """Returns what the next prompt will begin with, under this snapshot or else the current one."""

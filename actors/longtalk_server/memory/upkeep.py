@@ -77,5 +77,5 @@ def _is_tail_full(memory: SessionMemory, instructions: Instructions) -> bool:
     if not any(message.role == "assistant" and not message.tool_calls for message in tail):
         return len(topics.turns(tail)) > 1 and used > shares.room
     # A conversation that fits the budget is sent unchanged, so the first swap waits as long as it can.
-    limit = shares.soft_limit if through >= 0 else shares.room - shares.next_message // 2
+    limit = shares.soft_limit if memory.snapshot.has_past else shares.room - shares.next_message // 2
     return used > limit or not memory.history.holds_all_after(through)

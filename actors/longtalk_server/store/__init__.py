@@ -4,9 +4,11 @@ from longtalk_server.store.counters import Counters
 from longtalk_server.store.database import connect, migrate
 from longtalk_server.store.derived import Derived
 from longtalk_server.store.erasure import Eraser
+from longtalk_server.store.far import FarStore
 from longtalk_server.store.jobs import Jobs
 from longtalk_server.store.keys import Keys
 from longtalk_server.store.log import Log
+from longtalk_server.store.profiles import Profiles
 from longtalk_server.store.readings import ReadingStore
 from longtalk_server.store.requests import Requests
 from longtalk_server.store.sessions import Sessions
@@ -22,6 +24,8 @@ class Store:
         self.derived = Derived(engine, sizing)
         self.readings = ReadingStore(engine)
         self.vectors = VectorStore(engine)
+        self.far = FarStore(engine, self.log)
+        self.profiles = Profiles(engine)
         self.jobs = Jobs(engine)
         self.counters = Counters(engine)
         self.keys = Keys(engine)

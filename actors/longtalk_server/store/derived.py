@@ -132,7 +132,7 @@ class Derived:
             with connection.execute(
                 own.order_by(table.c[order].desc()).execution_options(yield_per=32)
             ) as rows:
-                newest = next((number for number, through in rows if through in path), None)
+                newest = next((number for number, through in rows if through < 0 or through in path), None)
             body: bytes | None = connection.scalar(
                 select(table.c.body).filter_by(session=key, **{order: newest})
             )

@@ -5,20 +5,27 @@ The caller then drops the cached copies, KV included, of the session and its `bo
 """
 
 import math
+import time
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import cast
 
-from sqlalchemy import Connection, Engine, Select, delete, select, update
+from sqlalchemy import Connection, Engine, Select, delete, literal, select, update
 
 from longtalk_server.domain.events import Erasure, Message
-from longtalk_server.errors import UnavailableError
+from longtalk_server.domain.spans import NOTES
+from longtalk_server.errors import ConflictError, UnavailableError
 from longtalk_server.store import jobs, schema
 from longtalk_server.store.database import upsert
+from longtalk_server.store.keywords import purge_keywords
 from longtalk_server.store.log import EventWriter, encode, lookup
+from longtalk_server.store.profiles import withdraw
 from longtalk_server.store.schema import (
     borrowings,
+    chunks,
     digests,
     events,
+    profiles,
     readings,
     requests,
     sessions,
@@ -54,6 +61,7 @@ class Eraser:
             carried = requests.c.session == key, requests.c.first_seq <= seq, requests.c.last_seq >= seq
             connection.execute(update(requests).where(*carried).values(fingerprint=""))
             _drop_derived(connection, session, seq)
+            withdraw(connection, session, seq=seq, erased=True)
             _fence(connection, session)
 
     def session(self, scope: Scope, unused_since: float = math.inf) -> bool:
@@ -64,23 +72,44 @@ class Eraser:
             for table in schema.metadata.sorted_tables:
                 if "session" in table.c:
                     connection.execute(delete(table).filter_by(session=session.key))
-            connection.execute(
-                update(sessions).filter_by(key=session.key).values(erased=True, head=None, messages=0)
+            # A user's notes have only the one name, which must stay usable.
+            emptied = (
+                {"erased": False, "updated": time.time()} if scope.session_id == NOTES else {"erased": True}
             )
+            connection.execute(
+                update(sessions).filter_by(key=session.key).values(head=None, messages=0, **emptied)
+            )
+            withdraw(connection, session, erased=True)
             _fence(connection, session)
         return True
 
-    def borrow(self, key: str, lender: str) -> None:
-        """Call it before reading the lender's text: an erasure there is then either done, or sees this."""
+    def borrow(self, session: Session, lenders: Collection[str], epoch: int) -> None:
+        """Notes that the session quotes these others of its user's, so that their erasures reach it.
+
+        `epoch` is the profile's from before they were read. An erasure since then raises ConflictError.
+        """
+        named = select(literal(session.key), sessions.c.key).filter_by(
+            tenant=session.tenant, user_id=session.user_id
+        )
         with self._engine.begin() as connection:
-            noted = upsert(connection, borrowings).values(session=key, lender=lender)
+            noted = upsert(connection, borrowings).from_select(
+                ["session", "lender"], named.where(sessions.c.session_id.in_(lenders))
+            )
             connection.execute(noted.on_conflict_do_nothing())
-            connection.execute(select(sessions.c.key).filter_by(key=lender).with_for_update(read=True))
+            first = upsert(connection, profiles).values(owner=session.owner, version=0, epoch=0)
+            connection.execute(first.on_conflict_do_nothing())
+            now = select(profiles.c.epoch).filter_by(owner=session.owner).with_for_update(read=True)
+            if connection.scalar(now) != epoch:
+                raise ConflictError("A message of the user's was erased meanwhile.")
 
     def borrowers(self, lender: str) -> list[Session]:
         with self._engine.connect() as connection:
             rows = connection.execute(select(sessions).where(sessions.c.key.in_(_borrowers(lender))))
             return [Session(*row) for row in rows]
+
+    def purge_keywords(self) -> None:
+        with self._engine.begin() as connection:
+            purge_keywords(connection)
 
     def scrub(self) -> None:
         """SQLite zeroes deleted rows in its file, but their old pages linger in the journal."""
@@ -97,11 +126,10 @@ def _borrowers(lender: str) -> Select[tuple[str]]:
 
 def _drop_derived(connection: Connection, session: Session, seq: int) -> None:
     key = session.key
-    # Even a snapshot from before the message can hold it, as a pin or a slot.
-    connection.execute(delete(snapshots).filter_by(session=key))
     connection.execute(delete(traces).where(traces.c.session == key, traces.c.reply >= seq))
     connection.execute(delete(digests).where(digests.c.session == key, digests.c.through >= seq))
     connection.execute(delete(readings).filter_by(session=key, seq=seq))
+    connection.execute(delete(chunks).filter_by(session=key, seq=seq))
     summaries = vectors.c.span_start < 0  # Only version 0.1 stored these.
     connection.execute(delete(vectors).where(vectors.c.session == key, (vectors.c.seq == seq) | summaries))
     if session.head is not None:
@@ -112,6 +140,8 @@ def _fence(connection: Connection, session: Session) -> None:
     """Stops the work under way on the session, and on the user's others that have read from it."""
     keys = {session.key, *connection.scalars(_borrowers(session.key))}
     connection.execute(update(sessions).where(sessions.c.key.in_(keys)).values(epoch=sessions.c.epoch + 1))
+    # Even a snapshot from before the message can hold it, as a pin, a slot or part of the profile.
+    connection.execute(delete(snapshots).where(snapshots.c.session.in_(keys)))
     connection.execute(delete(traces).where(traces.c.borrows, traces.c.session.in_(keys)))
     running = requests.c.session.in_(keys), requests.c.lease > 0
     connection.execute(update(requests).where(*running).values(attempt=None, lease=None))

@@ -8,8 +8,9 @@ from sqlalchemy import ColumnElement, Connection, Engine, delete, func, literal,
 
 from longtalk_server.store.database import upsert
 from longtalk_server.store.schema import jobs, sessions
+from longtalk_server.store.sessions import Session
 
-JobKind = Literal["compact", "index", "reindex", "purge"]
+JobKind = Literal["compact", "profile", "index", "reindex", "purge"]
 
 GRACE_S = 10.0
 """A new job waits this long for its coordinator to release it into a gap. Then any worker takes it."""
@@ -44,6 +45,12 @@ def enqueue(
     )
 
 
+def enqueue_profile(connection: Connection, session: Session) -> None:
+    """The job is light, and another session may be waiting for it, so it is due at once."""
+    if session.user_id:
+        enqueue(connection, session.key, "profile", 0, after_s=0)
+
+
 class Jobs:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -51,6 +58,22 @@ class Jobs:
     def enqueue(self, key: str, kind: JobKind, target: int) -> None:
         with self._engine.begin() as connection:
             enqueue(connection, key, kind, target)
+
+    def unread(self, tenant: str, user_id: str, *, written_since: float = 0, but: str = "") -> list[str]:
+        """Returns the user's sessions that the profile does not reflect yet, the last written first."""
+        query = (
+            select(sessions.c.key, sessions.c.updated)
+            .join(jobs, jobs.c.session == sessions.c.key)
+            .where(sessions.c.tenant == tenant, sessions.c.user_id == user_id, sessions.c.key != but)
+            .where(sessions.c.updated >= written_since, jobs.c.failures < MAX_FAILURES)
+            .where(jobs.c.kind.in_(["reindex", "index", "profile"]))
+        )
+        with self._engine.connect() as connection:
+            return list(connection.scalars(query.distinct().order_by(sessions.c.updated.desc())))
+
+    def awaits(self, key: str, kind: JobKind) -> bool:
+        with self._engine.connect() as connection:
+            return connection.scalar(select(jobs.c.kind).filter_by(session=key, kind=kind)) is not None
 
     def reindex(self, tenant: str | None) -> int:
         """Queues a rebuild for each session of the tenant, or of all tenants. Returns their number."""

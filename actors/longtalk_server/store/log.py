@@ -48,13 +48,15 @@ class EventWriter:
 
     def __init__(self, connection: Connection, session: Session) -> None:
         self._connection = connection
-        self._key = session.key
+        self._session, self._key = session, session.key
         self.next_seq = session.version
         self.head = session.head
 
     def messages(self, drafts: Sequence[Draft], parent: int | None, ids: Sequence[str] = ()) -> list[Message]:
         """Stores a chain of messages under `parent`, makes the last the head, and queues their indexing."""
         run = self._run_after(parent)
+        if parent != self.head:
+            jobs.enqueue_profile(self._connection, self._session)
         stored: list[Message] = []
         for draft, message_id in zip(drafts, ids or [uuid4().hex for _ in drafts], strict=True):
             stored.append(draft.placed(self.next_seq + len(stored), parent, datetime.now(UTC), message_id))
@@ -67,6 +69,8 @@ class EventWriter:
     def event(self, event: Directive | HeadMove | Erasure) -> None:
         if isinstance(event, HeadMove):
             self.head = event.message
+        if not isinstance(event, Pin | Unpin):
+            jobs.enqueue_profile(self._connection, self._session)
         self._insert([_row(event, uuid4().hex)])
 
     def move_head(self, seq: int) -> None:

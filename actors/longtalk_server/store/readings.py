@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, Engine, select
 
 from longtalk_server.domain.readings import READER_VERSION, Reading
 from longtalk_server.store.database import upsert
+from longtalk_server.store.jobs import enqueue_profile
 from longtalk_server.store.schema import readings
 from longtalk_server.store.sessions import Session, lock
 
@@ -31,6 +32,8 @@ class ReadingStore:
             )
             rows = [{"seq": each.seq, "lasts": each.lasts, "body": msgpack.encode(each)} for each in read]
             connection.execute(statement, rows)
+            if amended:
+                enqueue_profile(connection, session)
 
     def at(self, key: str, seqs: Collection[int]) -> dict[int, Reading]:
         return {reading.seq: reading for reading in self._load(key, readings.c.seq.in_(seqs))}

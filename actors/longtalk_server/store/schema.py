@@ -17,6 +17,7 @@ from sqlalchemy import (
     String,
     Table,
     Text,
+    false,
 )
 
 metadata = MetaData()
@@ -44,6 +45,8 @@ sessions = Table(
     Column("encoder", String(256), nullable=False),  # which made those vectors
     Column("created", Double, nullable=False),
     Column("updated", Double, nullable=False),
+    Column("private", Boolean, nullable=False, server_default=false()),  # kept out of its user's memory
+    Column("chunks", Integer, nullable=False, server_default="0"),  # how many the keyword index was given
     Index("sessions_by_scope", "tenant", "user_id", "session_id", unique=True),
 )
 
@@ -150,6 +153,45 @@ vectors = Table(
     Column("revision", Integer, nullable=False),
     Column("vector", LargeBinary, nullable=False),  # float32, little-endian
     Index("vectors_by_revision", "session", "revision"),
+)
+
+chunks = Table(  # The migration adds the full-text index on `words`, which differs between the databases.
+    "chunks",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("session", String(32), nullable=False),
+    Column("seq", Integer, nullable=False),
+    Column("span_start", Integer, nullable=False),
+    Column("span_end", Integer, nullable=False),
+    Column("words", Text, nullable=False),  # a hash of each term
+    Index("chunks_by_place", "session", "seq", "span_start", "span_end", unique=True),
+)
+
+profiles = Table(
+    "profiles",
+    metadata,
+    Column("owner", String(32), primary_key=True),  # a hash of the tenant and the user
+    Column("version", Integer, nullable=False),  # raised by every change
+    Column("epoch", Integer, nullable=False),  # raised by every erasure in any of the user's sessions
+)
+
+profile_entries = Table(
+    "profile_entries",
+    metadata,
+    _session(),
+    Column("seq", Integer, primary_key=True, autoincrement=False),
+    Column("span_start", Integer, primary_key=True, autoincrement=False),
+    Column("owner", String(32), nullable=False),
+    Column("thread", String(48), nullable=False),
+    Column("said", Double, nullable=False),
+    # The thread's worth, if it tells of the user. Only its last entry has it.
+    Column("worth", Double, nullable=False),
+    Column("shared", Boolean, nullable=False),  # the thread spans sessions
+    Column("hidden", Boolean, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("profile_entries_by_thread", "owner", "thread"),
+    Index("profile_entries_by_worth", "owner", "worth", "said"),
+    Index("profile_entries_by_time", "owner", "hidden", "said"),
 )
 
 jobs = Table(

@@ -1,16 +1,24 @@
 """Sessions: their scope, their counters, and the lock that every write takes."""
 
+import hashlib
+import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from uuid import uuid4
 
-from sqlalchemy import Connection, Engine, select, true, update
+from sqlalchemy import Connection, Engine, func, select, true, update
 
+from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import ConflictError, ErasedError, NotFoundError
 from longtalk_server.store.database import upsert
 from longtalk_server.store.schema import sessions
+
+
+def owner_of(tenant: str, user_id: str) -> str:
+    """Returns a key for the user that is safe in any filter."""
+    return hashlib.sha256(json.dumps([tenant, user_id]).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +46,19 @@ class Session:
     indexed: int
     encoder: str
     created: float
+    updated: float
+    private: bool
+    chunks: int
+
+    @property
+    def owner(self) -> str:
+        return owner_of(self.tenant, self.user_id)
+
+
+@dataclass(frozen=True, slots=True)
+class User:
+    user_id: str
+    sessions: int
     updated: float
 
 
@@ -96,17 +117,38 @@ class Sessions:
         *,
         after: str = "",
         limit: int | None = None,
-        erased_too: bool = False,
+        everything: bool = False,
     ) -> list[Session]:
+        """With `everything`, erased sessions and the user's notes are listed too."""
+        listed = ~sessions.c.erased & (sessions.c.session_id != NOTES)
         query = (
             select(sessions)
             .where(sessions.c.tenant == tenant, sessions.c.user_id == user_id)
-            .where(sessions.c.session_id > after, true() if erased_too else ~sessions.c.erased)
+            .where(sessions.c.session_id > after, true() if everything else listed)
             .order_by(sessions.c.session_id)
             .limit(limit)
         )
         with self._engine.connect() as connection:
             return [Session(*row) for row in connection.execute(query)]
+
+    def users(self, tenant: str, *, after: str = "", limit: int, only: str | None = None) -> list[User]:
+        """Lists the users who have a session or a note."""
+        is_notes = sessions.c.session_id == NOTES
+        query = (
+            select(sessions.c.user_id, func.count().filter(~is_notes), func.max(sessions.c.updated))
+            .where(sessions.c.tenant == tenant, sessions.c.user_id > after, ~sessions.c.erased)
+            .where(
+                ~is_notes | (sessions.c.messages > 0), true() if only is None else sessions.c.user_id == only
+            )
+            .group_by(sessions.c.user_id)
+            .order_by(sessions.c.user_id)
+        )
+        with self._engine.connect() as connection:
+            return [User(*row) for row in connection.execute(query.limit(limit))]
+
+    def require_user(self, tenant: str, user_id: str) -> None:
+        if not self.users(tenant, limit=1, only=user_id):
+            raise NotFoundError(f"There is no user {user_id!r}.")
 
     def unused_since(self, before: float) -> list[Scope]:
         """Some of the sessions whose last event is older than that."""

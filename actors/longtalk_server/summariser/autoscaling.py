@@ -36,7 +36,8 @@ class BacklogPolicy:
 
     def _read(self) -> None:
         try:
-            self._backlog = self._jobs.backlog().get("compact", 0)
+            backlog = self._jobs.backlog()
+            self._backlog = max(backlog.get("compact", 0), backlog.get("profile", 0))
         except Exception as error:
             log.warning("The backlog cannot be read, so the last count stands: %s", type(error).__name__)
         time.sleep(_READ_EVERY_S)

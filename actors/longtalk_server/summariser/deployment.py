@@ -35,4 +35,4 @@ class SummariserReplica(Summariser):
             load_config(settings, load_counter(settings)), store, cast(Tracking, Remote(tracker)), writer
         )
         os.nice(10)  # Ray has no priority between actors, so the kernel is asked.
-        self._polling = asyncio.create_task(self.worker.poll())
+        self._polling = [asyncio.create_task(worker.poll()) for worker in (self.worker, self.profiler)]

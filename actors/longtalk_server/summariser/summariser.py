@@ -16,6 +16,7 @@ from longtalk_server.store import Store
 from longtalk_server.store.jobs import Job
 from longtalk_server.store.sessions import Session
 from longtalk_server.summariser.model import ModelWriter
+from longtalk_server.summariser.profiler import update_profile
 
 
 class Summariser:
@@ -28,9 +29,18 @@ class Summariser:
         self._tracker = tracker
         self._model = ModelWriter(decoder) if decoder else None
         self.worker = Worker(store.jobs, {"compact": self._step})
+        # A model's compaction can take minutes, and a user's other session must not wait for that.
+        self.profiler = Worker(store.jobs, {"profile": self._profile})
 
     async def compact(self, session: str) -> None:
         await self.worker.release(session)
+
+    async def profile(self, session: str) -> None:
+        await self.profiler.release(session)
+
+    async def _profile(self, job: Job) -> bool:
+        await asyncio.to_thread(update_profile, self._store, job.session, self._config.concepts)
+        return True
 
     async def _step(self, job: Job) -> bool:
         session, previous, messages = await asyncio.to_thread(self._backlog, job)

@@ -116,7 +116,7 @@ def test_the_gate_keeps_chat_free_of_recall_and_lets_a_look_up_through():
     ],
 )
 def test_only_a_question_about_the_past_gets_a_wide_net(text, share):
-    retriever = talk("We sailed into Bergen harbour.", "Nice.").memory.retriever
+    retriever = talk("We sailed into Bergen harbour.", "Nice.").memory.retriever()
     query = retriever.query(text, None)
     found = [replace(candidate, features={"message": 0.3}) for candidate in retriever.search(query, None)]
     assert recall_share(query, found, chance=0.9) == share

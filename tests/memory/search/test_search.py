@@ -7,11 +7,9 @@ import numpy as np
 import pytest
 
 from longtalk_server.domain.spans import Span
-from longtalk_server.memory.prompt.snapshot import PromptRequest
 from longtalk_server.memory.search.chunks import chunk
 from longtalk_server.memory.search.query import MAX_TERMS
-from longtalk_server.memory.search.retriever import FarHit
-from memory.talk import NOON, Talk, message
+from memory.talk import NOON, Talk
 
 
 @pytest.mark.parametrize("query", ["离心", "QX-204", "qx-204", "ＱＸ-204"])
@@ -63,14 +61,6 @@ def test_past_the_cap_facts_and_distant_hits_stand_in_for_the_index():
     assert talk.memory.history.chars <= 3_000
     assert "kiln temperature: 1,240 °C" in talk.seen("What is the kiln temperature?")
 
-    other = message(2, "user", "The spare key is blue.")
-    hits = [FarHit(talk.log[2], chunk(talk.log[2])[0], 0.8), FarHit(other, chunk(other)[0], 0.8, "other")]
-    question = talk.place("user", "Where is the spare key?")
-    prompt = talk.memory.build(PromptRequest(talk.instructions, [question]), far_hits=hits)
-    assert "under the fern" in prompt.trace.text
-    assert "in another conversation\nuser: The spare key is blue." in prompt.trace.text
-    assert 2 not in prompt.ranked
-
 
 def test_a_question_finds_the_section_that_its_heading_names():
     def section(title, sentence, count):
@@ -95,10 +85,10 @@ def test_a_long_question_is_searched_for_by_its_rarest_terms():
     seq = talk.say("备用钥匙放在配电箱里。")
     for _ in range(12):
         talk.say(opening)
-    query = talk.memory.retriever.query(f"{opening}请问备用钥匙在哪里？", None)
+    query = talk.memory.retriever().query(f"{opening}请问备用钥匙在哪里？", None)
     assert {"备用", "钥匙"} <= query.weights.keys()
     assert len(query.weights) == MAX_TERMS
-    assert seq in [found.passage.span.seq for found in talk.memory.retriever.search(query, None)]
+    assert seq in [found.passage.span.seq for found in talk.memory.retriever().search(query, None)]
 
 
 @pytest.mark.parametrize("query", ["杭州仓库", "Müller", "forklift"])

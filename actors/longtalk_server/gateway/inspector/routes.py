@@ -14,10 +14,12 @@ from pydantic.alias_generators import to_snake
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.errors import InvalidError, NotFoundError
 from longtalk_server.gateway.rpc.body import json_body
+from longtalk_server.gateway.rpc.headers import ACROSS_SESSIONS, across_sessions, switch
 from longtalk_server.gateway.rpc.service import CONTRACT, Service
 from longtalk_server.gateway.rpc.status import status_of
 
 _FILES = {file.name: file for file in Path(__file__).with_name("static").iterdir()}
+_RECALLING = ("Chat", "Prepare", "BuildContext", "Search")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
     "Cache-Control": "no-cache",
@@ -46,6 +48,10 @@ def inspector_routes(service: Service, tenant_of: Callable[[Request], Awaitable[
             )
         except (ParseError, UnicodeError):
             raise InvalidError(f"The body is not a {method.input_type.name} as JSON.") from None
+        if switch(request.headers, ACROSS_SESSIONS) is not None and name in _RECALLING:
+            given = message if name == "Search" else message.options
+            given.across_sessions = across_sessions(request.headers, message.user_id, service.settings)
+            given.this_session_only = not given.across_sessions
         result = getattr(service, to_snake(name))(tenant, message)
         if method.server_streaming:
             return StreamingResponse(_lines(result), media_type="application/x-ndjson")

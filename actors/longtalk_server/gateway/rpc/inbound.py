@@ -11,10 +11,11 @@ from uuid import uuid4
 from longtalk.errors import InvalidRequestError
 from longtalk.messages import to_message, to_tool
 from longtalk.v1 import longtalk_pb2 as pb
-from longtalk_server.contracts.coordinator import Ask
+from longtalk_server.contracts.coordinator import Ask, SearchRequest
 from longtalk_server.contracts.decode import Sampling
 from longtalk_server.domain.chat import Instructions, Role, Tool, ToolCall
 from longtalk_server.domain.events import Draft, MessageStatus, Part
+from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import InvalidError, TooLargeError
 from longtalk_server.settings import Settings
 from longtalk_server.store.requests import Request
@@ -95,13 +96,36 @@ def ask(request: pb.ChatRequest | pb.BuildContextRequest, settings: Settings) ->
         new = (draft(pb.Message(role="user", content=request.text), "The message"),)
     else:
         new = ()
-    return shaped(new, parent_id(request), request.options, settings)
+    return shaped(new, parent_id(request), request, settings)
 
 
-def shaped(new: tuple[Draft, ...], parent: str | None, options: pb.PromptOptions, settings: Settings) -> Ask:
+def shaped(
+    new: tuple[Draft, ...],
+    parent: str | None,
+    request: pb.ChatRequest | pb.BuildContextRequest | pb.PrepareRequest,
+    settings: Settings,
+) -> Ask:
+    options = request.options
     system = options.system if options.HasField("system") else settings.system
     instructions = Instructions(system, tuple(map(_tool, options.tools)))
-    return Ask(new, parent, instructions, options.across_sessions, options.widen)
+    return Ask(new, parent, instructions, across_sessions(options, request.user_id, settings), options.widen)
+
+
+def across_sessions(given: pb.PromptOptions | pb.SearchRequest, user_id: str, settings: Settings) -> bool:
+    """The server's switch never applies to sessions that name no user, since those may be anybody's."""
+    if given.across_sessions and given.this_session_only:
+        raise InvalidError("Set across_sessions or this_session_only, not both.")
+    by_default = settings.memory.across_sessions and bool(user_id) and not given.this_session_only
+    return given.across_sessions or by_default
+
+
+def notes_of(tenant: str, user_id: str) -> Scope:
+    return Scope(tenant, identifier("user_id", user_id, required=True), NOTES)
+
+
+def search(request: pb.SearchRequest | pb.SearchUserRequest, *, across: bool) -> SearchRequest:
+    limit = count("limit", request.limit, default=10, most=100)
+    return SearchRequest(text("query", request.query, MAX_QUERY_CHARS), limit, across, request.keywords_only)
 
 
 def sampling(given: pb.Sampling, settings: Settings) -> Sampling:

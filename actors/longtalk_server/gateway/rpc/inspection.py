@@ -7,6 +7,7 @@ import msgspec
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.contracts.coordinator import Finished
 from longtalk_server.domain.events import Message
+from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import InvalidError, NotFoundError
 from longtalk_server.gateway.rpc import inbound, outbound
 from longtalk_server.memory.audit import Audit
@@ -153,7 +154,7 @@ def _candidate(record: Considered, recalled: bool, source: Message | None) -> pb
     span = record.span
     return pb.Candidate(
         message_id=source.id if source else "",
-        other_session_id=record.session,
+        other_session_id="(notes)" if record.session == NOTES else record.session,
         text=source.text[span.start : span.end] if source and span.start >= 0 else "",
         tier=record.tier,
         score=record.score,

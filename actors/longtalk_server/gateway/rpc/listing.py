@@ -6,7 +6,9 @@ from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.domain.events import Event, Message
 from longtalk_server.errors import InvalidError
 from longtalk_server.gateway.rpc import inbound, outbound
+from longtalk_server.memory.facts.profile import Profile
 from longtalk_server.store import Store
+from longtalk_server.store.sessions import owner_of
 
 _PAGE_CHARS = 250_000
 """Keeps a page of ordinary messages well under the 4 MiB that gRPC clients accept by default."""
@@ -22,6 +24,27 @@ def sessions(store: Store, tenant: str, request: pb.ListSessionsRequest) -> pb.L
     return pb.ListSessionsResponse(sessions=map(outbound.session, found[:size]), next_page_token=token)
 
 
+def users(store: Store, tenant: str, request: pb.ListUsersRequest) -> pb.ListUsersResponse:
+    size = _page_size(request.page_size)
+    found = store.sessions.users(
+        tenant, after=inbound.identifier("page_token", request.page_token), limit=size + 1
+    )
+    token = found[size - 1].user_id if len(found) > size else ""
+    return pb.ListUsersResponse(users=map(outbound.user, found[:size]), next_page_token=token)
+
+
+def profile(store: Store, tenant: str, request: pb.GetProfileRequest) -> pb.GetProfileResponse:
+    pending = store.jobs.unread(tenant, request.user_id)
+    whole = Profile(store.profiles.whole(owner_of(tenant, request.user_id)))
+    items, start = whole.standing(values_too=request.include_values), _after(request.page_token) + 1
+    end = start + _page_size(request.page_size)
+    return pb.GetProfileResponse(
+        items=[outbound.profile_item(whole, item, worth) for item, worth in items[start:end]],
+        next_page_token=str(end - 1) if end < len(items) else "",
+        pending_sessions=len(pending),
+    )
+
+
 def messages(store: Store, tenant: str, request: pb.ListMessagesRequest) -> pb.ListMessagesResponse:
     session = store.sessions.require(inbound.scope(tenant, request))
     found = store.log.messages(
@@ -32,7 +55,13 @@ def messages(store: Store, tenant: str, request: pb.ListMessagesRequest) -> pb.L
 
 
 def events(store: Store, tenant: str, request: pb.ListEventsRequest) -> pb.ListEventsResponse:
-    key = store.sessions.require(inbound.scope(tenant, request)).key
+    if request.notes and request.session_id:
+        raise InvalidError("Give either session_id or notes, not both.")
+    scope = inbound.notes_of(tenant, request.user_id) if request.notes else inbound.scope(tenant, request)
+    if request.notes and not store.sessions.find(scope):
+        store.sessions.require_user(tenant, request.user_id)
+        return pb.ListEventsResponse()
+    key = store.sessions.require(scope).key
     page, token = _page(
         store, key, store.log.events(key, after=_after(request.page_token)), request.page_size
     )

@@ -8,7 +8,9 @@ from longtalk_server.contracts.coordinator import Finished, Found, Started, Turn
 from longtalk_server.contracts.decode import Text
 from longtalk_server.domain.chat import ChatMessage, ToolCall
 from longtalk_server.domain.events import Correction, Erasure, Event, HeadMove, Message, Pin, Unpin
-from longtalk_server.store.sessions import Session
+from longtalk_server.domain.spans import NOTES
+from longtalk_server.memory.facts.profile import Item, Profile
+from longtalk_server.store.sessions import Session, User
 
 Ids = Mapping[int, str]
 """The public ids of the events that are named by seq."""
@@ -113,14 +115,42 @@ def event(event_id: str, stored: Event, ids: Ids) -> pb.Event:
 def hit(found: Found) -> pb.Hit:
     return pb.Hit(
         message_id=found.source.id if found.source else "",
-        session_id=found.session_id,
+        session_id=_public(found.session_id),
         text=found.hit.passage.text,
         score=found.hit.score,
         tier=found.hit.passage.tier,
         superseded=found.hit.superseded,
         role=found.source.role if found.source else "",
         time=found.source.when.isoformat() if found.source else "",
+        revisions=found.hit.revisions,
+        item_id=found.hit.item_id,
     )
+
+
+def profile_item(profile: Profile, item: Item, worth: float) -> pb.ProfileItem:
+    said = [member.statement for member in item.members]
+    kind = "rule" if any(each.act == "rule" for each in said) else "fact" if item.personal else "value"
+    history = (
+        pb.Quotation(
+            text=each.text,
+            session_id=_public(each.session),
+            message_id="" if each.speaker == "caller" else profile.entry(each).id.partition(":")[0],
+            speaker=each.speaker,
+            time=each.when.isoformat(),
+        )
+        for each in said
+    )
+    text = next((each.text for each in reversed(said) if each.act != "agree"), said[-1].text)
+    return pb.ProfileItem(id=item.id, text=text, kind=kind, importance=worth, history=history)
+
+
+def user(stored: User) -> pb.UserInfo:
+    updated = datetime.fromtimestamp(stored.updated, UTC).isoformat()
+    return pb.UserInfo(user_id=stored.user_id, session_count=stored.sessions, update_time=updated)
+
+
+def _public(session_id: str) -> str:
+    return "" if session_id == NOTES else session_id
 
 
 def session(stored: Session) -> pb.SessionInfo:
@@ -129,6 +159,7 @@ def session(stored: Session) -> pb.SessionInfo:
         message_count=stored.messages,
         create_time=datetime.fromtimestamp(stored.created, UTC).isoformat(),
         update_time=datetime.fromtimestamp(stored.updated, UTC).isoformat(),
+        private=stored.private,
     )
 
 

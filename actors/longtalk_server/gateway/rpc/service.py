@@ -9,13 +9,14 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 
 from longtalk.v1 import longtalk_pb2 as pb
-from longtalk_server.contracts.coordinator import Coordinating, Finished, SearchRequest, TurnEvent
+from longtalk_server.contracts.coordinator import Coordinating, Finished, TurnEvent
 from longtalk_server.domain.events import Draft, Part
 from longtalk_server.errors import InvalidError
 from longtalk_server.gateway.rpc import inbound, inspection, listing, outbound
 from longtalk_server.gateway.rpc.access import Access
 from longtalk_server.gateway.rpc.limits import Limiter
 from longtalk_server.gateway.rpc.metrics import Metrics
+from longtalk_server.gateway.rpc.users import UserCalls
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
 from longtalk_server.store.sessions import Scope
@@ -25,7 +26,7 @@ _READY_S = 5.0
 _PIN_COUNT_S = 5.0
 
 
-class Service:
+class Service(UserCalls):
     def __init__(self, settings: Settings, store: Store, coordinator: Coordinating) -> None:
         self.settings = settings
         self.store = store
@@ -67,7 +68,7 @@ class Service:
 
     async def prepare(self, tenant: str, request: pb.PrepareRequest) -> pb.PrepareResponse:
         draft = Draft(role="user", parts=(Part("text", request.draft),))
-        ask = inbound.shaped((draft,) if request.draft.strip() else (), None, request.options, self.settings)
+        ask = inbound.shaped((draft,) if request.draft.strip() else (), None, request, self.settings)
         await self.coordinator.prepare(inbound.scope(tenant, request), ask)
         return pb.PrepareResponse()
 
@@ -93,11 +94,8 @@ class Service:
         )
 
     async def search(self, tenant: str, request: pb.SearchRequest) -> pb.SearchResponse:
-        query = SearchRequest(
-            inbound.text("query", request.query, inbound.MAX_QUERY_CHARS),
-            inbound.count("limit", request.limit, default=10, most=100),
-            request.across_sessions,
-            request.keywords_only,
+        query = inbound.search(
+            request, across=inbound.across_sessions(request, request.user_id, self.settings)
         )
         found, degraded = await self.coordinator.search(inbound.scope(tenant, request), query)
         return pb.SearchResponse(hits=map(outbound.hit, found), degraded=degraded)
@@ -178,7 +176,7 @@ class Service:
             case pb.ERASE_TARGET_USER if not (request.session_id or request.message_id):
                 user_id = inbound.identifier("user_id", request.user_id, required=True)
                 sessions = await asyncio.to_thread(
-                    self.store.sessions.of_user, tenant, user_id, erased_too=True
+                    self.store.sessions.of_user, tenant, user_id, everything=True
                 )
                 scopes = [Scope(tenant, user_id, session.session_id) for session in sessions]
             case _:

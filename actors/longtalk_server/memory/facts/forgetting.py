@@ -1,8 +1,9 @@
 """Keeps what the user asked to have forgotten out of prompts. The log holds it until it is erased."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from longtalk_server.domain.events import Message, Part
 from longtalk_server.domain.readings import Statement
@@ -26,6 +27,8 @@ class _Secret:
     exact: frozenset[str]
     reply_ends: float
     """The user's next message after the sentence. Before it, any shared word is an echo."""
+    asked: datetime | None
+    """When the request was made, if that was outside the session."""
     until: float = math.inf
     """The user's next message after the request. What they tell again from then on is remembered."""
 
@@ -53,16 +56,21 @@ class Forgotten:
         """Each statement comes with the seq at which the reply to it ends."""
         self.last = request.span.seq
         for statement, reply_ends in (*statements, (request, math.inf)):
-            text = statement.text
-            words = frozenset(term for term in terms(text) if not is_character(term))
-            exact = (
-                each for each in key_entities(text) if len(each) >= MIN_SECRET_CHARS and not each.isalpha()
-            )
-            self._secrets.append(_Secret(statement.span, squeeze(text), words, frozenset(exact), reply_ends))
+            self.hide(statement, reply_ends)
 
-    def user_spoke(self, seq: int) -> None:
+    def hide(self, statement: Statement, reply_ends: float = math.inf, asked: datetime | None = None) -> None:
+        text = statement.text
+        words = frozenset(term for term in terms(text) if not is_character(term))
+        exact = (each for each in key_entities(text) if len(each) >= MIN_SECRET_CHARS and not each.isalpha())
+        self._secrets.append(
+            _Secret(statement.span, squeeze(text), words, frozenset(exact), reply_ends, asked)
+        )
+
+    def user_spoke(self, seq: int, when: datetime) -> None:
         for secret in self._secrets:
-            secret.until = min(secret.until, seq)
+            secret.reply_ends = min(secret.reply_ends, seq)
+            if secret.asked is None or secret.asked < when:
+                secret.until = min(secret.until, seq)
 
     def reaches_past(self, seq: int) -> bool:
         """Whether anything after that message is hidden, or could have been."""
@@ -74,12 +82,13 @@ class Forgotten:
     def hides(self, seq: int, text: str) -> bool:
         return self.redact(seq, text) != text
 
-    def redact(self, seq: int, text: str) -> str:
+    def redact(self, seq: int, text: str, but: Collection[str] = ()) -> str:
         """Returns text from that message with a mark in place of each sentence that is hidden."""
         if not self.reaches_past(seq):
             return text
         for start, end in reversed(list(sentences(text))):
-            if any(secret.is_in(seq, text[start:end]) for secret in self._secrets):
+            sentence = text[start:end]
+            if sentence not in but and any(secret.is_in(seq, sentence) for secret in self._secrets):
                 text = text[:start] + MARK + text[end:]
         return text
 

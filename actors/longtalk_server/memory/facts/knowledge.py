@@ -1,9 +1,12 @@
 """All that a session has learnt from its messages, and the questions that prompts ask of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import date
 
+from longtalk_server.domain.readings import Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.memory.facts.ledger import Fact, Ledger
+from longtalk_server.memory.facts.profile import Profile
 from longtalk_server.memory.facts.threads import Threads
 from longtalk_server.memory.facts.values import overruling
 
@@ -12,6 +15,13 @@ from longtalk_server.memory.facts.values import overruling
 class Knowledge:
     ledger: Ledger
     threads: Threads
+    profile: Profile = field(default_factory=Profile)
+    """What the user's other sessions know, in a turn that uses it."""
+
+    def revising(self, span: Span, session: str = "") -> list[Statement]:
+        """Returns the sentences, of any session, that revise or end those in the span."""
+        elsewhere = self.profile.revising(session, span)
+        return elsewhere if session else [*self.threads.revising(span), *(s for s in elsewhere if s.session)]
 
     def superseding(self, span: Span) -> list[Fact]:
         """Returns what a caller or the operator's schema has put in place of anything that the span says."""
@@ -23,7 +33,10 @@ class Knowledge:
 
     def is_outdated(self, span: Span) -> bool:
         """Whether anything that the span says has since been revised, ended or superseded."""
-        return bool(self.threads.revising(span) or self.superseding(span))
+        return bool(self.revising(span) or self.superseding(span))
 
-    def redact(self, seq: int, text: str) -> str:
-        return self.threads.forgotten.redact(seq, text)
+    def redact(self, session: str, span: Span, day: date, text: str) -> str:
+        """Returns the span's text with a mark in place of each sentence that was forgotten."""
+        if session:
+            return self.profile.redact(session, span, day, text)
+        return self.threads.forgotten.redact(span.seq, text)

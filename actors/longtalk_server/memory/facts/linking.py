@@ -31,6 +31,8 @@ WEIGHTS = {  # For a revision, a withdrawal or a request to forget; and for any 
 CLOSEST = 8
 NEWEST = 3
 """The candidates are the closest sentences in meaning, the newest, and the newest that last."""
+FAR = 8
+"""Past this many sentences that last, or in another session, a candidate gets no further away."""
 
 _MATRIX = np.array(list(WEIGHTS.values()), np.float32).T
 
@@ -58,7 +60,7 @@ class Linker:
         self._topics: Vectors = np.zeros((0, 0), np.float32)
 
     def add(self, statement: Statement) -> None:
-        topic, at = _topic(statement), len(self._statements)
+        topic, at = topic_of(statement), len(self._statements)
         if at == len(self._topics):
             self._topics = np.resize(self._topics, (at + at // 2 + 16, len(topic)))
         self._topics[at] = topic
@@ -77,7 +79,7 @@ class Linker:
     def candidates(self, statement: Statement) -> tuple[list[int], Vectors]:
         """Returns the places of the likeliest sentences, and a row of features for each."""
         count, new = len(self._statements), _Wording.of(statement)
-        cosines = self._topics[:count] @ _topic(statement) if count else np.zeros(0)
+        cosines = self._topics[:count] @ topic_of(statement) if count else np.zeros(0)
         closest = np.argpartition(-cosines, CLOSEST)[:CLOSEST].tolist() if count > CLOSEST else range(count)
         places = sorted({*closest, *range(max(count - NEWEST, 0), count), *self._lasting[-NEWEST:]})
         places = [at for at in places if _may_bear_on(statement, self._statements[at])]
@@ -86,8 +88,10 @@ class Linker:
 
     def _features(self, new: _Wording, at: int, cosine: float) -> list[float]:
         old = _Wording.of(self._statements[at])
-        distance = new.statement.span.seq - old.statement.span.seq
-        passed_over = len(self._lasting) - bisect_left(self._lasting, at + 1)
+        distance: float = new.statement.span.seq - old.statement.span.seq
+        passed_over = min(len(self._lasting) - bisect_left(self._lasting, at + 1), FAR)
+        if new.statement.session != old.statement.session:
+            distance, passed_over = math.inf, FAR
         just_said = not passed_over and 0 < distance <= 6
         features = {
             "candidate": 1,
@@ -98,13 +102,13 @@ class Linker:
             "lasts": old.statement.lasts,
             "just_said": just_said,
             "same_message": not distance,
-            "passed_over": math.log1p(min(passed_over, 8)),
+            "passed_over": math.log1p(passed_over),
             "elliptical": just_said / math.sqrt(len(new.words) + 1),
         }
         return [features[name] for name in WEIGHTS]
 
 
-def _topic(statement: Statement) -> Vectors:
+def topic_of(statement: Statement) -> Vectors:
     return np.frombuffer(statement.topic, np.int8).astype(np.float32) / np.float32(127)
 
 

@@ -7,11 +7,12 @@ few tokens. A thread is closed only when both the link and the act are sure.
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from longtalk_server.domain.readings import CHANGES, STANDING, SURE, Reading, Statement
-from longtalk_server.domain.spans import Span
+from longtalk_server.domain.spans import NOTES, Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.forgetting import Forgotten
 from longtalk_server.memory.facts.ledger import Fact
@@ -65,6 +66,12 @@ class Thread:
         return [first, *rest[-QUOTED_CHANGES:]]
 
     @property
+    def current(self) -> list[Statement]:
+        """The sentences that a note quotes. What a caller's note has corrected is wrong, and is left out."""
+        said = self.quoted
+        return said[max((at for at, each in enumerate(said) if each.session == NOTES), default=0) :]
+
+    @property
     def is_ended(self) -> bool:
         return self.members[-1].closes
 
@@ -90,8 +97,13 @@ class Thread:
 
     def after(self, statement: Statement) -> list[Statement]:
         """Returns the sentences that must go wherever this one goes."""
-        place, text = (statement.when, statement.span), squeeze(statement.text)
-        return [s for s in self.quoted if (s.when, s.span) > place and squeeze(s.text) != text]
+        said = [member.statement for member in self.members]
+        later, text = said[said.index(statement) + 1 :], squeeze(statement.text)
+        return [each for each in self.quoted if each in later and squeeze(each.text) != text]
+
+    def admits(self, statement: Statement, values: Sequence[Fact]) -> bool:
+        """Whether nothing speaks against linking the sentence to this thread."""
+        return not _names_another(self, values) and (statement.act in CHANGES or _may_repeat(statement, self))
 
 
 class Threads:
@@ -101,6 +113,8 @@ class Threads:
         self._concepts = concepts
         self.vectors: dict[Span, Vectors] = {}
         """The embeddings of the sentences that last, as far as they have arrived."""
+        self.hidden: Mapping[Span, datetime] = {}
+        """The sentences that were forgotten from outside the session, each with the time of that request."""
         self._clear()
 
     def _clear(self) -> None:
@@ -140,6 +154,12 @@ class Threads:
             self._weigh(thread)
         self._linker.truncate(len(self._placed))
 
+    def hide(self, hidden: Mapping[Span, datetime]) -> None:
+        if hidden != self.hidden:
+            self.hidden, readings = hidden, list(self.readings.values())
+            self._clear()
+            self.read(readings)
+
     def add_vectors(self, spans: Sequence[Span], vectors: Vectors) -> None:
         for span, vector in zip(spans, vectors, strict=True):
             if any(statement.span == span and statement.lasts for statement, _ in self.within(span)):
@@ -151,9 +171,12 @@ class Threads:
             self._worth.items(), key=lambda pair: (pair[1], pair[0].joined[-1].statement.span), reverse=True
         )
 
+    def all(self) -> list[Thread]:
+        return list(dict.fromkeys(thread for _, thread in self._placed))
+
     def revised(self) -> list[Thread]:
         """Returns the threads of more than one sentence, ended ones too."""
-        return list(dict.fromkeys(thread for _, thread in self._placed if len(thread.joined) > 1))
+        return [thread for thread in self.all() if len(thread.joined) > 1]
 
     def within(self, span: Span) -> Iterator[tuple[Statement, Thread]]:
         """Yields the sentences that overlap the span, each with its thread."""
@@ -179,8 +202,8 @@ class Threads:
             thread for statement, thread in before if statement.act == "offer" and not statement.by_user
         ]
         accepted = offers[-1] if reading.agrees and 0 < len(offers) <= MAX_OFFERS else None
-        if any(statement.by_user for statement in reading.statements):
-            self.forgotten.user_spoke(reading.seq)
+        if reading.statements and reading.statements[0].by_user:
+            self.forgotten.user_spoke(reading.seq, reading.statements[0].when)
         for statement in reading.statements:
             values = stated_values(statement, self._concepts)
             if accepted and statement.surely("agree"):
@@ -193,6 +216,8 @@ class Threads:
                 )
                 self._worth.pop(thread, None)
                 thread, link = Thread(), 0
+            if asked := self.hidden.get(statement.span):
+                self.forgotten.hide(statement, asked=asked)
             thread.joined.append(Member(statement, link, values))
             self._placed.append((statement, thread))
             self._linker.add(statement)
@@ -221,8 +246,7 @@ class Threads:
         chances = defaultdict[Thread, float](float)
         for at, chance in self._linker.chances(statement).items():
             earlier, thread = self._placed[at]
-            apart = _names_another(thread, values) or not (changes or _may_repeat(statement, thread))
-            if not apart and not self.forgotten.holds(earlier):
+            if thread.admits(statement, values) and not self.forgotten.holds(earlier):
                 chances[thread] += chance + (SURE if earlier.span.seq == statement.changes else 0)
         thread, chance = max(chances.items(), key=lambda pair: pair[1], default=(Thread(), 0.0))
         needed = FORGETS if statement.surely("forget") else LINKED if changes else SURE

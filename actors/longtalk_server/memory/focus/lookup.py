@@ -12,7 +12,7 @@ from longtalk_server.memory.focus.heads import Heads
 from longtalk_server.memory.focus.tracking import Focus
 from longtalk_server.memory.search.overview import Overview
 from longtalk_server.memory.search.query import Query
-from longtalk_server.memory.search.retriever import FarHit, Retriever
+from longtalk_server.memory.search.retriever import Retriever
 from longtalk_server.memory.search.scorer import Candidate
 
 
@@ -43,7 +43,6 @@ class Lookup:
         self,
         recent: Sequence[Message],
         vector: Vectors | None,
-        far_hits: Sequence[FarHit],
         levels: tuple[str, ...],
     ) -> Findings | None:
         """Returns None unless the last message is the user's: a step of a tool loop recalls nothing.
@@ -60,7 +59,7 @@ class Lookup:
         attended = focus.weights if focus.referents else None
         overview = Overview.of(asking.text) if query.asks or not query.statements > 1 else Overview()
         candidates = self.retriever.search(
-            query, vector, far_hits, before_seq=asking.seq, attended=attended, overview=overview
+            query, vector, before_seq=asking.seq, attended=attended, overview=overview
         )
         needs_none = query.small_talk or overview or is_lookup(query, candidates)
         standing = [] if needs_none else self.retriever.standing(query, vector)

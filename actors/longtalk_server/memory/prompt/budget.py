@@ -55,6 +55,10 @@ class Shares:
         return self.room // 14
 
     @property
+    def profile(self) -> int:
+        return self.room // 6
+
+    @property
     def identifiers(self) -> int:
         return self.room // 6
 

@@ -16,7 +16,7 @@ from longtalk_server.memory.prompt.lookback import recent_messages
 from longtalk_server.memory.prompt.notes import Notes, NoteWriter
 from longtalk_server.memory.prompt.pairing import paired
 from longtalk_server.memory.prompt.render import system_message
-from longtalk_server.memory.prompt.snapshot import PromptRequest, PromptState, Snapshot
+from longtalk_server.memory.prompt.snapshot import ProfileNotes, PromptRequest, PromptState, Snapshot
 from longtalk_server.memory.search.archive import Archive
 from longtalk_server.memory.search.history import History
 from longtalk_server.memory.summary.pyramid import Pyramid
@@ -36,7 +36,7 @@ class Freezer:
     state: PromptState
     without: Collection[Tier]
 
-    def freeze(self, request: PromptRequest, pyramid: Pyramid) -> Snapshot:
+    def freeze(self, request: PromptRequest, pyramid: Pyramid, profile: ProfileNotes) -> Snapshot:
         """Returns a snapshot that fits the budget with its tail, provided that the instructions alone do.
 
         A turn that still awaits its reply stays in the tail if it can, so that it may be given recall.
@@ -55,6 +55,9 @@ class Freezer:
         head_room = min(
             shares.snapshot + widen * shares.next_message, max(room - shares.recall, room * 2 // 3)
         )
+        if 2 * profile.tokens > head_room:
+            profile = ProfileNotes()
+        head_room -= profile.tokens
 
         steadiness = 2.0 if widen else topics.steadiness(recent, self.archive.keywords, self.state.shifts)
         recalled = {
@@ -85,9 +88,11 @@ class Freezer:
         fixed_tokens = budget.tokens - shares.room
         while True:
             notes = notes_beside(shown, cap_tokens)
-            added = budget.size(instructions, system_message(instructions.system, notes.text)) - fixed_tokens
-            if not notes.text or added + window_tokens <= room:
+            system = system_message(instructions.system, profile.text, notes.text)
+            added = budget.size(instructions, system) - fixed_tokens
+            if not (notes.text or profile.text) or added + window_tokens <= room:
                 break
+            profile = profile if notes.text else ProfileNotes()
             cap_tokens -= 16
         summary_tokens = budget.counter.count("\n".join(notes.summary_lines))
         return Snapshot(
@@ -100,10 +105,16 @@ class Freezer:
             slot_sources=tuple(sorted(notes.slot_sources)),
             summary_sources=tuple(sorted(notes.summary_sources)),
             directed=self.directives.last,
-            tokens={"slots": added - summary_tokens, "summary": summary_tokens, "window": window_tokens},
+            tokens={
+                "slots": added - summary_tokens - profile.tokens,
+                "summary": summary_tokens,
+                "window": window_tokens,
+            },
             overflow=notes.overflow,
             focus=self.state.levels,
             read=self.knowledge.threads.through,
+            hidden=len(self.knowledge.threads.hidden),
+            profile=profile,
         )
 
     def _older_turns(self, seqs: Collection[int], recent: Sequence[Exchange], through: int) -> list[Exchange]:

@@ -11,7 +11,7 @@ from longtalk_server.memory.facts.knowledge import Knowledge
 from longtalk_server.memory.facts.ledger import Fact
 from longtalk_server.memory.prompt.budget import Shares
 from longtalk_server.memory.prompt.quotes import defuse, under_days
-from longtalk_server.memory.prompt.thread_notes import MISFITS, ThreadNotes
+from longtalk_server.memory.prompt.thread_notes import MISFITS, ThreadNotes, wanted_threads
 from longtalk_server.memory.summary.pyramid import Pyramid, SummaryLine, select
 
 OPENING = "[Notes from earlier in this conversation]"
@@ -52,7 +52,7 @@ class NoteWriter:
         room = cap_tokens - count(f"{OPENING}\n{CLOSING}")
         noting = "slots" not in self.without
         slots = [fact for fact in self.knowledge.ledger.current() if noting and self._is_set(fact, in_view)]
-        threads = ThreadNotes(self.knowledge, in_view, count) if noting else None
+        threads = ThreadNotes(wanted_threads(self.knowledge, in_view), count) if noting else None
 
         rules = shares.rules
         groups: list[tuple[str, str, Sequence[Pinned | Fact]]] = [

@@ -76,7 +76,7 @@ class Packer:
 
         text, last, size = ending(recall := Recall())
         bare_size, wanted = size, int(shares.most_recall * findings.recall_share) if findings else 0
-        if not is_new and size + (wanted // 4 if snapshot.through >= 0 else 0) > budget.tokens:
+        if not is_new and size + (wanted // 4 if snapshot.has_past else 0) > budget.tokens:
             return None
         cap_tokens = min(shares.most_recall, budget.tokens - size - SEAM_TOKENS) if asking else 0
         while findings:
@@ -89,7 +89,10 @@ class Packer:
             cap_tokens = min(cap_tokens, size - bare_size) - (size - budget.tokens)
 
         fixed = budget.tokens - shares.room
-        tail_tokens = bare_size - fixed - sum(snapshot.tokens.values())
+        head_tokens = snapshot.tokens | (
+            {"profile": snapshot.profile.tokens} if snapshot.profile.text else {}
+        )
+        tail_tokens = bare_size - fixed - sum(head_tokens.values())
         trace = Trace(
             snapshot=snapshot.version,
             before=asked if asking else None,
@@ -101,21 +104,25 @@ class Packer:
             focus=findings.levels if findings else self.state.levels,
             shifted=findings.focus.shifted if findings else None,
             regions=findings.focus.regions if findings else (),
-            tokens={"system": fixed, **snapshot.tokens, "tail": tail_tokens, "recall": size - bare_size},
+            tokens={"system": fixed, **head_tokens, "tail": tail_tokens, "recall": size - bare_size},
         )
-        own = (c.passage for c in (findings.candidates if findings else ()) if not c.passage.session)
-        ranked = tuple(dict.fromkeys(passage.sources[-1] for passage in own if passage.sources))
+        found = (candidate.passage for candidate in (findings.candidates if findings else ()))
+        ranked = tuple(dict.fromkeys(passage.sources[-1] for passage in found if passage.sources))
         return Prompt((*rendered[:-1], *last), trace, size, ranked, snapshot)
 
 
 def _in_prompt(snapshot: Snapshot, earlier: Sequence[Trace]) -> Callable[[Passage], bool]:
     """Returns a test of whether the head, the tail or an earlier turn's recall already shows a passage."""
     shown = {(record.session, record.span) for trace in earlier for record in trace.recalled}
+    profile = snapshot.profile
 
     def is_shown(passage: Passage) -> bool:
         span = passage.span
-        if passage.session or not passage.sources:
-            return (passage.session, span) in shown
+        if passage.session:
+            quoted = any(s.covers(span) for session, s in shown if session == passage.session)
+            return quoted or (passage.session in profile.sessions and passage.text in profile.text)
+        if not passage.sources:
+            return ("", span) in shown
         in_window = span.seq in snapshot.sources and any(s.covers(span) for s in snapshot.shown)
         quoted = any(s.covers(span) for session, s in shown if not session)
         noted = span.seq in snapshot.slot_sources and passage.text in snapshot.notes

@@ -32,7 +32,10 @@ def quote(passage: Passage, knowledge: Knowledge, *, resolve_dates: bool) -> str
 def write_quotes(quotes: Iterable[tuple[Passage, str]]) -> str:
     """Writes the quotations in the order in which they were said, under a heading for each day."""
     lines, previous = [OPENING], None
-    for passage, line in sorted(quotes, key=lambda q: (not q[0].session, q[0].session, q[0].day, q[0].span)):
+    ordered = sorted(quotes, key=lambda quoted: (quoted[0].day, quoted[0].span))
+    if any(passage.session for passage, _ in ordered):  # Seqs give no order between sessions.
+        ordered.sort(key=lambda quoted: quoted[0].time)
+    for passage, line in ordered:
         if not previous or (passage.day, passage.session) != (previous.day, previous.session):
             heading = day_heading(passage.day, previous.day if previous else None)
             lines.append(f"{heading}, in another conversation" if passage.session else heading)

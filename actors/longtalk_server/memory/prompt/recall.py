@@ -18,11 +18,12 @@ from longtalk_server.memory.prompt.selection import Selection
 from longtalk_server.memory.prompt.snapshot import Considered
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.chunks import CHUNK_WIDTH, chunk
+from longtalk_server.memory.search.far import Far
 from longtalk_server.memory.search.history import History
 from longtalk_server.memory.search.query import Query
 from longtalk_server.memory.search.scorer import Candidate
 from longtalk_server.memory.search.standing import passage_of
-from longtalk_server.text.sentences import sentences
+from longtalk_server.text.sentences import is_question, sentences
 from longtalk_server.text.terms import terms, width
 
 TEMPERATURE = 0.35
@@ -58,6 +59,7 @@ class Quoter:
     """Turns the candidates of a search into the text that a turn recalls."""
 
     history: History
+    far: Far
     knowledge: Knowledge
     count: Callable[[str], int]
 
@@ -73,8 +75,9 @@ class Quoter:
 
         standing_tokens = min(int(most_tokens * STANDING_SHARE), cap_tokens)
         for candidate in findings.standing:
-            if taken.is_new(candidate.passage) and not self.knowledge.superseding(candidate.passage.span):
-                taken.add(candidate, self._whole([candidate.passage]), standing_tokens)
+            said = candidate.passage
+            if taken.is_new(said) and (said.session or not self.knowledge.superseding(said.span)):
+                taken.add(candidate, self._whole([said]), standing_tokens)
 
         allowed = min(int(most_tokens * findings.recall_share), cap_tokens)
         temperature = WIDE_TEMPERATURE if findings.overview else TEMPERATURE
@@ -106,10 +109,12 @@ class Quoter:
 
     def _whole(self, passages: Sequence[Passage]) -> list[Passage]:
         """Returns the passages with the later sentences that revise them, and without what was forgotten."""
-        knowledge, own = self.knowledge, [passage for passage in passages if not passage.session]
-        later = (passage_of(said) for passage in own for said in knowledge.threads.revising(passage.span))
+        knowledge = self.knowledge
+        later = (
+            passage_of(said) for each in passages for said in knowledge.revising(each.span, each.session)
+        )
         return [
-            each if each.session else replace(each, text=knowledge.redact(each.span.seq, each.text))
+            replace(each, text=knowledge.redact(each.session, each.span, each.day, each.text))
             for each in dict.fromkeys((*passages, *later))
         ]
 
@@ -133,7 +138,7 @@ class Quoter:
 
     def _origin(self, passage: Passage) -> int:
         """A long reply goes over its question again, so the two count as one message."""
-        message = None if passage.session else self.history.get(passage.span.seq)
+        message = self._source(passage)
         if (
             message
             and message.role == "assistant"
@@ -169,7 +174,7 @@ class Quoter:
         end = max((end for end in ends if width(text[span.start : end]) <= CHUNK_WIDTH), default=None)
         if end is None:
             return None
-        wider = Passage.of(message, replace(span, end=end))
+        wider = Passage.of(message, replace(span, end=end), passage.session)
         return replace(wider, text=f"{wider.text} […]") if text[end:].strip() else wider
 
     def _outcome(self, passage: Passage) -> Passage | None:
@@ -177,17 +182,23 @@ class Quoter:
         message = self._source(passage)
         if not message or message.role != "assistant" or passage.span.end < len(body(message).rstrip()):
             return None
-        answer = self.history.following(message.seq)
+        fetched = self.far.message(passage.session, message.seq + 1)
+        answer = fetched if fetched or passage.session else self.history.following(message.seq)
         if not answer or not (text := body(answer)).strip():
             return None
         reading = self.knowledge.threads.readings.get(answer.seq)
         settles = reading and any(said.surely("agree", "refuse") for said in reading.statements)
+        if passage.session:  # Its reading is not at hand, so any short answer may settle the matter.
+            settles = not is_question(text)
         if (answer.role == "tool" and width(text) <= CHUNK_WIDTH) or (settles and width(text) <= 120):
-            return Passage.of(answer, chunk(answer)[0])
+            return Passage.of(answer, chunk(answer)[0], passage.session)
         return None
 
     def _source(self, passage: Passage) -> Message | None:
-        return None if passage.session or passage.tier != "archive" else self.history.get(passage.span.seq)
+        if passage.tier != "archive":
+            return None
+        held = None if passage.session else self.history.get(passage.span.seq)
+        return held or self.far.message(passage.session, passage.span.seq)
 
 
 def _record(candidate: Candidate, passage: Passage, reason: str) -> Considered:

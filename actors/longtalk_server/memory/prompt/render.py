@@ -1,6 +1,6 @@
 """The one function that puts a prompt together from its stored parts.
 
-    head, frozen with the snapshot:  system | slots | summary | window
+    head, frozen with the snapshot:  system | profile | notes | summary | window
     tail, append-only:               [recalled] user, assistant, [recalled] user, assistant ...
 
 Rendering reads no clock, tokenizer or index, so any replica gets the same prompt from the same parts.
@@ -15,9 +15,9 @@ from longtalk_server.memory.prompt.pairing import paired
 from longtalk_server.memory.prompt.snapshot import Snapshot, Trace
 
 
-def system_message(system: str, notes: str) -> tuple[ChatMessage, ...]:
+def system_message(system: str, *notes: str) -> tuple[ChatMessage, ...]:
     """Joins the system prompt and the notes in one message, since many templates allow no more."""
-    content = "\n\n".join(filter(None, (system, notes)))
+    content = "\n\n".join(filter(None, (system, *notes)))
     return (ChatMessage("system", content),) if content else ()
 
 
@@ -44,6 +44,6 @@ def render(
     in_call = last is not None and (last.role == "tool" or bool(last.tool_calls))
     said = (with_recall(as_chat(m), recalled.get(m.seq, "")) for m in visible(tail, in_call=in_call))
     return (
-        *system_message(instructions.system, snapshot.notes),
+        *system_message(instructions.system, snapshot.profile.text, snapshot.notes),
         *paired([*snapshot.window, *said], is_open=trace is None),
     )

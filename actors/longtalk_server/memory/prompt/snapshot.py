@@ -9,6 +9,19 @@ from longtalk_server.domain.spans import Span, Tier
 
 
 @dataclass(frozen=True, slots=True)
+class ProfileNotes:
+    """What a prompt's head quotes from the user's other sessions."""
+
+    text: str = ""
+    threads: tuple[str, ...] = ()
+    """Each thread as it was written, by which a later turn tells whether it still holds."""
+    sessions: tuple[str, ...] = ()
+    forgotten: int = 0
+    """How many sentences of other sessions had been forgotten by then."""
+    tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
 class Snapshot:
     version: int = 0
     through: int = -1
@@ -31,6 +44,14 @@ class Snapshot:
     """The levels of focus when the snapshot was made."""
     read: int = -1
     """The last message that the reader had seen by then."""
+    hidden: int = 0
+    """How many of the session's sentences had been forgotten from outside it by then."""
+    profile: ProfileNotes = ProfileNotes()
+
+    @property
+    def has_past(self) -> bool:
+        """Whether anything lies outside the prompt, so that a turn needs room to recall it."""
+        return self.through >= 0 or bool(self.profile.text)
 
     @property
     def pins_left_out(self) -> int:
@@ -77,8 +98,13 @@ class Prompt:
     trace: Trace
     tokens: int
     ranked: tuple[int, ...]
-    """This session's messages that match the user's, best first, whether or not they were recalled."""
+    """The messages that match the user's, best first, whether or not they were recalled."""
     snapshot: Snapshot
+
+    @property
+    def lenders(self) -> set[str]:
+        """The other sessions whose text this turn or its snapshot quotes."""
+        return {*self.snapshot.profile.sessions, *(record.session for record in self.trace.recalled)} - {""}
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """Chooses the threads that the notes quote, by the harm of forgetting them, and writes each one whole."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 
 from longtalk_server.domain.readings import Statement
@@ -20,71 +20,71 @@ _DAY_TOKENS = 6
 
 
 class ThreadNotes:
-    def __init__(
-        self, knowledge: Knowledge, in_view: Callable[[Span], bool], count: Callable[[str], int]
-    ) -> None:
-        self._knowledge, self._in_view, self._count = knowledge, in_view, count
-        self._chosen: list[list[Statement]] = []
+    def __init__(self, wanted: Iterable[list[Statement]], count: Callable[[str], int]) -> None:
+        """`wanted` has the sentences of each thread that could be a note, the worthiest first."""
+        self._wanted, self._count = wanted, count
+        self.chosen: list[list[Statement]] = []
         self.overflow = Counter[str]()
         """How many constraints, and how many other values, found no room."""
 
     @property
     def lines(self) -> list[str]:
-        chosen = sorted(self._chosen, key=lambda said: (said[0].when, said[0].span))
+        chosen = sorted(self.chosen, key=lambda said: (said[0].when, said[0].span))
         runs = chosen[:1]
         for before, said in pairwise(chosen):
             if len(before) == len(said) == 1 and _adjoin(before[0], said[0]):
                 runs[-1] = runs[-1] + said
             else:
                 runs.append(said)
-        return [HEADING, *under_days((run[0].when.date(), _line(run)) for run in runs)] if runs else []
+        return [HEADING, *under_days((run[0].when.date(), bullet(run)) for run in runs)] if runs else []
 
     @property
     def sources(self) -> set[int]:
-        return {statement.span.seq for said in self._chosen for statement in said}
+        return {statement.span.seq for said in self.chosen for statement in said}
 
     def holds(self, span: Span) -> bool:
-        return any(statement.span.overlaps(span) for said in self._chosen for statement in said)
+        return any(statement.span.overlaps(span) for said in self.chosen for statement in said)
 
     def choose(self, cap_tokens: int) -> int:
         """Takes the threads that fit, and returns the tokens spent."""
         spent, misfits = self._count(HEADING) + _FIRST_DAY_TOKENS - _DAY_TOKENS, 0
         days, texts = set(), set()
-        for said in self._wanted():
+        for said in self._wanted:
             if misfits < MISFITS:
-                line, day = _line(said), said[0].when.date()
+                line, day = bullet(said), said[0].when.date()
                 if squeeze(line) in texts:
                     continue
                 cost = self._count(line) + 1 + _DAY_TOKENS * (day not in days)
                 if spent + cost <= cap_tokens:
-                    self._chosen.append(said)
+                    self.chosen.append(said)
                     days.add(day)
                     texts.add(squeeze(line))
                     spent, misfits = spent + cost, 0
                     continue
             misfits += 1
             self.overflow["constraints" if said[0].act == "rule" else "values"] += 1
-        return spent if self._chosen else 0
+        return spent if self.chosen else 0
 
-    def _wanted(self) -> Iterator[list[Statement]]:
-        """Yields first the revisions that the window's sentences need, and then threads by their worth."""
-        knowledge, in_view = self._knowledge, self._in_view
-        owed: list[Thread] = [
-            thread
-            for thread in knowledge.threads.revised()
-            if any(in_view(a.span) and not in_view(b.span) for a, b in pairwise(thread.quoted))
-        ]
-        for thread in dict.fromkeys((*owed, *(thread for thread, _ in knowledge.threads.standing()))):
-            said = [each for each in thread.quoted if not knowledge.threads.forgotten.holds(each)]
-            if not all(in_view(each.span) for each in said) and not knowledge.superseding(said[-1].span):
-                yield said
+
+def wanted_threads(knowledge: Knowledge, in_view: Callable[[Span], bool]) -> Iterator[list[Statement]]:
+    """Yields first the revisions that the window's sentences need, and then threads by their worth."""
+    owed: list[Thread] = [
+        thread
+        for thread in knowledge.threads.revised()
+        if any(in_view(a.span) and not in_view(b.span) for a, b in pairwise(thread.quoted))
+    ]
+    for thread in dict.fromkeys((*owed, *(thread for thread, _ in knowledge.threads.standing()))):
+        said = [each for each in thread.quoted if not knowledge.threads.forgotten.holds(each)]
+        if not all(in_view(each.span) for each in said) and not knowledge.superseding(said[-1].span):
+            yield said
 
 
 def _adjoin(one: Statement, other: Statement) -> bool:
-    return one.span.seq == other.span.seq and 0 <= other.span.start - one.span.end <= 1
+    in_one_message = (one.session, one.span.seq) == (other.session, other.span.seq)
+    return in_one_message and 0 <= other.span.start - one.span.end <= 1
 
 
-def _line(said: Sequence[Statement]) -> str:
+def bullet(said: Sequence[Statement]) -> str:
     """Writes a thread as one bullet, which names the speaker and the day only where they change."""
     first = said[0]
     line = "- " + ("" if first.speaker == "user" else f"{first.speaker}: ") + _clipped(first.text)

@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from longtalk_server.domain.events import Message, body
 from longtalk_server.domain.spans import Span, Tier
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.search.bm25 import KeywordIndex, Rows
-from longtalk_server.memory.search.chunks import read_chunks
+from longtalk_server.memory.search.chunks import Chunk, read_chunks
 from longtalk_server.memory.search.history import History
 from longtalk_server.text.dates import mentions
 from longtalk_server.text.terms import terms
@@ -53,13 +53,17 @@ class Passage:
     session: str = ""
     """The session's id if the text comes from another of the user's sessions, or else empty."""
     sources: tuple[int, ...] = ()
+    when: datetime | None = None
+
+    @property
+    def time(self) -> float:
+        """When it was said, as closely as that is known."""
+        return (self.when or datetime.combine(self.day, datetime.min.time(), UTC)).timestamp()
 
     @classmethod
     def of(cls, message: Message, span: Span, session: str = "") -> "Passage":
-        text = body(message)[span.start : span.end]
-        return cls(
-            span, text, message.name or message.role, message.when.date(), "archive", session, (span.seq,)
-        )
+        text, speaker = body(message)[span.start : span.end], message.name or message.role
+        return cls(span, text, speaker, message.when.date(), "archive", session, (span.seq,), message.when)
 
 
 class Archive:
@@ -88,13 +92,18 @@ class Archive:
         """A row without a vector is zero, or lies past the end."""
         return self._vectors[: len(self)]
 
-    @property
-    def mean_vector(self) -> Vectors:
-        """What the session's chunks have in common, and so what tells none of them apart."""
-        return (self._vector_sum / (self._vector_count + 8)).astype(np.float32)
+    def mean_vector(self, *others: "Archive") -> Vectors:
+        """What the chunks here and in the others have in common, and so what tells none of them apart."""
+        alike = [each for each in (self, *others) if each._vector_sum.shape == self._vector_sum.shape]
+        total, count = np.sum([a._vector_sum for a in alike], axis=0), sum(a._vector_count for a in alike)
+        return np.asarray(total / (count + 8), np.float32)
 
     def add(self, message: Message) -> None:
-        chunks, day = read_chunks(message), message.when.date()
+        chunks = read_chunks(message)
+        self._add_rows(message, chunks, len(chunks))
+
+    def _add_rows(self, message: Message, chunks: Sequence[Chunk], chunk_count: int) -> None:
+        day = message.when.date()
         self._messages += bool(chunks)
         if message.name and message.role != "tool" and len(self.speakers) < MAX_SPEAKERS:
             self.speakers.setdefault(message.name, len(self.speakers) + 1)
@@ -102,7 +111,7 @@ class Archive:
             if len(self) == len(self._traits):
                 self._traits = np.concatenate([self._traits, np.zeros(len(self) // 2, TRAITS)])
             words, periods = terms(passage), [mention.period for mention in mentions(passage, day)]
-            length, siblings = len(words), len(chunks)
+            length, siblings = len(words), chunk_count
             if message.role == "tool":  # Logs and records are long by repetition, and not by saying more.
                 length, siblings = sum(map(str.isalpha, set(words))), 1
             self._traits[len(self)] = (

@@ -17,6 +17,12 @@ _COUNT_BITS = 3
 _MAX_COUNT = 2**_COUNT_BITS - 1
 
 
+def rarity(frequency: int, size: int) -> float:
+    """BM25's inverse document frequency, scaled to be at most 1 whatever the index's size."""
+    size, frequency = max(size, frequency) + 20, max(frequency, 1)
+    return math.log(1 + (size - frequency + 0.5) / (frequency + 0.5)) / math.log(1 + (size - 0.5) / 1.5)
+
+
 class KeywordIndex:
     """Rows are numbered from zero, starting with the oldest that is still here."""
 
@@ -51,9 +57,7 @@ class KeywordIndex:
         return len(self._postings.get(term, ()))
 
     def rarity(self, term: str) -> float:
-        """BM25's inverse document frequency, scaled to be at most 1 whatever the index's size."""
-        size, frequency = self.size + 20, max(self.frequency(term), 1)
-        return math.log(1 + (size - frequency + 0.5) / (frequency + 0.5)) / math.log(1 + (size - 0.5) / 1.5)
+        return rarity(self.frequency(term), self.size)
 
     def selectivity(self, term: str) -> float:
         """The term's rarity, or a middling value if no row holds it and it can only match elsewhere."""

@@ -11,7 +11,7 @@ from longtalk_server.text.headings import sections
 from longtalk_server.text.sentences import pieces, sentences, trimmed
 from longtalk_server.text.terms import drop_small_talk, is_small_talk, squeeze, terms, unescape, width
 
-CHUNKER_VERSION = 2
+CHUNKER_VERSION = 3
 
 CHUNK_WIDTH = 440
 """The width that a chunk aims for, which is two to four sentences of ordinary length."""
@@ -135,3 +135,9 @@ def _gist(message: Message, passage: str, heading: str) -> str:
     said = [passage[start:end] for start, end in sentences(passage)]
     gist = " ".join(s for s in said if not (len(s) < 60 and len(terms(drop_small_talk(s))) <= 1)) or passage
     return ": ".join(filter(None, (message.name, heading, gist)))
+
+
+def keywords_of(messages: Iterable[Message]) -> dict[Span, list[str]]:
+    """Returns the distinct terms of every chunk, for a keyword index."""
+    chunks = (chunk for message in messages for chunk in read_chunks(message))
+    return {span: list(dict.fromkeys(terms(text) + terms(heading))) for span, text, heading in chunks}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
@@ -11,6 +11,7 @@ from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.search.archive import Archive, Passage
 from longtalk_server.memory.search.bm25 import Rows, Scores, saturate
+from longtalk_server.memory.search.far import Corpus
 from longtalk_server.memory.search.query import Query
 from longtalk_server.text.terms import is_character, terms
 
@@ -23,10 +24,9 @@ LINK = 0.3
 
 @dataclass(frozen=True, slots=True)
 class ExternalPassage:
-    """A passage that is no row of the archive: a summary, a fact whose message left RAM, or a far hit."""
+    """A passage that is no row of the archive: a summary, or a fact whose message has left RAM."""
 
     passage: Passage
-    cosine: float = 0.0
     key: float = 0.0
     """The share of its fact's key that the query names."""
     summary: float = 0.0
@@ -36,47 +36,44 @@ class ExternalPassage:
 class Hints:
     """What the ledger and the tracker know about rows, beyond their text."""
 
-    keyed: Sequence[tuple[Span, float]]
+    keyed: Sequence[tuple[Span, float]] = ()
     """The spans that state a fact, each with the share of its key that the query names."""
-    standing: Sequence[Span]
+    standing: Sequence[Span] = ()
     """The spans that state a rule, a fact or a decision which still holds."""
-    attended: Mapping[int, float]
+    attended: Mapping[int, float] = field(default_factory=dict)
     """For each recent message, the probability that the query builds on it."""
-    summed_up: Sequence[tuple[Span, float]]
+    summed_up: Sequence[tuple[Span, float]] = ()
     """If the query asks for a summary, the spans that belong in one, each with its weight."""
-    opening: float
+    opening: float = 0
     """How strongly the query asks about the start of the conversation."""
 
 
 class FeatureTable:
     """The features of one search: a column for each, over the first `size` rows of the archive."""
 
-    def __init__(self, archive: Archive, query: Query, size: int) -> None:
-        self.archive, self.query, self.size = archive, query, size
+    def __init__(self, archive: Archive, corpus: Corpus, query: Query, size: int) -> None:
+        self.archive, self.corpus, self.query, self.size = archive, corpus, query, size
         self.traits = archive.traits[:size]
         self.worth = {
-            term: weight * archive.keywords.rarity(term) ** RARITY_POWER
-            for term, weight in query.weights.items()
+            term: weight * corpus.rarity(term) ** RARITY_POWER for term, weight in query.weights.items()
         }
         # A word that was never said is as likely to be the asker's own wording as a sign of no match.
-        known = (
-            worth * (1 if archive.keywords.frequency(term) else 0.4) for term, worth in self.worth.items()
-        )
+        known = (worth * (1 if corpus.frequency(term) else 0.4) for term, worth in self.worth.items())
         self.ideal = sum(known) or 1.0
         pairs = {pair: min(self.worth[pair[0]], self.worth[pair[1]]) for pair in pairwise(query.sequence)}
         self.pairs = {pair: worth / sum(pairs.values()) for pair, worth in pairs.items()}
-        self.best_keywords = self.ideal / 2
         self.mean_length = float(self.traits["length"].mean()) + 1 if size else 20.0
-        self.typical_cosine = 0.2
         self.columns: dict[str, np.ndarray] = {}
         self.matched = np.zeros(size, np.bool_)
         self.terms_held = self._zeros()
+        self._words = self._match_words() if size else (self._zeros(),) * 3
+        self.best_keywords = max(float(self._words[0].max(initial=0)), self.ideal / 2)
+        """The BM25 score that counts as 1. Tables whose rows compete must be given the same."""
 
     def fill(self, vector: Vectors | None, hints: Hints) -> None:
         """Computes every column that needs no passage's text. There must be at least one row."""
         traits, query = self.traits, self.query
-        keywords, message, exchange = self._match_words()
-        self.best_keywords = max(float(keywords.max()), self.ideal / 2)
+        keywords, message, exchange = self._words
         keywords /= self.best_keywords
         meaning = self._match_meaning(vector)
         match = keywords + np.maximum(meaning, 0)
@@ -133,14 +130,13 @@ class FeatureTable:
         return keywords, np.minimum(message[owners] / self.ideal, 1), exchange[2:-2] / self.ideal
 
     def _phrase_worth(self, words: Sequence[str], weight: float) -> float:
-        return weight * max(map(self.archive.keywords.rarity, words)) * min(len(words), 2)
+        return weight * max(map(self.corpus.rarity, words)) * min(len(words), 2)
 
     def _match_meaning(self, vector: Vectors | None) -> Scores:
         meaning, vectors = self._zeros(), self.archive.vectors[: self.size]
         if vector is None or vectors.shape[1] != len(vector):
             return meaning
-        mean = self.archive.mean_vector
-        self.typical_cosine = float(mean @ vector)
+        mean = self.corpus.mean_vector(self.archive)
         wanted = vector - mean
         spread = np.linalg.norm(wanted) * np.sqrt(1 - mean @ mean)
         meaning[: len(vectors)] = (vectors @ wanted - mean @ wanted) / spread
@@ -212,7 +208,6 @@ class FeatureTable:
         day = external.passage.day
         return {
             "keywords": min(keywords / self.best_keywords, 1.2),
-            "meaning": max(external.cosine - self.typical_cosine, 0) / (1 - self.typical_cosine),
             "message": coverage,
             "exchange": coverage,
             "key": external.key,

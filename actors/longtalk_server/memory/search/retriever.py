@@ -1,22 +1,23 @@
-"""Searches all that a session holds, as one ranked list: chunks, facts, retired summaries and far hits."""
+"""Searches all that a turn can reach, as one ranked list: chunks near and far, facts and summaries."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from heapq import nlargest
 
-from longtalk_server.domain.events import Message, body
 from longtalk_server.domain.spans import Span, Tier
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.forgetting import MARK
 from longtalk_server.memory.facts.knowledge import Knowledge
 from longtalk_server.memory.facts.ledger import Fact
-from longtalk_server.memory.search.archive import Archive, Passage
+from longtalk_server.memory.search.archive import Passage
+from longtalk_server.memory.search.far import Corpus, Lead
 from longtalk_server.memory.search.features import ExternalPassage, FeatureTable, Hints
 from longtalk_server.memory.search.history import History
 from longtalk_server.memory.search.overview import Overview
 from longtalk_server.memory.search.query import Query
 from longtalk_server.memory.search.scorer import SHORTLIST, Candidate, rank
-from longtalk_server.memory.search.standing import bearing_on
+from longtalk_server.memory.search.standing import bearing_on, passage_of
 from longtalk_server.memory.search.summaries import SummaryIndex
 from longtalk_server.memory.summary.compaction import Item
 from longtalk_server.memory.summary.pyramid import SummaryLine
@@ -25,19 +26,7 @@ from longtalk_server.text.terms import terms
 
 KEYS_LOOKED_UP = 6
 THREADS_FAVOURED = 48
-FAR_HITS = 16
-"""How many hits a search asks of the vector index."""
-
-
-@dataclass(frozen=True, slots=True)
-class FarHit:
-    """A hit from the vector index, in a message that has left RAM or in another of the user's sessions."""
-
-    message: Message
-    span: Span
-    score: float
-    """The cosine."""
-    session: str = ""
+SUMMED_UP_ELSEWHERE = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +34,7 @@ class Retriever:
     """Reads the session's indexes, and changes none of them."""
 
     history: History
-    archive: Archive
+    corpus: Corpus
     knowledge: Knowledge
     summaries: SummaryIndex
     concepts: Concepts
@@ -54,14 +43,13 @@ class Retriever:
     def query(
         self, text: str, day: date | None, previous: str = "", meant: Mapping[str, float] | None = None
     ) -> Query:
-        rarity = self.archive.keywords.selectivity
-        return Query.read(text, day, self.concepts, self.archive.speakers, previous, meant, rarity)
+        rarity = self.corpus.own.keywords.selectivity
+        return Query.read(text, day, self.concepts, self.corpus.fetched.speakers, previous, meant, rarity)
 
     def search(
         self,
         query: Query,
         vector: Vectors | None,
-        far_hits: Sequence[FarHit] = (),
         *,
         before_seq: int | None = None,
         attended: Mapping[int, float] | None = None,
@@ -69,34 +57,46 @@ class Retriever:
         limit: int = SHORTLIST,
     ) -> list[Candidate]:
         """Returns the best passages first. Messages from `before_seq` on, such as the query, are left out."""
-        rows = len(self.archive) if before_seq is None else self.archive.row_from(before_seq)
-        table = FeatureTable(self.archive, query, 0 if "archive" in self.without else rows)
+        own, fetched, searched = self.corpus.own, self.corpus.fetched, "archive" not in self.without
+        rows = len(own) if before_seq is None else own.row_from(before_seq)
+        table = FeatureTable(own, self.corpus, query, rows * searched)
+        far = [FeatureTable(fetched, self.corpus, query, len(fetched))] if searched and len(fetched) else []
+        for each in (tables := [table, *far]):
+            each.best_keywords = max(other.best_keywords for other in tables)
         keyed = [] if "triples" in self.without else list(self._keyed(query))
         overview, threads = overview or Overview(), self.knowledge.threads
         lines = [line for level in self.summaries.pyramid for line in level] if overview.summary else []
-        externals = [*self._externals(query, far_hits, keyed), *self._lines(lines, overview.summary)]
+        externals = [*self._externals(query, keyed), *self._lines(lines, overview.summary)]
+        externals += self._last_worked_on(overview.summary)
+        favoured = [
+            *threads.standing()[:THREADS_FAVOURED],
+            *self.knowledge.profile.standing(values_too=True)[:THREADS_FAVOURED],
+        ]
+        standing = [Lead(said.session, said.span) for thread, _ in favoured for said in thread.quoted]
+        for each in far:
+            each.fill(vector, Hints(standing=fetched.local(standing)))
         if table.size:
             hints = Hints(
                 keyed=[(fact.span, share) for fact, share in keyed],
-                standing=[s.span for t, _ in threads.standing()[:THREADS_FAVOURED] for s in t.quoted],
+                standing=[span for session, span in standing if not session],
                 attended=attended or {},
                 summed_up=list(self._summed_up(lines, overview.summary)),
                 opening=overview.opening * (self.history.holds_all_after(-1)),
             )
             table.fill(vector, hints)
-        found = map(self._without_forgotten, _admitted(query, rank(table, externals, limit)))
+        found = map(self._without_forgotten, _admitted(query, rank(tables, externals, limit)))
         return [candidate for candidate in found if candidate]
 
     def standing(self, query: Query, vector: Vectors | None) -> list[Candidate]:
         """Returns the user's standing facts and rules that may bear on the query, the likeliest first."""
         if "slots" in self.without:
             return []
-        found = bearing_on(query, vector, self.knowledge.threads, self.archive.keywords)
+        found = bearing_on(query, vector, self.knowledge, self.corpus)
         return [each for each in _admitted(query, found) if self._without_forgotten(each) is each]
 
     def _without_forgotten(self, candidate: Candidate) -> Candidate | None:
         passage = candidate.passage
-        text = passage.text if passage.session else self.knowledge.redact(passage.span.seq, passage.text)
+        text = self.knowledge.redact(passage.session, passage.span, passage.day, passage.text)
         if text == passage.text:
             return candidate
         return (
@@ -119,13 +119,16 @@ class Retriever:
                 passage = Passage(span, line.text, line.speaker, line.day, "summary", "", line.sources)
                 yield ExternalPassage(passage, summary=strength * (line.salience + 1) / 4)
 
-    def _externals(
-        self, query: Query, far_hits: Sequence[FarHit], keyed: Sequence[tuple[Fact, float]]
-    ) -> Iterator[ExternalPassage]:
-        """A fact or a summary stands in for its sources only when the archive does not hold them."""
-        for hit in far_hits:
-            if body(hit.message) and (hit.session or not self._is_indexed(hit.span.seq)):
-                yield ExternalPassage(Passage.of(hit.message, hit.span, hit.session), hit.score)
+    def _last_worked_on(self, strength: float) -> Iterator[ExternalPassage]:
+        """Yields the newest goals, results and decisions of other sessions, if this one has none to sum up."""
+        if strength and not any(self.summaries.pyramid):
+            said = (each for item in self.knowledge.profile.items.values() for each in item.quoted)
+            work = (each for each in said if each.session and each.surely("goal", "result", "value"))
+            for each in nlargest(SUMMED_UP_ELSEWHERE, work, key=lambda each: each.when):
+                yield ExternalPassage(passage_of(each), summary=strength * (each.importance + 1) / 4)
+
+    def _externals(self, query: Query, keyed: Sequence[tuple[Fact, float]]) -> Iterator[ExternalPassage]:
+        """A fact or a summary stands in for its sources only when the session's archive does not hold them."""
         for fact, share in keyed:
             if fact.value and not (self._is_indexed(fact.span.seq) and len(fact.sources) == 1):
                 passage = Passage(fact.span, fact.text, fact.speaker, fact.day, "triples", "", fact.sources)

@@ -63,13 +63,12 @@ class Candidate:
         return ", ".join(f"{name} {part:.2f}" for part, name in parts[:3] if part >= 0.005)
 
 
-def rank(table: FeatureTable, externals: Sequence[ExternalPassage], limit: int) -> list[Candidate]:
-    """Returns the best of the table's rows and the external passages, best first."""
-    table.add_leads(_best_rows(table, LEADS))
-    measured = [
-        *table.of_rows(_best_rows(table, max(limit, SHORTLIST))),
-        *((external.passage, table.of_external(external)) for external in externals),
-    ]
+def rank(tables: Sequence[FeatureTable], externals: Sequence[ExternalPassage], limit: int) -> list[Candidate]:
+    """Returns the best of the tables' rows and the external passages, best first."""
+    measured = [(external.passage, tables[0].of_external(external)) for external in externals]
+    for table in tables:
+        table.add_leads(_best_rows(table, LEADS))
+        measured += table.of_rows(_best_rows(table, max(limit, SHORTLIST)))
     candidates = (
         Candidate(passage, round(sum(WEIGHTS[name] * value for name, value in features.items()), 4), features)
         for passage, features in measured

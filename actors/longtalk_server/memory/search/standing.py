@@ -7,9 +7,10 @@ import numpy as np
 from longtalk_server.domain.readings import STANDING, Reading, Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.memory.facts.threads import Thread, Threads
+from longtalk_server.memory.facts.knowledge import Knowledge
+from longtalk_server.memory.facts.threads import Thread
 from longtalk_server.memory.search.archive import Passage
-from longtalk_server.memory.search.bm25 import KeywordIndex
+from longtalk_server.memory.search.far import Corpus
 from longtalk_server.memory.search.query import Query
 from longtalk_server.memory.search.scorer import Candidate
 from longtalk_server.text.terms import terms
@@ -29,21 +30,23 @@ def embeddable_statements(readings: Iterable[Reading]) -> dict[Span, str]:
 
 
 def passage_of(statement: Statement) -> Passage:
-    span = statement.span
-    return Passage(span, statement.text, statement.speaker, statement.when.date(), "slots", "", (span.seq,))
+    span, text, when = statement.span, statement.text, statement.when
+    return Passage(span, text, statement.speaker, when.date(), "slots", statement.session, (span.seq,), when)
 
 
-def bearing_on(
-    query: Query, vector: Vectors | None, threads: Threads, index: KeywordIndex
-) -> list[Candidate]:
+def bearing_on(query: Query, vector: Vectors | None, knowledge: Knowledge, corpus: Corpus) -> list[Candidate]:
     """Returns the first sentence of each thread that may bear on the query, the likeliest first."""
-    if not (said := [(m.statement, t, worth) for t, worth in threads.standing() for m in t.joined]):
+    threads, profile = knowledge.threads, knowledge.profile
+    told = [*threads.standing(), *profile.standing()]
+    if not (
+        said := [(member.statement, thread, worth) for thread, worth in told for member in thread.joined]
+    ):
         return []
     cosines = np.zeros(len(said))
     if vector is not None:
-        rows = (threads.vectors.get(statement.span) for statement, _, _ in said)
+        rows = (profile.vector(s) if s.session else threads.vectors.get(s.span) for s, _, _ in said)
         cosines[:] = [row @ vector if row is not None and len(row) == len(vector) else 0 for row in rows]
-    rarities = {term: weight * index.rarity(term) for term, weight in query.weights.items()}
+    rarities = {term: weight * corpus.rarity(term) for term, weight in query.weights.items()}
     whole, best = sum(rarities.values()) + 0.5, dict[Thread, Candidate]()
     for at in np.argsort(-cosines, kind="stable")[: 4 * SHORTLIST].tolist():
         statement, thread, worth = said[at]
@@ -51,6 +54,6 @@ def bearing_on(
         score = round(MEANING * cosines[at] + KEYWORDS * shared + WORTH * worth, 4)
         if score >= MIN_SCORE and (thread not in best or score > best[thread].score):
             features = {"meaning": float(cosines[at]), "keywords": shared, "standing": 1.0}
-            best[thread] = Candidate(passage_of(thread.quoted[0]), float(score), features)
+            best[thread] = Candidate(passage_of(thread.current[0]), float(score), features)
     limit = FOR_A_QUESTION if query.asks and not query.delegates else SHORTLIST
     return sorted(best.values(), key=lambda candidate: -candidate.score)[:limit]

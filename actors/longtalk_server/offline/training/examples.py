@@ -45,9 +45,9 @@ def examples(dialogue: Dialogue, tracker: Tracker, concepts: Concepts) -> Iterat
             context = memory.parser.parse(memory.history.after(-1, 2 * CONTEXT_MESSAGES), vector)
             lessons = list(_lessons(context, line, ahead)) if context.earlier else []
             if line.needs_recall is not None:
-                query = memory.retriever.query(line.text, None)
+                query = memory.retriever().query(line.text, None)
                 table = features.gate_features(
-                    context, query, memory.retriever.search(query, vector, before_seq=seq)
+                    context, query, memory.retriever().search(query, vector, before_seq=seq)
                 )
                 lessons.append(("gate", table, [line.needs_recall], query.asks))
             for task, table, right, plain in lessons:

@@ -1,0 +1,109 @@
+"""Gathers what lies beyond a session's RAM: its far past, the user's other sessions, and their profile."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import TypeVar
+
+from longtalk_server.contracts.peers import VectorQuery
+from longtalk_server.coordinator.services import Services
+from longtalk_server.domain.vectors import Vectors
+from longtalk_server.memory.facts.profile import Profile
+from longtalk_server.memory.search.far import LEADS, Far, Lead, Postings, around, best_leads, wanted_terms
+from longtalk_server.memory.search.query import Query
+from longtalk_server.store.far import Reach
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+JUST_WRITTEN_S = 60.0
+_CATCH_UP_DEADLINES = 5
+_POLL_S = 0.05
+
+
+class FarSearch:
+    """Serves one request. A peer that is down or late is noted in `degraded`, and done without."""
+
+    def __init__(self, services: Services, *, patience: float = 1) -> None:
+        self._services = services
+        self._deadline_s = patience * services.settings.coordinator.deadline_ms / 1000
+        self.vector: Vectors | None = None
+        self.far: Far | None = None
+        self.epoch = 0
+        """The epoch of the user's profile, from before anything of other sessions was read."""
+        self.degraded: tuple[str, ...] = ()
+
+    async def track(self, text: str) -> None:
+        if text:
+            self.vector = await self._in_time("tracker", self._services.tracker.track(text))
+
+    async def await_profile(self, reach: Reach) -> None:
+        """Gives the work on what the user has just said elsewhere a moment to finish."""
+        if reach.across and reach.user_id:
+            since = time.time() - JUST_WRITTEN_S
+            caught_up = catch_up_profile(self._services, reach, written_since=since)
+            wait_s = _CATCH_UP_DEADLINES * self._services.settings.coordinator.deadline_ms / 1000
+            await self._in_time("profile", caught_up, wait_s)
+
+    async def gather(self, reach: Reach, query: Query, count: int = LEADS) -> None:
+        """Takes `count` leads from each index, and fetches the messages around them."""
+        if not (reach.across or reach.before):
+            return
+        if reach.across and not reach.user_id:
+            self.degraded += ("profile",)
+        weights, store = wanted_terms(query), self._services.store
+        (postings, size), nearest = await asyncio.gather(
+            asyncio.to_thread(store.far.postings, reach, weights), self._nearest(reach, count * bool(weights))
+        )
+        leads = [*best_leads(weights, postings, size, count), *nearest]
+        self.far = await asyncio.to_thread(self._fetch, reach, leads, postings, size)
+
+    async def _nearest(self, reach: Reach, count: int) -> list[Lead]:
+        if self.vector is None or not count:
+            return []
+        scope = reach.tenant, reach.user_id, reach.key
+        query = VectorQuery(self.vector.tolist(), *scope, reach.before, reach.across, count)
+        hits = await self._in_time("indexer", self._services.indexer.search(query))
+        return [Lead(hit.session, hit.span) for hit in hits or ()]
+
+    def _fetch(self, reach: Reach, leads: Sequence[Lead], postings: Postings, size: int) -> Far:
+        """Leads name sessions by their keys, and the result by their ids. The store has the last word."""
+        store, profile = self._services.store, None
+        _, self.epoch = store.profiles.counters(reach.owner)
+        found = store.far.messages(reach, around(leads))
+        if reach.across:
+            places: Mapping[str, list[int]] = {
+                key: [each.message.seq for each in fetched] for key, fetched in found.items()
+            }
+            own = reach.session.session_id if reach.session else None
+            profile = Profile(store.profiles.for_turn(reach.owner, reach.key, places), own)
+        named = [Lead(found[key][0].session, span) for key, span in leads if key in found]
+        messages = {(each.session, each.message.seq): each for fetched in found.values() for each in fetched}
+        return Far(named, messages, postings, size, profile)
+
+    async def _in_time(self, peer: str, call: Awaitable[T], deadline_s: float | None = None) -> T | None:
+        try:
+            return await asyncio.wait_for(call, deadline_s or self._deadline_s)
+        except Exception as error:
+            log.warning("Going on without the %s: %s", peer, type(error).__name__)
+            self.degraded += (peer,)
+            return None
+
+
+async def catch_up_profile(services: Services, reach: Reach, *, written_since: float = 0) -> None:
+    """Returns once the profile reflects the user's other sessions. The caller sets the time limit."""
+
+    def unread() -> list[str]:
+        return services.store.jobs.unread(
+            reach.tenant, reach.user_id, written_since=written_since, but=reach.key
+        )
+
+    keys = await asyncio.to_thread(unread)
+    while keys:
+        await services.indexer.index(key := keys[0])
+        if await asyncio.to_thread(services.store.jobs.awaits, key, "profile"):
+            await services.summariser.profile(key)
+        if key in (keys := await asyncio.to_thread(unread)):  # Another replica has the job.
+            await asyncio.sleep(_POLL_S)

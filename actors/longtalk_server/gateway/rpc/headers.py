@@ -1,0 +1,23 @@
+"""The HTTP headers that turn the memory of a user on and off."""
+
+from collections.abc import Mapping
+
+from longtalk_server.errors import InvalidError
+from longtalk_server.settings import Settings
+
+ACROSS_SESSIONS = "X-Longtalk-Across-Sessions"
+
+
+def switch(headers: Mapping[str, str], name: str) -> bool | None:
+    """Returns None if the header is absent."""
+    value = headers.get(name.lower(), "").strip().lower()
+    if value not in ("", "true", "false"):
+        raise InvalidError(f"{name} must be true or false.")
+    return value == "true" if value else None
+
+
+def across_sessions(headers: Mapping[str, str], user_id: str, settings: Settings) -> bool:
+    asked = switch(headers, ACROSS_SESSIONS)
+    if asked and not user_id:
+        raise InvalidError(f"{ACROSS_SESSIONS} needs a user, and the request names none.")
+    return bool(user_id) and (settings.memory.across_sessions if asked is None else asked)

@@ -1,0 +1,136 @@
+"""A user's profile: the threads of all their sessions, as one session or one call sees them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+
+import numpy as np
+
+from longtalk_server.domain.readings import Statement
+from longtalk_server.domain.spans import Span
+from longtalk_server.domain.vectors import Vectors
+from longtalk_server.memory.facts.forgetting import Forgotten
+from longtalk_server.memory.facts.ledger import Fact
+from longtalk_server.memory.facts.threads import Member, Thread
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    """One sentence in a profile. Its own session gives the first fields, and `joining.py` the rest."""
+
+    id: str
+    """The id of its message, a colon, and the sentence's offset there."""
+    statement: Statement
+    opener: str
+    """The id of the first entry of its thread within its own session."""
+    link: float = 0
+    """The probability that it bears on the entries before it."""
+    values: tuple[Fact, ...] = ()
+    vector: bytes = b""
+    """Its embedding, in float16."""
+    personal: bool = False
+    """Whether it tells of the user, and so holds beyond the work at hand."""
+    forgotten_at: datetime | None = None
+    """When its own session was asked to forget it."""
+    target: str = ""
+    """The entry that a caller named, to correct or to forget it."""
+
+    follows: str = ""
+    """For an opener, the entry in another session that it bears on."""
+    thread: str = ""
+    """The id of the first entry of its whole thread."""
+    hidden_at: datetime | None = None
+    """When any session or caller asked to forget it."""
+
+    @property
+    def order(self) -> tuple[datetime, Span, str]:
+        return self.statement.when, self.statement.span, self.statement.session
+
+
+@dataclass(slots=True, eq=False)
+class Item(Thread):
+    """A thread of a profile, less what was forgotten."""
+
+    id: str = ""
+    personal: bool = False
+
+
+class Profile:
+    """Holds whole threads, though perhaps not all. Sentences of the session `own` name no session."""
+
+    def __init__(self, entries: Iterable[Entry] = (), own: str | None = None) -> None:
+        self.items: dict[str, Item] = {}
+        self._entries: dict[tuple[str, Span], Entry] = {}
+        self._by_message = defaultdict[tuple[str, int], list[tuple[Statement, Item]]](list)
+        self._hidden: list[Entry] = []
+        self._forgotten: dict[tuple[str, date], Forgotten] = {}
+        self.forgotten_elsewhere = 0
+        """How many sentences of other sessions are hidden."""
+        for entry in sorted(entries, key=lambda entry: entry.order):
+            said = replace(entry.statement, session="") if entry.statement.session == own else entry.statement
+            if entry.hidden_at:
+                self._hidden.append(entry)
+                self.forgotten_elsewhere += bool(said.session)
+                continue
+            item = self.items.setdefault(entry.thread, Item(id=entry.thread))
+            item.joined.append(Member(said, entry.link, entry.values))
+            item.personal |= entry.personal
+            self._entries[said.session, said.span] = entry
+            self._by_message[said.session, said.span.seq].append((said, item))
+
+    def standing(self, *, values_too: bool = False) -> list[tuple[Item, float]]:
+        """Returns what other sessions told of the user, each with its worth: the highest, then the newest."""
+        told = (
+            (item, round(item.worth, 1))
+            for item in self.items.values()
+            if (item.personal or values_too) and any(member.statement.session for member in item.joined)
+        )
+        lasting = (pair for pair in told if pair[1])
+        return sorted(lasting, key=lambda pair: (pair[1], pair[0].joined[-1].statement.when), reverse=True)
+
+    def overtaken(self) -> list[Item]:
+        """Returns the threads of this session that another has since revised or ended."""
+        return [
+            item
+            for item in self.items.values()
+            if item.quoted[-1].session and any(not each.session for each in item.quoted)
+        ]
+
+    def within(self, session: str, span: Span) -> Iterator[tuple[Statement, Item]]:
+        return (pair for pair in self._by_message.get((session, span.seq), ()) if pair[0].span.overlaps(span))
+
+    def revising(self, session: str, span: Span) -> list[Statement]:
+        """Returns the sentences elsewhere that revise or end any in the span."""
+        later = (
+            each for said, item in self.within(session, span) if said.by_user for each in item.after(said)
+        )
+        return [
+            each for each in dict.fromkeys(later) if each.session != session or not span.covers(each.span)
+        ]
+
+    def entry(self, statement: Statement) -> Entry:
+        return self._entries[statement.session, statement.span]
+
+    def vector(self, statement: Statement) -> Vectors:
+        return np.frombuffer(self.entry(statement).vector, np.float16).astype(np.float32)
+
+    def redact(self, session: str, span: Span, day: date, text: str) -> str:
+        """Returns another session's text with a mark in place of each sentence that is hidden."""
+        if not self._hidden:
+            return text
+        if (session, day) not in self._forgotten:
+            self._forgotten[session, day] = secrets_of(
+                (entry for entry in self._hidden if entry.hidden_at and entry.hidden_at.date() >= day),
+                session,
+            )
+        told_again = {said.text for said, _ in self.within(session, span)}
+        return self._forgotten[session, day].redact(span.seq, text, but=told_again)
+
+
+def secrets_of(hidden: Iterable[Entry], session: str) -> Forgotten:
+    """Returns what hides the entries and their echoes in that session."""
+    forgotten = Forgotten()
+    for said in (entry.statement for entry in hidden):
+        forgotten.hide(said, reply_ends=said.span.seq + 2 if said.session == session else 0)
+    return forgotten

@@ -1,0 +1,44 @@
+"""Writes the part of a prompt's head that quotes the user's other sessions, and tells when to renew it.
+
+Renewing it costs a prefill of the whole prompt. So it stays frozen while all that it says still holds, and
+nothing of weight is missing. Lesser news reaches a turn by recall.
+"""
+
+from collections.abc import Callable
+
+from longtalk_server.domain.readings import Statement
+from longtalk_server.memory.facts.profile import Profile
+from longtalk_server.memory.prompt.notes import CLOSING
+from longtalk_server.memory.prompt.snapshot import ProfileNotes
+from longtalk_server.memory.prompt.thread_notes import ThreadNotes, bullet
+
+OPENING = "[Notes from other conversations with this user]"
+WEIGHTY = 2.4
+"""A sentence of this importance, or any rule, does not wait to be recalled."""
+
+
+def profile_notes(
+    profile: Profile | None, held: ProfileNotes, cap_tokens: int, count: Callable[[str], int]
+) -> ProfileNotes:
+    """Returns the notes that are `held` if they will still do, and otherwise new ones."""
+    if profile is None:
+        return ProfileNotes()
+    items = dict.fromkeys((*profile.overtaken(), *(item for item, _ in profile.standing())))
+    wanted = [item.current for item in items]
+    (notes := ThreadNotes(wanted, count)).choose(cap_tokens - count(f"{OPENING}\n{CLOSING}"))
+    missing = (said for said in notes.chosen if bullet(said) not in held.threads)
+    if (
+        held.forgotten == profile.forgotten_elsewhere
+        and set(held.threads) <= set(map(bullet, wanted))
+        and not any(not held.threads or any(map(_cannot_wait, said)) for said in missing)
+    ):
+        return held
+    text = "\n".join([OPENING, *notes.lines, CLOSING]) if notes.chosen else ""
+    sessions = sorted({each.session for said in notes.chosen for each in said} - {""})
+    threads = tuple(map(bullet, notes.chosen))
+    return ProfileNotes(text, threads, tuple(sessions), profile.forgotten_elsewhere, count(text))
+
+
+def _cannot_wait(statement: Statement) -> bool:
+    """A sentence of this session's is here only because another session has overtaken it."""
+    return statement.act == "rule" or statement.importance >= WEIGHTY or not statement.session

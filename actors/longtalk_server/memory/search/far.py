@@ -1,0 +1,154 @@
+"""Search of what is not in RAM: the session's far past, and the user's other sessions.
+
+The keyword index and the vector index give leads. The messages around the best leads are fetched, and
+become a small archive of their own. The ranker then treats its rows as it treats the session's.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from heapq import nlargest
+from typing import NamedTuple
+
+import numpy as np
+
+from longtalk_server.domain.events import Message, body
+from longtalk_server.domain.spans import Span
+from longtalk_server.domain.vectors import Vectors
+from longtalk_server.memory.facts.profile import Profile
+from longtalk_server.memory.search.archive import Archive, Passage
+from longtalk_server.memory.search.bm25 import Rows, rarity
+from longtalk_server.memory.search.chunks import Chunk
+from longtalk_server.memory.search.history import History
+from longtalk_server.memory.search.query import Query
+from longtalk_server.text.terms import is_character, unescape
+
+LEADS = 24
+"""How many leads a turn takes from each of the two indexes."""
+MAX_TERMS = 24
+MAX_POSTINGS = 128
+"""Of a term's chunks, only so many of the newest are looked at. One with more is too common to lead far."""
+COMMON_SHARE = 0.05
+"""Such a term is taken to be in at least this share of all chunks."""
+
+
+class Lead(NamedTuple):
+    session: str
+    """The session's id, or empty for the session at hand."""
+    span: Span
+
+
+Postings = Mapping[str, Sequence[Lead]]
+
+
+@dataclass(frozen=True, slots=True)
+class FarMessage:
+    session: str
+    message: Message
+    chunks: Sequence[Span]
+    vectors: Mapping[Span, Vectors]
+
+
+@dataclass(frozen=True, slots=True)
+class Far:
+    """What was fetched for one search."""
+
+    leads: Sequence[Lead] = ()
+    messages: Mapping[tuple[str, int], FarMessage] = field(default_factory=dict)
+    """By session and seq."""
+    postings: Postings = field(default_factory=dict)
+    size: int = 0
+    """How many chunks there are in the sessions that were searched."""
+    profile: Profile | None = None
+    """None unless the turn uses the memory of its user."""
+
+    def message(self, session: str, seq: int) -> Message | None:
+        return found.message if (found := self.messages.get((session, seq))) else None
+
+    def frequency(self, term: str) -> int:
+        return _frequency(self.postings.get(term, ()), self.size)
+
+
+def wanted_terms(query: Query) -> dict[str, float]:
+    """Returns the terms to look up in the keyword index, each with its weight."""
+    related = {word: weight / len(words) for words, weight in query.expansions.items() for word in words}
+    weights = {} if query.small_talk else related | dict(query.weights)
+    best = sorted(weights, key=lambda term: (is_character(term), -weights[term]))[:MAX_TERMS]
+    return {term: weights[term] for term in best}
+
+
+def best_leads(weights: Mapping[str, float], postings: Postings, size: int, count: int) -> list[Lead]:
+    scores = defaultdict[Lead, float](float)
+    for term, leads in postings.items():
+        worth = weights[term] * rarity(_frequency(leads, size), size)
+        for lead in leads:
+            scores[lead] += worth
+    return nlargest(count, scores, key=scores.__getitem__)
+
+
+def around(leads: Iterable[Lead]) -> dict[str, set[int]]:
+    """Returns the seqs to fetch from each session: those of the leads, and of the messages beside them."""
+    wanted = defaultdict[str, set[int]](set)
+    for session, span in leads:
+        wanted[session].update(range(max(span.seq - 1, 0), span.seq + 2))
+    return wanted
+
+
+def _frequency(leads: Sequence[Lead], size: int) -> int:
+    return len(leads) if len(leads) < MAX_POSTINGS else max(MAX_POSTINGS, int(COMMON_SHARE * size))
+
+
+class FarArchive(Archive):
+    """Its messages are numbered afresh, and its passages name their true sessions and seqs."""
+
+    def __init__(self, far: Far, speakers: Mapping[str, int]) -> None:
+        super().__init__(History())
+        self.speakers = dict(speakers)
+        self._fetched = [far.messages[place] for place in sorted(far.messages)]
+        self._numbers = {(each.session, each.message.seq): at for at, each in enumerate(self._fetched)}
+        leads, vectors = defaultdict[int | None, list[Span]](list), dict[Span, Vectors]()
+        for session, span in far.leads:
+            leads[self._numbers.get((session, span.seq))].append(span)
+        for at, each in enumerate(self._fetched):
+            text, spans = body(each.message), _near_leads(each.chunks, leads[at])
+            chunks = [Chunk(replace(s, seq=at), unescape(text[s.start : s.end]), "") for s in spans]
+            self._add_rows(each.message, chunks, len(each.chunks))
+            vectors |= {replace(span, seq=at): each.vectors[span] for span in spans if span in each.vectors}
+        if widths := {len(vector) for vector in vectors.values()}:
+            alike = {span: vector for span, vector in vectors.items() if len(vector) == max(widths)}
+            self.add_vectors(list(alike), np.array(list(alike.values())))
+
+    def passages(self, rows: Rows) -> list[Passage]:
+        found = ((self._fetched[span.seq], span) for span in map(self.span, rows))
+        return [Passage.of(each.message, replace(s, seq=each.message.seq), each.session) for each, s in found]
+
+    def local(self, places: Iterable[Lead]) -> list[Span]:
+        """Returns those of the spans that are here, under this archive's numbers."""
+        numbered = ((self._numbers.get((session, span.seq)), span) for session, span in places)
+        return [replace(span, seq=at) for at, span in numbered if at is not None]
+
+
+def _near_leads(chunks: Sequence[Span], leads: Sequence[Span]) -> list[Span]:
+    """A long message gives only its first two chunks, and those at or beside a lead."""
+    led = [at for at, chunk in enumerate(chunks) if any(map(chunk.overlaps, leads))]
+    wanted = {0, 1, *(at + step for at in led for step in (-1, 0, 1))}
+    return [chunk for at, chunk in enumerate(chunks) if at in wanted]
+
+
+@dataclass(frozen=True, slots=True)
+class Corpus:
+    """All that one search covers. Its statistics put the scores of both archives on one scale."""
+
+    own: Archive
+    far: Far
+    fetched: FarArchive
+
+    def frequency(self, term: str) -> int:
+        elsewhere = max(self.far.frequency(term), self.fetched.keywords.frequency(term))
+        return self.own.keywords.frequency(term) + elsewhere
+
+    def rarity(self, term: str) -> float:
+        return rarity(self.frequency(term), max(self.far.size, len(self.own) + len(self.fetched)))
+
+    def mean_vector(self, archive: Archive) -> Vectors:
+        return archive.mean_vector(self.fetched if archive is self.own else self.own)

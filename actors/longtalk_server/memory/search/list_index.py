@@ -1,0 +1,72 @@
+"""Stands in for the store's keyword index, Milvus and the stored profile, where a user is only played."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+
+import numpy as np
+
+from longtalk_server.domain.events import Message
+from longtalk_server.domain.spans import Span
+from longtalk_server.domain.vectors import Vectors
+from longtalk_server.memory.facts.profile import Entry, Profile
+from longtalk_server.memory.search import far
+from longtalk_server.memory.search.chunks import keywords_of
+from longtalk_server.memory.search.far import Far, FarMessage, Lead
+from longtalk_server.memory.search.query import Query
+
+
+class ListIndex:
+    """Holds all the sessions of one user."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self._messages: dict[tuple[str, int], FarMessage] = {}
+        self._postings = defaultdict[str, list[Lead]](list)
+        self._unsearched: list[tuple[str, Message, Mapping[Span, Vectors]]] = []
+
+    def add(self, session: str, message: Message, vectors: Mapping[Span, Vectors]) -> None:
+        self._unsearched.append((session, message, vectors))
+
+    def fetch(self, query: Query, vector: Vectors | None, own: str, before: int, *, across: bool) -> Far:
+        """Searches the session `own` below the seq `before`, and the others too if `across`."""
+
+        def is_wanted(lead: Lead) -> bool:
+            return lead.span.seq < before if lead.session == own else across
+
+        def renamed(leads: Sequence[Lead]) -> list[Lead]:
+            return [Lead("" if session == own else session, span) for session, span in leads]
+
+        self._index()
+        weights = far.wanted_terms(query)
+        size = sum(len(each.chunks) for each in self._messages.values() if across or each.session == own)
+        newest = {term: filter(is_wanted, reversed(self._postings[term])) for term in weights}
+        postings = {term: renamed(list(islice(leads, far.MAX_POSTINGS))) for term, leads in newest.items()}
+        leads = far.best_leads(weights, postings, size, far.LEADS)
+        leads += renamed(self._nearest(vector, is_wanted)) if vector is not None and weights else []
+        messages = {
+            (session, seq): FarMessage(session, found.message, found.chunks, found.vectors)
+            for session, seqs in far.around(leads).items()
+            for seq in seqs
+            if (found := self._messages.get((session or own, seq))) and (session or seq < before)
+        }
+        return Far(leads, messages, postings, size, Profile(self.entries, own) if across else None)
+
+    def _index(self) -> None:
+        for session, message, vectors in self._unsearched:
+            chunks = keywords_of([message])
+            self._messages[session, message.seq] = FarMessage(session, message, list(chunks), vectors)
+            for span, words in chunks.items():
+                for word in words:
+                    self._postings[word].append(Lead(session, span))
+        self._unsearched = []
+
+    def _nearest(self, vector: Vectors, is_wanted: Callable[[Lead], bool]) -> list[Lead]:
+        rows = {
+            lead: row
+            for each in self._messages.values()
+            for span, row in each.vectors.items()
+            if is_wanted(lead := Lead(each.session, span))
+        }
+        leads, cosines = list(rows), np.array(list(rows.values())).reshape(-1, len(vector)) @ vector
+        return [leads[at] for at in np.argsort(-cosines, kind="stable")[: far.LEADS]]

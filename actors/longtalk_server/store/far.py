@@ -1,0 +1,128 @@
+"""Reads what a search needs from beyond a coordinator's RAM, in a few queries however long the log is."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+from sqlalchemy import ColumnElement, Connection, Engine, Table, false, func, or_, select
+
+from longtalk_server.domain.events import Message, Path
+from longtalk_server.domain.spans import Span
+from longtalk_server.domain.vectors import Vectors
+from longtalk_server.memory.search.far import MAX_POSTINGS, FarMessage, Lead, Postings
+from longtalk_server.store.keywords import postings_query, word
+from longtalk_server.store.log import Log
+from longtalk_server.store.schema import chunks, events, sessions, vectors
+from longtalk_server.store.sessions import Session, owner_of
+
+Places = Mapping[str, Collection[int]]
+"""Seqs, by the key of their session."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reach:
+    """What one search may read."""
+
+    tenant: str
+    user_id: str
+    across: bool
+    """Whether it reads the user's other sessions."""
+    session: Session | None = None
+    path: Path = Path()  # noqa: RUF009 (it is frozen)
+    before: int = 0
+    """The session's own messages count only below this seq."""
+
+    @property
+    def owner(self) -> str:
+        return owner_of(self.tenant, self.user_id)
+
+    @property
+    def key(self) -> str:
+        return self.session.key if self.session else ""
+
+
+class FarStore:
+    def __init__(self, engine: Engine, log: Log) -> None:
+        self._engine, self._log = engine, log
+
+    def postings(self, reach: Reach, terms: Iterable[str]) -> tuple[Postings, int]:
+        """Returns the newest chunks that hold each term, and the number of all chunks in reach.
+
+        These leads name their sessions by key.
+        """
+        owner, postings = reach.owner, {}
+        within = "" if reach.across else f" {word(owner, reach.key)}"
+        given = {"own": reach.key, "before": reach.before, "most": MAX_POSTINGS}
+        with self._engine.connect() as connection:
+            query = postings_query(connection)
+            for term in terms:
+                rows = connection.execute(query, {"words": word(owner, term) + within, **given}).all()
+                postings[term] = [Lead(key, Span(seq, start, end)) for key, seq, start, end in rows]
+            size = connection.scalar(select(func.sum(sessions.c.chunks)).where(_readable(reach)))
+        return postings, size or 0
+
+    def messages(self, reach: Reach, wanted: Places) -> dict[str, list[FarMessage]]:
+        """Returns those of the messages that are in reach and on a current branch, by their session's key."""
+        with self._engine.connect() as connection:
+            lenders = self._lenders(connection, reach, wanted)
+            places = {
+                key: [seq for seq in wanted[key] if seq in path and (key != reach.key or seq < reach.before)]
+                for key, (_, path) in lenders.items()
+            }
+            spans, rows = defaultdict(list), defaultdict[tuple[str, int], dict[Span, Vectors]](dict)
+            columns = chunks.c.session, chunks.c.seq, chunks.c.span_start, chunks.c.span_end
+            for key, *span in connection.execute(select(*columns).where(at(chunks, places))).all():
+                spans[key, span[0]].append(Span(*span))
+            columns = vectors.c.session, vectors.c.seq, vectors.c.span_start, vectors.c.span_end
+            query = select(vectors.c.vector, *columns).where(at(vectors, places))
+            for vector, key, *span in connection.execute(query).all():
+                rows[key, span[0]][Span(*span)] = np.frombuffer(vector, "<f4")
+            bodies = select(events.c.session, events.c.body).where(
+                at(events, places), events.c.kind == "message"
+            )
+            found = defaultdict[str, list[FarMessage]](list)
+            for key, body in connection.execute(bodies).all():
+                message = msgspec.json.decode(body, type=Message)
+                if message.status != "erased":
+                    place = key, message.seq
+                    found[key].append(FarMessage(lenders[key][0], message, sorted(spans[place]), rows[place]))
+        return found
+
+    def _lenders(
+        self, connection: Connection, reach: Reach, keys: Iterable[str]
+    ) -> dict[str, tuple[str, Path]]:
+        """Returns each readable session's id, which is empty for the search's own, and its current branch."""
+        at_head = (events.c.session == sessions.c.key) & (events.c.seq == sessions.c.head)
+        columns = (
+            sessions.c.key,
+            sessions.c.session_id,
+            sessions.c.head,
+            events.c.run_start,
+            events.c.run_parent,
+        )
+        query = select(*columns).join(events, at_head).where(sessions.c.key.in_(keys), _readable(reach))
+        lenders = {}
+        for key, name, head, run_start, run_parent in connection.execute(query).all():
+            if key == reach.key:
+                lenders[key] = "", reach.path
+            else:
+                lenders[key] = (
+                    name,
+                    Path(((run_start, head),)) if run_parent is None else self._log.path(key, head),
+                )
+        return lenders
+
+
+def at(table: Table, places: Places) -> ColumnElement[bool]:
+    """Matches the table's rows for those messages."""
+    each = ((table.c.session == key) & table.c.seq.in_(seqs) for key, seqs in places.items() if seqs)
+    return or_(false(), *each)
+
+
+def _readable(reach: Reach) -> ColumnElement[bool]:
+    if not reach.across:
+        return sessions.c.key == reach.key
+    of_user = (sessions.c.tenant == reach.tenant) & (sessions.c.user_id == reach.user_id)
+    return of_user & ~sessions.c.private & ~sessions.c.erased
