@@ -1937,8 +1937,8 @@ class PinResponse(_message.Message):
     PINS_LEFT_OUT_FIELD_NUMBER: _builtins.int
     pin_id: _builtins.str
     pins_left_out: _builtins.int
-    """How many of the session's pins, counting this one, do not fit the fifth of the budget that pins share
-    with slots and constraints. They leave the prompt at its next snapshot, and the newest get the room first.
+    """How many of the session's pins, counting this one, do not fit the part of the prompt that pins share
+    with slots. They leave the prompt at its next snapshot, and the newest get the room first.
     Unset if it could not be worked out in time. The pin is stored in any case.
     """
     def __init__(
