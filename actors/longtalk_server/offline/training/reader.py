@@ -150,7 +150,7 @@ def _retyped(episode: Episode, rng: random.Random) -> Episode:
         return text[0].upper() + text[1:] + stop
 
     return [
-        replace(line, sentence=replace(line.sentence, text=retype(line.sentence.text) or line.sentence.text))
+        replace(line, sentence=line.sentence._replace(text=retype(line.sentence.text) or line.sentence.text))
         if line.sentence.by_user and line.act != "paste"
         else line
         for line in episode
