@@ -81,7 +81,7 @@ class Upkeep:
             async with actor.turn_lock:
                 await actor.ask(WorkingSet.swap_as_planned)
 
-    async def _index(self, key: int, plan: UpkeepPlan) -> None:
+    async def _index(self, key: str, plan: UpkeepPlan) -> None:
         await asyncio.wait_for(self._services.indexer.index(key), _PEER_TIMEOUT_S)
         if await self._actor.ask(lambda working: is_overtaken(plan, working.memory, self.instructions)):
             self.wake()
