@@ -52,7 +52,7 @@ def steps(tracker, memory):
     return {
         "encoder": lambda: tracker.track(MESSAGE),
         "and heads": lambda: Focus.of(memory.parser.parse(recent, tracker.track(MESSAGE)), heads),
-        "and ranking": lambda: lookup.find(recent, tracker.track(MESSAGE), (), ()),
+        "and ranking": lambda: lookup.find(recent, tracker.track(MESSAGE), ()),
     }
 
 

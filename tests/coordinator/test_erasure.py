@@ -115,7 +115,7 @@ async def test_what_another_session_recalled_goes_too(stack):
     (secret,) = (await monday.append(messages=[SECRET])).message_ids
     await stack.settle()
     await friday.say("What is the codename?", options={"across_sessions": True})
-    assert "marzipan" in await friday.prompt("Thanks")
+    assert "marzipan" in await friday.prompt("Thanks", options={"across_sessions": True})
     await erase(monday, secret)
     assert "marzipan" not in await everything(friday)
     assert b"marzipan" not in on_disk(stack)

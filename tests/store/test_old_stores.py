@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from longtalk.transfer.export import export_line
+from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.errors import ErasedError
 
 DUMPS = sorted((Path(__file__).parents[1] / "fixtures").glob("store-*.sql"))
@@ -27,6 +28,11 @@ async def test_it_opens_whole_and_the_conversation_goes_on(dump, tmp_path, make_
     assert (await session.say("Hello", request_id="r1"))[1].delta.text == "Cold."
     prompt = await session.prompt("Which rate, and which room?")
     assert ("48 kHz" in prompt, "5B" in prompt, "An edit" in prompt) == (True, True, False)
+    await stack.settle()
+    items = (
+        await stack.service.get_profile("acme", pb.GetProfileRequest(user_id="ada", include_values=True))
+    ).items
+    assert any("48 kHz" in item.text for item in items)
     with pytest.raises(ErasedError):
         await stack.session("gone", "ada", "acme").say("Hello")
 

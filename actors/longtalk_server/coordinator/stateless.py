@@ -1,4 +1,4 @@
-"""A reply outside any session. Its prompt is fitted from the request and its user's memory. Nothing is stored."""
+"""A reply outside any session, from the request and its user's memory alone. Nothing is stored."""
 
 import asyncio
 import time

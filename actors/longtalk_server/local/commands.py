@@ -74,10 +74,13 @@ def _stop_with_parent() -> None:
 
 
 @_reporting()
-def replay(file: Path, config: Path | None, as_json: bool, **flags: object) -> None:
+def replay(file: Path, config: Path | None, as_json: bool, sessions: str | None, **flags: object) -> None:
+    from longtalk_server.offline.replay import read_split
     from longtalk_server.offline.replay import replay as rows_of
 
-    for row in rows_of(file, load_settings(config, **flags)):
+    for row in rows_of(
+        file, load_settings(config, **flags), None if sessions is None else read_split(sessions)
+    ):
         if as_json:
             print(json.dumps(row))
             continue

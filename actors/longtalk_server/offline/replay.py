@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
@@ -19,9 +20,12 @@ from longtalk_server.llm.template import ChatTemplate
 from longtalk_server.memory.playback import Playback
 from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.memory.prompt.snapshot import Prompt
+from longtalk_server.memory.search.list_index import ListIndex
 from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import Settings
 from longtalk_server.tracker.tracker import Tracker
+
+Split = int | Literal["day"]
 
 
 class _Question(BaseModel):
@@ -76,9 +80,21 @@ class Player(Playback):
 
     instructions: Instructions
 
-    def __init__(self, config: MemoryConfig, tracker: Tracker, tools: tuple[Tool, ...] = ()) -> None:
-        super().__init__(config, tracker, tracker.reader.read)
+    def __init__(
+        self,
+        config: MemoryConfig,
+        tracker: Tracker,
+        tools: tuple[Tool, ...] = (),
+        *,
+        session: str = "main",
+        user: ListIndex | None = None,
+    ) -> None:
+        super().__init__(config, tracker, tracker.reader.read, session=session, user=user)
         self.instructions, self._played, self._now = Instructions(tools=tools), 0, datetime.now(UTC)
+
+    def follow(self, earlier: "Player") -> None:
+        """Takes up the log, the clock and the system message where another session left them."""
+        self.instructions, self._played, self._now = earlier.instructions, earlier._played, earlier._now
 
     def play(self, drafts: Iterable[Draft]) -> list[Prompt]:
         """Returns the prompt that each reply among the messages answered."""
@@ -108,7 +124,38 @@ class Player(Playback):
         return self.prompt([question.placed(self._played, self.memory.leaf, self._now)])
 
 
-def replay(path: Path, settings: Settings) -> Iterator[dict[str, Any]]:
+def play(case: ReplayCase, config: MemoryConfig, tracker: Tracker, split: Split | None = None) -> Player:
+    """Returns the session to ask the questions in: the conversation's own, or with a `split`, a new one."""
+    if split is None:
+        (player := Player(config, tracker, case.tools)).play(case.messages)
+        return player
+    user, earlier = ListIndex(), None
+    for number, messages in enumerate([*sessions_of(case.messages, split), []]):
+        player = Player(config, tracker, case.tools, session=f"{number:06}", user=user)
+        player.follow(earlier or player)
+        (earlier := player).play(messages)
+    return player
+
+
+def sessions_of(messages: Sequence[Draft], split: Split) -> list[Sequence[Draft]]:
+    """Cuts a conversation at each new day, or into so many parts that each begin with a user's message."""
+    if split == "day":
+        days = [(at, message.time.date()) for at, message in enumerate(messages) if message.time]
+        starts = [at for (_, before), (at, day) in pairwise(days) if day != before]
+    else:
+        turns = [at for at, message in enumerate(messages) if message.role == "user"]
+        parts = min(split, len(turns))
+        starts = [turns[len(turns) * part // parts] for part in range(1, parts)]
+    return [messages[start:end] for start, end in pairwise([0, *starts, len(messages)])]
+
+
+def read_split(text: str) -> Split:
+    if text != "day" and not (text.isdecimal() and len(text) < 7 and int(text) > 0):
+        raise InvalidError('--sessions takes "day", or a number from 1 to 999999.')
+    return "day" if text == "day" else int(text)
+
+
+def replay(path: Path, settings: Settings, split: Split | None = None) -> Iterator[dict[str, Any]]:
     """Yields a row for each question. The whole file is checked before any model is loaded."""
     try:
         lines = path.read_bytes().split(b"\n")
@@ -122,7 +169,7 @@ def replay(path: Path, settings: Settings) -> Iterator[dict[str, Any]]:
     config, tracker = load_config(settings, ChatTemplate.load(settings.model)), Tracker.load(settings.tracker)
     for number, case in cases.items():
         with _naming(path, number):
-            (player := Player(config, tracker, case.tools)).play(case.messages)
+            player = play(case, config, tracker, split)
             for index, prompt in enumerate(map(player.ask, case.questions)):
                 messages, ranked = list(map(openai_shape, prompt.messages)), list(prompt.ranked)
                 yield {"conversation": case.id, "question": index, "prompt": messages, "ranked": ranked}

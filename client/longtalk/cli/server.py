@@ -60,11 +60,18 @@ def replay(
     file: Annotated[Path, typer.Argument(help="A conversation and its questions on each line.")],
     budget: Budget = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each question.")] = False,
+    sessions: Annotated[
+        str | None,
+        typer.Option(
+            metavar="day|N",
+            help="Play each conversation as a session a day, or as N sessions, and ask in a new one.",
+        ),
+    ] = None,
     model: Model = None,
     config: Config = None,
 ) -> None:
     """Try memory on a log, without a server: print the prompt that each question would get."""
-    server_commands("Replaying").replay(file, config, as_json, budget=budget, model=model)
+    server_commands("Replaying").replay(file, config, as_json, sessions, budget=budget, model=model)
 
 
 def train_tracker(

@@ -36,3 +36,4 @@ spec:
             pathType: Prefix
             backend: &http {service: {name: longtalk-serve-svc, port: {name: serve}}}
           - {path: /inspector, pathType: Prefix, backend: *http}
+          - {path: /mcp, pathType: Exact, backend: *http}

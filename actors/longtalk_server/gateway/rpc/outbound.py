@@ -9,7 +9,7 @@ from longtalk_server.contracts.decode import Text
 from longtalk_server.domain.chat import ChatMessage, ToolCall
 from longtalk_server.domain.events import Correction, Erasure, Event, HeadMove, Message, Pin, Unpin
 from longtalk_server.domain.spans import NOTES
-from longtalk_server.memory.facts.profile import Item, Profile
+from longtalk_server.memory.facts.profile import Profile, ProfileThread
 from longtalk_server.store.sessions import Session, User
 
 Ids = Mapping[int, str]
@@ -127,7 +127,7 @@ def hit(found: Found) -> pb.Hit:
     )
 
 
-def profile_item(profile: Profile, item: Item, worth: float) -> pb.ProfileItem:
+def profile_item(profile: Profile, item: ProfileThread, worth: float) -> pb.ProfileItem:
     said = [member.statement for member in item.members]
     kind = "rule" if any(each.act == "rule" for each in said) else "fact" if item.personal else "value"
     history = (

@@ -15,7 +15,7 @@ from longtalk_server.store.sessions import Scope, owner_of
 
 
 class UserCalls:
-    """A part of `Service`. Remember and Forget are logged, as messages of a session that no caller can name."""
+    """A part of `Service`. Remember and Forget are logged as messages of a session of their own."""
 
     store: Store
     coordinator: Coordinating

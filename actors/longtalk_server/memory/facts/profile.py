@@ -49,7 +49,7 @@ class Entry:
 
 
 @dataclass(slots=True, eq=False)
-class Item(Thread):
+class ProfileThread(Thread):
     """A thread of a profile, less what was forgotten."""
 
     id: str = ""
@@ -60,9 +60,9 @@ class Profile:
     """Holds whole threads, though perhaps not all. Sentences of the session `own` name no session."""
 
     def __init__(self, entries: Iterable[Entry] = (), own: str | None = None) -> None:
-        self.items: dict[str, Item] = {}
+        self.items: dict[str, ProfileThread] = {}
         self._entries: dict[tuple[str, Span], Entry] = {}
-        self._by_message = defaultdict[tuple[str, int], list[tuple[Statement, Item]]](list)
+        self._by_message = defaultdict[tuple[str, int], list[tuple[Statement, ProfileThread]]](list)
         self._hidden: list[Entry] = []
         self._forgotten: dict[tuple[str, date], Forgotten] = {}
         self.forgotten_elsewhere = 0
@@ -73,13 +73,13 @@ class Profile:
                 self._hidden.append(entry)
                 self.forgotten_elsewhere += bool(said.session)
                 continue
-            item = self.items.setdefault(entry.thread, Item(id=entry.thread))
+            item = self.items.setdefault(entry.thread, ProfileThread(id=entry.thread))
             item.joined.append(Member(said, entry.link, entry.values))
             item.personal |= entry.personal
             self._entries[said.session, said.span] = entry
             self._by_message[said.session, said.span.seq].append((said, item))
 
-    def standing(self, *, values_too: bool = False) -> list[tuple[Item, float]]:
+    def standing(self, *, values_too: bool = False) -> list[tuple[ProfileThread, float]]:
         """Returns what other sessions told of the user, each with its worth: the highest, then the newest."""
         told = (
             (item, round(item.worth, 1))
@@ -89,7 +89,7 @@ class Profile:
         lasting = (pair for pair in told if pair[1])
         return sorted(lasting, key=lambda pair: (pair[1], pair[0].joined[-1].statement.when), reverse=True)
 
-    def overtaken(self) -> list[Item]:
+    def overtaken(self) -> list[ProfileThread]:
         """Returns the threads of this session that another has since revised or ended."""
         return [
             item
@@ -97,7 +97,7 @@ class Profile:
             if item.quoted[-1].session and any(not each.session for each in item.quoted)
         ]
 
-    def within(self, session: str, span: Span) -> Iterator[tuple[Statement, Item]]:
+    def within(self, session: str, span: Span) -> Iterator[tuple[Statement, ProfileThread]]:
         return (pair for pair in self._by_message.get((session, span.seq), ()) if pair[0].span.overlaps(span))
 
     def revising(self, session: str, span: Span) -> list[Statement]:

@@ -120,7 +120,7 @@ class Retriever:
                 yield ExternalPassage(passage, summary=strength * (line.salience + 1) / 4)
 
     def _last_worked_on(self, strength: float) -> Iterator[ExternalPassage]:
-        """Yields the newest goals, results and decisions of other sessions, if this one has none to sum up."""
+        """Yields the newest goals, results and decisions of other sessions, if this one has none."""
         if strength and not any(self.summaries.pyramid):
             said = (each for item in self.knowledge.profile.items.values() for each in item.quoted)
             work = (each for each in said if each.session and each.surely("goal", "result", "value"))
@@ -128,7 +128,7 @@ class Retriever:
                 yield ExternalPassage(passage_of(each), summary=strength * (each.importance + 1) / 4)
 
     def _externals(self, query: Query, keyed: Sequence[tuple[Fact, float]]) -> Iterator[ExternalPassage]:
-        """A fact or a summary stands in for its sources only when the session's archive does not hold them."""
+        """A fact or a summary stands in for its sources only when the archive does not hold them."""
         for fact, share in keyed:
             if fact.value and not (self._is_indexed(fact.span.seq) and len(fact.sources) == 1):
                 passage = Passage(fact.span, fact.text, fact.speaker, fact.day, "triples", "", fact.sources)
