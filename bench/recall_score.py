@@ -22,7 +22,8 @@ from statistics import mean
 from longtalk_server.llm.template import ChatTemplate
 from longtalk_server.memory.policy import Policy
 from longtalk_server.memory.prompt.snapshot import Prompt
-from longtalk_server.offline.replay import Player, ReplayCase
+from longtalk_server.offline import replay
+from longtalk_server.offline.replay import Player, ReplayCase, Split, read_split
 from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import load_settings
 from longtalk_server.text.sentences import sentences
@@ -38,13 +39,21 @@ def read_cases(path: Path) -> list[dict]:
 
 
 def play(
-    cases: Sequence[dict], template: ChatTemplate, tracker: Tracker, budget: int, policy: Policy
+    cases: Sequence[dict],
+    template: ChatTemplate,
+    tracker: Tracker,
+    budget: int,
+    policy: Policy,
+    split: Split | None = None,
 ) -> Iterator[tuple[dict, list[Prompt], list[Prompt]]]:
     """Each case, with the prompts of its own turns and of its questions. Labels never reach the player."""
     config = load_config(load_settings(budget=budget, memory=policy), template)
     for case in cases:
         conversation, player = ReplayCase.parse(json.dumps(case)), Player(config, tracker)
-        turns = player.play(conversation.messages)
+        if split:
+            player, turns = replay.play(conversation, config, tracker, split), []
+        else:
+            turns = player.play(conversation.messages)
         yield case, turns, [player.ask(question) for question in conversation.questions]
 
 
@@ -77,7 +86,7 @@ def report(
     by_kind, ranked, fresh, ordinary, swaps = defaultdict(list), [], [], [], 0
     for case, turns, prompts in played:
         ordinary += [turn.trace.tokens["recall"] for turn in turns if turn.snapshot.version]
-        swaps += turns[-1].snapshot.version
+        swaps += turns[-1].snapshot.version if turns else 0
         for question, prompt in zip(case["questions"], prompts, strict=True):
             by_kind[question.get("kind", "all")].append(in_prompt(case, question, prompt))
             ranked.append(mean(index in prompt.ranked[:10] for index in question["evidence"]))
@@ -105,12 +114,15 @@ def main() -> None:
     parser.add_argument("--budget", type=int, default=2048)
     parser.add_argument("--limit", type=int, help="score only so many conversations")
     parser.add_argument("--ablate", action="store_true", help="also score without each tier, and without all")
+    parser.add_argument("--sessions", type=read_split, help="as for `longtalk replay`")
     arguments = parser.parse_args()
     cases = read_cases(arguments.cases)[: arguments.limit]
     # Ablations replay the same text, which need not be encoded again.
     template, tracker = ChatTemplate.load(MODEL), Tracker.load(load_settings().tracker, cache)
     for without in ([], *(ABLATIONS if arguments.ablate else ())):
-        played = play(cases, template, tracker, arguments.budget, Policy(without=frozenset(without)))
+        played = play(
+            cases, template, tracker, arguments.budget, Policy(without=frozenset(without)), arguments.sessions
+        )
         report(f"without {', '.join(without)}" if without else "all tiers", played, template)
 
 

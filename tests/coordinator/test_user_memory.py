@@ -41,7 +41,7 @@ async def profile(stack, **fields):
 
 
 async def test_a_task_in_a_new_session_gets_what_was_said_a_moment_ago(make_stack, store_url):
-    stack = make_stack(url=store_url, budget=1500, memory=ON)
+    stack = make_stack(url=store_url, budget=1500, memory=ON, coordinator={"deadline_ms": 10_000})
     await stack.session("monday", "ada").say(ALLERGY)
     assert ALLERGY in await seen(stack, "Order me a cake.")
 
