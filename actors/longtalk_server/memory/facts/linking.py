@@ -17,16 +17,16 @@ from longtalk_server.text.quantities import QUANTITY, figures, unit
 from longtalk_server.text.terms import is_character, terms
 
 WEIGHTS = {  # For a revision, a withdrawal or a request to forget; and for any other sentence that lasts.
-    "candidate": (-6.16, -2.94),
-    "meaning": (13.79, 9.57),
-    "words": (3.97, 3.23),
-    "unit": (-0.7, 1.29),
-    "figure": (1.46, -0.45),
-    "lasts": (2.45, -2.94),
-    "just_said": (-0.66, -0.97),
-    "same_message": (-0.22, -3.61),
-    "passed_over": (-1.12, -1.09),
-    "elliptical": (0.39, -1.08),
+    "candidate": (-5.26, -2.92),
+    "meaning": (12.25, 8.66),
+    "words": (5.81, 2.57),
+    "unit": (-0.45, 1.42),
+    "figure": (1.58, -0.37),
+    "lasts": (2.15, -2.92),
+    "just_said": (-0.86, -1.4),
+    "same_message": (-0.76, -3.3),
+    "passed_over": (-0.94, -0.97),
+    "elliptical": (1.38, -0.91),
 }
 CLOSEST = 8
 NEWEST = 3
