@@ -3,8 +3,17 @@
 import shutil
 
 from longtalk.v1 import longtalk_pb2 as pb
+from longtalk_server.contracts.peers import VectorQuery
 from longtalk_server.domain.spans import Span
 from stack import KEY, SMALL_CAP, Stack, chatter
+
+
+async def found_by_meaning(stack):
+    """The store's keyword index would find the message too, so this asks Milvus alone."""
+    (stored,) = stack.store.sessions.of_user("default", "")
+    (vector,) = await stack.tracker.embed(["spare key hangs"])
+    query = VectorQuery(vector.tolist(), "default", "", stored.key, stored.version, False, 1)
+    return [hit.span.seq for hit in await stack.indexer.search(query)] == [0]
 
 
 async def test_milvus_serves_what_lies_past_the_cap(make_stack):
@@ -12,7 +21,7 @@ async def test_milvus_serves_what_lies_past_the_cap(make_stack):
     session = stack.session()
     await session.append(messages=[pb.Message(role="user", content=KEY), *chatter(60)])
     await stack.settle()
-    assert not (await session.search(query="spare key", keywords_only=True)).hits
+    assert await found_by_meaning(stack)
     for caller in session, stack.session(via=stack.replica()):
         assert "walnut cabinet" in await caller.prompt("Where does the spare key hang?")
 
@@ -25,9 +34,9 @@ async def test_a_lost_index_is_rebuilt_from_the_store(tmp_path):
     await old.close()
     shutil.copytree(tmp_path / "old", tmp_path / "new", ignore=shutil.ignore_patterns("milvus.db"))
     new = Stack(tmp_path / "new", memory=SMALL_CAP)
-    assert KEY not in [hit.text for hit in (await new.session().search(query="spare key hangs")).hits]
+    assert not await found_by_meaning(new)
     await new.indexer.worker.drain()
-    assert (await new.session().search(query="spare key hangs")).hits[0].text == KEY
+    assert await found_by_meaning(new)
     await new.close()
 
 
@@ -50,7 +59,7 @@ async def test_vectors_of_summaries_from_the_first_release_are_passed_over(make_
     await stack.settle()
     (stored,) = stack.store.sessions.of_user("default", "")
     spans, matrix = [Span(0, -7, -6)], await stack.tracker.embed(["spare key"])
-    stack.store.vectors.save(stored, spans, matrix, indexed=stored.indexed)
+    stack.store.vectors.save(stored, spans, matrix, {}, indexed=stored.indexed, lasts=False)
     stack.indexer._milvus.write(stored, spans, matrix)
     assert stack.store.vectors.load(stored.key, first=0, last=0)[0] == [Span(0, 0, len(KEY))]
     hits = (await session.search(query="spare key")).hits

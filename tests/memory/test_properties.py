@@ -51,7 +51,7 @@ events = st.lists(
             + ["tool", "loop", "unanswered", "half answered", "stray"]
             + ["user", "erased", "failed", "system", "pin", "unpin", "correct"]
         ),
-        texts,
+        texts.filter(str.strip),  # The gateway refuses a user's message that is blank.
         texts,
     ),
     max_size=24,

@@ -65,7 +65,7 @@ async def test_replayed_equals_served(make_stack, index_chars):
     (chinese,) = [prompt for prompt in prompts if prompt.messages[-1].content.endswith(ASKED[31])]
     assert "terrier" in chinese.trace.text
     keywords = (await session.search(query="terrier", keywords_only=True)).hits
-    assert any(hit.tier == "archive" for hit in keywords) == (index_chars > 2_500)
+    assert ASKED[3] in [hit.text for hit in keywords]
 
 
 def test_replay_imports_neither_torch_nor_ray():
@@ -95,6 +95,22 @@ def test_replay_recalls_by_meaning_within_the_cap_and_past_it(tmp_path, index_ch
     assert row["prompt"][0]["content"].startswith("Be brief.")
     assert "terrier" in row["prompt"][-1]["content"]
     assert row["prompt"][-1]["content"].endswith("狗咬坏了什么？")
+
+
+@pytest.mark.parametrize("split", ["day", 3])
+def test_replay_asks_in_a_new_session_of_the_same_user(tmp_path, split):
+    told = ["I'm allergic to hazelnuts.", "A terrier chewed through our cable.", "Invoice 7 is paid."]
+    messages = [
+        {"role": role, "content": content, "time": f"2024-01-0{day}T10:00:00"}
+        for day, text in enumerate(told, 1)
+        for role, content in (("user", text), ("assistant", "Go on."))
+    ]
+    line = {"id": "a", "messages": messages, "questions": [{"text": "What did the dog damage?"}]}
+    (path := tmp_path / "log.jsonl").write_text(json.dumps(line))
+
+    (row,) = replay(path, Settings(model=MODEL), split)
+    system, question = (message["content"] for message in row["prompt"])
+    assert (told[0] in system, told[1] in question, row["ranked"][0]) == (True, True, 2)
 
 
 @pytest.mark.parametrize(

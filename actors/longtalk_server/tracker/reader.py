@@ -65,19 +65,21 @@ class Reader:
                 rows[len(context) :] for rows in self.classify(context + _sentences(message, bounds))
             )
 
-        parts = [after_lead_in(text, whole) for whole in bounds]
+        parts, uncut = [after_lead_in(text, whole) for whole in bounds], set(bounds)
         if by_user and any(len(each) > 1 for each in parts):
             cut = [piece for each in parts for piece in each]
             pasted = dict(zip(cut, classify(cut)[0][:, _PASTE] >= 0.5, strict=True))
             kept = (each if pasted[each[-1]] else [whole] for whole, each in zip(bounds, parts, strict=True))
             bounds = [piece for each in kept for piece in each]
 
-        statements: list[Statement] = []
+        statements, introduced = list[Statement](), False
         for (start, end), chances, importance, topic in zip(bounds, *classify(bounds), strict=True):
             act, confidence = decide(chances)
             last = statements[-1] if statements else None
-            in_material = last and last.surely("paste") and "\n\n" not in text[last.span.end : start]
-            if in_material and chances[_PASTE] >= MATERIAL_GOES_ON:
+            in_material = last and last.act == "paste" and "\n\n" not in text[last.span.end : start]
+            # What a lead-in such as "translate this:" introduces runs to the end of its paragraph.
+            introduced = bool(introduced and in_material) or (act == "paste" and (start, end) not in uncut)
+            if (in_material and chances[_PASTE] >= MATERIAL_GOES_ON) or (introduced and act in LASTING):
                 act, confidence = "paste", max(float(chances[_PASTE]), SURE)
             statements.append(
                 Statement(

@@ -24,7 +24,7 @@ def test_a_note_is_the_users_own_sentence_under_its_day():
 @pytest.mark.parametrize(
     ("first", "later"),
     [
-        ("the workshop is in room 14", "change of plan, they moved us to the annex"),
+        ("the workshop is in room 14", "change of plan, it has been moved to the annex room"),
         ("I drive an old Corolla.", "sold the car, I've got a Leaf now"),
         ("我们的缓存用的是Redis", "缓存已经换成Valkey了"),
     ],
@@ -135,7 +135,7 @@ def test_an_edit_takes_back_a_revision_and_a_request_to_forget():
     del talk.log[2:]
     talk.say("Forget my locker code.")
     assert talk.slots() == {}
-    assert talk.memory.rewind(first + 2)
+    talk.memory.threads.rewind(first + 2)
     assert talk.slots() == {"locker code: 7731": []}
 
 

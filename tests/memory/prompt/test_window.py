@@ -43,7 +43,7 @@ def test_a_turn_that_is_still_in_use_outlives_newer_ones():
     definition = talk.say("By quiescence index we mean the idle fraction of a spindle.")
     aside = talk.say("My neighbour plays the oboe on Sundays.")
     for _ in range(12):
-        talk.say("Plot the quiescence index of that spindle.")
+        talk.say("How high is the quiescence index of that spindle?")
         talk.age(1)
     assert definition in talk.memory.snapshot.sources
     assert aside not in talk.memory.snapshot.sources

@@ -75,7 +75,7 @@ def test_triples_keep_quantities_verbatim_in_a_small_share_of_the_text():
         "Films grew under a base pressure of ∼1×10−5 Torr in the dark. "
         + "They rested for 12 h or so there. " * 20
     )
-    talk.say(text)
+    talk.add("user", text)
     triples = [item for item in talk.compact().items if item.tier == "triples"]
     assert "∼1×10−5 Torr" in [item.fact.value for item in triples]
     assert sum(len(item.text) for item in triples) <= 0.15 * len(text)

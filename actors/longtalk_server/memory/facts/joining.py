@@ -15,7 +15,7 @@ import numpy as np
 from longtalk_server.domain.readings import SURE
 from longtalk_server.memory.facts.linking import Linker, topic_of
 from longtalk_server.memory.facts.profile import Entry, secrets_of
-from longtalk_server.memory.facts.threads import LINKED, Member, Thread
+from longtalk_server.memory.facts.threads import Member, Thread
 
 NEAR = 0.3
 """Two sentences may bear on each other if their topics have this cosine."""
@@ -87,7 +87,7 @@ class _Joiner:
                 chances[root] += chance
                 best[root] = earlier.id
         root, chance = max(chances.items(), key=lambda pair: pair[1], default=("", 0.0))
-        needed = LINKED if said.act in ("revise", "end") else SURE
+        needed = SURE if said.act == "forget" else self._threads[root].threshold(said, entry.values)
         return (best[root], round(min(chance, 1), 3)) if chance >= needed else ("", 0)
 
 

@@ -101,6 +101,12 @@ class Thread:
         later, text = said[said.index(statement) + 1 :], squeeze(statement.text)
         return [each for each in self.quoted if each in later and squeeze(each.text) != text]
 
+    def threshold(self, statement: Statement, values: Sequence[Fact]) -> float:
+        """The probability from which the sentence joins. It is lower for a change, or for the same name."""
+        named = {value.attribute.casefold() for member in self.joined for value in member.values}
+        renames = any(value.attribute.casefold() in named for value in values)
+        return LINKED if statement.act in CHANGES or renames else SURE
+
     def admits(self, statement: Statement, values: Sequence[Fact]) -> bool:
         """Whether nothing speaks against linking the sentence to this thread."""
         return not _names_another(self, values) and (statement.act in CHANGES or _may_repeat(statement, self))
@@ -249,7 +255,7 @@ class Threads:
             if thread.admits(statement, values) and not self.forgotten.holds(earlier):
                 chances[thread] += chance + (SURE if earlier.span.seq == statement.changes else 0)
         thread, chance = max(chances.items(), key=lambda pair: pair[1], default=(Thread(), 0.0))
-        needed = FORGETS if statement.surely("forget") else LINKED if changes else SURE
+        needed = FORGETS if statement.surely("forget") else thread.threshold(statement, values)
         return (thread, min(chance, 1)) if chance >= needed else (Thread(), 0)
 
     def _thin(self) -> None:

@@ -1,0 +1,73 @@
+"""What holds for a profile, whatever the sessions say and in whichever order they are taken in."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from longtalk_server.memory.facts.entries import entries_of, lasting_sentences
+from longtalk_server.memory.facts.joining import join
+from longtalk_server.memory.facts.profile import Profile
+from memory.talk import CONCEPTS, NOON, message
+from stack import tracker
+
+LINES = [
+    "My address is 4 Mill Lane, Leeds.",
+    "I've moved, my address is now 9 Quay Street, Hull.",
+    "Forget my address.",
+    "I'm allergic to hazelnuts.",
+    "The batch size is 64.",
+    "Change the batch size to 128.",
+    "Always answer in French.",
+    "You can stop answering in French.",
+    "Nice weather today.",
+]
+sessions = st.lists(st.lists(st.sampled_from(LINES), min_size=1, max_size=3), min_size=1, max_size=4)
+examples = settings(max_examples=40)
+
+
+def entries(number, texts):
+    said = [
+        replace(message(seq, "user", text), received=NOON + timedelta(days=number, minutes=seq))
+        for seq, text in enumerate(texts)
+    ]
+    readings = tracker().reader.read([(None, each) for each in said])
+    ids = {each.seq: f"s{number}m{each.seq}" for each in said}
+    return entries_of(f"s{number}", lasting_sentences(readings, (), CONCEPTS), ids, {})
+
+
+def joined(told, order):
+    profile = []
+    for number in order:
+        profile = join(profile, f"s{number}", entries(number, told[number]))
+    return profile
+
+
+@examples
+@given(sessions, st.randoms(use_true_random=False))
+def test_no_sentence_is_lost_and_each_follows_an_earlier_one(told, rng):
+    profile = joined(told, rng.sample(range(len(told)), len(told)))
+    by_id = {entry.id: entry for entry in profile}
+    assert by_id.keys() == {entry.id for at, texts in enumerate(told) for entry in entries(at, texts)}
+    assert all(by_id[entry.follows].order < entry.order for entry in profile if entry.follows)
+    assert all(entry.thread in by_id for entry in profile)
+
+
+@examples
+@given(sessions)
+def test_taking_a_session_in_again_changes_nothing(told):
+    order = list(range(len(told)))
+    assert joined(told, order + order) == joined(told, order)
+
+
+@examples
+@given(sessions)
+def test_a_session_that_is_taken_out_leaves_no_trace(told):
+    profile = join(joined(told, range(len(told))), "s0", [])
+    assert not [entry for entry in profile if "s0" in entry.id + entry.follows + entry.thread]
+
+
+def test_a_change_that_is_taken_in_first_still_follows_what_it_changes():
+    (item,) = Profile(joined([LINES[:1], LINES[1:2]], [1, 0])).items.values()
+    assert [said.text for said in item.quoted] == LINES[:2]
