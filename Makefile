@@ -21,7 +21,7 @@ run: install
 	@$(BIN)/longtalk chat --session "$(SESSION)"
 
 test: $(VENV)/.test-tools
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 soak: $(VENV)/.test-tools
 	$(BIN)/pytest -m soak -s
