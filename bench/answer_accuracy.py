@@ -15,12 +15,13 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM, DynamicCache
 
+from engine_speed import MODEL
 from longtalk_server.domain.chat import ChatMessage
 from longtalk_server.llm.template import ChatTemplate
 from longtalk_server.memory.policy import Policy
 from longtalk_server.settings.sections import TrackerSettings
 from longtalk_server.tracker.tracker import Tracker
-from recall_score import MODEL, play, read_cases
+from recall_score import play, read_cases
 
 NUMBER = re.compile(r"(?<![A-Za-z\d])\d+(?:\.\d+)?")
 QUESTION_TOKENS = 32

@@ -30,7 +30,7 @@ from longtalk_server.text.sentences import sentences
 from longtalk_server.text.terms import squeeze
 from longtalk_server.tracker.tracker import Tracker
 
-MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"  # Only for its tokenizer, which all of SmolLM2 share.
 ABLATIONS = (["slots"], ["summary"], ["triples"], ["archive"], ["slots", "summary", "triples", "archive"])
 
 

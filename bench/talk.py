@@ -8,6 +8,7 @@ expect        Each string is in the prompt.
 absent        None is.
 not_in_notes  None is in the system message.
 updated       For each pair, the first string is never in the prompt without the second.
+still_true    None is on a line that is marked as superseded.
 """
 
 import argparse
@@ -43,10 +44,13 @@ def conversation(case: dict, filler: list[str]) -> ReplayCase:
 def passes(case: dict, prompt: Prompt) -> bool:
     text = squeeze("\n".join(message.content for message in prompt.messages))
     notes = squeeze("".join(message.content for message in prompt.messages if message.role == "system"))
+    lines = (line for message in prompt.messages for line in message.content.splitlines())
+    doubted = squeeze("".join(line for line in lines if "[superseded" in line))
     return (
         all(squeeze(each) in text for each in case.get("expect", ()))
         and not any(squeeze(each) in text for each in case.get("absent", ()))
         and not any(squeeze(each) in notes for each in case.get("not_in_notes", ()))
+        and not any(squeeze(each) in doubted for each in case.get("still_true", ()))
         and all(squeeze(new) in text or squeeze(old) not in text for old, new in case.get("updated", ()))
     )
 

@@ -83,7 +83,7 @@ def running(settings: Settings, report: Callable[[str], None]) -> Iterator[None]
                 try:
                     serve.run(graph(settings), name="longtalk")
                 except RuntimeError as error:
-                    raise SetupError(f"The server did not start. {_last_cause(error)}") from None
+                    raise SetupError(f"The server did not start. {_cause(error)}") from None
                 try:
                     yield
                 finally:
@@ -111,6 +111,14 @@ def _scratch(data: Path) -> Iterator[Path]:
             link.unlink()
 
 
-def _last_cause(error: Exception) -> str:
-    """Serve's message holds a replica's whole traceback."""
-    return str(error).strip().splitlines()[-1].removeprefix("longtalk_server.errors.SetupError: ")
+def _cause(error: Exception) -> str:
+    """Serve's error only names the deployments that failed. The status of each ends with its traceback."""
+    from ray import serve
+
+    failed = (
+        f"The {name} failed: {deployment.message.strip().splitlines()[-1]}"
+        for application in serve.status().applications.values()
+        for name, deployment in application.deployments.items()
+        if deployment.status == "DEPLOY_FAILED" and deployment.message.strip()
+    )
+    return next(failed, str(error)).replace("longtalk_server.errors.SetupError: ", "")

@@ -10,6 +10,7 @@ _NOT_AN_END = re.compile(
     r"(?:\b(?:e\.g|i\.e|al|vs|cf|ca|figs?|eqs?|refs?|dr|mrs?|ms|prof|st|approx)|^\W*\d{1,2})\.$",
     re.IGNORECASE,
 )
+_ASIDE_CHARS = 40
 _QUESTION = re.compile(
     r"[?？][\s\"”’)）]*$|[吗呢][。\s]*$|来着|多少|什么|哪[个里儿些天一家位]|是谁|几[个点号岁天次]|怎么样"
     r"|^\W*(?:what|when|where|which|who|why|how)\s+(?:is|are|was|were|do|does|did|many|much|long)\b",
@@ -33,10 +34,17 @@ def sentences(text: str, start: int = 0, end: int | None = None) -> Iterator[tup
     """The bounds of each sentence or line, without the space around it."""
     end = len(text) if end is None else end
     for mark in _SENTENCE_END.finditer(text, start, end):
-        if mark[0] != "." or not _NOT_AN_END.search(text[max(start, mark.end() - 12) : mark.end()]):
+        if mark[0] != "." or not _goes_on(text, start, mark.end()):
             yield from trimmed(text, start, mark.end())
             start = mark.end()
     yield from trimmed(text, start, end)
+
+
+def _goes_on(text: str, start: int, stop: int) -> bool:
+    """Whether the full stop before `stop` ends an abbreviation, or lies inside a short parenthesis."""
+    before, after = text[max(start, stop - _ASIDE_CHARS) : stop], text[stop : stop + _ASIDE_CHARS]
+    is_inside = before.rfind("(") > before.rfind(")") and ")" in re.split(r"[(\n]", after)[0]
+    return is_inside or bool(_NOT_AN_END.search(before[-12:]))
 
 
 def trimmed(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:

@@ -25,9 +25,8 @@ async def test_the_page_chats_explains_corrects_pins_and_erases(site, page):
     facts = [
         pb.Message(role="user", content=f"The budget is {amount} euros.") for amount in ("30,000", "35,000")
     ]
-    await session.append(
-        messages=[*facts, pb.Message(role="user", content="The spare key hangs in the shed."), *chatter(80)]
-    )
+    unnoted = pb.Message(role="assistant", content="The spare key hangs in the shed.")
+    await session.append(messages=[*facts, unnoted, *chatter(80)])
     await session.append(messages=[pb.Message(role="assistant", content=HTML)])
     await site.stack.settle()
     page.on("pageerror", lambda error: errors.append(error))
