@@ -1,6 +1,7 @@
 """What a user's new session knows of the old ones, through the store, on SQLite and PostgreSQL."""
 
 import asyncio
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -99,6 +100,28 @@ async def test_a_projects_values_stay_with_it_and_are_recalled_with_their_revisi
     await stack.settle()
     recalled = await seen(stack, "Which batch size did we use?")
     assert all(value in recalled for value in ("is 64", "to 128", "is 16", "batch size: 8"))
+
+
+async def test_a_task_gets_the_values_of_the_project_that_it_names_and_of_no_other(stack):
+    await tell(stack, "gala", "The headcount for the gala dinner is 120.", "Change the headcount to 135.")
+    assert "135" in await seen(stack, "Order name badges for the gala dinner.")
+    assert "headcount" not in await seen(stack, "Write a limerick about otters.", "other")
+
+
+async def test_a_day_leads_to_what_another_session_was_told_on_it(make_stack, store_url):
+    stack, said = make_stack(url=store_url, budget=1500, memory=ON), "Kayaked round the lighthouse."
+    message = pb.Message(role="user", content=said, time=(datetime.now(UTC) - timedelta(3)).isoformat())
+    await stack.session("old", "ada").append(messages=[message])
+    await stack.session("newer", "ada").append(messages=chatter(60))
+    await stack.settle()
+    assert said in await seen(stack, "What was I up to 3 days ago?")
+
+
+async def test_a_new_session_can_ask_how_an_old_one_began(stack):
+    opening = pb.Message(role="user", content="Why do cats knead blankets?")
+    await stack.session("old", "ada").append(messages=[opening, *chatter(60)])
+    await stack.settle()
+    assert opening.content in await seen(stack, "What was my first question?")
 
 
 async def test_two_sessions_at_once_on_two_replicas_lose_nothing(make_stack, store_url, monkeypatch):

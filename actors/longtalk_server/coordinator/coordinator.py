@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
+from datetime import UTC, datetime
 
 from longtalk_server.contracts.coordinator import Ask, BuiltContext, Erased, SearchRequest, TurnEvent
 from longtalk_server.contracts.decode import Sampling, context_of
@@ -124,7 +125,8 @@ class Coordinator:
         retrieval = Retrieval(live.actor, patience=READ_PATIENCE)
         await retrieval.catch_up(leaf)
         await retrieval.track(asked.text if asked and asked.role == "user" else "")
-        await retrieval.search_far(ask.across_sessions)
+        written = (ask.drafts[-1].time or datetime.now(UTC)) if ask.drafts else None
+        await retrieval.search_far(ask.across_sessions, written=written)
         return await retrieval.prompt(ask, stored=False), retrieval
 
     async def search(self, scope: Scope, query: SearchRequest) -> Results:

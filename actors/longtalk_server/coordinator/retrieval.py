@@ -38,14 +38,20 @@ class Retrieval(FarSearch):
         """Runs `work` on the path that the request caught up with."""
         return await self._actor.ask(work, self._leaf, catch_up=False)
 
-    async def search_far(self, across_sessions: bool, count: int = LEADS) -> None:
-        """Fetches what the coordinator does not hold, if there is any such thing."""
+    async def search_far(
+        self, across_sessions: bool, count: int = LEADS, written: datetime | None = None
+    ) -> None:
+        """Fetches what the coordinator does not hold, if there is any such thing.
+
+        `written` is the time of a message that is not in the log.
+        """
         session, across = self._session, across_sessions and not self._session.private
         reach = Reach(session.tenant, session.user_id, across, session, self._path, self._held_from)
         if across or reach.before:
             if self._is_fresh:
                 await self.await_profile(reach)
-            await self.gather(reach, await self.ask(lambda w: w.memory.first_query(self._asked)), count)
+            query = await self.ask(lambda w: w.memory.first_query(self._asked, written))
+            await self.gather(reach, query, count)
 
     async def prompt(self, ask: Ask, *, stored: bool) -> Prompt:
         """Returns the path's prompt, with the drafts at its end unless they are `stored` already.

@@ -59,7 +59,7 @@ async def stateless_prompt(
     if ask.across_sessions:
         asked, reach = messages[-1].text * (messages[-1].role == "user"), Reach(tenant, user_id, across=True)
         await asyncio.gather(search.track(asked), search.await_profile(reach))
-        await search.gather(reach, memory.first_query(asked))
+        await search.gather(reach, memory.first_query(asked, messages[-1].when))
     request = PromptRequest(ask.instructions, messages[-1:], ask.widen)
     return await asyncio.to_thread(memory.build, request, search.vector, search.far), search.degraded
 

@@ -68,7 +68,7 @@ class Playback:
         asked = "".join(message.text for message in (pending or self.log)[-1:] if message.role == "user")
         vector = self.encoder.track(asked) if self.encoder and asked else None
         request = PromptRequest(self.instructions or Instructions(), pending, widen)
-        return self.memory.build(request, vector, self._far(asked, vector), self._planned)
+        return self.memory.build(request, vector, self._far(asked, vector, pending), self._planned)
 
     def reply(self, message: Message, *, widen: bool = False) -> Prompt:
         """Adds a reply as a turn would, and returns the prompt that it answers. A `pause` follows a turn."""
@@ -143,9 +143,9 @@ class Playback:
         entries = entries_of(self._session, said, ids, self.memory.threads.vectors)
         self._stored.entries = join(self._stored.entries, self._session, entries)
 
-    def _far(self, asked: str, vector: Vectors | None) -> Far | None:
+    def _far(self, asked: str, vector: Vectors | None, pending: Sequence[Message]) -> Far | None:
         before = self.memory.oldest_indexed or 0
         if not (self._has_user or (before and self.encoder)):
             return None
-        query = self.memory.first_query(asked)
+        query = self.memory.first_query(asked, pending[-1].when if pending else None)
         return self._stored.fetch(query, vector, self._session, before, across=self._has_user)

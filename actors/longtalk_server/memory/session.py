@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import cast
 
 from longtalk_server.domain.chat import ChatMessage, Instructions
@@ -133,11 +134,15 @@ class SessionMemory:
         self.state.snapshot = snapshot
         self.state.keep(lambda reply: reply > snapshot.through)
 
-    def first_query(self, text: str) -> Query:
-        """Reads a message as a search of the store's indexes, which come before the tracker's heads."""
+    def first_query(self, text: str, written: datetime | None = None) -> Query:
+        """Reads a message as a search of the store's indexes, which come before the tracker's heads.
+
+        Relative dates count from `written`, or else from the newest message, or else from today.
+        """
+        written = written or (newest.when if (newest := self.history.newest) else datetime.now(UTC))
         said = (message.text for message in reversed(self.history.after(-1, 4)) if message.role == "user")
         previous = next((earlier for earlier in said if earlier != text), "")
-        return Query.read(text, None, self.config.concepts, {}, previous)
+        return Query.read(text, written.date(), self.config.concepts, {}, previous)
 
     def retriever(self, far: Far | None = None) -> Retriever:
         """Returns a retriever over the session and what was fetched from beyond it."""

@@ -26,7 +26,7 @@ from longtalk_server.memory.search.standing import passage_of
 from longtalk_server.text.sentences import is_question, sentences
 from longtalk_server.text.terms import terms, width
 
-TEMPERATURE = 0.35
+TEMPERATURE = 0.42
 """A score higher by this much makes a passage e times as likely to be needed."""
 WIDE_TEMPERATURE = 0.8
 """The same for a question about the whole conversation, which many passages answer together."""
@@ -35,13 +35,15 @@ STANDING_SHARE = 0.4
 MIN_ODDS_PER_TOKEN = 3.6e-5
 MIN_RELEVANCE = 0.5
 """Below this, a passage is a chance match, even if nothing matches better."""
-SAME_MESSAGE = 0.3
+MIN_SHARE_OF_BEST = 0.38
+"""Below this share of the best one's relevance, a passage matches only incidental words."""
+SAME_MESSAGE = 0.15
 """What a passage's odds are multiplied by for each better one from its message."""
 CANDIDATES_KEPT = 16
 _LINE_TOKENS = 36
 """What a quote costs besides its text: its speaker and date, and a share of the model's attention."""
 _MISFITS = 4
-_WIDENED = 4
+_WIDENED = 8
 """This many of the best quotes are given context, if they are short parts of longer messages."""
 _DATED = 2
 """This many of the best quotes have their relative dates spelled out."""
@@ -81,6 +83,8 @@ class Quoter:
 
         allowed = min(int(most_tokens * findings.recall_share), cap_tokens)
         temperature = WIDE_TEMPERATURE if findings.overview else TEMPERATURE
+        best = candidates[0].relevance if candidates and not findings.overview else 0
+        floor = max(MIN_RELEVANCE, MIN_SHARE_OF_BEST * best)
         for at, odds_per_token in self._by_worth(candidates, temperature):
             candidate = candidates[at]
             options = self._options(findings.query, candidate.passage, place=at) if misfits < _MISFITS else ()
@@ -88,7 +92,7 @@ class Quoter:
                 verdicts[at] = "already in the prompt"
             elif not allowed:
                 verdicts[at] = "the turn needed no recall, or had no room for any"
-            elif at and candidate.relevance < MIN_RELEVANCE:
+            elif at and candidate.relevance < floor:
                 verdicts[at] = "too little to do with the message"
             elif odds_per_token < MIN_ODDS_PER_TOKEN:
                 verdicts[at] = "too far below the best match for its length"

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from datetime import date
 from typing import NamedTuple
 
 from longtalk_server.domain.events import Message, body
@@ -12,6 +13,8 @@ from longtalk_server.text.sentences import pieces, sentences, trimmed
 from longtalk_server.text.terms import drop_small_talk, is_small_talk, squeeze, terms, unescape, width
 
 CHUNKER_VERSION = 3
+OPENING_TERM = "at first"
+"""Marks the first message of a session. No text yields a term with a space."""
 
 CHUNK_WIDTH = 440
 """The width that a chunk aims for, which is two to four sentences of ordinary length."""
@@ -138,6 +141,19 @@ def _gist(message: Message, passage: str, heading: str) -> str:
 
 
 def keywords_of(messages: Iterable[Message]) -> dict[Span, list[str]]:
-    """Returns the distinct terms of every chunk, for a keyword index."""
-    chunks = (chunk for message in messages for chunk in read_chunks(message))
-    return {span: list(dict.fromkeys(terms(text) + terms(heading))) for span, text, heading in chunks}
+    """Returns the distinct terms of every chunk, for a keyword index. A message's first also tells when."""
+    keywords = {}
+    for message in messages:
+        day = message.when.date()
+        marks = [day_term(day), month_term(day), *[OPENING_TERM] * (message.parent is None)]
+        for at, (span, text, heading) in enumerate(read_chunks(message)):
+            keywords[span] = list(dict.fromkeys(terms(text) + terms(heading) + ([] if at else marks)))
+    return keywords
+
+
+def day_term(day: date) -> str:
+    return f"on {day}"
+
+
+def month_term(day: date) -> str:
+    return f"in {day.year}-{day.month}"

@@ -7,6 +7,7 @@ become a small archive of their own. The ranker then treats its rows as it treat
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date, timedelta
 from heapq import nlargest
 from typing import NamedTuple
 
@@ -18,14 +19,19 @@ from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.profile import Profile
 from longtalk_server.memory.search.archive import Archive, Passage
 from longtalk_server.memory.search.bm25 import Rows, rarity
-from longtalk_server.memory.search.chunks import Chunk
+from longtalk_server.memory.search.chunks import OPENING_TERM, Chunk, day_term, month_term
 from longtalk_server.memory.search.history import History
+from longtalk_server.memory.search.overview import Overview
 from longtalk_server.memory.search.query import Query
+from longtalk_server.text.dates import Period
 from longtalk_server.text.terms import is_character, unescape
 
-LEADS = 24
+LEADS = 32
 """How many leads a turn takes from each of the two indexes."""
+BESIDE = 2
+"""How many messages are fetched on each side of a lead. Two reach the same speaker's next message."""
 MAX_TERMS = 24
+MAX_DATES = 12
 MAX_POSTINGS = 128
 """Of a term's chunks, only so many of the newest are looked at. One with more is too common to lead far."""
 COMMON_SHARE = 0.05
@@ -74,7 +80,18 @@ def wanted_terms(query: Query) -> dict[str, float]:
     related = {word: weight / len(words) for words, weight in query.expansions.items() for word in words}
     weights = {} if query.small_talk else related | dict(query.weights)
     best = sorted(weights, key=lambda term: (is_character(term), -weights[term]))[:MAX_TERMS]
-    return {term: weights[term] for term in best}
+    marks = [term for period in query.periods for term in _date_terms(period)][:MAX_DATES]
+    marks += [OPENING_TERM] * bool(Overview.of(query.question).opening)
+    return {term: weights[term] for term in best} | dict.fromkeys(marks, 1.0)
+
+
+def _date_terms(period: Period) -> list[str]:
+    """A short period is looked up by its days and the day after, and a longer one by its months."""
+    count = (period.last - period.first).days + 1
+    if count > 3 * 31:
+        return []
+    days = [period.first + timedelta(step) for step in range(count + (period.last < date.max))]
+    return list(map(day_term, days) if count < MAX_DATES else dict.fromkeys(map(month_term, days[:count])))
 
 
 def best_leads(weights: Mapping[str, float], postings: Postings, size: int, count: int) -> list[Lead]:
@@ -90,7 +107,7 @@ def around(leads: Iterable[Lead]) -> dict[str, set[int]]:
     """Returns the seqs to fetch from each session: those of the leads, and of the messages beside them."""
     wanted = defaultdict[str, set[int]](set)
     for session, span in leads:
-        wanted[session].update(range(max(span.seq - 1, 0), span.seq + 2))
+        wanted[session].update(range(max(span.seq - BESIDE, 0), span.seq + BESIDE + 1))
     return wanted
 
 
@@ -121,6 +138,11 @@ class FarArchive(Archive):
     def passages(self, rows: Rows) -> list[Passage]:
         found = ((self._fetched[span.seq], span) for span in map(self.span, rows))
         return [Passage.of(each.message, replace(s, seq=each.message.seq), each.session) for each, s in found]
+
+    def openings(self) -> list[Span]:
+        """Returns the first chunk of each session's first message, under this archive's numbers."""
+        first = (each for each in self._fetched if each.message.parent is None)
+        return self.local(Lead(each.session, span) for each in first for span in each.chunks[:1])
 
     def local(self, places: Iterable[Lead]) -> list[Span]:
         """Returns those of the spans that are here, under this archive's numbers."""

@@ -73,8 +73,10 @@ class Retriever:
             *self.knowledge.profile.standing(values_too=True)[:THREADS_FAVOURED],
         ]
         standing = [Lead(said.session, said.span) for thread, _ in favoured for said in thread.quoted]
+        # A session that has only just begun has no start to ask about, so the question means the others.
+        opened = [(span, overview.opening) for span in fetched.openings()] if not rows else []
         for each in far:
-            each.fill(vector, Hints(standing=fetched.local(standing)))
+            each.fill(vector, Hints(standing=fetched.local(standing), summed_up=opened))
         if table.size:
             hints = Hints(
                 keyed=[(fact.span, share) for fact, share in keyed],

@@ -15,23 +15,23 @@ from longtalk_server.memory.search.features import ExternalPassage, FeatureTable
 
 WEIGHTS = {
     "keywords": 1.0,  # BM25, as a share of the best row's.
-    "meaning": 1.2,  # Cosine, once the session's mean vector is removed.
+    "meaning": 1.4,  # Cosine, once the session's mean vector is removed.
     "message": 0.3,  # The query's words anywhere in the row's message.
     "exchange": 0.5,  # The query's words in the row and the rows around it.
     "answer": 0.4,  # The match of the question that the row answers.
-    "opening": 0.15,  # A message tends to begin with its point.
-    "neighbour": 0.3,  # The best match among the rows around it.
+    "opening": 0.3,  # A message tends to begin with its point.
+    "neighbour": 0.55,  # The best match among the rows around it.
     "speaker": 0.6,
     "date": 1.0,
     "form": 0.15,  # It holds the kind of thing that is asked for: a date or a figure.
     "substance": 0.2,
     "verbosity": -0.7,  # One of many chunks in a reply.
-    "key": 0.3,  # It states a fact whose key the query names.
-    "standing": 0.4,  # It states a rule or a fact that still holds, which bears on more than it names.
+    "key": 0.45,  # It states a fact whose key the query names.
+    "standing": 0.2,  # It states a rule or a fact that still holds, which bears on more than it names.
     "summary": 3.0,  # It states a goal, a decision or a result, and the query asks for a summary.
     "position": 3.0,  # It opens the conversation, and the query asks about the start.
-    "phrase": 0.3,
-    "lead": 0.4,  # It shares rare words with the best rows, beyond the query's.
+    "phrase": 0.35,
+    "lead": 0.5,  # It shares rare words with the best rows, beyond the query's.
     "attention": 0.5,  # The tracker's weight for its message, when the query refers to something.
 }
 PRIORS = frozenset({"opening", "substance", "verbosity", "standing", "speaker", "form"})

@@ -8,6 +8,7 @@ from longtalk_server.domain.readings import STANDING, Reading, Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.knowledge import Knowledge
+from longtalk_server.memory.facts.profile import ProfileThread
 from longtalk_server.memory.facts.threads import Thread
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.far import Corpus
@@ -18,6 +19,8 @@ from longtalk_server.text.terms import terms
 MEANING, KEYWORDS, WORTH = 1.0, 0.4, 0.05
 MIN_SCORE = 0.25
 """A thread needs this sum of its cosine, its share of the message's words and its worth, so weighted."""
+MIN_FOREIGN_SCORE = 0.45
+"""The same for another session's value, which may belong to a different piece of work."""
 SHORTLIST = 24
 FOR_A_QUESTION = 3
 """A question has a subject, which few facts bear on. A task may need any of them."""
@@ -37,7 +40,7 @@ def passage_of(statement: Statement) -> Passage:
 def bearing_on(query: Query, vector: Vectors | None, knowledge: Knowledge, corpus: Corpus) -> list[Candidate]:
     """Returns the first sentence of each thread that may bear on the query, the likeliest first."""
     threads, profile = knowledge.threads, knowledge.profile
-    told = [*threads.standing(), *profile.standing()]
+    told = [*threads.standing(), *profile.standing(values_too=True)]
     if not (
         said := [(member.statement, thread, worth) for thread, worth in told for member in thread.joined]
     ):
@@ -52,7 +55,9 @@ def bearing_on(query: Query, vector: Vectors | None, knowledge: Knowledge, corpu
         statement, thread, worth = said[at]
         shared = sum(rarities.get(term, 0) for term in dict.fromkeys(terms(statement.text))) / whole
         score = round(MEANING * cosines[at] + KEYWORDS * shared + WORTH * worth, 4)
-        if score >= MIN_SCORE and (thread not in best or score > best[thread].score):
+        is_foreign = isinstance(thread, ProfileThread) and not thread.personal
+        needed = MIN_FOREIGN_SCORE if is_foreign else MIN_SCORE
+        if score >= needed and (thread not in best or score > best[thread].score):
             features = {"meaning": float(cosines[at]), "keywords": shared, "standing": 1.0}
             best[thread] = Candidate(passage_of(thread.current[0]), float(score), features)
     limit = FOR_A_QUESTION if query.asks and not query.delegates else SHORTLIST
