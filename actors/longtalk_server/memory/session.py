@@ -144,11 +144,12 @@ class SessionMemory:
         previous = next((earlier for earlier in said if earlier != text), "")
         return Query.read(text, written.date(), self.config.concepts, {}, previous)
 
-    def retriever(self, far: Far | None = None) -> Retriever:
-        """Returns a retriever over the session and what was fetched from beyond it."""
-        far, config = far or Far(), self.config
+    def retriever(self, far: Far | None = None, before_seq: int | None = None) -> Retriever:
+        """Returns a retriever over the messages below `before_seq`, and what was fetched from beyond them."""
+        far, config, archive = far or Far(), self.config, self.archive
+        keywords = archive.keywords.head(len(archive) if before_seq is None else archive.row_from(before_seq))
         knowledge = replace(self.knowledge, profile=far.profile) if far.profile else self.knowledge
-        corpus = Corpus(self.archive, far, FarArchive(far, self.archive.speakers))
+        corpus = Corpus(archive, keywords, far, FarArchive(far, archive.speakers))
         return Retriever(
             self.history, corpus, knowledge, self._summaries, config.concepts, config.policy.without
         )
@@ -166,9 +167,10 @@ class SessionMemory:
         the prompt comes with a new snapshot for the caller to store and `swap` in. That is the `planned` one
         if it fits, since some of its KV may be warm already.
         """
-        budget, count, retriever = self.config.budget, self.config.counter.count, self.retriever(far)
+        budget, count = self.config.budget, self.config.counter.count
         budget.check_fits(request.instructions)
         recent = visible([*self.history.after(-1, 2 * CONTEXT_MESSAGES), *request.pending], in_call=True)
+        retriever = self.retriever(far, recent[-1].seq if recent else None)
         findings = Lookup(retriever, self.parser, self.config.heads).find(recent, vector, self.state.levels)
         far, profile = retriever.corpus.far, self.snapshot.profile
         # A swap would take from a tool loop the text that it recalled.

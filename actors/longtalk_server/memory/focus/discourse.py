@@ -154,8 +154,9 @@ class Discourse:
 
     def worth(self, words: frozenset[str]) -> float:
         if words not in self._worth:
+            index = self.archive.keywords.head(self.archive.row_from(self.now.seq))
             # A set's order differs between processes, and only an exact sum does not depend on it.
-            self._worth[words] = math.fsum([self.archive.keywords.rarity(word) ** 2 for word in words])
+            self._worth[words] = math.fsum([index.rarity(word) ** 2 for word in words])
         return self._worth[words]
 
     @cached_property

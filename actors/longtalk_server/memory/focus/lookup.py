@@ -58,9 +58,7 @@ class Lookup:
         query = self.retriever.query(asking.text, asking.when.date(), previous, focus.meant)
         attended = focus.weights if focus.referents else None
         overview = Overview.of(asking.text) if query.asks or not query.statements > 1 else Overview()
-        candidates = self.retriever.search(
-            query, vector, before_seq=asking.seq, attended=attended, overview=overview
-        )
+        candidates = self.retriever.search(query, vector, attended=attended, overview=overview)
         needs_none = query.small_talk or overview or is_lookup(query, candidates)
         standing = [] if needs_none else self.retriever.standing(query, vector)
         chance = heads["gate"].chance(gate_features(context, query, candidates)) if heads else None

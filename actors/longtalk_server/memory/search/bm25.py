@@ -5,6 +5,8 @@ from array import array
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
+from copy import copy
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,8 +55,13 @@ class KeywordIndex:
         self._dropped += first
         self.size = end - first
 
+    def head(self, size: int) -> Self:
+        """Returns a view, for reading only, of the first rows."""
+        (view := copy(self)).size = size
+        return view
+
     def frequency(self, term: str) -> int:
-        return len(self._postings.get(term, ()))
+        return bisect_left(self._postings.get(term, ()), (self._dropped + self.size) << _COUNT_BITS)
 
     def rarity(self, term: str) -> float:
         return rarity(self.frequency(term), self.size)
@@ -65,7 +72,7 @@ class KeywordIndex:
 
     def lookup(self, term: str) -> tuple[Rows, Scores]:
         """The rows that hold the term, ascending, and how often each does."""
-        postings = np.array(self._postings.get(term, ()), np.int64)
+        postings = np.array(self._postings.get(term, ()), np.int64)[: self.frequency(term)]
         return (postings >> _COUNT_BITS) - self._dropped, (postings & _MAX_COUNT).astype(np.float32)
 
 

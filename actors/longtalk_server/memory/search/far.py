@@ -18,7 +18,7 @@ from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.profile import Profile
 from longtalk_server.memory.search.archive import Archive, Passage
-from longtalk_server.memory.search.bm25 import Rows, rarity
+from longtalk_server.memory.search.bm25 import KeywordIndex, Rows, rarity
 from longtalk_server.memory.search.chunks import OPENING_TERM, Chunk, day_term, month_term
 from longtalk_server.memory.search.history import History
 from longtalk_server.memory.search.overview import Overview
@@ -162,15 +162,17 @@ class Corpus:
     """All that one search covers. Its statistics put the scores of both archives on one scale."""
 
     own: Archive
+    keywords: KeywordIndex
+    """The rows of `own` that are searched. The query is not among them, whether or not it is stored yet."""
     far: Far
     fetched: FarArchive
 
     def frequency(self, term: str) -> int:
         elsewhere = max(self.far.frequency(term), self.fetched.keywords.frequency(term))
-        return self.own.keywords.frequency(term) + elsewhere
+        return self.keywords.frequency(term) + elsewhere
 
     def rarity(self, term: str) -> float:
-        return rarity(self.frequency(term), max(self.far.size, len(self.own) + len(self.fetched)))
+        return rarity(self.frequency(term), max(self.far.size, self.keywords.size + len(self.fetched)))
 
     def mean_vector(self, archive: Archive) -> Vectors:
         return archive.mean_vector(self.fetched if archive is self.own else self.own)

@@ -53,7 +53,7 @@ class FeatureTable:
 
     def __init__(self, archive: Archive, corpus: Corpus, query: Query, size: int) -> None:
         self.archive, self.corpus, self.query, self.size = archive, corpus, query, size
-        self.traits = archive.traits[:size]
+        self.traits, self._index = archive.traits[:size], archive.keywords.head(size)
         self.worth = {
             term: weight * corpus.rarity(term) ** RARITY_POWER for term, weight in query.weights.items()
         }
@@ -115,15 +115,15 @@ class FeatureTable:
         owners = self.traits["message"] - self.traits["message"][0]
         lengths = self.traits["length"] / self.mean_length
         for term, worth in self.worth.items():
-            rows, counts = self._lookup(term)
+            rows, counts = self._index.lookup(term)
             keywords[rows] += worth * saturate(counts, lengths[rows])
             self.terms_held[rows] += counts
             message[owners[rows]] += worth
             exchange[(rows[:, None] + np.arange(1, 5)).ravel()] += worth
         for words, weight in self.query.expansions.items():
-            rows = self._lookup(words[0])[0]
+            rows = self._index.lookup(words[0])[0]
             for word in words[1:]:
-                rows = np.intersect1d(rows, self._lookup(word)[0], assume_unique=True)
+                rows = np.intersect1d(rows, self._index.lookup(word)[0], assume_unique=True)
             worth = self._phrase_worth(words, weight)
             keywords[rows] += worth
             message[owners[rows]] += worth
@@ -165,7 +165,7 @@ class FeatureTable:
 
     def add_leads(self, leaders: Rows) -> None:
         """Adds a second hop from the best rows: one names an event, and so leads to the event's time."""
-        index, lead = self.archive.keywords, self._zeros()
+        index, lead = self._index, self._zeros()
         for place, (row, leader) in enumerate(zip(leaders, self.archive.passages(leaders), strict=True)):
             words = dict.fromkeys(terms(leader.text))
             novel = [term for term in words if term not in self.worth and not is_character(term)]
@@ -173,7 +173,7 @@ class FeatureTable:
             for term in sorted(novel, key=index.frequency)[:24]:
                 whole += (worth := index.rarity(term) ** 2)
                 if 1 < index.frequency(term) <= 64:
-                    linked[self._lookup(term)[0]] += worth
+                    linked[self._index.lookup(term)[0]] += worth
             rows = np.flatnonzero(linked)
             # What is said of a thing tends to be said together.
             strength = np.minimum(linked[rows] / max(whole * LINK, 0.3), 1) * (
@@ -222,11 +222,6 @@ class FeatureTable:
     def _match_phrases(self, words: Iterable[str]) -> float:
         said = set(pairwise(word for word in words if len(word) > 1 or not is_character(word)))
         return sum(share for pair, share in self.pairs.items() if pair in said)
-
-    def _lookup(self, term: str) -> tuple[Rows, Scores]:
-        rows, counts = self.archive.keywords.lookup(term)
-        end = np.searchsorted(rows, self.size)
-        return rows[:end], counts[:end]
 
     def _zeros(self) -> Scores:
         return np.zeros(self.size, np.float32)

@@ -43,7 +43,7 @@ class Retriever:
     def query(
         self, text: str, day: date | None, previous: str = "", meant: Mapping[str, float] | None = None
     ) -> Query:
-        rarity = self.corpus.own.keywords.selectivity
+        rarity = self.corpus.keywords.selectivity
         return Query.read(text, day, self.concepts, self.corpus.fetched.speakers, previous, meant, rarity)
 
     def search(
@@ -51,14 +51,13 @@ class Retriever:
         query: Query,
         vector: Vectors | None,
         *,
-        before_seq: int | None = None,
         attended: Mapping[int, float] | None = None,
         overview: Overview | None = None,
         limit: int = SHORTLIST,
     ) -> list[Candidate]:
-        """Returns the best passages first. Messages from `before_seq` on, such as the query, are left out."""
+        """Returns the best passages first."""
         own, fetched, searched = self.corpus.own, self.corpus.fetched, "archive" not in self.without
-        rows = len(own) if before_seq is None else own.row_from(before_seq)
+        rows = self.corpus.keywords.size
         table = FeatureTable(own, self.corpus, query, rows * searched)
         far = [FeatureTable(fetched, self.corpus, query, len(fetched))] if searched and len(fetched) else []
         for each in (tables := [table, *far]):

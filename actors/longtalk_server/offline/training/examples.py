@@ -45,10 +45,9 @@ def examples(dialogue: Dialogue, tracker: Tracker, concepts: Concepts) -> Iterat
             context = memory.parser.parse(memory.history.after(-1, 2 * CONTEXT_MESSAGES), vector)
             lessons = list(_lessons(context, line, ahead)) if context.earlier else []
             if line.needs_recall is not None:
-                query = memory.retriever().query(line.text, None)
-                table = features.gate_features(
-                    context, query, memory.retriever().search(query, vector, before_seq=seq)
-                )
+                retriever = memory.retriever(before_seq=seq)
+                query = retriever.query(line.text, None)
+                table = features.gate_features(context, query, retriever.search(query, vector))
                 lessons.append(("gate", table, [line.needs_recall], query.asks))
             for task, table, right, plain in lessons:
                 yield Example(task, dialogue.source, dialogue.held_out, table, np.array(right), float(plain))
