@@ -1,5 +1,7 @@
 """The notes in the system message: pins, corrections, rules and values."""
 
+from dataclasses import replace
+
 from longtalk_server.domain.events import Correction, Pin, Unpin
 from memory.talk import NOON, Talk
 
@@ -71,3 +73,13 @@ def test_the_summary_has_goals_and_results_and_no_small_talk():
     assert [word in notes for word in ("kettle", "42 pounds", "9 to 5", "cat", "14")] == [True] * 2 + [
         False
     ] * 3
+
+
+def test_a_doubtful_fact_is_no_note_but_reaches_a_task_that_it_bears_on():
+    (talk := Talk()).say(fact := "I prefer trains to planes.")
+    (reading,) = (each for each in talk.memory.threads.readings.values() if each.seq == 0)
+    doubtful = replace(reading.statements[0], act="fact", confidence=0.65, importance=1.5)
+    talk.memory.read([replace(reading, statements=(doubtful,))])
+    talk.age()
+    assert fact not in talk.memory.snapshot.notes
+    assert fact in talk.seen("Compare trains and planes to Lyon.")

@@ -59,10 +59,10 @@ class Lookup:
         attended = focus.weights if focus.referents else None
         overview = Overview.of(asking.text) if query.asks or not query.statements > 1 else Overview()
         candidates = self.retriever.search(query, vector, attended=attended, overview=overview)
-        needs_none = query.small_talk or overview or is_lookup(query, candidates)
-        standing = [] if needs_none else self.retriever.standing(query, vector)
         chance = heads["gate"].chance(gate_features(context, query, candidates)) if heads else None
         share = 1.0 if overview else recall_share(query, candidates, chance)
+        needs_none = query.small_talk or overview or (share and is_lookup(query, candidates))
+        standing = [] if needs_none else self.retriever.standing(query, vector)
         return Findings(
             asking, query, candidates, standing, overview, share, focus, focus.levels(context, levels)
         )

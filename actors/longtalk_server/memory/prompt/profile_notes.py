@@ -10,11 +10,9 @@ from longtalk_server.domain.readings import Statement
 from longtalk_server.memory.facts.profile import Profile
 from longtalk_server.memory.prompt.notes import CLOSING
 from longtalk_server.memory.prompt.snapshot import ProfileNotes
-from longtalk_server.memory.prompt.thread_notes import ThreadNotes, bullet
+from longtalk_server.memory.prompt.thread_notes import WEIGHTY, ThreadNotes, bullet, is_clear
 
 OPENING = "[Notes from other conversations with this user]"
-WEIGHTY = 2.4
-"""A sentence of this importance, or any rule, does not wait to be recalled."""
 
 
 def profile_notes(
@@ -23,7 +21,7 @@ def profile_notes(
     """Returns the notes that are `held` if they will still do, and otherwise new ones."""
     if profile is None:
         return ProfileNotes()
-    items = dict.fromkeys((*profile.overtaken(), *(item for item, _ in profile.standing())))
+    items = dict.fromkeys((*profile.overtaken(), *(item for item, _ in profile.standing() if is_clear(item))))
     wanted = [item.current for item in items]
     (notes := ThreadNotes(wanted, count)).choose(cap_tokens - count(f"{OPENING}\n{CLOSING}"))
     missing = (said for said in notes.chosen if bullet(said) not in held.threads)

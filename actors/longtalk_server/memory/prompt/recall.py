@@ -32,6 +32,8 @@ WIDE_TEMPERATURE = 0.8
 """The same for a question about the whole conversation, which many passages answer together."""
 STANDING_SHARE = 0.4
 """The share of the cap that standing facts may take, even on a turn that may recall nothing else."""
+BEFORE_MATCHES = 3
+"""For a question, only so many standing facts go before its matches. The others get what room is left."""
 MIN_ODDS_PER_TOKEN = 3.6e-5
 MIN_RELEVANCE = 0.5
 """Below this, a passage is a chance match, even if nothing matches better."""
@@ -76,10 +78,8 @@ class Quoter:
         taken = Selection(self.knowledge, self.count, is_shown)
 
         standing_tokens = min(int(most_tokens * STANDING_SHARE), cap_tokens)
-        for candidate in findings.standing:
-            said = candidate.passage
-            if taken.is_new(said) and (said.session or not self.knowledge.superseding(said.span)):
-                taken.add(candidate, self._whole([said]), standing_tokens)
+        is_task = findings.query.delegates or not findings.query.asks
+        self._add_standing(taken, findings.standing[: None if is_task else BEFORE_MATCHES], standing_tokens)
 
         allowed = min(int(most_tokens * findings.recall_share), cap_tokens)
         temperature = WIDE_TEMPERATURE if findings.overview else TEMPERATURE
@@ -101,6 +101,7 @@ class Quoter:
             elif not any(taken.add(candidate, self._whole(o), allowed, dated=at < _DATED) for o in options):
                 verdicts[at], misfits = "no room left", misfits + 1
 
+        self._add_standing(taken, findings.standing, standing_tokens)
         text = taken.text(cap_tokens)
         left_out = ((candidates[at], verdicts[at]) for at in sorted(verdicts)[:CANDIDATES_KEPT])
         return Recall(
@@ -110,6 +111,12 @@ class Quoter:
             ),
             tuple(_record(c, c.passage, f"{verdict}; {c.reason}") for c, verdict in left_out),
         )
+
+    def _add_standing(self, taken: Selection, standing: Sequence[Candidate], cap_tokens: int) -> None:
+        for candidate in standing:
+            said = candidate.passage
+            if taken.is_new(said) and (said.session or not self.knowledge.superseding(said.span)):
+                taken.add(candidate, self._whole([said]), cap_tokens)
 
     def _whole(self, passages: Sequence[Passage]) -> list[Passage]:
         """Returns the passages with the later sentences that revise them, and without what was forgotten."""

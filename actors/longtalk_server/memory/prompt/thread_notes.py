@@ -4,16 +4,23 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from longtalk_server.domain.readings import Statement
+from longtalk_server.domain.readings import STANDING, Act, Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.memory.facts.knowledge import Knowledge
 from longtalk_server.memory.facts.threads import Thread
 from longtalk_server.memory.prompt.quotes import day_heading, under_days
+from longtalk_server.text.sentences import is_question
 from longtalk_server.text.terms import squeeze
 
 HEADING = "The user said:"
 MISFITS = 8
 """Once this many lines in a row have not fitted, the rest are not tried."""
+CLEAR: dict[Act, float] = {"rule": 0.7, "value": 0.7, "fact": 0.8}
+"""The confidence that a note needs. The reader most often takes a passing remark for a fact."""
+CLEAR_QUESTION = 0.9
+"""The same for a sentence that also asks something, which seldom reads well alone."""
+WEIGHTY = 2.4
+"""A sentence of this importance does not wait to be recalled."""
 MAX_LINE_CHARS = 600
 _FIRST_DAY_TOKENS = 12
 _DAY_TOKENS = 6
@@ -73,10 +80,24 @@ def wanted_threads(knowledge: Knowledge, in_view: Callable[[Span], bool]) -> Ite
         for thread in knowledge.threads.revised()
         if any(in_view(a.span) and not in_view(b.span) for a, b in pairwise(thread.quoted))
     ]
-    for thread in dict.fromkeys((*owed, *(thread for thread, _ in knowledge.threads.standing()))):
+    standing = (thread for thread, _ in knowledge.threads.standing() if is_clear(thread))
+    for thread in dict.fromkeys((*owed, *standing)):
         said = [each for each in thread.quoted if not knowledge.threads.forgotten.holds(each)]
         if not all(in_view(each.span) for each in said) and not knowledge.superseding(said[-1].span):
             yield said
+
+
+def is_clear(thread: Thread) -> bool:
+    """Whether the thread may stand in every prompt. A doubtful one waits for a message that bears on it."""
+    return any(_is_clear(member.statement) for member in thread.joined)
+
+
+def _is_clear(said: Statement) -> bool:
+    if said.surely("revise", "agree") or (said.surely(*STANDING) and said.importance >= WEIGHTY):
+        return True
+    return said.act in CLEAR and said.confidence >= (
+        CLEAR_QUESTION if is_question(said.text) else CLEAR[said.act]
+    )
 
 
 def _adjoin(one: Statement, other: Statement) -> bool:

@@ -17,13 +17,11 @@ from longtalk_server.memory.search.scorer import Candidate
 from longtalk_server.text.terms import terms
 
 MEANING, KEYWORDS, WORTH = 1.0, 0.4, 0.05
-MIN_SCORE = 0.25
+MIN_SCORE = 0.2
 """A thread needs this sum of its cosine, its share of the message's words and its worth, so weighted."""
 MIN_FOREIGN_SCORE = 0.45
 """The same for another session's value, which may belong to a different piece of work."""
 SHORTLIST = 24
-FOR_A_QUESTION = 3
-"""A question has a subject, which few facts bear on. A task may need any of them."""
 
 
 def embeddable_statements(readings: Iterable[Reading]) -> dict[Span, str]:
@@ -60,5 +58,4 @@ def bearing_on(query: Query, vector: Vectors | None, knowledge: Knowledge, corpu
         if score >= needed and (thread not in best or score > best[thread].score):
             features = {"meaning": float(cosines[at]), "keywords": shared, "standing": 1.0}
             best[thread] = Candidate(passage_of(thread.current[0]), float(score), features)
-    limit = FOR_A_QUESTION if query.asks and not query.delegates else SHORTLIST
-    return sorted(best.values(), key=lambda candidate: -candidate.score)[:limit]
+    return sorted(best.values(), key=lambda candidate: -candidate.score)[:SHORTLIST]

@@ -94,9 +94,9 @@ def _most_telling(lines: Sequence[SummaryLine], count: int) -> list[SummaryLine]
 def select(pyramid: Pyramid, cap_tokens: int, wanted: Callable[[SummaryLine], bool]) -> list[SummaryLine]:
     """The best of each level in turn, within the cap, in the conversation's order."""
     ranked = (sorted(filter(wanted, level), key=lambda line: -line.salience) for level in pyramid)
-    chosen = []
+    chosen: list[SummaryLine] = []
     for line in (line for rank in zip_longest(*ranked) for line in rank if line):
-        if line.tokens <= cap_tokens:
+        if line.tokens <= cap_tokens and all(line.text != each.text for each in chosen):
             cap_tokens -= line.tokens
             chosen.append(line)
     return sorted(chosen, key=lambda line: (line.day, line.sources, line.span.start if line.span else 0))
