@@ -80,8 +80,10 @@ def _locate(model: str, patterns: list[str], is_complete: Callable[[Path], bool]
     # The cache comes first, so that a machine that has the model starts without a network.
     with contextlib.suppress(OSError, HFValidationError):
         folder = Path(snapshot_download(model, allow_patterns=patterns, local_files_only=True))
-        if is_complete(folder):
-            return folder
+        # Another program that fetches one file of a newer revision makes that revision the cache's `main`.
+        others = sorted(folder.parent.iterdir(), key=lambda each: -each.stat().st_mtime)
+        if complete := next(filter(is_complete, (folder, *others)), None):
+            return complete
     try:
         return Path(snapshot_download(model, allow_patterns=patterns))
     except GatedRepoError as error:
