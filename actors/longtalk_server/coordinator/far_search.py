@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Mapping, Sequence
+from itertools import chain
 from typing import TypeVar
 
 from longtalk_server.contracts.peers import VectorQuery
@@ -57,8 +58,8 @@ class FarSearch:
         (postings, size), nearest = await asyncio.gather(
             asyncio.to_thread(store.far.postings, reach, weights), self._nearest(reach, count * bool(weights))
         )
-        leads = [*best_leads(weights, postings, size, count), *nearest]
-        self.far = await asyncio.to_thread(self._fetch, reach, leads, postings, size)
+        rankings = best_leads(weights, postings, size, count), nearest
+        self.far = await asyncio.to_thread(self._fetch, reach, rankings, postings, size)
 
     async def _nearest(self, reach: Reach, count: int) -> list[Lead]:
         if self.vector is None or not count:
@@ -68,18 +69,18 @@ class FarSearch:
         hits = await self._in_time("indexer", self._services.indexer.search(query))
         return [Lead(hit.session, hit.span) for hit in hits or ()]
 
-    def _fetch(self, reach: Reach, leads: Sequence[Lead], postings: Postings, size: int) -> Far:
+    def _fetch(self, reach: Reach, rankings: Sequence[list[Lead]], postings: Postings, size: int) -> Far:
         """Leads name sessions by their keys, and the result by their ids. The store has the last word."""
         store, profile = self._services.store, None
         _, self.epoch = store.profiles.counters(reach.owner)
-        found = store.far.messages(reach, around(leads))
+        found = store.far.messages(reach, around(*rankings))
         if reach.across:
             places: Mapping[str, list[int]] = {
                 key: [each.message.seq for each in fetched] for key, fetched in found.items()
             }
             own = reach.session.session_id if reach.session else None
             profile = Profile(store.profiles.for_turn(reach.owner, reach.key, places), own)
-        named = [Lead(found[key][0].session, span) for key, span in leads if key in found]
+        named = [Lead(found[key][0].session, span) for key, span in chain(*rankings) if key in found]
         messages = {(each.session, each.message.seq): each for fetched in found.values() for each in fetched}
         return Far(named, messages, postings, size, profile)
 

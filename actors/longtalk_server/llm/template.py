@@ -117,7 +117,7 @@ class ChatTemplate:
         before = {"assistant": [_USER], "tool": [_USER, _CALL]}.get(message.role, [_USER, _REPLY])
         plain = message.role != "tool" and not message.tool_calls
         sizes = [
-            len(ids) - len(self._try_encode(dialect, [*before, *after]))
+            len(ids) - self._size_of(dialect, [*before, *after])
             for dialect in ([self.dialect] if plain else self.dialect.with_fallback())
             for after in ([], [_USER])  # A template may render its last turn differently.
             if (ids := self._try_encode(dialect, [*before, message, *after]))
@@ -125,6 +125,9 @@ class ChatTemplate:
         if not sizes:
             raise InvalidError("The model's chat template refuses this message.")
         return max(sizes) + self._seam_tokens
+
+    def _size_of(self, dialect: Dialect, messages: Sequence[ChatMessage]) -> int:
+        return self._remember_size((dialect, messages), lambda: len(self._try_encode(dialect, messages)))
 
     def _measure_frame(self, tools: tuple[Tool, ...]) -> int:
         return self._seam_tokens + max(

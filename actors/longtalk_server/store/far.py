@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 import numpy as np
-from sqlalchemy import ColumnElement, Connection, Engine, Table, false, func, or_, select
+from sqlalchemy import ColumnElement, Connection, Engine, Table, func, literal_column, select
 
 from longtalk_server.domain.events import Message, Path
 from longtalk_server.domain.spans import Span
@@ -116,9 +116,18 @@ class FarStore:
 
 
 def at(table: Table, places: Places) -> ColumnElement[bool]:
-    """Matches the table's rows for those messages."""
-    each = ((table.c.session == key) & table.c.seq.in_(seqs) for key, seqs in places.items() if seqs)
-    return or_(false(), *each)
+    """Matches the table's rows for those messages.
+
+    The condition is written as text, since building and compiling it takes longer than running it. It holds
+    only integers and the hexadecimal keys that the server made.
+    """
+    each = (
+        f"{table.name}.session = '{bytes.fromhex(key).hex()}'"
+        f" AND {table.name}.seq IN ({','.join(f'{seq:d}' for seq in seqs)})"
+        for key, seqs in places.items()
+        if seqs
+    )
+    return literal_column(f"({' OR '.join(each) or '0 = 1'})")
 
 
 def _readable(reach: Reach) -> ColumnElement[bool]:

@@ -60,6 +60,8 @@ class Thread:
     @property
     def quoted(self) -> list[Statement]:
         """The sentences that tell the thread's story. One that was said again is kept only the last time."""
+        if len(self.joined) == 1:
+            return [self.joined[0].statement]
         said = [member.statement for member in self.members]
         latest = {squeeze(statement.text): statement for statement in said}
         first, *rest = (statement for statement in said if latest[squeeze(statement.text)] is statement)
@@ -97,6 +99,8 @@ class Thread:
 
     def after(self, statement: Statement) -> list[Statement]:
         """Returns the sentences that must go wherever this one goes."""
+        if len(self.joined) == 1:
+            return []
         said = [member.statement for member in self.members]
         later, text = said[said.index(statement) + 1 :], squeeze(statement.text)
         return [each for each in self.quoted if each in later and squeeze(each.text) != text]

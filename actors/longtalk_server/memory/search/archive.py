@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from operator import attrgetter
 
 import numpy as np
 
@@ -23,7 +24,6 @@ TRAITS = np.dtype(
     [
         ("seq", np.int64),
         ("start", np.int32),
-        ("end", np.int32),
         ("message", np.int32),  # Counts the messages that have text.
         ("length", np.float32),  # In terms.
         ("siblings", np.int32),  # How many chunks its message has, unless that is a tool's result.
@@ -74,6 +74,7 @@ class Archive:
         self.keywords = KeywordIndex()
         self.speakers: dict[str, int] = {}
         """A number for each name that has spoken."""
+        self._spans: list[Span] = []
         self._traits = np.zeros(64, TRAITS)
         self._vectors: Vectors = np.zeros((0, 0), np.float32)
         self._vector_sum = np.zeros(0, np.float64)
@@ -115,50 +116,50 @@ class Archive:
             if message.role == "tool":  # Logs and records are long by repetition, and not by saying more.
                 length, siblings = sum(map(str.isalpha, set(words))), 1
             self._traits[len(self)] = (
-                *(span.seq, span.start, span.end, self._messages, length, siblings),
+                *(span.seq, span.start, self._messages, length, siblings),
                 *(self.speakers.get(message.name, 0), message.role == "user"),
                 *("?" in passage[-120:] or "？" in passage[-40:], bool(_FIGURE.search(passage)), False),
                 day.toordinal(),
                 min((period.first.toordinal() for period in periods), default=0),
                 max((period.last.toordinal() for period in periods), default=0),
             )
+            self._spans.append(span)
             self.keywords.add(words + terms(heading) if heading else words)
 
     def add_vectors(self, spans: Sequence[Span], vectors: Vectors) -> None:
-        seqs, starts = np.ascontiguousarray(self.traits["seq"]), self.traits["start"]
         if self._vectors.shape[1] != vectors.shape[1]:
             self._vectors = np.zeros((0, vectors.shape[1]), np.float32)
             self._vector_sum, self._vector_count = np.zeros(vectors.shape[1]), 0
             self._traits["has_vector"] = False
         if (missing := len(self._traits) - len(self._vectors)) > 0:
             self._vectors = np.pad(self._vectors, ((0, missing), (0, 0)))
-        for span, vector in zip(spans, vectors, strict=True):
-            first, end = np.searchsorted(seqs, (span.seq, span.seq + 1))
-            row = first + np.searchsorted(starts[first:end], span.start)
-            if row < end and self.span(row) == span and not self._traits["has_vector"][row]:
-                self._vectors[row] = vector
-                self._traits["has_vector"][row] = True
-                self._vector_sum += vector
-                self._vector_count += 1
+        has_vector, new = self._traits["has_vector"], dict[int, int]()
+        for at, span in enumerate(spans):
+            row = bisect_left(self._spans, (span.seq, span.start), key=attrgetter("seq", "start"))
+            if self._spans[row : row + 1] == [span] and not has_vector[row]:
+                new.setdefault(row, at)
+        self._vectors[list(new)] = added = vectors[list(new.values())]
+        has_vector[list(new)] = True
+        self._vector_sum += added.sum(axis=0, dtype=np.float64)
+        self._vector_count += len(new)
 
     def span(self, row: int | np.integer) -> Span:
-        return Span(*self._traits[row].item()[:3])
+        return self._spans[row]
 
     def passages(self, rows: Rows) -> list[Passage]:
-        spans = (Span(*traits[:3]) for traits in self._traits[rows].tolist())
-        return [Passage.of(self._history[span.seq], span) for span in spans]
+        return [Passage.of(self._history[span.seq], span) for span in map(self.span, rows)]
 
-    def rows_of(self, span: Span) -> Rows:
+    def rows_of(self, span: Span) -> list[int]:
         """The rows that overlap the span."""
-        first, end = self.row_from(span.seq), self.row_from(span.seq + 1)
-        traits = self._traits[first:end]
-        return first + np.flatnonzero((traits["start"] < span.end) & (span.start < traits["end"]))
+        rows = range(self.row_from(span.seq), self.row_from(span.seq + 1))
+        return [row for row in rows if self._spans[row].overlaps(span)]
 
     def keep(self, first_seq: int, last_seq: int) -> None:
         first, end = self.row_from(first_seq), self.row_from(last_seq + 1)
         if end - first == len(self):
             return
         self._traits[: end - first] = self._traits[first:end]
+        self._spans = self._spans[first:end]
         kept = self._vectors[first:end]
         self._vectors[: len(kept)] = kept
         self._vectors[len(kept) :] = 0
@@ -168,4 +169,4 @@ class Archive:
         self._messages = int(self.traits["message"][-1]) if len(self) else 0
 
     def row_from(self, seq: int) -> int:
-        return bisect_left(self.traits["seq"], seq)
+        return bisect_left(self._spans, seq, key=attrgetter("seq"))

@@ -30,6 +30,8 @@ LEADS = 32
 """How many leads a turn takes from each of the two indexes."""
 BESIDE = 2
 """How many messages are fetched on each side of a lead. Two reach the same speaker's next message."""
+WITH_NEIGHBOURS = 12
+"""Only so many of each index's best leads are fetched with the messages beside them."""
 MAX_TERMS = 24
 MAX_DATES = 12
 MAX_POSTINGS = 128
@@ -103,11 +105,13 @@ def best_leads(weights: Mapping[str, float], postings: Postings, size: int, coun
     return nlargest(count, scores, key=scores.__getitem__)
 
 
-def around(leads: Iterable[Lead]) -> dict[str, set[int]]:
+def around(*rankings: Iterable[Lead]) -> dict[str, set[int]]:
     """Returns the seqs to fetch from each session: those of the leads, and of the messages beside them."""
     wanted = defaultdict[str, set[int]](set)
-    for session, span in leads:
-        wanted[session].update(range(max(span.seq - BESIDE, 0), span.seq + BESIDE + 1))
+    for leads in rankings:
+        for place, (session, span) in enumerate(leads):
+            beside = BESIDE if place < WITH_NEIGHBOURS else 0
+            wanted[session].update(range(max(span.seq - beside, 0), span.seq + beside + 1))
     return wanted
 
 
@@ -128,9 +132,9 @@ class FarArchive(Archive):
             leads[self._numbers.get((session, span.seq))].append(span)
         for at, each in enumerate(self._fetched):
             text, spans = body(each.message), _near_leads(each.chunks, leads[at])
-            chunks = [Chunk(replace(s, seq=at), unescape(text[s.start : s.end]), "") for s in spans]
+            chunks = [Chunk(Span(at, s.start, s.end), unescape(text[s.start : s.end]), "") for s in spans]
             self._add_rows(each.message, chunks, len(each.chunks))
-            vectors |= {replace(span, seq=at): each.vectors[span] for span in spans if span in each.vectors}
+            vectors |= {Span(at, s.start, s.end): each.vectors[s] for s in spans if s in each.vectors}
         if widths := {len(vector) for vector in vectors.values()}:
             alike = {span: vector for span, vector in vectors.items() if len(vector) == max(widths)}
             self.add_vectors(list(alike), np.array(list(alike.values())))
@@ -152,6 +156,8 @@ class FarArchive(Archive):
 
 def _near_leads(chunks: Sequence[Span], leads: Sequence[Span]) -> list[Span]:
     """A long message gives only its first two chunks, and those at or beside a lead."""
+    if len(chunks) <= 2:
+        return list(chunks)
     led = [at for at, chunk in enumerate(chunks) if any(map(chunk.overlaps, leads))]
     wanted = {0, 1, *(at + step for at in led for step in (-1, 0, 1))}
     return [chunk for at, chunk in enumerate(chunks) if at in wanted]

@@ -106,8 +106,9 @@ class FeatureTable:
         """Returns for each row the highest value among the spans that it overlaps."""
         column = self._zeros()
         for span, value in marked:
-            rows = self.archive.rows_of(span)
-            np.maximum.at(column, rows[rows < self.size], value)
+            for row in self.archive.rows_of(span):
+                if row < self.size:
+                    column[row] = max(column[row], value)
         return column
 
     def _match_words(self) -> tuple[Scores, Scores, Scores]:

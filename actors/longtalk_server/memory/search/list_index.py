@@ -43,14 +43,15 @@ class ListIndex:
         newest = {term: filter(is_wanted, reversed(self._postings[term])) for term in weights}
         postings = {term: renamed(list(islice(leads, far.MAX_POSTINGS))) for term, leads in newest.items()}
         leads = far.best_leads(weights, postings, size, far.LEADS)
-        leads += renamed(self._nearest(vector, is_wanted)) if vector is not None and weights else []
+        nearest = renamed(self._nearest(vector, is_wanted)) if vector is not None and weights else []
         messages = {
             (session, seq): FarMessage(session, found.message, found.chunks, found.vectors)
-            for session, seqs in far.around(leads).items()
+            for session, seqs in far.around(leads, nearest).items()
             for seq in seqs
             if (found := self._messages.get((session or own, seq))) and (session or seq < before)
         }
-        return Far(leads, messages, postings, size, Profile(self.entries, own) if across else None)
+        profile = Profile(self.entries, own) if across else None
+        return Far([*leads, *nearest], messages, postings, size, profile)
 
     def _index(self) -> None:
         for session, message, vectors in self._unsearched:
