@@ -110,7 +110,9 @@ def test_a_bulk_import_takes_summarisers_from_zero_and_back(kustomize, standin, 
         chat_until(lambda summarisers: summarisers == 0)
         assert [counts for counts in seen if counts - Counter(summariser=9) != before] == []
         wait_until(lambda: not jobs_waiting(url))
-        assert "4 May" in str(client.session("import 0").memory().summary)
+        memory = client.session("import 0").memory()
+        assert [line.text for line in memory.summary] == ["We strolled past the garden."]
+        assert "4 May" in str(memory.slots)
 
 
 def test_the_one_machine_config_starts(standin, tmp_path):

@@ -22,8 +22,10 @@ _FLUSH_ROWS = 200
 
 class VectorIndex:
     def __init__(self, uri: str, token: str, encoder: EncoderInfo) -> None:
-        self._client = MilvusClient(uri, token=token)
         self.is_lite = "://" not in uri
+        # Milvus Lite closes a connection that pings it while idle.
+        options = {"grpc.keepalive_permit_without_calls": not self.is_lite}
+        self._client = MilvusClient(uri, token=token, grpc_options=options)
         self._name = _PREFIX + _hash(encoder.version)
         self._dimensions = encoder.dimensions
         self._unflushed = 0
