@@ -32,7 +32,7 @@ from longtalk_server.settings.sections import DecodeSettings
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 ESSAY = ChatMessage("user", "Write a long, detailed essay on the history of mathematics.")
-PRECISIONS = ["auto"] if torch.cuda.is_available() else ["auto", "int8"]
+PRECISIONS = ["auto"] if torch.cuda.is_available() else ["float16", "int8"]
 app = typer.Typer(add_completion=False, help=__doc__)
 
 

@@ -113,7 +113,7 @@ class ScriptedDecoder:
         self.words = ["Noted", ",", " thanks", "."]
         self.gate = asyncio.Event()
         self.gate.set()
-        self.error = None
+        self.error, self.forecast = None, 64
         self.generations, self.warmed, self.dropped = [], [], []
         self._cancelled = set()
 
@@ -121,7 +121,7 @@ class ScriptedDecoder:
         self.generations.append(generation)
         tokens = len(template().encode(generation.context.messages, generation.context.tools))
         yield Text(self.words[0]) if isinstance(self.words[0], str) else self.words[0]
-        yield Gap(len(self.words))
+        yield Gap(self.forecast)
         while not self.gate.is_set():
             if generation.id in self._cancelled:
                 yield Done("cancelled", tokens, 0, 1)

@@ -10,6 +10,7 @@ from longtalk_server.decode.deployment import DecodeReplica
 from longtalk_server.gateway.deployment import Ingress
 from longtalk_server.indexer.deployment import IndexerReplica
 from longtalk_server.runtime.startup import migrated
+from longtalk_server.runtime.tuning import tuned
 from longtalk_server.settings import Settings, load_settings
 from longtalk_server.summariser.deployment import SummariserReplica
 from longtalk_server.tracker.deployment import TrackerReplica
@@ -30,6 +31,7 @@ def build(args: dict[str, Any]) -> serve.Application:
 
 
 def graph(settings: Settings) -> serve.Application:
+    settings = tuned(settings)
     tracker = _deployment("tracker", TrackerReplica).bind(settings)
     decode = _deployment("decode", DecodeReplica, sticky=True).bind(settings)
     summariser = _deployment("summariser", SummariserReplica).bind(settings, tracker, decode)

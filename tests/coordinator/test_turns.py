@@ -141,7 +141,7 @@ async def test_no_planned_swap_comes_between_a_tool_call_and_its_answer(stack, m
     assert call == answer < thanks
 
 
-async def test_prompts_only_grow_between_swaps_and_swaps_are_warm(stack):
+async def test_all_of_a_prompt_but_its_last_message_was_warmed_in_the_pause(stack):
     session = stack.session()
     for message in list(chatter(60))[::2]:
         await session.say(message.content)
@@ -151,8 +151,8 @@ async def test_prompts_only_grow_between_swaps_and_swaps_are_warm(stack):
     for before, after in pairwise(contexts):
         assert len(template().encode(after.messages, ())) <= stack.settings.budget
         if before.snapshot == after.snapshot:
-            assert after.messages[: len(before.messages)] == before.messages
-        elif before.snapshot:  # The first swap waits to the last, so a long message can force it.
+            assert after.messages[: len(before.messages) - 1] == before.messages[:-1]
+        if before.snapshot:  # The first swap waits to the last, so a long message can force it.
             assert after.messages[:-1] in [warmed.messages for warmed in stack.decoder.warmed]
 
 

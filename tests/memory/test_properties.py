@@ -152,11 +152,14 @@ def test_all_that_is_derived_has_its_sources_on_the_path(script, budget):
 
 @examples
 @given(events, budgets)
-def test_a_prompt_extends_the_last_until_the_snapshot_changes(script, budget):
+def test_between_swaps_only_the_last_message_of_a_prompt_changes_and_only_by_losing_recall(script, budget):
     talk = play(script, budget)
     for before, after in zip(talk.prompts, talk.prompts[1:], strict=False):
         if before.snapshot.version == after.snapshot.version:
-            assert after.messages[: len(before.messages)] == before.messages
+            *settled, last = before.messages
+            assert list(after.messages[: len(settled)]) == settled
+            said = last.content.removeprefix(before.trace.text).strip()
+            assert after.messages[len(settled)].content.strip().endswith(said)
 
 
 @examples

@@ -9,6 +9,8 @@ from longtalk_server.domain.chat import ChatMessage, Instructions, Tool, ToolCal
 FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
 CacheMiss = Literal["", "cold", "evicted", "diverged"]
 """Why more than the prompt's new end was prefilled; empty if it was not."""
+SHORT_FORECAST_TOKENS = 16
+"""A reply with fewer tokens left is about to free the model, so background work waits for its end."""
 
 
 @dataclass(frozen=True, slots=True)

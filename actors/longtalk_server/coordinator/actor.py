@@ -22,9 +22,6 @@ class SessionActor:
         self.scope = scope
         self.turn_lock = asyncio.Lock()
         """Held for the length of a turn, so that whatever else takes it happens between turns."""
-        self.gap = asyncio.Event()
-        """Set when there is room for background work, and clear while someone awaits a first token."""
-        self.gap.set()
         self._budget_tokens = services.settings.budget
         self._mailbox = asyncio.Lock()
         self._working: WorkingSet | None = None

@@ -1,9 +1,10 @@
 """The store and the peers that a coordinator works with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from longtalk_server.contracts.decode import Decoder
 from longtalk_server.contracts.peers import Indexing, Summarising, Tracking
+from longtalk_server.coordinator.gaps import Gaps
 from longtalk_server.llm.counting import CachingCounter
 from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.settings import Settings
@@ -22,3 +23,4 @@ class Services:
     decoder: Decoder
     summariser: Summarising
     indexer: Indexing
+    gaps: Gaps = field(default_factory=Gaps)

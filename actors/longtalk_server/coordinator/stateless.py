@@ -28,20 +28,23 @@ async def answer_stateless(
     services: Services, tenant: str, user_id: str, ask: Ask, sampling: Sampling
 ) -> AsyncGenerator[TurnEvent, None]:
     began, key = time.perf_counter(), uuid4().hex
-    prompt, degraded = await stateless_prompt(services, tenant, user_id, ask)
-    yield Started(key, key, "")
-    timings_ms: dict[str, float] = {}
-    try:
-        context = context_of(tenant, key, ask.instructions, prompt.messages)
-        async for output in services.decoder.generate(Generation(key, context, sampling)):
-            elapsed_ms = 1000 * (time.perf_counter() - began)
-            if isinstance(output, Done):
-                yield Finished(key, output, 0, timings_ms | {"total": elapsed_ms}, degraded)
-            elif not isinstance(output, Gap):
-                timings_ms.setdefault("first_token", elapsed_ms)
-                yield output
-    finally:
-        await asyncio.shield(detached(services.decoder.drop(key, scrub=False)))
+    with services.gaps.hold() as report_gap:
+        prompt, degraded = await stateless_prompt(services, tenant, user_id, ask)
+        yield Started(key, key, "")
+        timings_ms: dict[str, float] = {}
+        try:
+            context = context_of(tenant, key, ask.instructions, prompt.messages)
+            async for output in services.decoder.generate(Generation(key, context, sampling)):
+                elapsed_ms = 1000 * (time.perf_counter() - began)
+                if isinstance(output, Done):
+                    yield Finished(key, output, 0, timings_ms | {"total": elapsed_ms}, degraded)
+                elif isinstance(output, Gap):
+                    report_gap(output)
+                else:
+                    timings_ms.setdefault("first_token", elapsed_ms)
+                    yield output
+        finally:
+            await asyncio.shield(detached(services.decoder.drop(key, scrub=False)))
 
 
 async def stateless_prompt(

@@ -60,6 +60,7 @@ class Turn:
         self._sampling = sampling
         self._stop = asyncio.Event()
         self._abandoned = False
+        self._report_gap: Callable[[Gap], None]
         self._provenance: Provenance | None = None
         self._prompt_tokens = 0
         self._began = self._lap_began = time.perf_counter()
@@ -71,11 +72,8 @@ class Turn:
     async def run(self) -> None:
         try:
             async with self._actor.turn_lock:
-                self._actor.gap.clear()
-                try:
+                with self._actor.services.gaps.hold() as self._report_gap:
                     await self._take()
-                finally:
-                    self._actor.gap.set()
         except Exception as error:
             self._log(logging.WARNING, "A turn failed.", error=type(error).__name__)
             self.feed.fail(error)
@@ -171,7 +169,7 @@ class Turn:
                 case Done():
                     done = output
                 case Gap():
-                    self._actor.gap.set()
+                    self._report_gap(output)
                 case _:
                     self._timings_ms.setdefault("first_token", self._elapsed_ms())
                     self.feed.publish(output)

@@ -7,6 +7,7 @@ cold, and a worker picks up the durable jobs later.
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from longtalk_server.contracts.decode import Context, context_of
 from longtalk_server.coordinator.actor import SessionActor
@@ -15,7 +16,6 @@ from longtalk_server.domain.chat import Instructions
 from longtalk_server.memory.prompt.snapshot import Snapshot
 from longtalk_server.memory.upkeep import UpkeepPlan, is_overtaken, plan_upkeep
 from longtalk_server.runtime.worker import detached
-from longtalk_server.store.sessions import Session
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Upkeep:
     def __init__(self, actor: SessionActor) -> None:
         self._actor = actor
         self._services = actor.services
-        self._due = False
+        self._due: dict[str, Callable[[], Awaitable[None]]] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self.instructions: Instructions | None = None
         """The last turn's. Until there was one, nobody knows how the prompt begins, so nothing is warmed."""
@@ -40,46 +40,48 @@ class Upkeep:
 
     def wake(self) -> None:
         """Notes that the session has grown."""
-        self._due = True
-        self._start("upkeep", self._run)
+        self._start("jobs", self._release_jobs)
+        self._start("tail", self._warm_tail)
 
     async def stop(self) -> None:
+        self._due.clear()
         for task in self._tasks.values():
             task.cancel()
         await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
-    async def _run(self) -> None:
-        while self._due:
-            self._due = False
-            await self._carry_out(self.instructions)
+    async def _release_jobs(self) -> None:
+        """Starts indexing and compaction in the pause. If a turn comes first, they wait for its gap."""
+        services = self._services
 
-    async def _carry_out(self, instructions: Instructions | None) -> None:
-        actor, services = self._actor, self._services
-
-        def decide(working: WorkingSet) -> tuple[UpkeepPlan, Session, Context | None]:
-            plan = plan_upkeep(working.memory, instructions)
+        def decide(working: WorkingSet) -> tuple[UpkeepPlan, str]:
+            plan = plan_upkeep(working.memory, self.instructions)
             if plan.compact_through is not None:
                 services.store.jobs.enqueue(working.session.key, "compact", plan.compact_through)
-            return plan, working.session, _context(working, instructions) if instructions else None
+            return plan, working.session.key
 
-        async with actor.turn_lock:
-            plan, session, current = await actor.ask(decide)
-        await actor.gap.wait()
+        plan, key = await self._actor.ask(decide)
+        await services.gaps.wait()
         if plan.index:
-            self._start("indexer", lambda: self._index(session.key, plan))
+            self._start("indexer", lambda: self._index(key, plan))
         if plan.compact_through is not None:
             self._start(
-                "summariser",
-                lambda: asyncio.wait_for(services.summariser.compact(session.key), _PEER_TIMEOUT_S),
+                "summariser", lambda: asyncio.wait_for(services.summariser.compact(key), _PEER_TIMEOUT_S)
             )
-        if current and not actor.turn_lock.locked() and not self._due:
-            # The reply's text may encode to other ids than were sampled. Now is the time to find out.
-            await actor.warm(current, session.epoch)
-        if plan.freeze and instructions and current:
-            await self._freeze_and_warm(instructions, current.snapshot, session.epoch)
-        if plan.swap:
-            async with actor.turn_lock:
-                await actor.ask(WorkingSet.swap_as_planned)
+
+    async def _warm_tail(self) -> None:
+        """Between turns, warms the prompt as the next turn will begin it, and starts a swap if one is due."""
+        actor, instructions = self._actor, self.instructions
+        if instructions is None:
+            return
+        async with actor.turn_lock:
+            plan, epoch, current = await actor.ask(
+                lambda w: (plan_upkeep(w.memory, instructions), w.session.epoch, _context(w, instructions))
+            )
+        if plan.freeze:
+            self._start("swap", lambda: self._swap(plan, instructions, current.snapshot, epoch))
+        if not actor.turn_lock.locked():
+            # The turn's recall may have left the tail, and the reply may encode to other ids than it had.
+            await actor.warm(current, epoch)
 
     async def _index(self, key: str, plan: UpkeepPlan) -> None:
         await asyncio.wait_for(self._services.indexer.index(key), _PEER_TIMEOUT_S)
@@ -90,14 +92,19 @@ class Upkeep:
                 "profile", lambda: asyncio.wait_for(self._services.summariser.profile(key), _PEER_TIMEOUT_S)
             )
 
-    async def _freeze_and_warm(self, instructions: Instructions, full_version: int, epoch: int) -> None:
+    async def _swap(
+        self, plan: UpkeepPlan, instructions: Instructions, full_version: int, epoch: int
+    ) -> None:
         def freeze(working: WorkingSet) -> None:
-            if working.memory.snapshot.version == full_version:  # Otherwise a turn has swapped meanwhile.
+            if working.memory.snapshot.version == full_version:  # Otherwise it has been replaced meanwhile.
                 working.plan(instructions)
 
         actor, warmed = self._actor, None
-        if jobs := [self._tasks[peer] for peer in ("indexer", "summariser") if peer in self._tasks]:
-            await asyncio.wait(jobs, timeout=_COMPACTION_WAIT_S)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_COMPACTION_WAIT_S):
+                for name in "jobs", "indexer", "summariser":
+                    if name in self._tasks:
+                        await asyncio.wait([self._tasks[name]])
         async with actor.turn_lock:
             await actor.ask(freeze)
         for _ in range(_WARM_ROUNDS):  # Turns go on meanwhile, and each round catches up with them.
@@ -105,18 +112,23 @@ class Upkeep:
             if context is None or context == warmed:
                 break
             await actor.warm(warmed := context, epoch)
+        if plan.swap:
+            async with actor.turn_lock:
+                await actor.ask(WorkingSet.swap_as_planned)
 
     def _start(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
-        """Starts the work unless it is under way, so that calls to a hung peer do not pile up."""
+        """Only the newest work of a name waits for any under way, so calls to a hung peer do not pile up."""
 
-        async def reported() -> None:
-            try:
-                await work()
-            except Exception as error:
-                log.warning("Background work (%s) was put off: %s", name, type(error).__name__)
+        async def run() -> None:
+            while due := self._due.pop(name, None):
+                try:
+                    await due()
+                except Exception as error:
+                    log.warning("Background work (%s) was put off: %s", name, type(error).__name__)
 
+        self._due[name] = work
         if name not in self._tasks or self._tasks[name].done():
-            self._tasks[name] = detached(reported())
+            self._tasks[name] = detached(run())
 
 
 def _context(working: WorkingSet, instructions: Instructions, snapshot: Snapshot | None = None) -> Context:

@@ -20,6 +20,7 @@ from longtalk_server.decode.engine import Engine
 from longtalk_server.decode.job import DecodeRequest
 from longtalk_server.decode.kv.disk import Disk
 from longtalk_server.decode.kv.pool import CacheTier, KVPool
+from longtalk_server.decode.model.calibration import load_model
 from longtalk_server.decode.model.language_model import Model
 from longtalk_server.decode.scheduler import StepLimits
 from longtalk_server.errors import OverloadedError, UnavailableError
@@ -57,7 +58,7 @@ class LocalDecoder:
         """Blocks while it loads a model by hub name or folder. Without `kv_folder`, no KV goes to disk."""
         template = ChatTemplate.load(model)
         torch.set_num_threads(settings.threads or 1)  # Other actors are starting too, on the same cores.
-        return cls(Model(fetch_weights(model), settings), template, settings, kv_folder)
+        return cls(load_model(fetch_weights(model), template, settings), template, settings, kv_folder)
 
     def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
         return self._stream(generation.context, generation.sampling, generation.background, generation.id)

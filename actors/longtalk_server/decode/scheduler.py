@@ -14,10 +14,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
+from longtalk_server.contracts.decode import SHORT_FORECAST_TOKENS
 from longtalk_server.settings.sections import BackgroundPolicy
 
-# A reply with fewer tokens left is about to free the model, so background work waits for that.
-_SHORT_FORECAST_TOKENS = 16
 # With this much unspent time, a slice runs whatever else is going on.
 _OWED_S = 0.5
 # Background work that has been kept out for this long takes a place, and is not put out again.
@@ -101,7 +100,8 @@ class Scheduler(Generic[W]):
             room -= plan[job]
 
         room = self._background_room(live)
-        for job in self.running:
+        # The shortest first: the next turn needs its tail warm sooner than it needs a new snapshot.
+        for job in sorted(self.running, key=lambda job: job.pending):
             if job.background and job.pending and room > 0:
                 plan[job] = min(job.pending, room)
                 room -= plan[job]
@@ -130,7 +130,7 @@ class Scheduler(Generic[W]):
         chunk, policy = self._limits.chunk_tokens, self._limits.policy
         if not live or policy == "unthrottled":
             return max(chunk // 4, 1)
-        in_gap = all((job.tokens_left or 0) >= _SHORT_FORECAST_TOKENS for job in live)
+        in_gap = all((job.tokens_left or 0) >= SHORT_FORECAST_TOKENS for job in live)
         if policy == "gap" and (self._credit_s >= _OWED_S or (in_gap and self._credit_s > 0)):
             return max(chunk // 32, 1)
         return 0

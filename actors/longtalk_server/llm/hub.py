@@ -56,6 +56,15 @@ def context_tokens(folder: Path) -> int:
     )
 
 
+def layer_parameters(model: str) -> int:
+    """Estimates the size of a model's layers from its configuration. It is 0 if that does not say."""
+    folder = _locate(model, ["config.json"], lambda folder: (folder / "config.json").exists())
+    config = read_json(folder / "config.json")
+    config = config.get("text_config", config)
+    experts = config.get("num_experts") or config.get("num_local_experts") or 1
+    return int(12 * experts * config.get("num_hidden_layers", 0) * config.get("hidden_size", 0) ** 2)
+
+
 def read_json(file: Path) -> dict[str, Any]:
     """One of a model's JSON files; empty if the model has no such file."""
     try:

@@ -28,7 +28,15 @@ class Policy(BaseModel):
         2_000_000, ge=1_000, description="How much of a session's newest text a coordinator keeps indexed."
     )
     recall_tokens: int = Field(
-        1_200, ge=0, description="The most that one turn recalls. Two fifths of the budget cap it too."
+        1_200,
+        ge=0,
+        description="The most that one turn recalls. Two fifths of the budget cap it too. "
+        "Unless it is set, the built-in engine on a CPU takes 160.",
+    )
+    quote_window: bool = Field(
+        False,
+        description="Before a question about the user, quote their own lines even if the prompt holds them. "
+        "Unless it is set, it is on for a built-in model of under 2 billion parameters.",
     )
     window_turns: int = Field(
         8, ge=3, description="Turns kept verbatim at a swap: up to two fewer if topics jump, two more if not."

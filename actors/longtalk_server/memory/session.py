@@ -22,6 +22,7 @@ from longtalk_server.memory.prompt.freezing import Freezer
 from longtalk_server.memory.prompt.packing import Packer
 from longtalk_server.memory.prompt.profile_notes import profile_notes
 from longtalk_server.memory.prompt.recall import Quoter
+from longtalk_server.memory.prompt.reminding import FIRST_CHAT_MESSAGES, Reminder
 from longtalk_server.memory.prompt.render import render
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest, PromptState, Snapshot, Trace
 from longtalk_server.memory.search.archive import Archive
@@ -176,7 +177,10 @@ class SessionMemory:
         # A swap would take from a tool loop the text that it recalled.
         if findings or far.profile is None or not self.state.traces:
             profile = profile_notes(far.profile, profile, budget.shares(request.instructions).profile, count)
-        quoter = Quoter(self.history, far, retriever.knowledge, count)
+        reminder = None
+        if findings and self.config.policy.quote_window:
+            reminder = Reminder.of(findings, self.history.after(-1, FIRST_CHAT_MESSAGES + 2))
+        quoter = Quoter(self.history, far, retriever.knowledge, count, reminder)
         packer = Packer(budget, self.history, self.directives, self.state, quoter)
         for snapshot in filter(None, (self.snapshot, planned)):
             if snapshot.profile != profile:

@@ -58,7 +58,11 @@ class Settings(BaseSettings):
     )
     max_tokens: int = Field(default=512, ge=1, description="The longest reply, unless the request says.")
     temperature: float = Field(default=0, ge=0, le=2, description="The temperature, unless the request says.")
-    system: str = Field(default="", description="The system prompt, unless the request has one.")
+    system: str = Field(
+        default="",
+        description="The system prompt, unless the request has one. "
+        "A small built-in model gets a short one by default.",
+    )
     store: SecretStr = Field(
         default=SecretStr(""), description="A SQLAlchemy URL. If empty, SQLite in the data folder."
     )

@@ -52,7 +52,8 @@ class DecodeSettings(_Section):
     )
     precision: Precision = Field(
         "auto",
-        description="`auto` is `bfloat16` on a GPU and `float16` on the CPU, where `int8` prefills faster.",
+        description="`auto` is `bfloat16` on a GPU. On an x86 CPU it is `int8`, or `float16` for a model "
+        "whose perplexity `int8` would raise by over 1.5%.",
     )
     compile: bool = Field(
         False,

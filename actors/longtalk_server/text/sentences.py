@@ -13,7 +13,9 @@ _NOT_AN_END = re.compile(
 _ASIDE_CHARS = 40
 _QUESTION = re.compile(
     r"[?？][\s\"”’)）]*$|[吗呢][。\s]*$|来着|多少|什么|哪[个里儿些天一家位]|是谁|几[个点号岁天次]|怎么样"
-    r"|^\W*(?:what|when|where|which|who|why|how)\s+(?:is|are|was|were|do|does|did|many|much|long)\b",
+    r"|^\W*(?:what|when|where|which|who|why|how)\s+(?:is|are|was|were|do|does|did|many|much|long)\b"
+    r"|^\W*(?:what|when|where|who|how)['’]?s (?:the|my|our|your|an?|that|this|it)\b"
+    r"|^\W*(?:what|which|how)(?: \w+){1,3} (?:am|is|are|was|were|do|does|did) (?:I|we|you|my|our|it)\b",
     re.IGNORECASE,
 )
 _NEGATION = re.compile(

@@ -8,6 +8,7 @@ configMapGenerator:
     literals:
       - LONGTALK_MODEL=Qwen/Qwen3-8B
       - LONGTALK_BUDGET=8192
+      - LONGTALK_DECODE__DEVICE=cuda
       - LONGTALK_DECODE__KV_DEVICE_MB=16384
       - LONGTALK_DECODE__KV_HOST_MB=16384
 patches:

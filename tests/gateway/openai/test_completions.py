@@ -117,8 +117,7 @@ async def test_prompts_extend_and_edits_regenerations_and_titles_leave_no_trace(
         history.append((await site.create(history)).choices[0].message.model_dump())
         prompts.append(site.upstream.bodies[-1]["messages"])
     assert [word for word in ("magenta", "discarded", "title", "tags") if word in str(prompts)] == []
-    extending = sum(after[: len(before)] == before for before, after in pairwise(prompts))
-    print(f"{extending} of {len(prompts) - 1} prompts extend the one before")
+    extending = sum(after[: len(before) - 1] == before[:-1] for before, after in pairwise(prompts))
     assert 0.8 * len(prompts) <= extending < len(prompts) - 1
     assert max(site.upstream.tokens({"messages": prompt}) for prompt in prompts) <= 2048
 

@@ -76,3 +76,29 @@ def test_a_question_about_the_whole_draws_on_position_and_on_the_summary(questio
     talk.say("It turned out that the larger pool made no difference.")
     talk.age()
     assert all(words in talk.ask(question).trace.text for words in wanted)
+
+
+def test_evidence_leaves_the_tail_after_a_short_reply_and_can_be_recalled_again():
+    talk = Talk(2048)
+    talk.say("The parcel went to a depot in Ghent.")
+    talk.age()
+    version = talk.memory.snapshot.version
+    for _ in range(3):
+        talk.say("Where did the parcel go?", "Abroad.")
+        assert "Ghent" in talk.prompts[-1].trace.text
+        assert "[Quoted" not in str(talk.memory.prefix(talk.instructions))
+    talk.say("Where did the parcel go?", "Let me explain at length. " * 20)
+    assert "[Quoted" in str(talk.memory.prefix(talk.instructions))
+    assert talk.memory.snapshot.version == version
+
+
+def test_a_narrow_allowance_quotes_the_sentences_that_answer():
+    talk = Talk(2048, recall_tokens=50)
+    talk.say(
+        "Oh hello, thanks for waiting! It rained all through the morning and the roads were shut for hours. "
+        "The vet weighed the tortoise. It came to 3 kilos. Afterwards we all had soup in a cafe by the "
+        "station, and then walked home along the canal. How was your day?"
+    )
+    talk.age()
+    recalled = talk.ask("What did the tortoise weigh?").trace.text
+    assert "user: The vet weighed the tortoise. It came to 3 kilos.\n" in recalled

@@ -33,13 +33,13 @@ _UNSUPPORTED = (
 class Model:
     def __init__(self, folder: Path, settings: DecodeSettings) -> None:
         """Raises `SetupError` if the model cannot be read or is of a kind that would decode wrongly."""
-        self._device = _choose_device(settings.device)
+        self._device = choose_device(settings.device)
         pack, dtype = _choose_arithmetic(settings.precision, self._device)
         # Weights that are about to be packed stay in their published type, which takes less memory.
         source = _read(folder, dtype if pack is pack_plain else "auto", self._device)
 
         self.max_positions = context_tokens(folder)
-        self.identity = f"{_fingerprint(folder)}-{pack.__name__}-{dtype}"
+        self.identity = f"{fingerprint(folder)}-{pack.__name__}-{dtype}"
         """Equal only for models whose KV can be exchanged."""
         ends = source.generation_config.eos_token_id
         self.end_ids: frozenset[int] = frozenset([ends] if isinstance(ends, int) else ends or ())
@@ -113,7 +113,7 @@ def _return_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def _choose_device(name: str) -> torch.device:
+def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)
@@ -148,7 +148,7 @@ def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
 
 
-def _fingerprint(folder: Path) -> str:
+def fingerprint(folder: Path) -> str:
     """Weights are too large to hash at each start, so their size and time stand for them."""
     weights = [
         (file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in folder.glob("*.safetensors")

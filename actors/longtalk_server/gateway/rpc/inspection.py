@@ -15,7 +15,7 @@ from longtalk_server.memory.facts.ledger import Fact
 from longtalk_server.memory.focus.discourse import Entity
 from longtalk_server.memory.inspection import Slot, Tiers, explain_message
 from longtalk_server.memory.prompt.render import render
-from longtalk_server.memory.prompt.snapshot import Considered
+from longtalk_server.memory.prompt.snapshot import Considered, left_in_tail
 from longtalk_server.memory.summary.pyramid import SummaryLine
 from longtalk_server.store import Store
 from longtalk_server.store.sessions import Scope, Session
@@ -117,7 +117,8 @@ def explain(store: Store, tenant: str, request: pb.ExplainRequest) -> pb.Explain
     if request.message_id:
         seq = store.log.message(key, inbound.identifier("message_id", request.message_id)).seq
         off_path = "Not in the prompt: it came later, or lies on another branch."
-        verdict = explain_message(seq, snapshot, traces.values(), trace) if seq in path else off_path
+        earlier = left_in_tail(tail, traces, snapshot)
+        verdict = explain_message(seq, snapshot, earlier, trace) if seq in path else off_path
     considered = [(record, True) for record in trace.recalled] + [
         (record, False) for record in trace.candidates
     ]

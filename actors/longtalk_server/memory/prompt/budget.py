@@ -39,7 +39,8 @@ class Shares:
 
     @property
     def soft_limit(self) -> int:
-        return self.room - self.recall - self.next_message
+        """A narrow recall leaves a lead besides, so that turns go on while the next snapshot is warmed."""
+        return self.room - min(self.recall + self.room // 8, self.room // 3) - self.next_message
 
     @property
     def snapshot(self) -> int:

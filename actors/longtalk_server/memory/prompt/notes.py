@@ -24,13 +24,15 @@ _SUMMARY_HEADINGS = 16
 class Notes:
     slot_lines: list[str] = field(default_factory=list)
     summary_lines: list[str] = field(default_factory=list)
+    id_lines: list[str] = field(default_factory=list)
     slot_sources: set[int] = field(default_factory=set)
     summary_sources: set[int] = field(default_factory=set)
     overflow: dict[str, int] = field(default_factory=dict)
 
     @property
     def text(self) -> str:
-        lines = [*self.slot_lines, *self.summary_lines]
+        """What changes least comes first, so that a swap reuses as much KV as it can."""
+        lines = [*self.slot_lines, *self.summary_lines, *self.id_lines]
         return "\n".join([OPENING, *lines, CLOSING]) if lines else ""
 
 
@@ -140,7 +142,7 @@ def _add_identifiers(
             notes.slot_sources.add(each.spans[0].seq)
     if not by_label:
         return 0
-    notes.slot_lines += [heading, *(f"- {label}: {', '.join(texts)}" for label, texts in by_label.items())]
+    notes.id_lines += [heading, *(f"- {label}: {', '.join(texts)}" for label, texts in by_label.items())]
     return spent
 
 

@@ -13,7 +13,14 @@ from longtalk_server.memory.prompt.lookback import fresh_step
 from longtalk_server.memory.prompt.quotes import defuse
 from longtalk_server.memory.prompt.recall import Quoter, Recall
 from longtalk_server.memory.prompt.render import render, with_recall
-from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest, PromptState, Snapshot, Trace
+from longtalk_server.memory.prompt.snapshot import (
+    Prompt,
+    PromptRequest,
+    PromptState,
+    Snapshot,
+    Trace,
+    left_in_tail,
+)
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.history import History
 
@@ -42,10 +49,9 @@ class Packer:
         """
         budget, shares = self.budget, self.budget.shares(request.instructions)
         asked = findings.asking.seq if findings else -1
+        tail = [*self.history.after(snapshot.through), *request.pending]
         # A failed try at this same turn left a trace too, which this one replaces.
-        earlier = [
-            t for t in self.state.traces.values() if t.snapshot == snapshot.version and t.before != asked
-        ]
+        earlier = [t for t in left_in_tail(tail, self.state.traces, snapshot) if t.before != asked]
         directed = max([snapshot.directed, *(trace.directed for trace in earlier)])
         if not is_new and (
             not self.history.holds_all_after(snapshot.through) or self.directives.withdrew(directed)
@@ -61,7 +67,6 @@ class Packer:
                 )
             return None
 
-        tail = [*self.history.after(snapshot.through), *request.pending]
         rendered = render(snapshot, request.instructions, tail, self.state.traces, Trace())
         settled_tokens = budget.size(request.instructions, rendered[:-1])
         asking = findings.asking if findings and asked > snapshot.through else None
@@ -105,6 +110,7 @@ class Packer:
             shifted=findings.focus.shifted if findings else None,
             regions=findings.focus.regions if findings else (),
             tokens={"system": fixed, **head_tokens, "tail": tail_tokens, "recall": size - bare_size},
+            kept="\n".join(filter(None, (recall.kept, *notices))),
         )
         found = (candidate.passage for candidate in (findings.candidates if findings else ()))
         ranked = tuple(dict.fromkeys(passage.sources[-1] for passage in found if passage.sources))

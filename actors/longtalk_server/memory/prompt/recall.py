@@ -11,20 +11,22 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from longtalk_server.domain.events import Message, body
-from longtalk_server.domain.spans import Span
 from longtalk_server.memory.facts.knowledge import Knowledge
 from longtalk_server.memory.focus.lookup import Findings
-from longtalk_server.memory.prompt.selection import Selection
+from longtalk_server.memory.prompt.quotes import write_quotes
+from longtalk_server.memory.prompt.reminding import FIRST_CHAT_TOKENS, Reminder
+from longtalk_server.memory.prompt.selection import Quoted, Selection, holds
 from longtalk_server.memory.prompt.snapshot import Considered
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.chunks import CHUNK_WIDTH, chunk
+from longtalk_server.memory.search.cutting import cut_down
 from longtalk_server.memory.search.far import Far
 from longtalk_server.memory.search.history import History
 from longtalk_server.memory.search.query import Query
 from longtalk_server.memory.search.scorer import Candidate
 from longtalk_server.memory.search.standing import passage_of
 from longtalk_server.text.sentences import is_question, sentences
-from longtalk_server.text.terms import terms, width
+from longtalk_server.text.terms import width
 
 TEMPERATURE = 0.42
 """A score higher by this much makes a passage e times as likely to be needed."""
@@ -42,11 +44,14 @@ MIN_SHARE_OF_BEST = 0.38
 SAME_MESSAGE = 0.15
 """What a passage's odds are multiplied by for each better one from its message."""
 CANDIDATES_KEPT = 16
-_LINE_TOKENS = 36
-"""What a quote costs besides its text: its speaker and date, and a share of the model's attention."""
+_LABEL_TOKENS = 6
+_ATTENTION_SHARE = 0.036
+"""A quote costs its text, its labels, and this share of the allowance for the model's attention."""
 _MISFITS = 4
 _WIDENED = 8
 """This many of the best quotes are given context, if they are short parts of longer messages."""
+_CUT_DOWN = 4
+"""This many of the best quotes are shortened if they do not fit."""
 _DATED = 2
 """This many of the best quotes have their relative dates spelled out."""
 
@@ -54,6 +59,8 @@ _DATED = 2
 @dataclass(frozen=True, slots=True)
 class Recall:
     text: str = ""
+    kept: str = ""
+    """The standing facts among the text, which bear on the turns that follow too."""
     recalled: tuple[Considered, ...] = ()
     left_out: tuple[Considered, ...] = ()
 
@@ -66,15 +73,17 @@ class Quoter:
     far: Far
     knowledge: Knowledge
     count: Callable[[str], int]
+    reminder: Reminder | None = None
 
     def choose(
-        self, findings: Findings, is_shown: Callable[[Passage], bool], most_tokens: int, cap_tokens: int
+        self, findings: Findings, in_prompt: Callable[[Passage], bool], most_tokens: int, cap_tokens: int
     ) -> Recall:
         """Returns the quotations that are worth most, as a text that is never longer than the cap.
 
         `most_tokens` is what any turn may recall, and `cap_tokens` what this one has room for.
         """
         candidates, verdicts, misfits = findings.candidates, dict[int, str](), 0
+        is_shown = self.reminder.loosened(in_prompt) if self.reminder else in_prompt
         taken = Selection(self.knowledge, self.count, is_shown)
 
         standing_tokens = min(int(most_tokens * STANDING_SHARE), cap_tokens)
@@ -85,7 +94,7 @@ class Quoter:
         temperature = WIDE_TEMPERATURE if findings.overview else TEMPERATURE
         best = candidates[0].relevance if candidates and not findings.overview else 0
         floor = max(MIN_RELEVANCE, MIN_SHARE_OF_BEST * best)
-        for at, odds_per_token in self._by_worth(candidates, temperature):
+        for at, odds_per_token in self._by_worth(candidates, temperature, most_tokens):
             candidate = candidates[at]
             options = self._options(findings.query, candidate.passage, place=at) if misfits < _MISFITS else ()
             if is_shown(candidate.passage):
@@ -102,12 +111,19 @@ class Quoter:
                 verdicts[at], misfits = "no room left", misfits + 1
 
         self._add_standing(taken, findings.standing, standing_tokens)
-        text = taken.text(cap_tokens)
+        for candidate in self.reminder.lines(candidates) if self.reminder else ():
+            if taken.is_new(candidate.passage):
+                taken.add(candidate, self._whole([candidate.passage]), min(cap_tokens, FIRST_CHAT_TOKENS))
+        cue = f"\n{self.reminder.cue}" if self.reminder and self.reminder.cue else ""
+        text = taken.text(cap_tokens - self.count(cue))
         left_out = ((candidates[at], verdicts[at]) for at in sorted(verdicts)[:CANDIDATES_KEPT])
+        kept = _standing_among(taken.quoted, findings.standing, in_prompt)
         return Recall(
-            text,
+            text and text + cue,
+            write_quotes((each.passage, each.line) for each in kept) if kept else "",
             tuple(
-                _record(quoted.candidate, quoted.passage, quoted.candidate.reason) for quoted in taken.quoted
+                replace(_record(each.candidate, each.passage, each.candidate.reason), is_kept=each in kept)
+                for each in taken.quoted
             ),
             tuple(_record(c, c.passage, f"{verdict}; {c.reason}") for c, verdict in left_out),
         )
@@ -129,7 +145,9 @@ class Quoter:
             for each in dict.fromkeys((*passages, *later))
         ]
 
-    def _by_worth(self, candidates: Sequence[Candidate], temperature: float) -> list[tuple[int, float]]:
+    def _by_worth(
+        self, candidates: Sequence[Candidate], temperature: float, most_tokens: int
+    ) -> list[tuple[int, float]]:
         """Places in the list with their odds per token, highest first. The best match always leads."""
         seen: Counter[tuple[str, int]] = Counter()
         odds = []
@@ -143,7 +161,8 @@ class Quoter:
         # Most candidates are not taken, so their tokens are estimated from a sample.
         sample = " ".join(candidate.passage.text[:200] for candidate in candidates[:3])
         density, whole = self.count(sample) / max(width(sample), 1), sum(odds)
-        costs = (density * width(candidate.passage.text) + _LINE_TOKENS for candidate in candidates)
+        line_tokens = _LABEL_TOKENS + _ATTENTION_SHARE * most_tokens
+        costs = (density * width(candidate.passage.text) + line_tokens for candidate in candidates)
         worth = [chance / whole / cost for chance, cost in zip(odds, costs, strict=True)]
         return sorted(enumerate(worth), key=lambda pair: (pair[0] > 0, -pair[1]))
 
@@ -160,20 +179,14 @@ class Quoter:
         return passage.span.seq
 
     def _options(self, query: Query, passage: Passage, *, place: int) -> Iterator[list[Passage]]:
-        """Ways to quote a passage, the fullest first. The best match is cut down rather than lost."""
+        """Ways to quote a passage, the fullest first. The best matches are cut down rather than lost."""
         if outcome := self._outcome(passage):
             yield [passage, outcome]
         if place < _WIDENED and (wider := self._with_context(passage)):
             yield [wider]
         yield [passage]
-        if place == 0 and passage.tier == "archive":
-            text, (seq, offset) = passage.text, (passage.span.seq, passage.span.start)
-
-            def match(bounds: tuple[int, int]) -> float:
-                return sum(query.weights.get(term, 0) for term in dict.fromkeys(terms(text[slice(*bounds)])))
-
-            start, end = max(sentences(text), key=match)
-            yield [replace(passage, text=text[start:end], span=Span(seq, offset + start, offset + end))]
+        if place < _CUT_DOWN and passage.tier == "archive":
+            yield from ([part] for part in cut_down(passage, query, to_one_sentence=place == 0))
 
     def _with_context(self, passage: Passage) -> Passage | None:
         """The passage with the whole lines or sentences that it leads into, up to a chunk's usual width."""
@@ -214,3 +227,12 @@ class Quoter:
 
 def _record(candidate: Candidate, passage: Passage, reason: str) -> Considered:
     return Considered(passage.span, passage.tier, candidate.score, reason, passage.session, passage.sources)
+
+
+def _standing_among(
+    quoted: Sequence[Quoted], standing: Sequence[Candidate], in_prompt: Callable[[Passage], bool]
+) -> list[Quoted]:
+    """Returns the quotations of standing facts that the prompt lacks otherwise, with what revises them."""
+    facts = [each.passage for each in standing if not in_prompt(each.passage)]
+    matches = [each.candidate for each in quoted if any(holds(each.passage, fact) for fact in facts)]
+    return [each for each in quoted if each.candidate in matches]

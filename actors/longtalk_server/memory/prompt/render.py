@@ -1,7 +1,7 @@
 """The one function that puts a prompt together from its stored parts.
 
     head, frozen with the snapshot:  system | profile | notes | summary | window
-    tail, append-only:               [recalled] user, assistant, [recalled] user, assistant ...
+    tail, the messages since then:   user, assistant, user, assistant ... [recalled] user
 
 Rendering reads no clock, tokenizer or index, so any replica gets the same prompt from the same parts.
 """
@@ -12,7 +12,7 @@ from dataclasses import replace
 from longtalk_server.domain.chat import ChatMessage, Instructions
 from longtalk_server.domain.events import Message, as_chat, visible
 from longtalk_server.memory.prompt.pairing import paired
-from longtalk_server.memory.prompt.snapshot import Snapshot, Trace
+from longtalk_server.memory.prompt.snapshot import Snapshot, Trace, left_in_tail
 
 
 def system_message(system: str, *notes: str) -> tuple[ChatMessage, ...]:
@@ -38,8 +38,10 @@ def render(
     Without a pending reply the result is only the start of a prompt, so its last calls are left open.
     """
     tail = [message for message in tail if message.seq > snapshot.through]
-    added = (*(traces.get(message.seq) for message in tail), trace)
-    recalled = {t.before: t.text for t in added if t and t.text and t.snapshot == snapshot.version}
+    added = (*left_in_tail(tail, traces, snapshot), trace)
+    recalled = {
+        t.before: t.text for t in added if t and t.before is not None and t.snapshot == snapshot.version
+    }
     last = snapshot.window[-1] if snapshot.window else None
     in_call = last is not None and (last.role == "tool" or bool(last.tool_calls))
     said = (with_recall(as_chat(m), recalled.get(m.seq, "")) for m in visible(tail, in_call=in_call))

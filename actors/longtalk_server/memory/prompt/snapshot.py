@@ -1,11 +1,12 @@
 """The parts of a prompt: a snapshot that holds its head, and a trace of what each turn added to its tail."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from longtalk_server.domain.chat import ChatMessage, Instructions
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.spans import Span, Tier
+from longtalk_server.text.terms import width
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,8 @@ class Considered:
     reason: str
     session: str = ""
     sources: tuple[int, ...] = ()
+    is_kept: bool = False
+    """Whether the passage is part of its trace's `kept`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +93,24 @@ class Trace:
     regions: tuple[int, ...] = ()
     """The messages that the next turn will likely build on, which the next swap tries to keep."""
     tokens: dict[str, int] = field(default_factory=dict)
+    kept: str | None = None
+    """The part of `text` that later turns need too: standing facts and notices. None means all of it."""
+
+    def after(self, reply: Message) -> "Trace":
+        """Returns the trace as later prompts show it, which is without the evidence that the reply has used.
+
+        The evidence stays for a tool loop, which is not over. It also stays before a reply that is longer
+        than itself, since taking it out means prefilling that reply again.
+        """
+        if self.kept is None or reply.tool_calls or width(reply.text) >= width(self.text) - width(self.kept):
+            return self
+        return replace(self, text=self.kept, recalled=tuple(each for each in self.recalled if each.is_kept))
+
+
+def left_in_tail(tail: Iterable[Message], traces: Mapping[int, Trace], snapshot: Snapshot) -> list[Trace]:
+    """Returns what the tail still shows of its replies' traces, which come by the replies' seqs."""
+    replies = (message for message in tail if message.seq in traces)
+    return [traces[m.seq].after(m) for m in replies if traces[m.seq].snapshot == snapshot.version]
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,10 +54,11 @@ _LOOKS_BACK = re.compile(
 _DELEGATES = re.compile(
     r"\b(?:can|could|would) you (?:please )?(?:help|write|review|make)\b|帮我|帮忙|推荐", re.I
 )
+_SEEKS_ADVICE = re.compile(r"\b(?:how do|should|shall|can|could|would) (?:I|we)\b|怎么|如何|该|能不能", re.I)
 _OWN = re.compile(r"\b(?:I|[Mm]y|me|[Ww]e|[Oo]ur)\b|我")
 # 告诉我 and 我想 speak of the task at hand, and of nothing that was said before.
 _OWN_AFFAIRS = re.compile(
-    r"\b(?:I|[Mm]y|me|[Ww]e|[Oo]ur)\b|(?<![诉帮给为跟])我(?!们?(?:[还也又]?[想要去]|打算|准备|觉得|知道))"
+    r"\b(?:I|i(?!\.)|[Mm]y|me|[Ww]e|[Oo]ur)\b|(?<![诉帮给为跟])我(?!们?(?:[还也又]?[想要去]|打算|准备|觉得|知道))"
 )
 _YOURS = re.compile(
     r"\bdid you\b|\byou (?:said|gave|told|wrote|made|\w{3,}ed)\b|你(?:之前|刚才|上次)?[说给建推提]", re.I
@@ -121,6 +122,11 @@ class Query:
     def asks_of_own(self) -> bool:
         """Whether the question itself is about the user's own affairs."""
         return bool(_OWN_AFFAIRS.search(self.question))
+
+    @property
+    def seeks_advice(self) -> bool:
+        """Whether the question asks what to do, rather than what is so."""
+        return bool(_SEEKS_ADVICE.search(self.question))
 
     @property
     def chats(self) -> bool:

@@ -1,0 +1,34 @@
+"""The defaults that follow the engine. They depend on the settings and the model, and never on the load."""
+
+import shutil
+
+from longtalk_server.llm.hub import layer_parameters
+from longtalk_server.settings import Settings
+
+NARROW_RECALL_TOKENS = 160
+"""On a CPU, recalled tokens are most of the wait, and a small model answers no better for more of them."""
+SMALL_MODEL_PARAMETERS = 2_000_000_000
+SMALL_MODEL_SYSTEM = (
+    "You are a helpful assistant. "
+    "When the user asks about themselves, answer from what they told you earlier."
+)
+
+
+def tuned(settings: Settings) -> Settings:
+    """Returns the settings with defaults for the built-in engine, wherever the operator has set nothing."""
+    if settings.upstream:
+        return settings
+    memory: dict[str, object] = {}
+    if _decodes_on_cpu(settings.decode.device):
+        memory["recall_tokens"] = NARROW_RECALL_TOKENS
+    if 0 < layer_parameters(settings.model) < SMALL_MODEL_PARAMETERS:
+        memory["quote_window"] = True
+        if "system" not in settings.model_fields_set:
+            settings = settings.resolved(system=SMALL_MODEL_SYSTEM)
+    unset = {name: value for name, value in memory.items() if name not in settings.memory.model_fields_set}
+    return settings.resolved(memory=settings.memory.model_copy(update=unset))
+
+
+def _decodes_on_cpu(device: str) -> bool:
+    """Only decode imports torch, so `auto` is judged by whether this machine has NVIDIA's driver."""
+    return device == "cpu" or (device == "auto" and not shutil.which("nvidia-smi"))
