@@ -34,5 +34,5 @@ class SummariserReplica(Summariser):
         super().__init__(
             load_config(settings, load_counter(settings)), store, cast(Tracking, Remote(tracker)), writer
         )
-        os.nice(10)  # Ray has no priority between actors, so the kernel is asked.
+        os.nice(15)  # Ray has no priority between actors, so the kernel is asked.
         self._polling = [asyncio.create_task(worker.poll()) for worker in (self.worker, self.profiler)]

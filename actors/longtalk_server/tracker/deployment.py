@@ -43,4 +43,4 @@ class TrackerReplica:
 
 def _give_way() -> None:
     if sys.platform == "linux":  # Elsewhere, this would slow the whole process and not one thread.
-        os.nice(10)
+        os.nice(15)
