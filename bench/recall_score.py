@@ -112,6 +112,7 @@ def main() -> None:
     )
     parser.add_argument("cases", type=Path)
     parser.add_argument("--budget", type=int, default=2048)
+    parser.add_argument("--recall-tokens", type=int, default=Policy().recall_tokens)
     parser.add_argument("--limit", type=int, help="score only so many conversations")
     parser.add_argument("--ablate", action="store_true", help="also score without each tier, and without all")
     parser.add_argument("--sessions", type=read_split, help="as for `longtalk replay`")
@@ -121,7 +122,12 @@ def main() -> None:
     template, tracker = ChatTemplate.load(MODEL), Tracker.load(load_settings().tracker, cache)
     for without in ([], *(ABLATIONS if arguments.ablate else ())):
         played = play(
-            cases, template, tracker, arguments.budget, Policy(without=frozenset(without)), arguments.sessions
+            cases,
+            template,
+            tracker,
+            arguments.budget,
+            Policy(recall_tokens=arguments.recall_tokens, without=frozenset(without)),
+            arguments.sessions,
         )
         report(f"without {', '.join(without)}" if without else "all tiers", played, template)
 

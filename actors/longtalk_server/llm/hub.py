@@ -57,8 +57,11 @@ def context_tokens(folder: Path) -> int:
 
 
 def layer_parameters(model: str) -> int:
-    """Estimates the size of a model's layers from its configuration. It is 0 if that does not say."""
-    folder = _locate(model, ["config.json"], lambda folder: (folder / "config.json").exists())
+    """Estimates the size of a model's layers from its configuration, or returns 0 if that does not say."""
+    try:
+        folder = _locate(model, ["config.json"], lambda folder: (folder / "config.json").exists())
+    except SetupError:  # A cluster's head may lack the model. If decode does too, it says so.
+        return 0
     config = read_json(folder / "config.json")
     config = config.get("text_config", config)
     experts = config.get("num_experts") or config.get("num_local_experts") or 1

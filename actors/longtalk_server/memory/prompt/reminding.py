@@ -6,6 +6,7 @@ from typing import Self
 
 from longtalk_server.domain.events import Message
 from longtalk_server.memory.focus.lookup import Findings
+from longtalk_server.memory.prompt.thread_notes import MAX_LINE_CHARS
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.chunks import chunk
 from longtalk_server.memory.search.cutting import tells
@@ -33,7 +34,7 @@ class Reminder:
             return None
         earlier = [message for message in earlier if message.seq < findings.asking.seq]
         is_first_chat = query.asks_of_own and len(earlier) <= FIRST_CHAT_MESSAGES
-        said = [message for message in earlier if is_first_chat and message.role == "user"]
+        said = [m for m in earlier if is_first_chat and m.role == "user" and len(m.text) <= MAX_LINE_CHARS]
         return cls(said, CUE if query.asks_of_own and not (query.delegates or query.seeks_advice) else "")
 
     def loosened(self, in_prompt: Callable[[Passage], bool]) -> Callable[[Passage], bool]:
