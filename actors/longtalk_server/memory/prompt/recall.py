@@ -51,7 +51,8 @@ _MISFITS = 4
 _WIDENED = 8
 """This many of the best quotes are given context, if they are short parts of longer messages."""
 _CUT_DOWN = 4
-"""This many of the best quotes are shortened if they do not fit."""
+_NARROW_TOKENS = 400
+"""Within an allowance this narrow, so many of the best quotes are shortened to fit. Otherwise only one is."""
 _DATED = 2
 """This many of the best quotes have their relative dates spelled out."""
 
@@ -93,10 +94,11 @@ class Quoter:
         allowed = min(int(most_tokens * findings.recall_share), cap_tokens)
         temperature = WIDE_TEMPERATURE if findings.overview else TEMPERATURE
         best = candidates[0].relevance if candidates and not findings.overview else 0
+        cuts = _CUT_DOWN if most_tokens <= _NARROW_TOKENS else 1
         floor = max(MIN_RELEVANCE, MIN_SHARE_OF_BEST * best)
         for at, odds_per_token in self._by_worth(candidates, temperature, most_tokens):
             candidate = candidates[at]
-            options = self._options(findings.query, candidate.passage, place=at) if misfits < _MISFITS else ()
+            options = self._options(findings.query, candidate.passage, at, cuts) if misfits < _MISFITS else ()
             if is_shown(candidate.passage):
                 verdicts[at] = "already in the prompt"
             elif not allowed:
@@ -178,14 +180,14 @@ class Quoter:
             return message.parent
         return passage.span.seq
 
-    def _options(self, query: Query, passage: Passage, *, place: int) -> Iterator[list[Passage]]:
-        """Ways to quote a passage, the fullest first. The best matches are cut down rather than lost."""
+    def _options(self, query: Query, passage: Passage, place: int, cuts: int) -> Iterator[list[Passage]]:
+        """Ways to quote a passage, the fullest first. The best `cuts` are cut down rather than lost."""
         if outcome := self._outcome(passage):
             yield [passage, outcome]
         if place < _WIDENED and (wider := self._with_context(passage)):
             yield [wider]
         yield [passage]
-        if place < _CUT_DOWN and passage.tier == "archive":
+        if place < cuts and passage.tier == "archive":
             yield from ([part] for part in cut_down(passage, query, to_one_sentence=place == 0))
 
     def _with_context(self, passage: Passage) -> Passage | None:
