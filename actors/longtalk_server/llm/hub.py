@@ -49,8 +49,7 @@ def fetch_weights(model: str) -> Path:
 
 def context_tokens(folder: Path) -> int:
     """How many positions the model has, for the prompt and the reply together."""
-    config = read_json(folder / "config.json")
-    config = config.get("text_config", config)
+    config = _text_config(folder)
     return next(
         (int(config[field]) for field in _LENGTH_FIELDS if config.get(field)), _ASSUMED_CONTEXT_TOKENS
     )
@@ -62,8 +61,7 @@ def layer_parameters(model: str) -> int:
         folder = _locate(model, ["config.json"], lambda folder: (folder / "config.json").exists())
     except SetupError:  # A cluster's head may lack the model. If decode does too, it says so.
         return 0
-    config = read_json(folder / "config.json")
-    config = config.get("text_config", config)
+    config = _text_config(folder)
     experts = config.get("num_experts") or config.get("num_local_experts") or 1
     return int(12 * experts * config.get("num_hidden_layers", 0) * config.get("hidden_size", 0) ** 2)
 
@@ -74,6 +72,11 @@ def read_json(file: Path) -> dict[str, Any]:
         return dict(json.loads(file.read_bytes())) if file.exists() else {}
     except (ValueError, TypeError) as error:
         raise SetupError(f"{file} is not a JSON object.") from error
+
+
+def _text_config(folder: Path) -> dict[str, Any]:
+    config = read_json(folder / "config.json")
+    return dict(config.get("text_config", config))
 
 
 def _has_tokenizer(folder: Path) -> bool:

@@ -1,11 +1,14 @@
 """Starts a private Ray, runs the graph on it, and takes it all down again."""
 
+import gc
 import logging
 import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 from longtalk_server.errors import SetupError
@@ -15,6 +18,8 @@ from longtalk_server.settings import Settings
 
 _MAX_MESSAGE_BYTES = 32 << 20
 _SCRATCH_PREFIX = "longtalk-"
+_GC_OBJECTS = 50_000
+"""At Python's default of 700, garbage collection takes a sixth of the time that imports take."""
 
 _TUNING = {
     # Handle calls go over gRPC and run on the replica's event loop, which halves their cost.
@@ -51,24 +56,17 @@ def running(settings: Settings, report: Callable[[str], None]) -> Iterator[None]
         with _scratch(settings.data) as scratch:
             os.environ.update(_TUNING | dict(os.environ))
             os.environ.update(loopback.confinement(scratch / "home"))
-            host, grpc_port = str(settings.host), settings.grpc_port
+            host = str(settings.host)
             report("Starting Ray")
             import ray
             from ray import serve
 
-            from longtalk_server.app import GRPC_SERVICERS, graph
-
             try:
-                ray.init(
-                    address="local",
-                    _node_ip_address=loopback.HOST,
-                    _temp_dir=str(scratch),
-                    include_dashboard=False,
-                    object_store_memory=128 << 20,
-                    log_to_driver=False,
-                    logging_level=logging.ERROR,
-                    runtime_env={"worker_process_setup_hook": lambda: loopback.bind_grpc({grpc_port: host})},
-                )
+                with ThreadPoolExecutor(1) as meanwhile:  # Starting Ray is mostly waiting.
+                    meanwhile.submit(import_module, "longtalk_server.app")
+                    _start_ray(scratch, {settings.grpc_port: host})
+                from longtalk_server.app import GRPC_SERVICERS, graph
+
                 logging.getLogger("ray.serve").setLevel(logging.ERROR)
                 serve.start(
                     http_options={"host": host, "port": settings.http_port},
@@ -91,6 +89,25 @@ def running(settings: Settings, report: Callable[[str], None]) -> Iterator[None]
                     serve.delete("longtalk")  # Returns once the replicas have drained.
             finally:
                 ray.shutdown()
+
+
+def _start_ray(scratch: Path, hosts_by_port: dict[int, str]) -> None:
+    import ray
+
+    def set_up_worker() -> None:
+        gc.set_threshold(_GC_OBJECTS)
+        loopback.bind_grpc(hosts_by_port)
+
+    ray.init(
+        address="local",
+        _node_ip_address=loopback.HOST,
+        _temp_dir=str(scratch),
+        include_dashboard=False,
+        object_store_memory=128 << 20,
+        log_to_driver=False,
+        logging_level=logging.ERROR,
+        runtime_env={"worker_process_setup_hook": set_up_worker},
+    )
 
 
 @contextmanager

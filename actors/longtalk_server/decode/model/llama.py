@@ -5,6 +5,7 @@ general code the tiny ones take a third of the time. Other architectures still r
 """
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from longtalk_server.decode.model.attention import Batch, attend
 from longtalk_server.decode.model.weights import Multiply, Pack, pack_plain, pack_together
 
 _FAMILY = {"llama", "mistral", "qwen2", "qwen3"}
+_PACKING_THREADS = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,8 +68,10 @@ class Llama:
         if pack is not pack_plain:  # The last view of the weights' file would keep all of it mapped.
             self._embed = copy.deepcopy(self._embed)
         self._norm = body.norm.weight.to(dtype)
-        self._layers = [self._take_layer(layer, config, pack) for layer in body.layers]
-        self._head = pack_together([network.lm_head], pack)
+        with ThreadPoolExecutor(_PACKING_THREADS) as packing:
+            head = packing.submit(pack_together, [network.lm_head], pack)
+            self._layers = list(packing.map(lambda layer: self._take_layer(layer, config, pack), body.layers))
+        self._head = head.result()
         self._project, self._feed_forward = _Layer.project, _Layer.feed_forward
 
     def compile(self) -> None:
