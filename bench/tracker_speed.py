@@ -15,7 +15,7 @@ import torch
 import typer
 from transformers import AutoModel, AutoTokenizer
 
-from longtalk_server.llm.counting import Estimate
+from longtalk_server.llm.estimate import Estimate
 from longtalk_server.memory.focus.discourse import CONTEXT_MESSAGES
 from longtalk_server.memory.focus.lookup import Lookup
 from longtalk_server.memory.focus.tracking import Focus

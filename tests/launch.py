@@ -47,6 +47,19 @@ def wait_until(condition, patience_s=180):
         time.sleep(0.2)
 
 
+@contextlib.contextmanager
+def llama_server(gguf, *flags):
+    """Yields the base URL of a llama-server on loopback."""
+    (port,) = free_ports(1)
+    command = ["llama-server", "-m", gguf, "--host", "127.0.0.1", "--port", port, "-np", 1, *flags]
+    with subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_until(lambda: httpx.get(f"http://127.0.0.1:{port}/health").is_success)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            process.terminate()
+
+
 def jobs_waiting(url):
     lines = httpx.get(f"{url}/metrics", timeout=30).text.splitlines()
     return sum(

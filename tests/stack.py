@@ -20,7 +20,7 @@ from longtalk_server.gateway.rpc.service import Service
 from longtalk_server.indexer.indexer import Indexer
 from longtalk_server.llm.counting import load_counter
 from longtalk_server.llm.template import ChatTemplate
-from longtalk_server.llm.upstream import UpstreamDecoder
+from longtalk_server.llm.upstream.decoder import UpstreamDecoder
 from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import Settings
 from longtalk_server.settings.sections import TrackerSettings
@@ -152,7 +152,8 @@ class ScriptedDecoder:
 
 class Stack:
     def __init__(self, folder, url="", real_tracker=False, **settings):
-        self.settings = Settings(data=folder, model=MODEL, store=url, **{"budget": 600} | settings)
+        chosen = {"budget": 600, "model": MODEL} | settings
+        self.settings = Settings(data=folder, store=url, **{k: v for k, v in chosen.items() if v is not None})
         self.store = Store(self.settings.store_url, self.settings.sizing)
         self.store.migrate()
         self.tracker, self.decoder = RealTracker() if real_tracker else WordTracker(), ScriptedDecoder()

@@ -4,6 +4,13 @@
 class LongtalkError(Exception):
     """The gateway turns each kind into a status; any other exception is an internal error."""
 
+    code = ""
+    """The upstream's own code for the failure."""
+    param = ""
+    """The parameter that is at fault."""
+    retry_after_s: float | None = None
+    """How long the caller should wait before a retry. Infinity means that none will help."""
+
 
 class InvalidError(LongtalkError):
     """The request is wrong, and would be wrong again."""
@@ -15,6 +22,12 @@ class TooLargeError(InvalidError):
 
 class ContextOverflowError(TooLargeError):
     """The upstream found the prompt too long."""
+
+    context_tokens: int | None = None
+    """The length of the model's context, if the upstream named it."""
+
+    def smaller_budget(self, prompt_tokens: int) -> int:
+        return min(prompt_tokens * 2 // 3, (self.context_tokens or prompt_tokens) * 3 // 4)
 
 
 class NotFoundError(LongtalkError):

@@ -21,7 +21,16 @@ from longtalk.errors import (
     UnavailableError,
 )
 from longtalk.messages import to_openai
-from longtalk.v1.longtalk_pb2 import Finished, FinishReason, Message, Started, TextDelta, Tool, ToolCall
+from longtalk.v1.longtalk_pb2 import (
+    Finished,
+    FinishReason,
+    Message,
+    ReasoningDelta,
+    Started,
+    TextDelta,
+    Tool,
+    ToolCall,
+)
 
 __all__ = [
     "AsyncClient",
@@ -39,6 +48,7 @@ __all__ = [
     "NotFoundError",
     "OverloadedError",
     "PinId",
+    "ReasoningDelta",
     "Reply",
     "ReusedIdError",
     "Session",

@@ -33,6 +33,9 @@ class ChatOptions(PromptOptions, total=False):
     top_p: float | None
     seed: int | None
     stop: Sequence[str]
+    reasoning_effort: str | None
+    stream_reasoning: bool
+    """Whether the stream also has the model's reasoning, as `ReasoningDelta`s."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +67,7 @@ def chat_request(scope: Scope, message: Input, options: ChatOptions) -> pb.ChatR
             top_p=options.get("top_p"),
             seed=options.get("seed"),
             stop=[stop] if isinstance(stop, str) else stop,
+            reasoning_effort=options.get("reasoning_effort"),
         ),
     )
 

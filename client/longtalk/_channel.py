@@ -52,16 +52,19 @@ class Reply:
     tool_calls: list[pb.ToolCall]
     started: pb.Started
     finished: pb.Finished
+    reasoning: str = ""
 
     @classmethod
     def of(cls, events: Iterable[ChatEvent]) -> Self:
         """Gathers a whole stream."""
         started, texts, calls = pb.Started(), list[str](), list[pb.ToolCall]()
-        finished = None
+        finished, thoughts = None, list[str]()
         for event in events:
             match event:
                 case pb.Started():
-                    started, texts, calls = event, [], []
+                    started, texts, calls, thoughts = event, [], [], []
+                case pb.ReasoningDelta():
+                    thoughts.append(event.text)
                 case pb.TextDelta():
                     texts.append(event.text)
                 case pb.ToolCall():
@@ -70,4 +73,4 @@ class Reply:
                     finished = event
         if finished is None:
             raise UnavailableError("The stream ended before the reply was finished.")
-        return cls("".join(texts), calls, started, finished)
+        return cls("".join(texts), calls, started, finished, "".join(thoughts))

@@ -1,13 +1,15 @@
 """When to try a call again, and how a repeated stream continues the one that broke."""
 
 import random
+from collections import Counter
+from typing import Any
 
 import grpc
 
 from longtalk.errors import from_rpc
 from longtalk.v1 import longtalk_pb2 as pb
 
-ChatEvent = pb.Started | pb.TextDelta | pb.ToolCall | pb.Finished
+ChatEvent = pb.Started | pb.ReasoningDelta | pb.TextDelta | pb.ToolCall | pb.Finished
 
 
 class Backoff:
@@ -23,6 +25,11 @@ class Backoff:
             raise error from None
         self._delay_s = min(2 * self._delay_s, 3)
         pause_s = random.uniform(self._delay_s / 2, self._delay_s)
+        trailers: Any = failure.trailing_metadata() or ()
+        asked_s = next((int(value) / 1000 for key, value in trailers if key == "grpc-retry-pushback-ms"), 0)
+        if not 0 <= asked_s <= self._patience_s:  # Below zero, the server asks for no retry at all.
+            raise error from None
+        pause_s = max(pause_s, asked_s)
         self._patience_s -= pause_s
         return pause_s
 
@@ -30,29 +37,33 @@ class Backoff:
 class Resume:
     """Every try streams the reply from its start. This lets through only what is new."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, reasoning: bool = False) -> None:
+        self._wants_reasoning = reasoning
         self._reply_id = ""
-        self._chars = self._calls = 0
-        self._skip_chars = self._skip_calls = 0
+        self._passed: Counter[str] = Counter()
+        self._received: Counter[str] = Counter()
 
     def fresh(self, response: pb.ChatResponse) -> ChatEvent | None:
-        match response.WhichOneof("event"):
-            case "started" if response.started.message_id == self._reply_id:
-                self._skip_chars, self._skip_calls = self._chars, self._calls
+        match kind := response.WhichOneof("event"):
             case "started":
-                self._reply_id = response.started.message_id
-                self._chars = self._calls = self._skip_chars = self._skip_calls = 0
-                return response.started
-            case "delta":
-                text = response.delta.text[self._skip_chars :]
-                self._skip_chars -= len(response.delta.text) - len(text)
-                self._chars += len(text)
-                return pb.TextDelta(text=text) if text else None
-            case "tool_call" if self._skip_calls:
-                self._skip_calls -= 1
-            case "tool_call":
-                self._calls += 1
+                self._received.clear()
+                if response.started.message_id != self._reply_id:
+                    self._reply_id = response.started.message_id
+                    self._passed.clear()
+                    return response.started
+            case "delta" | "reasoning" if kind == "delta" or self._wants_reasoning:
+                piece = response.delta if kind == "delta" else response.reasoning
+                piece.text = piece.text[self._repeated(kind, len(piece.text)) :]
+                return piece if piece.text else None
+            case "tool_call" if not self._repeated(kind, 1):
                 return response.tool_call
             case "finished":
                 return response.finished
         return None
+
+    def _repeated(self, kind: str, count: int) -> int:
+        """Takes in so many characters or calls, and returns how many of them an earlier try let through."""
+        repeated = self._passed[kind] - self._received[kind]
+        self._received[kind] += count
+        self._passed[kind] = max(self._passed[kind], self._received[kind])
+        return repeated

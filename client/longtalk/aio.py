@@ -87,9 +87,9 @@ class AsyncClient:
             listing.request.page_token = page.next_page_token
 
     async def _chat(
-        self, request: pb.ChatRequest, cancel: pb.CancelRequest
+        self, request: pb.ChatRequest, cancel: pb.CancelRequest, *, reasoning: bool
     ) -> AsyncGenerator[ChatEvent, None]:
-        backoff, resume = Backoff(self._retry_s), Resume()
+        backoff, resume = Backoff(self._retry_s), Resume(reasoning=reasoning)
         while True:
             stream, event = self._stub.Chat(request, metadata=self._metadata), None
             try:
@@ -137,9 +137,11 @@ class AsyncSession:
 
     def chat(self, message: Input, **options: Unpack[ChatOptions]) -> AsyncGenerator[ChatEvent, None]:
         request = calls.chat_request(self._scope, message, options)
-        return self._client._chat(request, calls.cancel(self._scope, request.request_id).request)
+        cancel = calls.cancel(self._scope, request.request_id).request
+        return self._client._chat(request, cancel, reasoning=options.get("stream_reasoning", False))
 
     async def ask(self, message: Input, **options: Unpack[ChatOptions]) -> Reply:
+        options["stream_reasoning"] = True
         return Reply.of([event async for event in self.chat(message, **options)])
 
     cancel = _unary(calls.cancel)

@@ -85,8 +85,10 @@ class Client:
                 return
             listing.request.page_token = page.next_page_token
 
-    def _chat(self, request: pb.ChatRequest, cancel: pb.CancelRequest) -> Generator[ChatEvent, None, None]:
-        backoff, resume = Backoff(self._retry_s), Resume()
+    def _chat(
+        self, request: pb.ChatRequest, cancel: pb.CancelRequest, *, reasoning: bool
+    ) -> Generator[ChatEvent, None, None]:
+        backoff, resume = Backoff(self._retry_s), Resume(reasoning=reasoning)
         while True:
             stream, event = self._stub.Chat(request, metadata=self._metadata), None
             try:
@@ -135,10 +137,12 @@ class Session:
         another `Started`, and what came before it is void. Closing the stream cancels the turn.
         """
         request = calls.chat_request(self._scope, message, options)
-        return self._client._chat(request, calls.cancel(self._scope, request.request_id).request)
+        cancel = calls.cancel(self._scope, request.request_id).request
+        return self._client._chat(request, cancel, reasoning=options.get("stream_reasoning", False))
 
     def ask(self, message: Input, **options: Unpack[ChatOptions]) -> Reply:
         """Runs a turn to its end."""
+        options["stream_reasoning"] = True
         return Reply.of(self.chat(message, **options))
 
     cancel = _unary(calls.cancel)

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
@@ -11,6 +11,7 @@ from pydantic import (
     AliasChoices,
     BaseModel,
     BeforeValidator,
+    ConfigDict,
     Field,
     ValidationError,
     ValidatorFunctionWrapHandler,
@@ -25,6 +26,10 @@ ToolLike = pb.Tool | Mapping[str, Any]
 
 _STATUS_PREFIX = "MESSAGE_STATUS_"
 _ROLE_NAMES = {"developer": "system", "function": "tool", "human": "user", "ai": "assistant"}
+REASONING_FIELDS = ("reasoning_content", "reasoning")
+"""Servers differ in what they call a message's reasoning."""
+PROVIDER_FIELDS = ("extra_content", "reasoning_details", "thinking_blocks")
+"""Google, OpenRouter and LiteLLM need these back within a tool loop."""
 
 
 def _as_text(value: object) -> str:
@@ -37,16 +42,21 @@ _JsonText = Annotated[str, BeforeValidator(_as_text)]
 class _Function(BaseModel):
     name: str
     description: str | None = None
-    arguments: _JsonText = "{}"
+    arguments: _JsonText = Field("{}", validation_alias=AliasChoices("arguments", "input"))
     parameters: _JsonText = "{}"
 
 
-class _Wrapped(BaseModel):
-    """A tool or a tool call."""
-
-    id: str | None = None
+class _Tool(BaseModel):
     type: Literal["function"] = "function"
     function: _Function
+
+
+class _Call(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    id: str | None = None
+    type: Literal["function", "custom"] = "function"
+    function: _Function = Field(validation_alias=AliasChoices("function", "custom"))
 
 
 class _Url(BaseModel):
@@ -54,8 +64,8 @@ class _Url(BaseModel):
 
 
 class _TextPart(BaseModel):
-    type: Literal["text"]
-    text: str
+    type: Literal["text", "refusal"]
+    text: str = Field(validation_alias=AliasChoices("text", "refusal"))
 
 
 class _ImagePart(BaseModel):
@@ -64,10 +74,13 @@ class _ImagePart(BaseModel):
 
 
 class _Message(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
     role: Literal["system", "user", "assistant", "tool"]
     content: list[Annotated[_TextPart | _ImagePart, Field(discriminator="type")]] = []
     name: str | None = None
-    tool_calls: list[_Wrapped] | None = None
+    refusal: str | None = None
+    tool_calls: list[_Call] | None = None
     tool_call_id: str | None = None
     time: datetime | None = Field(None, validation_alias=AliasChoices("time", "timestamp", "created_at"))
     metadata: dict[str, _JsonText] | None = None
@@ -119,16 +132,21 @@ def to_message(message: MessageLike) -> pb.Message:
             pb.Part(text=part.text) if isinstance(part, _TextPart) else pb.Part(image_url=part.image_url.url)
             for part in given.content
         ]
+        if given.refusal and not any(part.text for part in parts):
+            parts = [pb.Part(text=given.refusal)]
         plain = len(parts) == 1 and parts[0].HasField("text")
+        others = given.model_extra or {}
+        thoughts = {
+            name: text for name in REASONING_FIELDS if isinstance(text := others.get(name), str) and text
+        }
         return pb.Message(
             role=given.role,
             content=parts[0].text if plain else "",
             parts=[] if plain else parts,
             name=given.name or "",
-            tool_calls=[
-                pb.ToolCall(id=call.id or "", name=call.function.name, arguments=call.function.arguments)
-                for call in given.tool_calls or ()
-            ],
+            reasoning=next(iter(thoughts.values()), ""),
+            extra=provider_fields(others, thoughts),
+            tool_calls=map(_to_call, given.tool_calls or ()),
             tool_call_id=given.tool_call_id or "",
             time=given.time.replace(tzinfo=given.time.tzinfo or UTC).isoformat() if given.time else "",
             metadata=given.metadata,
@@ -140,11 +158,29 @@ def to_message(message: MessageLike) -> pb.Message:
         raise InvalidRequestError("the text holds half of a surrogate pair") from None
 
 
+def _to_call(call: _Call) -> pb.ToolCall:
+    return pb.ToolCall(
+        id=call.id or "",
+        name=call.function.name,
+        arguments=call.function.arguments,
+        extra=provider_fields(call.model_extra or {}),
+        custom=call.type == "custom",
+    )
+
+
+def provider_fields(fields: Mapping[str, Any], reasoning_fields: Collection[str] = ()) -> str:
+    """Returns a message's or a call's `extra`. An empty field in it names where the reasoning goes."""
+    kept = {name: fields[name] for name in PROVIDER_FIELDS if fields.get(name)}
+    if set(reasoning_fields) - {REASONING_FIELDS[0]}:
+        kept |= dict.fromkeys(reasoning_fields, "")
+    return json.dumps(kept) if kept else ""
+
+
 def to_tool(tool: ToolLike) -> pb.Tool:
     if isinstance(tool, pb.Tool):
         return tool
     try:
-        function = _Wrapped.model_validate(tool).function
+        function = _Tool.model_validate(tool).function
     except ValidationError as error:
         raise InvalidRequestError(_first_problem(error)) from None
     return pb.Tool(name=function.name, description=function.description or "", parameters=function.parameters)
@@ -166,12 +202,20 @@ def openai_shape(message: Any, arguments: Callable[[str], object] = str) -> dict
 
     `arguments` converts each tool call's JSON text, for a chat template that wants an object.
     """
-    calls = [
-        {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": arguments(c.arguments)}}
-        for c in message.tool_calls
-    ]
+    calls = [_call_shape(call, arguments) for call in message.tool_calls]
     optional = {"name": message.name, "tool_calls": calls, "tool_call_id": message.tool_call_id}
+    optional |= json.loads(message.extra or "{}")
+    named = [name for name in REASONING_FIELDS if name in optional] or REASONING_FIELDS[:1]
+    optional |= dict.fromkeys(named, message.reasoning)
     return {"role": message.role, "content": message.content} | {k: v for k, v in optional.items() if v}
+
+
+def _call_shape(call: Any, arguments: Callable[[str], object]) -> dict[str, Any]:
+    if call.custom:
+        shape = {"type": "custom", "custom": {"name": call.name, "input": call.arguments}}
+    else:
+        shape = {"type": "function", "function": {"name": call.name, "arguments": arguments(call.arguments)}}
+    return {"id": call.id, **shape, **json.loads(call.extra or "{}")}
 
 
 def status_name(message: pb.Message) -> str:

@@ -20,9 +20,9 @@ texts = st.lists(st.sampled_from(["a", "b", " ", "\n", "预算", "🙂", "é"]),
 
 
 def play(template, text, stop=(), tools=()):
-    reply, deltas = Reply(template, stop, tools), []
+    reply, deltas = Reply(template, Sampling(1, stop=stop), tools), []
     for token in template.tokenizer.encode(text).ids:
-        deltas.append(reply.add(token))
+        deltas += [piece.text for piece in reply.add(token)]
         if reply.stopped:
             break
     rest = reply.finish()

@@ -1,14 +1,17 @@
 """The OpenAI package in front, and a real llama-server behind."""
 
 import os
+import re
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
-import httpx
 import pytest
+from anthropic import Anthropic
 from openai import AuthenticationError, OpenAI
 
-from launch import Server, free_ports, longtalk, wait_until
+from launch import Server, llama_server, longtalk
 from longtalk import UnauthenticatedError
 
 
@@ -16,28 +19,8 @@ from longtalk import UnauthenticatedError
 def llama(tmp_path_factory):
     if not (shutil.which("llama-server") and (gguf := os.environ.get("LONGTALK_TEST_GGUF"))):
         pytest.skip("it needs llama-server, and a model file named by LONGTALK_TEST_GGUF")
-    (port,) = free_ports(1)
-    command = [
-        "llama-server",
-        "-m",
-        gguf,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "-t",
-        "1",
-        "-c",
-        "1024",
-    ]
-    with subprocess.Popen(
-        [*command, "-np", "1", "--api-key", "sesame"], stderr=subprocess.DEVNULL
-    ) as process:
-        try:
-            wait_until(lambda: httpx.get(f"http://127.0.0.1:{port}/health").is_success)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            process.terminate()
+    with llama_server(gguf, "-t", 1, "-c", 1024, "--api-key", "sesame") as url:
+        yield url
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +68,7 @@ def test_llama_cpp_reuses_the_prefix(relay):
     assert "libtorch" not in str(relay.replica("decode").memory_maps())
 
 
-def test_a_prompt_past_its_context_is_shrunk(relay):
+def test_the_budget_follows_its_context_and_counts_agree_with_its_own(relay):
     with relay.client(api_key=relay.key) as client:
         session = client.session("long")
         session.append(
@@ -94,7 +77,30 @@ def test_a_prompt_past_its_context_is_shrunk(relay):
                 for role in ("user", "assistant") * 36
             ]
         )
-        assert 0 < session.ask("Where did we walk?", max_tokens=4).finished.prompt_tokens < 1024
+        foreseen = session.build_context("我们在哪里散步？").prompt_tokens
+        reported = session.ask("我们在哪里散步？", max_tokens=4).finished.prompt_tokens
+        assert sum(session.explain().tokens.values()) == reported <= foreseen <= min(reported + 32, 768)
+
+
+async def test_a_prompt_past_its_context_is_shrunk(llama, make_stack):
+    stack = make_stack(upstream=llama, budget=4096, remote={"key": "sesame"})
+    await stack.session().age(60)
+    events = await stack.session().say("Where did we stroll?", sampling={"max_tokens": 4})
+    assert 0 < events[-1].finished.prompt_tokens < 1024
+
+
+def test_anthropics_client_has_a_reply_continued(relay):
+    client = Anthropic(base_url=relay.url, api_key=relay.key, default_headers={"X-Session-Id": "中文"})
+    asked = [
+        {"role": "user", "content": "Capital of France?"},
+        {"role": "assistant", "content": "The capital is"},
+    ]
+    reply = client.messages.create(model="any", max_tokens=2, messages=asked, extra_body={"temperature": 0})
+    assert reply.content[0].text.startswith(" Paris")
+    counted = client.messages.count_tokens(model="any", messages=asked).input_tokens
+    assert counted == reply.usage.input_tokens + reply.usage.cache_read_input_tokens
+    with relay.client(api_key=relay.key) as grpc:
+        assert list(grpc.session("中文").messages())[-1].content.startswith("The capital is Paris")
 
 
 def test_both_ports_want_the_key(relay):
@@ -103,3 +109,12 @@ def test_both_ports_want_the_key(relay):
     with pytest.raises(AuthenticationError):
         OpenAI(base_url=f"{relay.url}/v1", api_key="wrong").models.list()
     assert "main" in relay.run("sessions", env={"LONGTALK_API_KEY": relay.key}).stdout
+
+
+def test_the_recipes_in_the_docs_run(relay):
+    page = (Path(__file__).parents[2] / "docs/http.md").read_text(encoding="utf-8")
+    recipes = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    script = "\n".join(f"{recipe}\nprint('=== ran')" for recipe in recipes)
+    script = script.replace("http://127.0.0.1:8000", relay.url).replace("unused", relay.key)
+    *outputs, _ = subprocess.check_output([sys.executable, "-c", script], text=True).split("=== ran")
+    assert [bool(output.strip()) for output in outputs] == [True] * 5

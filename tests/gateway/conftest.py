@@ -4,6 +4,7 @@ import socket
 from types import SimpleNamespace
 
 import httpx
+import jsonschema
 import pytest
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -11,7 +12,7 @@ from fastapi.responses import StreamingResponse
 from openai import AsyncOpenAI
 
 from longtalk_server.gateway.http import build_http
-from longtalk_server.llm import upstream as upstream_decoder
+from longtalk_server.llm.upstream import decoder as upstream_decoder
 from stack import template
 
 
@@ -33,36 +34,45 @@ async def listen():
 
 
 class Upstream:
-    """An OpenAI-compatible server that plays `script`, one entry a request, and then a stock reply."""
+    """An OpenAI-compatible server that plays `script`, one entry a request, and then `answer`."""
 
     def __init__(self):
         self.script, self.bodies, self.headers = [], [], []
         self.hung_up = asyncio.Event()
         self.app = FastAPI()
         self.app.post("/v1/chat/completions")(self._complete)
+        self.answer = lambda body: [{"content": "Noted,"}, {"content": " thanks."}, "stop"]
+
+    def serve(self, route, fields):
+        """Answers at another route with the fields, or with what that function makes of the request's."""
+
+        async def answer(request: Request):
+            return fields(await request.json()) if callable(fields) else fields
+
+        self.app.api_route(route, methods=["GET", "POST"])(answer)
 
     async def _complete(self, request: Request):
         self.bodies.append(body := await request.json())
         self.headers.append(request.headers)
-        steps = (
-            self.script.pop(0) if self.script else [{"content": "Noted,"}, {"content": " thanks."}, "stop"]
-        )
+        steps = self.script.pop(0) if self.script else self.answer(body)
         if isinstance(steps, Response):
             return steps
         return StreamingResponse(self._play(steps, body), media_type="text/event-stream")
 
     @staticmethod
     def tokens(body):
-        return sum(5 + template().count(message["content"]) for message in body["messages"])
+        return sum(5 + template().count(str(message.get("content"))) for message in body["messages"])
 
     async def _play(self, steps, body):
-        """A step is a delta, a finish reason, raw bytes, or None to hang."""
+        """A step is a delta, a finish reason, raw bytes, a pause in seconds, or None to hang."""
         for step in steps:
             if step is None:
                 try:
                     await asyncio.sleep(30)
                 finally:
                     self.hung_up.set()
+            elif isinstance(step, float):
+                await asyncio.sleep(step)
             elif isinstance(step, bytes):
                 yield step
             elif isinstance(step, dict):
@@ -80,9 +90,12 @@ async def make_site(make_stack, listen, monkeypatch):
     monkeypatch.setattr(upstream_decoder, "_RETRY_PAUSES_S", (0, 0))
     clients = []
 
-    def make(*, relayed=False, **settings):
+    def make(*, relayed=False, routes=None, **settings):
         upstream = Upstream()
+        for route, fields in (routes or {}).items():
+            upstream.serve(route, fields)
         stack = make_stack(**settings | ({"upstream": f"{listen(upstream.app)}/v1"} if relayed else {}))
+        upstream.url = stack.settings.upstream
         url = listen(build_http(stack.service))
         clients.append(http := httpx.AsyncClient(base_url=url, timeout=60))
         openai = AsyncOpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0)
@@ -110,3 +123,23 @@ async def site(make_site):
 @pytest.fixture
 async def relay(make_site):
     return make_site(relayed=True)
+
+
+@pytest.fixture(scope="session")
+def problems(public_data):
+    """Returns a function that checks a value against a schema of OpenAI's published description."""
+    spec = json.loads((public_data / "specs/openai-openapi.json").read_bytes())
+
+    def nullable(node):  # The description still uses OpenAPI 3.0's way to allow null.
+        if isinstance(node, dict):
+            inner = {key: nullable(value) for key, value in node.items()}
+            return {"anyOf": [inner, {"type": "null"}]} if node.get("nullable") is True else inner
+        return [nullable(item) for item in node] if isinstance(node, list) else node
+
+    components = nullable(spec["components"])
+
+    def problems(name, value):
+        schema = {"$ref": f"#/components/schemas/{name}", "components": components}
+        return [error.message for error in jsonschema.Draft202012Validator(schema).iter_errors(value)]
+
+    return problems

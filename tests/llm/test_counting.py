@@ -4,7 +4,7 @@ import pytest
 
 from longtalk_server.contracts.decode import Context
 from longtalk_server.domain.chat import ChatMessage
-from longtalk_server.llm.counting import Estimate
+from longtalk_server.llm.estimate import Estimate
 from stack import template
 
 

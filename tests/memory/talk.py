@@ -41,6 +41,8 @@ class Counter:
         calls = sum(self.count(call.name + call.arguments) + 4 for call in message.tool_calls)
         return self.count(message.content) + self.count(message.name) + calls + 5
 
+    is_exact = True
+
     def count_frame(self, tools):
         return 3 + 20 * len(tools)
 

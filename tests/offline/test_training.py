@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from longtalk.cli.server import train_tracker
 from longtalk_server.errors import InvalidError, SetupError
-from longtalk_server.llm.counting import Estimate
+from longtalk_server.llm.estimate import Estimate
 from longtalk_server.memory.focus.heads import HEAD_NAMES
 from longtalk_server.offline.training import fit as fitting
 from longtalk_server.offline.training.dialogue import words

@@ -4,8 +4,8 @@ from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from longtalk_server.contracts.decode import Done, Sampling, Text
-from longtalk_server.domain.chat import ChatMessage, Instructions, ToolCall
+from longtalk_server.contracts.decode import Done, Piece, Sampling
+from longtalk_server.domain.chat import ChatMessage, Instructions
 from longtalk_server.domain.events import Draft, Message
 from longtalk_server.memory.audit import Audit
 from longtalk_server.memory.inspection import Hit, Tiers
@@ -25,6 +25,8 @@ class Ask:
     widen: bool = False
     aside: bool = False
     """The session's head, if it has one, stays where it is."""
+    verbatim: str = ""
+    """The client's system messages and newest others as it wrote them, as JSON, for an upstream to get."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +48,7 @@ class Finished:
     pins_left_out: int = 0
 
 
-TurnEvent = Started | Text | ToolCall | Finished
+TurnEvent = Started | Piece | Finished
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +99,9 @@ class Coordinating(Protocol):
     async def append(self, request: Request, drafts: Sequence[Draft], parent_id: str | None) -> Receipt: ...
 
     async def build_context(self, scope: Scope, ask: Ask) -> BuiltContext: ...
+
+    async def count_tokens(self, *, ask: Ask) -> int:
+        """Returns the size of the drafts as a prompt, or the budget if they would be shortened to fit it."""
 
     async def search(self, scope: Scope, query: SearchRequest) -> tuple[list[Found], tuple[str, ...]]:
         """The hits, and the parts of the server that the search did without."""

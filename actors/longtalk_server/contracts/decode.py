@@ -1,12 +1,12 @@
 """What a coordinator asks of decode, whether the model runs here or behind a URL."""
 
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
-from longtalk_server.domain.chat import ChatMessage, Instructions, Tool, ToolCall
+from longtalk_server.domain.chat import ChatMessage, Instructions, Json, Tool, ToolCall
 
-FinishReason = Literal["stop", "length", "tool_calls", "cancelled"]
+FinishReason = Literal["stop", "length", "tool_calls", "cancelled", "content_filter", "aborted"]
 CacheMiss = Literal["", "cold", "evicted", "diverged"]
 """Why more than the prompt's new end was prefilled; empty if it was not."""
 SHORT_FORECAST_TOKENS = 16
@@ -22,6 +22,10 @@ class Sampling:
     stop: tuple[str, ...] = ()
     forwarded: str = "{}"
     """What an upstream is sent instead: only the values that the caller or the operator set, as JSON."""
+    thinks: bool = False
+    """Whether the built-in engine lets a model reason, if its template offers the choice."""
+    one_call: bool = False
+    """Whether the built-in engine keeps only a reply's first tool call."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +41,10 @@ class Context:
     """Warming a newer snapshot leaves the KV of the one in use alone."""
     system: str | None = None
     """The part of the system message that is not this session's own notes. None if that is all of it."""
+    continues: bool = False
+    """The last message is the start of the reply."""
+    recurs: bool = True
+    """False if no later request will have this `session`."""
 
 
 def context_of(
@@ -46,7 +54,9 @@ def context_of(
     messages: tuple[ChatMessage, ...],
     snapshot: int = 0,
 ) -> Context:
-    return Context(tenant, session, messages, instructions.tools, snapshot, instructions.system)
+    if continues := bool(instructions.prefill):
+        messages = (*messages, ChatMessage("assistant", instructions.prefill))
+    return Context(tenant, session, messages, instructions.tools, snapshot, instructions.system, continues)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +71,33 @@ class Generation:
 @dataclass(frozen=True, slots=True)
 class Text:
     text: str
+    is_refusal: bool = field(default=False, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    text: str
+    fields: tuple[str, ...] = ("reasoning_content",)
+    """What the upstream calls it."""
+
+
+@dataclass(frozen=True, slots=True)
+class CallPiece:
+    """More of a tool call, as an upstream writes it. The `ToolCall` follows once the call is whole."""
+
+    index: int
+    """Counts the reply's calls from 0."""
+    piece: ToolCall
+    """The call's id and name so far, and only what is new of the rest."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unread:
+    """Fields of an upstream's chunk that Longtalk only passes on, by where they stood."""
+
+    reply: Json
+    choice: Json
+    message: Json
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,9 +118,20 @@ class Done:
     queue_ms: float = 0.0
     prefill_ms: float = 0.0
     decode_ms: float = 0.0
+    stop: str = ""
+    """The stop string that ended the reply, if that is known."""
 
 
-Output = Text | ToolCall | Gap | Done
+Piece = Text | Reasoning | CallPiece | ToolCall | Unread
+Output = Piece | Gap | Done
+
+
+def run_together(piece: object, following: object) -> Text | Reasoning | None:
+    """Returns two pieces of the same kind of text as one, for a reader that has fallen behind."""
+    if not (isinstance(piece, Text | Reasoning) and isinstance(following, Text | Reasoning)):
+        return None
+    is_alike = replace(piece, text="") == replace(following, text="")
+    return replace(piece, text=piece.text + following.text) if is_alike else None
 
 
 class Decoder(Protocol):

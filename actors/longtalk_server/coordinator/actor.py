@@ -13,7 +13,7 @@ T = TypeVar("T")
 Leaf = int | Literal["head"] | None
 """Where a path ends: at a message, at the session's head, or before any message."""
 
-_LEAST_BUDGET_TOKENS = 256
+LEAST_BUDGET_TOKENS = 256
 
 
 class SessionActor:
@@ -22,7 +22,7 @@ class SessionActor:
         self.scope = scope
         self.turn_lock = asyncio.Lock()
         """Held for the length of a turn, so that whatever else takes it happens between turns."""
-        self._budget_tokens = services.settings.budget
+        self.budget_tokens = services.settings.budget
         self._mailbox = asyncio.Lock()
         self._working: WorkingSet | None = None
 
@@ -55,9 +55,9 @@ class SessionActor:
         async with self._mailbox:
             self._working = None
 
-    async def shrink(self, too_many_tokens: int) -> None:
-        """Keeps prompts well below a size that the upstream refused, while the session stays in memory."""
-        self._budget_tokens = max(too_many_tokens * 2 // 3, _LEAST_BUDGET_TOKENS)
+    async def shrink(self, budget_tokens: int) -> None:
+        """Lowers the budget to what the upstream takes, for as long as the session stays in memory."""
+        self.budget_tokens = max(min(budget_tokens, self.budget_tokens), LEAST_BUDGET_TOKENS)
         await self.forget()
 
     def _current(self, leaf: Leaf) -> WorkingSet:
@@ -65,6 +65,6 @@ class SessionActor:
         session = self.services.store.sessions.require(self.scope)
         seq = session.head if leaf == "head" else leaf
         if working is None or not working.follow(session, seq):
-            working = WorkingSet(self.services, session, seq, self._budget_tokens)
+            working = WorkingSet(self.services, session, seq, self.budget_tokens)
         self._working = working
         return working

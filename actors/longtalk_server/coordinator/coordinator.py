@@ -15,7 +15,7 @@ from longtalk_server.coordinator.pool import LiveSession, SessionPool
 from longtalk_server.coordinator.retrieval import Retrieval
 from longtalk_server.coordinator.searching import READ_PATIENCE, Results, search_session, search_user
 from longtalk_server.coordinator.services import Services
-from longtalk_server.coordinator.stateless import answer_stateless, stateless_prompt
+from longtalk_server.coordinator.stateless import answer_stateless, prompt_size, stateless_prompt
 from longtalk_server.coordinator.turn import Turn, when_free
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Draft
@@ -70,7 +70,7 @@ class Coordinator:
             del live.turns[request.id]
             if turn.feed.events:
                 if not (ask.aside and live.upkeep.instructions):
-                    live.upkeep.instructions = ask.instructions
+                    live.upkeep.instructions = ask.instructions.lasting
                 live.upkeep.wake()
 
         live.turns[request.id] = turn, detached(run())
@@ -129,6 +129,9 @@ class Coordinator:
         await retrieval.search_far(ask.across_sessions, written=written)
         return await retrieval.prompt(ask, stored=False), retrieval
 
+    async def count_tokens(self, *, ask: Ask) -> int:
+        return await asyncio.to_thread(prompt_size, self._services, ask)
+
     async def search(self, scope: Scope, query: SearchRequest) -> Results:
         with self.pool.use(scope) as live:
             return await search_session(live.actor, query)
@@ -178,7 +181,7 @@ class Coordinator:
         return erased
 
     async def _drop_copies(self, session: Session) -> None:
-        with self.pool.use(Scope(session.tenant, session.user_id, session.session_id)) as live:
+        with self.pool.use(session.scope) as live:
             await _stop_turns(live, "")
             await live.upkeep.stop()
             await live.actor.forget()

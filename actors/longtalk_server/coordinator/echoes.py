@@ -34,4 +34,4 @@ def echoes(erased: Message, session: Iterable[Message]) -> tuple[str, ...]:
 
 
 def _all_text(message: Message) -> str:
-    return "\n".join([message.text, *(call.arguments for call in message.tool_calls)])
+    return "\n".join([message.text, message.reasoning, *(call.arguments for call in message.tool_calls)])

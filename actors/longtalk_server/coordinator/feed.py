@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator
 
 from longtalk_server.contracts.coordinator import Finished, TurnEvent
-from longtalk_server.contracts.decode import Text
+from longtalk_server.contracts.decode import run_together
 
 
 class Feed:
@@ -35,11 +35,8 @@ class Feed:
                     await self._changed.wait()
                 event = self.events[read]
                 read += 1
-                while isinstance(event, Text) and read < len(self.events):
-                    if not isinstance(following := self.events[read], Text):
-                        break
-                    event = Text(event.text + following.text)
-                    read += 1
+                while read < len(self.events) and (both := run_together(event, self.events[read])):
+                    event, read = both, read + 1
                 yield event
                 if isinstance(event, Finished):
                     return

@@ -4,16 +4,22 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from uuid import uuid4
 
 from longtalk_server.contracts.coordinator import Ask, Finished, Started, TurnEvent
 from longtalk_server.contracts.decode import Done, Gap, Generation, Sampling, context_of
+from longtalk_server.coordinator.actor import LEAST_BUDGET_TOKENS
 from longtalk_server.coordinator.far_search import FarSearch
+from longtalk_server.coordinator.replying import as_sent, check_count
 from longtalk_server.coordinator.services import Services
 from longtalk_server.domain.events import Message, as_chat
 from longtalk_server.domain.readings import Reading
+from longtalk_server.errors import ContextOverflowError
 from longtalk_server.memory.playback import Playback
+from longtalk_server.memory.prompt.pairing import paired, reasoning_in_loop
+from longtalk_server.memory.prompt.render import system_message
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest
 from longtalk_server.memory.session import SessionMemory
 from longtalk_server.runtime.worker import detached
@@ -27,22 +33,39 @@ _READ_PATIENCE = 3
 async def answer_stateless(
     services: Services, tenant: str, user_id: str, ask: Ask, sampling: Sampling
 ) -> AsyncGenerator[TurnEvent, None]:
+    """If an upstream finds the prompt too long, a shorter one is tried once."""
     began, key = time.perf_counter(), uuid4().hex
+    timings_ms: dict[str, float] = {}
+
+    async def answer(
+        services: Services, prompt: Prompt, degraded: tuple[str, ...]
+    ) -> AsyncGenerator[TurnEvent]:
+        context = replace(context_of(tenant, key, ask.instructions, prompt.messages), recurs=False)
+        sent = await as_sent(services, ask, context, sampling, services.memory.budget_tokens - prompt.tokens)
+        async for output in services.decoder.generate(Generation(key, context, sent)):
+            elapsed_ms = 1000 * (time.perf_counter() - began)
+            if isinstance(output, Done):
+                degraded += check_count(services, context, output)
+                yield Finished(key, output, 0, timings_ms | {"total": elapsed_ms}, degraded)
+            elif isinstance(output, Gap):
+                report_gap(output)
+            else:
+                timings_ms.setdefault("first_token", elapsed_ms)
+                yield output
+
     with services.gaps.hold() as report_gap:
         prompt, degraded = await stateless_prompt(services, tenant, user_id, ask)
         yield Started(key, key, "")
-        timings_ms: dict[str, float] = {}
         try:
-            context = context_of(tenant, key, ask.instructions, prompt.messages)
-            async for output in services.decoder.generate(Generation(key, context, sampling)):
-                elapsed_ms = 1000 * (time.perf_counter() - began)
-                if isinstance(output, Done):
-                    yield Finished(key, output, 0, timings_ms | {"total": elapsed_ms}, degraded)
-                elif isinstance(output, Gap):
-                    report_gap(output)
-                else:
-                    timings_ms.setdefault("first_token", elapsed_ms)
-                    yield output
+            async for event in answer(services, prompt, degraded):
+                yield event
+        except ContextOverflowError as overflow:
+            if timings_ms:
+                raise
+            budget = max(overflow.smaller_budget(prompt.tokens), LEAST_BUDGET_TOKENS)
+            services = replace(services, memory=replace(services.memory, budget_tokens=budget))
+            async for event in answer(services, *await stateless_prompt(services, tenant, user_id, ask)):
+                yield event
         finally:
             await asyncio.shield(detached(services.decoder.drop(key, scrub=False)))
 
@@ -65,6 +88,18 @@ async def stateless_prompt(
         await search.gather(reach, memory.first_query(asked, messages[-1].when))
     request = PromptRequest(ask.instructions, messages[-1:], ask.widen)
     return await asyncio.to_thread(memory.build, request, search.vector, search.far), search.degraded
+
+
+def prompt_size(services: Services, ask: Ask) -> int:
+    """Blocks. Returns the size of the request as a prompt, or the budget if it would be shortened to fit."""
+    budget, instructions = services.memory.budget, ask.instructions
+    system = system_message(instructions.system)
+    said = [*system, *paired(reasoning_in_loop([as_chat(draft) for draft in ask.drafts]))]
+    if budget.size(instructions, said) > budget.tokens:
+        return max(budget.tokens, budget.size(instructions, [*system, said[-1]]))
+    return services.counter.count_prompt(said, instructions.tools) + services.counter.count(
+        instructions.prefill
+    )
 
 
 async def _read_in_time(services: Services, ask: Ask, messages: Sequence[Message]) -> list[Reading]:

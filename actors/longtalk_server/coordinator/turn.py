@@ -9,20 +9,19 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TypeVar
 
 import msgspec
 
 from longtalk_server.contracts.coordinator import Ask, Finished, Started
-from longtalk_server.contracts.decode import Done, Gap, Generation, Sampling, Text, context_of
+from longtalk_server.contracts.decode import Done, Gap, Generation, Reasoning, Sampling, Text, context_of
 from longtalk_server.coordinator.actor import SessionActor
 from longtalk_server.coordinator.feed import Feed
+from longtalk_server.coordinator.replying import apportioned, as_sent, check_count, reply_of
 from longtalk_server.coordinator.retrieval import Retrieval
-from longtalk_server.domain.chat import ToolCall
-from longtalk_server.domain.events import Draft, MessageStatus, Part
+from longtalk_server.domain.events import Draft, MessageStatus
 from longtalk_server.errors import ConflictError, ContextOverflowError, ErasedError, UnavailableError
-from longtalk_server.llm.counting import Estimate
 from longtalk_server.memory.prompt.snapshot import Snapshot
 from longtalk_server.store.derived import Provenance
 from longtalk_server.store.requests import Answered, BusyError, Lease, Request
@@ -103,10 +102,10 @@ class Turn:
             # 3. Build the prompt and stream the reply. If an upstream finds it too long, try a shorter one.
             try:
                 done, snapshot = await self._answer(lease, retrieval)
-            except ContextOverflowError:
+            except ContextOverflowError as overflow:
                 if len(self.feed.events) > 1:
                     raise
-                await actor.shrink(self._prompt_tokens)
+                await actor.shrink(overflow.smaller_budget(self._prompt_tokens))
                 done, snapshot = await self._answer(lease, retrieval)
         except Exception:
             await self._finish(lease, "failed", None)
@@ -119,7 +118,7 @@ class Turn:
         finished = Finished(
             lease.reply_id, done, snapshot.version, timings_ms, retrieval.degraded, snapshot.pins_left_out
         )
-        status: MessageStatus = "cancelled" if done.reason == "cancelled" else "complete"
+        status: MessageStatus = "cancelled" if done.reason in ("cancelled", "aborted") else "complete"
         await self._finish(lease, status, None if self._abandoned and status != "complete" else finished)
         self._log(
             logging.INFO, "A turn finished.", **asdict(done), degraded=retrieval.degraded, ms=timings_ms
@@ -130,14 +129,21 @@ class Turn:
         """Returns the prompt's snapshot too. What lands after the prompt is built cannot touch the reply."""
         instructions, services = self._ask.instructions, self._actor.services
         prompt = await retrieval.prompt(self._ask, stored=True)
-        self._provenance = Provenance(instructions, prompt.trace, borrows=bool(prompt.lenders))
+        self._provenance = Provenance(instructions.lasting, prompt.trace, borrows=bool(prompt.lenders))
         self._prompt_tokens = prompt.tokens
         self._lap("recall")
         version = prompt.snapshot.version
         context = context_of(self._actor.scope.tenant, lease.key, instructions, prompt.messages, version)
-        done = await self._decode(Generation(lease.reply_id, context, self._sampling))
-        if isinstance(services.counter, Estimate):
-            services.counter.correct(context, done.prompt_tokens)
+        room = self._actor.budget_tokens - prompt.tokens
+        sampling = await as_sent(services, self._ask, context, self._sampling, room)
+        done = await self._decode(Generation(lease.reply_id, context, sampling))
+        if cut := check_count(services, context, done):
+            retrieval.degraded += cut
+            # Context lengths are powers of two, and a cut prompt has more than half of that.
+            await self._actor.shrink((1 << (done.prompt_tokens - 1).bit_length()) * 3 // 4)
+        elif services.settings.upstream and done.prompt_tokens:
+            trace = replace(prompt.trace, tokens=apportioned(prompt.trace.tokens, done.prompt_tokens))
+            self._provenance = replace(self._provenance, trace=trace)
         return done, prompt.snapshot
 
     async def _track(self, retrieval: Retrieval) -> None:
@@ -200,11 +206,7 @@ class Turn:
                     self._stop.set()
 
     async def _finish(self, lease: Lease, status: MessageStatus, outcome: Finished | None) -> None:
-        text = "".join(event.text for event in self.feed.events if isinstance(event, Text))
-        calls = tuple(event for event in self.feed.events if isinstance(event, ToolCall))
-        reply = Draft(
-            role="assistant", parts=(Part("text", text),) if text else (), tool_calls=calls, status=status
-        )
+        reply = reply_of(self.feed.events, self._ask.instructions.prefill, status)
         try:
             await asyncio.to_thread(self._store.requests.finish, lease, reply, self._provenance, outcome)
         except (ConflictError, ErasedError):
@@ -217,8 +219,10 @@ class Turn:
         reply = (await asyncio.to_thread(log.messages_at, answered.key, [answered.reply]))[answered.reply]
         parent_ids = await asyncio.to_thread(log.ids, answered.key, [reply.parent or 0])
         self.feed.publish(Started(self.request.id, reply.id, *parent_ids.values()))
-        if reply.text:
-            self.feed.publish(Text(reply.text))
+        if reply.reasoning:
+            self.feed.publish(Reasoning(reply.reasoning))
+        if text := reply.text.removeprefix(self._ask.instructions.prefill):
+            self.feed.publish(Text(text))
         for call in reply.tool_calls:
             self.feed.publish(call)
         self.feed.publish(msgspec.json.decode(answered.outcome, type=Finished))

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from typing import TYPE_CHECKING
 
 from longtalk_server.contracts.decode import Context, Generation, Output
-from longtalk_server.llm.upstream import UpstreamDecoder
+from longtalk_server.llm.upstream.decoder import UpstreamDecoder
 from longtalk_server.runtime.logs import configure_logs
 from longtalk_server.settings import Settings
 

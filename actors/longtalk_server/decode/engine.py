@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import torch
 
-from longtalk_server.contracts.decode import Context, FinishReason, Gap, Text
+from longtalk_server.contracts.decode import Context, FinishReason, Gap, Sampling
 from longtalk_server.decode.forecast import Forecaster
 from longtalk_server.decode.job import DecodeJob, DecodeRequest
 from longtalk_server.decode.kv.pool import CacheRequest, CacheTier, KVPool
@@ -93,7 +93,7 @@ class Engine:
             sampling.max_tokens > 0 and sampling.temperature >= 0 and 0 <= sampling.top_p <= 1
         ):
             raise InvalidError("max_tokens must be positive, temperature at least 0, and top_p from 0 to 1.")
-        tokens = self._template.encode(context.messages, context.tools, open_reply=sampling is not None)
+        tokens = self._encode(context, sampling)
         room = self._max_length - len(tokens)
         if room < 1:
             limit = "the model" if self._max_length == self._model.max_positions else "decode.kv_device_mb"
@@ -106,9 +106,19 @@ class Engine:
             prompt_tokens=len(tokens),
             instructions=self._instructions(context),
             max_tokens=min(sampling.max_tokens, room) if sampling else 0,
-            reply=Reply(self._template, sampling.stop if sampling else (), context.tools),
+            reply=Reply(self._template, sampling or Sampling(0), context.tools, tokens),
             draws=random.Random(sampling.seed if sampling else None),
         )
+
+    def _encode(self, context: Context, sampling: Sampling | None) -> list[int]:
+        template, messages = self._template, context.messages
+        if context.continues:
+            return [
+                *template.encode(messages[:-1], context.tools),
+                *template.encode_text(messages[-1].content),
+            ]
+        thinks = bool(sampling and sampling.thinks)
+        return template.encode(messages, context.tools, open_reply=sampling is not None, thinks=thinks)
 
     def _instructions(self, context: Context) -> list[int]:
         first = context.messages[0]
@@ -170,8 +180,8 @@ class Engine:
         job.tokens.append(choice.token)
         job.trace.add(choice.entropy, choice.end_logprob)
         ended = choice.token in self._end_ids
-        if not ended and (text := job.reply.add(choice.token)):
-            job.request.emit(Text(text))
+        for piece in () if ended else job.reply.add(choice.token):
+            job.request.emit(piece)
         allowed = job.max_tokens - job.completion_tokens
         if ended or job.reply.stopped or not allowed:
             if not job.background:

@@ -79,4 +79,5 @@ class DecodeJob:
             queue_ms=1000 * (started - self.request.arrived_s),
             prefill_ms=1000 * (first_token - started),
             decode_ms=1000 * (now - first_token),
+            stop=self.reply.stopped,
         )

@@ -14,7 +14,7 @@ from typing import Self
 
 import torch
 
-from longtalk_server.contracts.decode import Context, Done, Generation, Output, Sampling, Text
+from longtalk_server.contracts.decode import Context, Done, Generation, Output, Sampling, run_together
 from longtalk_server.decode.cores import ThreadBudget
 from longtalk_server.decode.engine import Engine
 from longtalk_server.decode.job import DecodeRequest
@@ -110,8 +110,8 @@ class LocalDecoder:
         def deliver(output: Output | Exception) -> None:
             if isinstance(output, Done | Exception):
                 self._open.discard(request)
-            if isinstance(output, Text) and outputs and isinstance(outputs[-1], Text):
-                outputs[-1] = Text(outputs[-1].text + output.text)
+            if outputs and (both := run_together(outputs[-1], output)):
+                outputs[-1] = both
             else:
                 outputs.append(output)
             ready.set()

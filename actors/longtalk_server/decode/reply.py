@@ -1,12 +1,14 @@
-"""Turns a reply's tokens into whole characters, cuts it at a stop string, and finds its tool calls."""
+"""Turns a reply's tokens into whole characters, and finds its reasoning, stop string and tool calls."""
 
 import json
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
-from longtalk_server.contracts.decode import Text
+from longtalk_server.contracts.decode import Piece, Reasoning, Sampling, Text
+from longtalk_server.decode.thinking import Thinking, marks_of, overlap
 from longtalk_server.domain.chat import Tool, ToolCall
 from longtalk_server.llm.dialect import CALL_CLOSE, CALL_OPEN
 from longtalk_server.llm.template import ChatTemplate
@@ -16,31 +18,54 @@ _CALL_OPENINGS = (CALL_OPEN, "[TOOL_CALLS]", "<|python_tag|>")
 _BARE_CALL = '{"name"'
 _CALL_MARKS = (*_CALL_OPENINGS, CALL_CLOSE)
 _BETWEEN_CALLS = re.compile(rf"(?:{'|'.join(map(re.escape, _CALL_MARKS))}|[\s\[\],;])*")
+_MARK_TOKENS = 16
 _CHARACTER_TOKENS = 8  # More tokens than this never wait for the end of one character.
 
 
 class Reply:
-    def __init__(self, template: ChatTemplate, stop: tuple[str, ...], tools: tuple[Tool, ...]) -> None:
+    def __init__(
+        self, template: ChatTemplate, sampling: Sampling, tools: tuple[Tool, ...], prompt: Sequence[int] = ()
+    ) -> None:
         self._tokenizer = template.tokenizer
         self._hidden = {
             token for text, token in template.control_ids.items() if not (tools and text in _CALL_MARKS)
         }
-        self._stop = tuple(filter(None, stop))
+        prompt_end = self._tokenizer.decode(list(prompt[-_MARK_TOKENS:]), skip_special_tokens=False)
+        self._thinking = Thinking(marks := marks_of(template.source), prompt_end)
+        spelled = "".join((marks.opening, marks.closing, *marks.answers)) if marks else ""
+        self._in_marks = {token for text, token in template.control_ids.items() if text in spelled}
+        self._stop = tuple(filter(None, sampling.stop))
+        self._most_calls = 1 if sampling.one_call else None
         self._tool_names = {tool.name for tool in tools}
         self._context: list[int] = []
         self._undecoded: list[int] = []
         self._held = ""
         self._begun = False
         self._calling = False
-        self.stopped = False
+        self.stopped = ""
+        """The stop string that has ended the reply."""
 
-    def add(self, token: int) -> str:
-        """The text that can be shown now. What may become a stop string or a call is held back."""
-        if token not in self._hidden:
-            self._undecoded.append(token)
-            self._held += self._decode()
-        if found := [at for stop in self._stop if (at := self._held.find(stop)) >= 0]:
-            self._held, self.stopped = self._held[: min(found)], True
+    def add(self, token: int) -> list[Piece]:
+        """Returns what can be shown now. What may become a mark, a stop string or a call is held back."""
+        if token in self._hidden and (self._thinking.is_over or token not in self._in_marks):
+            return []
+        self._undecoded.append(token)
+        thought, answer = self._thinking.split(self._decode())
+        return _pieces(thought, self._shown(answer))
+
+    def finish(self) -> list[Piece]:
+        """What was held back: calls if it is nothing but well-formed calls of known tools, or else text."""
+        thought, answer = self._thinking.rest()
+        with suppress(ValueError, RecursionError):
+            if self._calling and (calls := [self._as_call(value) for value in _json_values(self._held)]):
+                return [*calls[: self._most_calls]]
+        return _pieces(thought, self._held + answer)
+
+    def _shown(self, answer: str) -> str:
+        self._held += answer
+        if found := [(at, stop) for stop in self._stop if (at := self._held.find(stop)) >= 0]:
+            end, self.stopped = min(found)
+            self._held = self._held[:end]
         if self._calling:
             return ""
         openings: tuple[str, ...] = _CALL_OPENINGS if self._tool_names else ()
@@ -48,19 +73,10 @@ class Reply:
             openings += (_BARE_CALL,)
         calls = [at for opening in openings if (at := self._held.find(opening)) >= 0]
         self._calling = bool(calls)
-        cut = min(calls) if calls else len(self._held) - _overlap(self._held, self._stop + openings)
+        cut = min(calls) if calls else len(self._held) - overlap(self._held, self._stop + openings)
         text, self._held = self._held[:cut], self._held[cut:]
         self._begun |= bool(text)
         return text
-
-    def finish(self) -> list[Text | ToolCall]:
-        """What was held back: calls if it is nothing but well-formed calls of known tools, or else text."""
-        try:
-            if self._calling and (calls := [self._as_call(value) for value in _json_values(self._held)]):
-                return [*calls]
-        except (ValueError, RecursionError):
-            pass
-        return [Text(self._held)] if self._held else []
 
     def _decode(self) -> str:
         # A token's text can depend on the one before it, and can be part of a character.
@@ -82,6 +98,10 @@ class Reply:
         raise ValueError("Not a call of a known tool.")
 
 
+def _pieces(thought: str, text: str) -> list[Piece]:
+    return [piece for piece in (Reasoning(thought), Text(text)) if piece.text]
+
+
 def _json_values(text: str) -> Iterator[Any]:
     while True:
         if between := _BETWEEN_CALLS.match(text):
@@ -91,14 +111,3 @@ def _json_values(text: str) -> Iterator[Any]:
         value, end = json.JSONDecoder().raw_decode(text)
         yield value
         text = text[end:]
-
-
-def _overlap(text: str, marks: tuple[str, ...]) -> int:
-    """The length of the longest end of the text with which a mark begins."""
-    sizes = (
-        size
-        for mark in marks
-        for size in range(1, min(len(mark), len(text) + 1))
-        if text.endswith(mark[:size])
-    )
-    return max(sizes, default=0)

@@ -1,5 +1,6 @@
 """A prompt as a model receives it, and the way its size is measured."""
 
+import json
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -12,6 +13,21 @@ class ToolCall:
     name: str
     arguments: str
     """JSON text, exactly as the model wrote it."""
+    extra: str = ""
+    """Fields that the provider needs back within a tool loop, such as a thought signature, as JSON."""
+    custom: bool = False
+    """It calls one of OpenAI's custom tools, so the arguments are free text."""
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether the arguments begin a JSON object that they do not finish."""
+        if self.custom or not self.arguments.lstrip().startswith("{"):
+            return False
+        try:
+            json.loads(self.arguments)
+        except (ValueError, RecursionError):
+            return True
+        return False
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +44,13 @@ class Instructions:
 
     system: str = ""
     tools: tuple[Tool, ...] = ()
+    prefill: str = ""
+    """The start of the reply, which the model is to continue. It ends the prompt."""
+
+    @property
+    def lasting(self) -> "Instructions":
+        """What may be stored, and taken to hold for the next turn too."""
+        return Instructions(self.system, self.tools)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +60,9 @@ class ChatMessage:
     name: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
+    reasoning: str = ""
+    extra: str = ""
+    """As in `ToolCall`."""
 
 
 class TokenCounter(Protocol):
@@ -45,10 +71,14 @@ class TokenCounter(Protocol):
     A rendered prompt is never longer than `count_frame` plus `count_message` of each message.
     """
 
+    @property
+    def is_exact(self) -> bool:
+        """False if the sizes are estimates."""
+
     def count(self, text: str) -> int: ...
 
     def count_message(self, message: ChatMessage) -> int:
-        """The content, name and tool calls, with the template's marks around them."""
+        """The content, name, reasoning and tool calls, with the template's marks around them."""
 
     def count_frame(self, tools: tuple[Tool, ...]) -> int:
         """What the template adds once: tool definitions, a default system prompt, the reply's opening."""

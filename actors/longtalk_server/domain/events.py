@@ -7,9 +7,9 @@ Derived items name their sources by `seq`; callers know a message by its `id`.
 
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
-from typing import Literal
+from typing import Literal, TypeVar
 
 from longtalk_server.domain.chat import ChatMessage, Role, ToolCall
 
@@ -31,6 +31,10 @@ class Draft:
     name: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
+    reasoning: str = ""
+    """What the model thought before it answered. It is no part of `body`, so memory never uses it."""
+    extra: str = ""
+    """As in `ToolCall`."""
     status: MessageStatus = "complete"
     metadata: Mapping[str, str] = field(default_factory=dict)
     time: datetime | None = None
@@ -58,6 +62,9 @@ class Message(Draft):
     @property
     def when(self) -> datetime:
         return self.time or self.received
+
+
+AnyMessage = TypeVar("AnyMessage", ChatMessage, Message)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -146,7 +153,17 @@ def body(message: Draft) -> str:
 
 
 def as_chat(message: Draft) -> ChatMessage:
-    return ChatMessage(message.role, message.text, message.name, message.tool_calls, message.tool_call_id)
+    """Leaves out calls that were cut off, which servers refuse, and reasoning that led to no call."""
+    calls = tuple(call for call in message.tool_calls if not call.is_cut_off)
+    thought = (message.reasoning, message.extra) if calls else ()
+    return ChatMessage(message.role, message.text, message.name, calls, message.tool_call_id, *thought)
+
+
+def without_reasoning(message: AnyMessage) -> AnyMessage:
+    if not (message.reasoning or message.extra or any(call.extra for call in message.tool_calls)):
+        return message
+    calls = tuple(replace(call, extra="") for call in message.tool_calls)
+    return replace(message, reasoning="", extra="", tool_calls=calls)
 
 
 def visible(messages: Iterable[Message], *, in_call: bool = False) -> list[Message]:
@@ -157,8 +174,9 @@ def visible(messages: Iterable[Message], *, in_call: bool = False) -> list[Messa
             if in_call or message.status not in ("erased", "failed"):
                 shown.append(message)
         elif message.role != "system":
-            said = message.status not in ("erased", "failed") and bool(message.text or message.tool_calls)
-            in_call = said and bool(message.tool_calls)
+            calls = not all(call.is_cut_off for call in message.tool_calls)
+            said = message.status not in ("erased", "failed") and bool(message.text or calls)
+            in_call = said and calls
             if said:
                 shown.append(message)
     return shown

@@ -17,7 +17,6 @@ from longtalk_server.errors import LongtalkError, NotFoundError
 from longtalk_server.gateway.http import build_http
 from longtalk_server.gateway.retention import expire_forever
 from longtalk_server.gateway.rpc.service import CONTRACT, Service
-from longtalk_server.gateway.rpc.status import status_of
 from longtalk_server.runtime.handles import remote_coordinator
 from longtalk_server.runtime.logs import configure_logs
 from longtalk_server.settings import Settings
@@ -70,8 +69,8 @@ class Gateway:
         try:
             yield
         except Exception as error:
-            status = status_of(error)
-            self.service.metrics.errors.labels(status.grpc.name).inc()
+            status = self.service.counted_failure(error)
+            grpc_context.set_trailing_metadata(status.grpc_trailers)
             grpc_context.set_code(status.grpc)
             grpc_context.set_details(status.message)
             # Serve sends the status only for a call that raises, and logs what was raised.

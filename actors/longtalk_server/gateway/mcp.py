@@ -16,7 +16,6 @@ from longtalk_server.errors import InvalidError
 from longtalk_server.gateway.rpc import inbound
 from longtalk_server.gateway.rpc.body import json_body
 from longtalk_server.gateway.rpc.service import Service
-from longtalk_server.gateway.rpc.status import status_of
 
 
 def mcp_routes(service: Service, tenant_of: Callable[[Request], Awaitable[str]]) -> APIRouter:
@@ -35,9 +34,7 @@ def mcp_routes(service: Service, tenant_of: Callable[[Request], Awaitable[str]])
             try:
                 return call.result(await getattr(service, to_snake(call.rpc))(tenant, call.request))
             except Exception as error:  # The MCP package would log an unexpected error's text.
-                status = status_of(error)
-                service.metrics.errors.labels(status.grpc.name).inc()
-                raise longtalk.LongtalkError(status.message) from None
+                raise longtalk.LongtalkError(service.counted_failure(error).message) from None
 
         return _McpResponse(memory_server(send, user_id), body)
 

@@ -1,73 +1,140 @@
-"""Chooses how prompts are measured: by the model's own tokenizer, or else by an estimate."""
+"""Chooses how prompts are measured: by the model's tokenizer, by the upstream, or else by an estimate."""
 
+import hashlib
 import math
-import re
-from collections import deque
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Protocol
 
-from longtalk_server.contracts.decode import Context
+import httpx
+from cachetools import LRUCache
+
+from longtalk.messages import openai_shape
 from longtalk_server.domain.chat import ChatMessage, TokenCounter, Tool
+from longtalk_server.llm.dialect import tool_definition
+from longtalk_server.llm.estimate import CALL_TOKENS, Estimate, guess
 from longtalk_server.llm.template import ChatTemplate
+from longtalk_server.llm.upstream.discovery import FAILURES
+from longtalk_server.llm.upstream.tokenizing import RemoteTokenizer
 from longtalk_server.settings import Settings
 
-_PIECES = re.compile(r"[A-Za-z]{1,5}|[!-~]|\s{2,8}|\n")
-_MESSAGE_TOKENS = 6
-_CALL_TOKENS = 24
-_FRAME_TOKENS = 32
-_TOOLS_TOKENS = 128
-_MARGIN = 1.05
-_TELLING_TOKENS = 200
-"""A shorter prompt says more about the template than about the tokenizer."""
+_CACHED_SIZES = 100_000
+_AWAY_S = 10.0
+"""After a failure, counts are estimated for this long, so that turns do not wait on a server that is away."""
+_CHINESE_SAMPLE = (
+    "上周我们把实验室的离心机送去检修，所以这批样品只能推迟到下个月再处理，预算也要重新核对一遍。"
+)
+_RESULT_TOKENS = 12
+"""What a template adds to a tool's result, beyond what it adds to any message."""
+_X = ChatMessage("user", "x")
 
 
 class CachingCounter(TokenCounter, Protocol):
+    def count_prompt(self, messages: Sequence[ChatMessage], tools: tuple[Tool, ...]) -> int:
+        """Measures a whole prompt, which is closer than the sum of its parts."""
+
     def forget(self) -> None:
         """Drops whatever is cached of the texts that were counted."""
 
 
-class Estimate:
-    """Starts on the high side, and then follows the highest of the upstream's recent counts."""
+@dataclass(frozen=True, slots=True)
+class _Probe:
+    """What a few fixed prompts show of the upstream's template and tokenizer."""
 
-    def __init__(self) -> None:
-        self._ratios: deque[float] = deque(maxlen=64)
-        self._scale = 1.0
+    empty_tokens: int
+    """The size of a prompt of one message, less that message's text."""
+    message_tokens: int
+    tokens_per_wide_byte: float
+
+
+class UpstreamCounter(Estimate):
+    """Has the upstream count each message once. Where it cannot, the estimate stands in.
+
+    Loose lines are always estimated, since a turn weighs dozens. The message that they end up in is counted.
+    """
+
+    def __init__(self, tokenizer: RemoteTokenizer) -> None:
+        super().__init__()
+        self._tokenizer = tokenizer
+        self._probe: _Probe | None = None
+        self._away_until_s = 0.0
+        self._lock = threading.Lock()
+        self._sizes: LRUCache[bytes, int] = LRUCache(_CACHED_SIZES)
+
+    @property
+    def is_exact(self) -> bool:
+        return self._probe is not None and time.monotonic() >= self._away_until_s
 
     def count(self, text: str) -> int:
-        return math.ceil(self._scale * _guess(text))
+        probe = self._probed()
+        return math.ceil(guess(text, probe.tokens_per_wide_byte)) if probe else super().count(text)
 
     def count_message(self, message: ChatMessage) -> int:
-        return math.ceil(self._scale * _guess_message(message))
+        calls = (call.name + call.arguments for call in message.tool_calls)
+        text = "\n".join(filter(None, (message.name, message.reasoning, message.content, *calls)))
+        marks = CALL_TOKENS * len(message.tool_calls) + _RESULT_TOKENS * (message.role == "tool")
+        if (probe := self._probed()) and (size := self._size([ChatMessage("user", text or "x")])):
+            return size - probe.empty_tokens + probe.message_tokens + marks
+        return super().count_message(message)
 
     def count_frame(self, tools: tuple[Tool, ...]) -> int:
-        return math.ceil(self._scale * _guess_frame(tools))
+        if (probe := self._probed()) and (size := self._size([_X], tools)):
+            frame = size - 1 - probe.message_tokens
+            # A server may show the model its tools in a way that its tokenizer's route leaves out.
+            return frame if not tools or size > probe.empty_tokens + 1 else super().count_frame(tools)
+        return super().count_frame(tools)
 
-    def correct(self, context: Context, prompt_tokens: int) -> None:
-        if prompt_tokens >= _TELLING_TOKENS:
-            guessed = _guess_frame(context.tools) + sum(map(_guess_message, context.messages))
-            self._ratios.append(prompt_tokens / guessed)
-            self._scale = min(max(_MARGIN * max(self._ratios), 0.6), 2.0)
+    def count_prompt(self, messages: Sequence[ChatMessage], tools: tuple[Tool, ...]) -> int:
+        return (self._probed() and self._size(messages, tools)) or super().count_prompt(messages, tools)
 
     def forget(self) -> None:
-        """An estimate caches nothing."""
+        with self._lock:
+            self._sizes.clear()
+
+    def _probed(self) -> _Probe | None:
+        if self._probe is None and time.monotonic() >= self._away_until_s:
+            prompts = [_X], [_X, ChatMessage("assistant", "x"), _X], [ChatMessage("user", _CHINESE_SAMPLE)]
+            try:
+                one, three, chinese = (self._tokenizer.count(list(map(openai_shape, p)), []) for p in prompts)
+            except FAILURES as error:
+                self._away_until_s = time.monotonic() + _AWAY_S if _may_pass(error) else math.inf
+            else:
+                density = 1.15 * (chinese - one + 1) / len(_CHINESE_SAMPLE.encode())
+                self._probe = _Probe(one - 1, math.ceil((three - one) / 2) - 1, density)
+        return self._probe
+
+    def _size(self, messages: Sequence[ChatMessage], tools: tuple[Tool, ...] = ()) -> int | None:
+        key = hashlib.blake2b(repr((messages, tools)).encode(errors="replace"), digest_size=16).digest()
+        with self._lock, suppress(KeyError):
+            return self._sizes[key]
+        if time.monotonic() < self._away_until_s:
+            return None
+        try:
+            size = self._tokenizer.count(list(map(openai_shape, messages)), list(map(tool_definition, tools)))
+        except FAILURES as error:
+            if _may_pass(error):
+                self._away_until_s = time.monotonic() + _AWAY_S
+                return None
+            size = 0  # It refuses this text, and would again.
+        with self._lock:
+            self._sizes[key] = size
+        return size
+
+
+def _may_pass(error: Exception) -> bool:
+    if isinstance(error, httpx.HTTPStatusError):
+        return error.response.status_code in (429, 502, 503, 504)
+    return isinstance(error, httpx.TransportError)
 
 
 def load_counter(settings: Settings) -> CachingCounter:
     if not settings.upstream:
         return ChatTemplate.load(settings.model)
-    return ChatTemplate.load(settings.remote.tokenizer) if settings.remote.tokenizer else Estimate()
-
-
-def _guess(text: str) -> float:
-    """A token for five letters or for any other ASCII mark, and nearly one for each byte beyond ASCII."""
-    beyond_ascii = len(text.encode(errors="replace")) - len(text.encode("ascii", errors="ignore"))
-    return len(_PIECES.findall(text)) + 0.8 * beyond_ascii
-
-
-def _guess_message(message: ChatMessage) -> float:
-    calls = sum(_CALL_TOKENS + _guess(call.name + call.arguments) for call in message.tool_calls)
-    return _MESSAGE_TOKENS + _guess(message.content) + _guess(message.name) + calls
-
-
-def _guess_frame(tools: tuple[Tool, ...]) -> float:
-    listed = sum(_CALL_TOKENS + _guess(f"{tool.name} {tool.description} {tool.parameters}") for tool in tools)
-    return _FRAME_TOKENS + (_TOOLS_TOKENS + listed if tools else 0)
+    if settings.remote.tokenizer:
+        return ChatTemplate.load(settings.remote.tokenizer)
+    if settings.remote.kind in ("openai", "ollama"):
+        return Estimate()
+    return UpstreamCounter(RemoteTokenizer(settings.upstream, settings.model, settings.remote))

@@ -17,6 +17,11 @@ _TOOL_GUIDE = (
     "You can call these tools:\n{}\n"
     f'To call one, write {CALL_OPEN}{{{{"name": ..., "arguments": {{{{...}}}}}}}}{CALL_CLOSE}'
 )
+_RESULT = (
+    "The tool{} has run, and returned:\n{}\n\n"
+    "Now tell me the answer in plain words, unless you need another tool."
+)
+"""Given the result alone, a small model often makes the same call again."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,8 +74,8 @@ class Dialect:
         if not self.names:
             messages = [_name_as_text(message) for message in messages]
         if not self.any_order:
-            messages = _alternate(messages, keep_system=self.system)
-        return [openai_shape(message, _parse_object) for message in messages], definitions
+            messages = alternate(messages, keep_system=self.system)
+        return [openai_shape(replace(each, extra=""), _parse_object) for each in messages], definitions
 
 
 def _parse_object(text: str, key: str = "input") -> Json:
@@ -94,7 +99,7 @@ def _function(call: ToolCall) -> Json:
 
 def _tools_as_text(message: ChatMessage) -> ChatMessage:
     if message.role == "tool":
-        return ChatMessage("user", f"Result of {message.name or 'the tool'}:\n{message.content}")
+        return ChatMessage("user", _RESULT.format(f" {message.name}".rstrip(), message.content))
     if not message.tool_calls:
         return message
     calls = [json.dumps(_function(call), ensure_ascii=False) for call in message.tool_calls]
@@ -117,7 +122,7 @@ def _name_as_text(message: ChatMessage) -> ChatMessage:
     return replace(message, name="", content=f"{message.name}: {message.content}")
 
 
-def _alternate(messages: Sequence[ChatMessage], *, keep_system: bool) -> list[ChatMessage]:
+def alternate(messages: Sequence[ChatMessage], *, keep_system: bool) -> list[ChatMessage]:
     """At most one system message, then user and assistant by turns, starting with the user."""
     merged: list[ChatMessage] = []
     for message in messages:

@@ -43,6 +43,8 @@ _CALL = ChatMessage("assistant", "", tool_calls=(ToolCall("call00001", "x", "{}"
 class ChatTemplate:
     """One model's chat template and tokenizer. It is a `TokenCounter`, and safe across threads."""
 
+    is_exact = True
+
     def __init__(self, source: str, tokenizer_json: Json, named_tokens: dict[str, str]) -> None:
         self.source = source
         self.named_tokens = named_tokens
@@ -85,20 +87,31 @@ class ChatTemplate:
             raise SetupError(f"The chat template of {model} does not render: {error}") from error
 
     def encode(
-        self, messages: Sequence[ChatMessage], tools: tuple[Tool, ...] = (), *, open_reply: bool = True
+        self,
+        messages: Sequence[ChatMessage],
+        tools: tuple[Tool, ...] = (),
+        *,
+        open_reply: bool = True,
+        thinks: bool = False,
     ) -> list[int]:
         """The prompt's token ids, ending with the opening of a reply if `open_reply`."""
         if not messages:
             raise InvalidError("A prompt needs at least one message.")
         for dialect in self.dialect.with_fallback():
-            if ids := self._try_encode(dialect, messages, tools, open_reply):
+            if ids := self._try_encode(dialect, messages, tools, open_reply, thinks):
                 return ids
         if not open_reply:
             return []
         raise InvalidError("The model's chat template refuses this sequence of messages.")
 
+    def encode_text(self, text: str) -> Sequence[int]:
+        return self._encode_piece(_UNENCODABLE.sub("\ufffd", text), leading=False)
+
     def count(self, text: str) -> int:
-        return len(self._encode_piece(_UNENCODABLE.sub("\ufffd", text), leading=False))
+        return len(self.encode_text(text))
+
+    def count_prompt(self, messages: Sequence[ChatMessage], tools: tuple[Tool, ...]) -> int:
+        return len(self.encode(messages, tools))
 
     def count_message(self, message: ChatMessage) -> int:
         return self._remember_size(message, lambda: self._measure_message(message))
@@ -152,11 +165,12 @@ class ChatTemplate:
         messages: Sequence[ChatMessage],
         tools: tuple[Tool, ...] = (),
         open_reply: bool = False,
+        thinks: bool = False,
     ) -> list[int]:
         """Returns no ids if the template refuses. Its reason is dropped, because it may quote a message."""
         chat, definitions = dialect.translate(messages, tools)
         try:
-            text = self._render(self._shield(chat), self._shield(definitions), open_reply)
+            text = self._render(self._shield(chat), self._shield(definitions), open_reply, thinks)
         except (TemplateError, TypeError, ValueError):
             return []
         ids: list[int] = []
@@ -167,8 +181,8 @@ class ChatTemplate:
                 ids.extend(self._encode_piece(piece.replace(_SHIELD, ""), leading=index == 0))
         return ids
 
-    def _render(self, chat: list[Json], tools: list[Json], open_reply: bool) -> str:
-        variables: dict[str, Any] = {"enable_thinking": False, **self.named_tokens}
+    def _render(self, chat: list[Json], tools: list[Json], open_reply: bool, thinks: bool = False) -> str:
+        variables: dict[str, Any] = {"enable_thinking": thinks, **self.named_tokens}
         rendered = render_jinja_template(
             [chat],
             tools=[*tools] or None,

@@ -7,11 +7,12 @@ import httpx
 
 from longtalk_server.domain.chat import TokenCounter
 from longtalk_server.errors import SetupError
-from longtalk_server.llm.counting import Estimate
-from longtalk_server.llm.upstream import bearer
+from longtalk_server.llm.estimate import Estimate
+from longtalk_server.llm.upstream.discovery import FAILURES, Served, discover
 from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.runtime.heads import load_heads
 from longtalk_server.runtime.ontology import load_concepts
+from longtalk_server.runtime.tuning import upstream_budget
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
 
@@ -32,30 +33,36 @@ def open_store(settings: Settings) -> Store:
 
 
 def migrated(settings: Settings, report: Callable[[str], None]) -> Settings:
-    """Readies the store, and returns the settings with the upstream's model if none was named."""
+    """Readies the store, and returns the settings with what an upstream tells of itself."""
     load_config(settings, Estimate())  # A bad file is reported now, and not by a replica.
     if not settings.indexer.uri:
         make_folder(settings.data)
     open_store(settings).close()
-    if not settings.upstream or "model" in settings.model_fields_set:
-        return settings
-    return settings.resolved(model=_ask_upstream(settings, report))
+    return _fitted_to_upstream(settings, report) if settings.upstream else settings
 
 
-def _ask_upstream(settings: Settings, report: Callable[[str], None]) -> str:
-    """The first model that it lists."""
+def _fitted_to_upstream(settings: Settings, report: Callable[[str], None]) -> Settings:
+    chosen = settings.model_fields_set
+    model = settings.model if "model" in chosen else ""
     report("Asking the upstream for its model")
     try:
-        with httpx.Client(base_url=settings.upstream, headers=bearer(settings.remote), timeout=10) as http:
-            return str(http.get("models").raise_for_status().json()["data"][0]["id"])
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError) as error:
+        served = discover(settings.upstream, settings.remote, model)
+    except FAILURES as error:
         cause = (
             error.response.status_code if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
         )
         report(
             f"It named none ({cause}). Check --upstream, which often ends in /v1, or pass --model. Going on"
         )
-        return "default"
+        served = Served(settings.remote.kind, model or "default", None)
+    length = served.context_tokens
+    budget = settings.budget if "budget" in chosen else upstream_budget(length)
+    if length and budget >= length:
+        report(f"The budget of {budget:,} tokens fills the upstream's context of {length:,}. Going on")
+    elif "budget" not in chosen:
+        report(f"Using the model {served.model} with a budget of {budget:,} tokens, which --budget changes")
+    remote = settings.remote.model_copy(update={"kind": served.kind})
+    return settings.resolved(model=served.model, budget=budget, remote=remote)
 
 
 def load_config(settings: Settings, counter: TokenCounter) -> MemoryConfig:

@@ -12,6 +12,16 @@ SMALL_MODEL_SYSTEM = (
     "You are a helpful assistant. "
     "When the user asks about themselves, answer from what they told you earlier."
 )
+_MOST_UPSTREAM_BUDGET = 32_768
+"""That holds a coding agent's tools. More would only slow turns, and raise a hosted API's bill."""
+_BUDGET_FOR_UNKNOWN_LENGTH = 16_384
+
+
+def upstream_budget(context_tokens: int | None) -> int:
+    """Returns a budget that leaves a quarter of the upstream's context for the reply."""
+    if context_tokens is None:
+        return _BUDGET_FOR_UNKNOWN_LENGTH
+    return max(min(context_tokens * 3 // 4, _MOST_UPSTREAM_BUDGET), 256)
 
 
 def tuned(settings: Settings) -> Settings:

@@ -54,7 +54,10 @@ class Settings(BaseSettings):
         description="An OpenAI-compatible base URL that decodes in place of the built-in engine.",
     )
     budget: int = Field(
-        default=2048, ge=256, description="The most tokens in a prompt. The reply's come on top."
+        default=2048,
+        ge=256,
+        description="The most tokens in a prompt. The reply's come on top. "
+        "Unless it is set, an upstream gets one that suits its model.",
     )
     max_tokens: int = Field(default=512, ge=1, description="The longest reply, unless the request says.")
     temperature: float = Field(default=0, ge=0, le=2, description="The temperature, unless the request says.")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, SecretStr
 
 URL_PATTERN = r"^(https?://\S+)?$"
 _MOST_REQUEST_BYTES = 32 << 20
@@ -94,22 +94,36 @@ class CoordinatorSettings(_Section):
     )
 
 
+UpstreamKind = Literal["auto", "vllm", "sglang", "llamacpp", "ollama", "openai", "other"]
+
+
 class RemoteSettings(_Section):
+    kind: UpstreamKind = Field(
+        default="auto",
+        description="`vllm`, `sglang`, `llamacpp`, `ollama`, `openai` or `other`. "
+        "`auto` tells by the upstream's list of models at start-up.",
+    )
     key: SecretStr = Field(
         default=SecretStr(""), description="The upstream's API key. Give it as `LONGTALK_REMOTE__KEY`."
     )
     tokenizer: str = Field(
         default="",
-        description="The upstream model's Hugging Face name or folder. If empty, tokens are estimated.",
+        description="The upstream model's Hugging Face name or folder. "
+        "If empty, tokens are counted by the upstream's `/tokenize`, or else estimated.",
     )
     timeout_s: float = Field(default=120, gt=0, description="How long the upstream may be silent.")
     cache_salt: SecretStr = Field(
         default=SecretStr(""),
-        description="If set, each tenant's requests bear a `cache_salt` made from it, for vLLM.",
+        description="A secret to mix into each tenant's `cache_salt`. "
+        "vLLM and SGLang get a salt in any case, and other servers only if this is set.",
     )
     warm: bool = Field(
         default=False,
-        description="Warm the upstream's prefix cache with one-token requests. A hosted API bills them.",
+        description="Warm the upstream's prefix cache with one-token requests, at low priority where it has "
+        "priorities. A hosted API bills them.",
+    )
+    extra_body: dict[str, JsonValue] = Field(
+        default={}, description="Fields to add to every request to the upstream, unless the client sets them."
     )
 
 

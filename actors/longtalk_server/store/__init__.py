@@ -5,6 +5,7 @@ from longtalk_server.store.database import connect, migrate
 from longtalk_server.store.derived import Derived
 from longtalk_server.store.erasure import Eraser
 from longtalk_server.store.far import FarStore
+from longtalk_server.store.handles import Handles
 from longtalk_server.store.jobs import Jobs
 from longtalk_server.store.keys import Keys
 from longtalk_server.store.log import Log
@@ -21,6 +22,7 @@ class Store:
         self.sessions = Sessions(engine)
         self.log = Log(engine)
         self.requests = Requests(engine)
+        self.handles = Handles(engine)
         self.derived = Derived(engine, sizing)
         self.readings = ReadingStore(engine)
         self.vectors = VectorStore(engine)

@@ -30,14 +30,20 @@ class Provenance:
     """The trace may quote the user's other sessions."""
 
 
-def record(connection: Connection, key: str, reply: int, provenance: Provenance) -> None:
-    body = json.encode(provenance.instructions)
+def store_once(connection: Connection, key: str, configuration: object) -> str:
+    """Stores what many requests of a session repeat, unless it is there already, and returns its hash."""
+    body = json.encode(configuration)
     name = hashlib.sha256(body).hexdigest()
     connection.execute(
         upsert(connection, instructions)
         .values(session=key, hash=name, body=body.decode())
         .on_conflict_do_nothing()
     )
+    return name
+
+
+def record(connection: Connection, key: str, reply: int, provenance: Provenance) -> None:
+    name = store_once(connection, key, provenance.instructions)
     connection.execute(
         insert(traces)
         .values(session=key, reply=reply, instructions=name, borrows=provenance.borrows)

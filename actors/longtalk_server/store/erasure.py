@@ -17,6 +17,7 @@ from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import ConflictError, UnavailableError
 from longtalk_server.store import jobs, schema
 from longtalk_server.store.database import upsert
+from longtalk_server.store.handles import forget_in_handles
 from longtalk_server.store.keywords import purge_keywords
 from longtalk_server.store.log import EventWriter, encode, lookup
 from longtalk_server.store.profiles import withdraw
@@ -60,6 +61,7 @@ class Eraser:
             )
             carried = requests.c.session == key, requests.c.first_seq <= seq, requests.c.last_seq >= seq
             connection.execute(update(requests).where(*carried).values(fingerprint=""))
+            forget_in_handles(connection, key, seq, message.text if message.role == "system" else "")
             _drop_derived(connection, session, seq)
             withdraw(connection, session, seq=seq, erased=True)
             _fence(connection, session)

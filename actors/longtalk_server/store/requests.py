@@ -6,6 +6,7 @@ across replicas, and its expiry frees the session when a replica dies.
 """
 
 import hashlib
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,9 @@ from longtalk_server.store.schema import events, requests
 from longtalk_server.store.sessions import Scope, Session, lock, writing
 
 LEASE_S = 15.0
+_ADDITIONS = rb'"(?:(?:extra|prefill|reasoning|verbatim)":""|(?:custom|one_call|thinks)":false)'
+_UNUSED_ADDITIONS = re.compile(b"%s,|,%s(?=})" % (_ADDITIONS, _ADDITIONS))
+"""Fields that the first release lacked. While unused they are left out, so that its fingerprints hold."""
 
 
 class BusyError(ConflictError):
@@ -38,7 +42,8 @@ class Request:
 
     @classmethod
     def of(cls, scope: Scope, request_id: str, *body: object) -> "Request":
-        return cls(scope, request_id, hashlib.sha256(msgspec.json.encode(body, order="sorted")).hexdigest())
+        fields = _UNUSED_ADDITIONS.sub(b"", msgspec.json.encode(body, order="sorted"))
+        return cls(scope, request_id, hashlib.sha256(fields).hexdigest())
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,6 +155,13 @@ class Requests:
                 select(requests.c.outcome).filter_by(session=key, reply=reply)
             )
         return outcome
+
+    def brought(self, key: str, reply: int) -> range:
+        """Returns the seqs of the events that the reply's request stored before it."""
+        query = select(requests.c.first_seq, requests.c.last_seq).filter_by(session=key, reply=reply)
+        with self._engine.connect() as connection:
+            row = connection.execute(query).first()
+        return range(row.first_seq, row.last_seq + 1) if row else range(0)
 
     def append(self, request: Request, drafts: Sequence[Draft], parent_id: str | None) -> Receipt:
         def write(connection: Connection, session: Session, writer: EventWriter) -> None:

@@ -1,4 +1,4 @@
-"""The tables. `sessions`, `events`, `requests`, `borrowings` and `api_keys` are permanent.
+"""The tables. `sessions`, `events`, `requests`, `handles`, `borrowings` and `api_keys` are permanent.
 
 Every write to a session first updates its row in `sessions`. That takes the lock which orders
 writers, on SQLite and PostgreSQL alike, and compares the epoch that the writer last saw.
@@ -88,6 +88,21 @@ instructions = Table(
     _session(),
     Column("hash", String(64), primary_key=True),
     Column("body", Text, nullable=False),  # JSON
+)
+
+handles = Table(
+    "handles",
+    metadata,
+    Column("tenant", String(256), primary_key=True),
+    Column("id", String(64), primary_key=True),
+    Column("session", String(32), nullable=False),
+    Column("reply", Integer),
+    Column("digest", String(64), nullable=False),
+    Column("shared", String(64), nullable=False),  # a hash in `instructions`
+    Column("body", Text, nullable=False),  # JSON
+    Column("created", Double, nullable=False),
+    Index("handles_by_reply", "session", "reply"),
+    Index("handles_by_digest", "tenant", "digest"),
 )
 
 traces = Table(

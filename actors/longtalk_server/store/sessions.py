@@ -54,6 +54,10 @@ class Session:
     def owner(self) -> str:
         return owner_of(self.tenant, self.user_id)
 
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.tenant, self.user_id, self.session_id)
+
 
 @dataclass(frozen=True, slots=True)
 class User:
@@ -109,6 +113,14 @@ class Sessions:
     def by_key(self, key: str) -> Session:
         with self._engine.connect() as connection:
             return Session(*connection.execute(select(sessions).where(sessions.c.key == key)).one())
+
+    def give_to(self, session: Session, user_id: str) -> Session:
+        """Makes a session that is still empty and has no user that user's. Returns it as it then is."""
+        with self._engine.begin() as connection:
+            connection.execute(
+                update(sessions).filter_by(key=session.key, user_id="", version=0).values(user_id=user_id)
+            )
+        return self.by_key(session.key)
 
     def of_user(
         self,

@@ -9,7 +9,7 @@ from ray.serve.handle import DeploymentHandle
 from longtalk_server.contracts.decode import Decoder
 from longtalk_server.contracts.peers import Tracking
 from longtalk_server.llm.counting import load_counter
-from longtalk_server.llm.upstream import UpstreamDecoder
+from longtalk_server.llm.upstream.decoder import UpstreamDecoder
 from longtalk_server.runtime.handles import Remote, remote_decoder
 from longtalk_server.runtime.logs import configure_logs
 from longtalk_server.runtime.startup import load_config

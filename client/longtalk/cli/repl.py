@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.markdown import Markdown
 from rich.spinner import Spinner
 
-from longtalk import Finished, FinishReason, LongtalkError, Started, TextDelta
+from longtalk import Finished, FinishReason, LongtalkError, ReasoningDelta, Started, TextDelta
 from longtalk._calls import ChatOptions
 from longtalk.cli.slash import SlashCommands, is_command
 
@@ -62,14 +62,17 @@ class Repl:
         self._console.print()
 
     def _turn(self, text: str) -> None:
-        reply, status, style = "", "cancelled", "dim"
+        reply, status, style, thinking = "", "cancelled", "dim", Spinner("dots", "thinking")
         with _no_echo(), Live(Spinner("dots"), console=self._console, refresh_per_second=12) as live:
             try:
-                with contextlib.closing(self._commands.session.chat(text, **self._options)) as events:
+                options: ChatOptions = {**self._options, "stream_reasoning": True}
+                with contextlib.closing(self._commands.session.chat(text, **options)) as events:
                     for event in events:
                         match event:
                             case Started():
                                 reply = ""
+                            case ReasoningDelta() if not reply:
+                                live.update(thinking)
                             case TextDelta():
                                 reply += event.text
                                 live.update(Markdown(reply))

@@ -2,6 +2,8 @@ import pytest
 
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.errors import InvalidError, NotFoundError
+from longtalk_server.gateway.rpc import inbound
+from longtalk_server.settings import Settings
 from stack import chatter
 
 BAD_CHATS = [
@@ -18,7 +20,7 @@ BAD_CHATS = [
     ({"messages": [{"role": "user", "content": "Hi", "time": "soon"}]}, "time must look like"),
     ({"text": "Hi", "sampling": {"max_tokens": 0}}, "max_tokens"),
     ({"text": "Hi", "sampling": {"temperature": float("nan")}}, "temperature"),
-    ({"text": "Hi", "sampling": {"top_p": 0}}, "top_p"),
+    ({"text": "Hi", "sampling": {"top_p": 1.5}}, "top_p"),
     ({"text": "Hi", "sampling": {"stop": [""]}}, "stop"),
     ({"text": "Hi", "options": {"system": "rule " * 2000}}, "system prompt"),
     ({"text": "Hi", "options": {"tools": [{"name": "f", "parameters": "[" * 100_000}]}}, "JSON object"),
@@ -73,3 +75,20 @@ async def test_pages_cover_everything_once(stack):
         ("main", 300),
         ("zebra", 2),
     ]
+
+
+def test_a_request_keeps_the_fingerprint_that_the_first_release_gave_it():
+    call = pb.ToolCall(id="c", name="f", arguments="{}")
+    messages = [
+        pb.Message(role="assistant", tool_calls=[call]),
+        pb.Message(role="user", content='"extra":"",'),
+    ]
+    request, settings = pb.ChatRequest(session_id="s", request_id="r", messages=messages), Settings()
+    body = inbound.ask(request, settings), inbound.sampling(request.sampling, settings)
+    assert inbound.repeatable("t", request, *body).fingerprint.startswith("239504792637235b")
+
+
+async def test_extra_cannot_rewrite_a_message(stack):
+    for extra in '{"content": "More"}', '{"reasoning": "More"}', "[]", "{":
+        with pytest.raises(InvalidError, match="extra"):
+            await stack.session().append(messages=[pb.Message(role="assistant", content="Hi", extra=extra)])

@@ -1,11 +1,21 @@
-"""The HTTP headers that turn the memory of a user on and off."""
+"""The HTTP headers that name sessions and users, and turn features on and off."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from longtalk_server.errors import InvalidError
+from longtalk_server.gateway.rpc.inbound import identifier
 from longtalk_server.settings import Settings
 
 ACROSS_SESSIONS = "X-Longtalk-Across-Sessions"
+
+
+def named(headers: Mapping[str, str], name: str) -> str:
+    """Returns the id in a header, or nothing. Starlette reads headers as Latin-1, and clients write UTF-8."""
+    value = headers.get(name.lower(), "")
+    with suppress(UnicodeError):
+        value = value.encode("latin-1").decode()
+    return identifier(name, value)
 
 
 def switch(headers: Mapping[str, str], name: str) -> bool | None:

@@ -3,13 +3,14 @@
 import json
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any, Protocol, cast, get_args
 from uuid import uuid4
 
 from longtalk.errors import InvalidRequestError
-from longtalk.messages import to_message, to_tool
+from longtalk.messages import PROVIDER_FIELDS, REASONING_FIELDS, to_message, to_tool
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.contracts.coordinator import Ask, SearchRequest
 from longtalk_server.contracts.decode import Sampling
@@ -135,19 +136,21 @@ def sampling(given: pb.Sampling, settings: Settings) -> Sampling:
         top_p=given.top_p if given.HasField("top_p") else 1.0,
         seed=given.seed if given.HasField("seed") else None,
         stop=tuple(given.stop),
+        thinks=given.reasoning_effort not in ("", "none"),
     )
     if chosen.max_tokens < 1:
         raise InvalidError("max_tokens must be at least 1.")
     if not 0 <= chosen.temperature <= 2:
         raise InvalidError("temperature must lie between 0 and 2.")
-    if not 0 < chosen.top_p <= 1:
-        raise InvalidError("top_p must be above 0, and at most 1.")
+    if not 0 <= chosen.top_p <= 1:
+        raise InvalidError("top_p must lie between 0 and 1.")
     if len(chosen.stop) > MAX_STOPS or not all(0 < len(stop) <= MAX_ID_CHARS for stop in chosen.stop):
         raise InvalidError(f"stop takes at most {MAX_STOPS} strings, each of 1 to {MAX_ID_CHARS} characters.")
     # An upstream has defaults of its own, so it is told only what someone chose.
     set_here = settings.model_fields_set & {"max_tokens", "temperature"}
     names = sorted(set_here | {field.name for field, _ in given.ListFields()})
-    return replace(chosen, forwarded=json.dumps({name: getattr(chosen, name) for name in names}))
+    values = asdict(chosen) | {"reasoning_effort": identifier("reasoning_effort", given.reasoning_effort)}
+    return replace(chosen, forwarded=json.dumps({name: values[name] for name in names}))
 
 
 def drafts(messages: Sequence[pb.Message]) -> tuple[Draft, ...]:
@@ -177,8 +180,13 @@ def draft(message: pb.Message, place: str, *, may_be_empty: bool = False) -> Dra
         role=role,
         parts=parts or ((Part("text", message.content),) if message.content else ()),
         name=identifier(f"{place}.name", message.name),
-        tool_calls=tuple(ToolCall(call.id, call.name, call.arguments) for call in message.tool_calls),
+        tool_calls=tuple(
+            ToolCall(call.id, call.name, call.arguments, _extra(call.extra, place), call.custom)
+            for call in message.tool_calls
+        ),
         tool_call_id=identifier(f"{place}.tool_call_id", message.tool_call_id),
+        reasoning=message.reasoning,
+        extra=_extra(message.extra, place),
         status=status,
         metadata=dict(message.metadata),
         time=_time(message.time, place) if message.time else None,
@@ -204,6 +212,17 @@ def openai_tools(tools: Iterable[Mapping[str, Any]]) -> tuple[Tool, ...]:
         return tuple(_tool(to_tool(tool)) for tool in tools)
     except InvalidRequestError as error:
         raise InvalidError(f"tools: {error}.") from None
+
+
+def _extra(extra: str, place: str) -> str:
+    """Any other field would let a caller rewrite the message on its way to the upstream, past the budget."""
+    with suppress(ValueError, AttributeError, RecursionError):
+        fields = json.loads(extra) if extra else {}
+        if all(k in PROVIDER_FIELDS or (k in REASONING_FIELDS and not v) for k, v in fields.items()):
+            return extra
+    raise InvalidError(
+        f"An `extra` of {place} is not a JSON object of the fields {', '.join(PROVIDER_FIELDS)}."
+    )
 
 
 def _time(value: str, place: str) -> datetime:

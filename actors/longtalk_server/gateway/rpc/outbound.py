@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.contracts.coordinator import Finished, Found, Started, TurnEvent
-from longtalk_server.contracts.decode import Text
+from longtalk_server.contracts.decode import Reasoning, Text
 from longtalk_server.domain.chat import ChatMessage, ToolCall
 from longtalk_server.domain.events import Correction, Erasure, Event, HeadMove, Message, Pin, Unpin
 from longtalk_server.domain.spans import NOTES
@@ -16,18 +16,22 @@ Ids = Mapping[int, str]
 """The public ids of the events that are named by seq."""
 
 
-def turn_event(event: TurnEvent) -> pb.ChatResponse:
+def turn_event(event: TurnEvent) -> pb.ChatResponse | None:
+    """Returns None for what only the HTTP fronts pass on."""
     match event:
         case Started(request_id, message_id, parent_id):
             return pb.ChatResponse(
                 started=pb.Started(request_id=request_id, message_id=message_id, parent_id=parent_id)
             )
-        case Text(text):
-            return pb.ChatResponse(delta=pb.TextDelta(text=text))
+        case Text(text, is_refusal):
+            return pb.ChatResponse(delta=pb.TextDelta(text=text, refusal=is_refusal))
+        case Reasoning(text):
+            return pb.ChatResponse(reasoning=pb.ReasoningDelta(text=text))
         case ToolCall():
             return pb.ChatResponse(tool_call=_tool_call(event))
         case Finished():
             return pb.ChatResponse(finished=finished_turn(event))
+    return None
 
 
 def finished_turn(finished: Finished) -> pb.Finished:
@@ -57,6 +61,8 @@ def prompt_message(message: ChatMessage) -> pb.Message:
         name=message.name,
         tool_calls=map(_tool_call, message.tool_calls),
         tool_call_id=message.tool_call_id,
+        reasoning=message.reasoning,
+        extra=message.extra,
     )
 
 
@@ -71,6 +77,8 @@ def message(stored: Message, ids: Ids) -> pb.Message:
         name=stored.name,
         tool_calls=map(_tool_call, stored.tool_calls),
         tool_call_id=stored.tool_call_id,
+        reasoning=stored.reasoning,
+        extra=stored.extra,
         status=pb.MessageStatus.Value(f"MESSAGE_STATUS_{stored.status.upper()}"),
         metadata=stored.metadata,
         time=stored.time.isoformat() if stored.time else "",
@@ -164,4 +172,6 @@ def session(stored: Session) -> pb.SessionInfo:
 
 
 def _tool_call(call: ToolCall) -> pb.ToolCall:
-    return pb.ToolCall(id=call.id, name=call.name, arguments=call.arguments)
+    return pb.ToolCall(
+        id=call.id, name=call.name, arguments=call.arguments, extra=call.extra, custom=call.custom
+    )

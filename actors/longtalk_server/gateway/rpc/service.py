@@ -16,6 +16,7 @@ from longtalk_server.gateway.rpc import inbound, inspection, listing, outbound
 from longtalk_server.gateway.rpc.access import Access
 from longtalk_server.gateway.rpc.limits import Limiter
 from longtalk_server.gateway.rpc.metrics import Metrics
+from longtalk_server.gateway.rpc.status import ErrorStatus, status_of
 from longtalk_server.gateway.rpc.users import UserCalls
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
@@ -53,12 +54,18 @@ class Service(UserCalls):
                         self.metrics.observe(event)
                     yield event
 
+    def counted_failure(self, error: Exception) -> ErrorStatus:
+        status = status_of(error)
+        self.metrics.errors.labels(status.grpc.name).inc()
+        return status
+
     async def chat(self, tenant: str, request: pb.ChatRequest) -> AsyncIterator[pb.ChatResponse]:
         ask, sampling = inbound.ask(request, self.settings), inbound.sampling(request.sampling, self.settings)
         turn = self.coordinator.chat(inbound.repeatable(tenant, request, ask, sampling), ask, sampling)
         async with aclosing(self.counted(tenant, turn)) as events:
             async for event in events:
-                yield outbound.turn_event(event)
+                if response := outbound.turn_event(event):
+                    yield response
 
     async def cancel(self, tenant: str, request: pb.CancelRequest) -> pb.CancelResponse:
         request_id = inbound.identifier("request_id", request.request_id)

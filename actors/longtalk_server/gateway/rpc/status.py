@@ -1,6 +1,7 @@
 """How a failure is told to a caller. No traceback, and no text of an unexpected error, gets out."""
 
 import logging
+import math
 import traceback
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from longtalk_server import errors
 
 log = logging.getLogger(__name__)
 
-_STATUSES: dict[type[Exception], tuple[StatusCode, int]] = {
+_STATUSES: dict[type[errors.LongtalkError], tuple[StatusCode, int]] = {
     errors.InvalidError: (StatusCode.INVALID_ARGUMENT, 400),
     errors.NotFoundError: (StatusCode.NOT_FOUND, 404),
     errors.ReusedIdError: (StatusCode.ALREADY_EXISTS, 422),
@@ -29,6 +30,24 @@ class ErrorStatus:
     grpc: StatusCode
     http: int
     message: str
+    code: str = ""
+    param: str = ""
+    retry_after_s: float | None = None
+
+    @property
+    def http_headers(self) -> dict[str, str]:
+        if self.http == 401:
+            return {"WWW-Authenticate": 'Basic realm="Longtalk"'}
+        if self.retry_after_s == math.inf:
+            return {"X-Should-Retry": "false"}  # OpenAI's and Anthropic's SDKs obey it.
+        return {} if self.retry_after_s is None else {"Retry-After": str(math.ceil(self.retry_after_s))}
+
+    @property
+    def grpc_trailers(self) -> list[tuple[str, str]]:
+        if self.retry_after_s is None:
+            return []
+        pause_ms = -1 if self.retry_after_s == math.inf else round(1000 * self.retry_after_s)
+        return [("grpc-retry-pushback-ms", str(pause_ms))]
 
 
 def status_of(error: Exception) -> ErrorStatus:
@@ -36,7 +55,7 @@ def status_of(error: Exception) -> ErrorStatus:
         error = errors.UnavailableError("The store cannot be reached.")
     for kind, (grpc, http) in _STATUSES.items():
         if isinstance(error, kind):
-            return ErrorStatus(grpc, http, str(error))
+            return ErrorStatus(grpc, http, str(error), error.code, error.param, error.retry_after_s)
     kind_name = type(error).__name__
     log.error("A call failed with %s:\n%s", kind_name, "".join(traceback.format_tb(error.__traceback__)))
     return ErrorStatus(

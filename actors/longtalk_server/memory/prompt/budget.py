@@ -91,6 +91,8 @@ class Budget:
     def size(self, instructions: Instructions, messages: Iterable[ChatMessage]) -> int:
         """The prompt's tokens. Counting stops once they pass the budget."""
         size = self.counter.count_frame(instructions.tools)
+        if instructions.prefill:
+            size += self.measure(ChatMessage("assistant", instructions.prefill))
         for message in messages:
             if (size := size + self.measure(message)) > self.tokens:
                 break
@@ -106,8 +108,19 @@ class Budget:
         A tool's result is never refused for its length: nobody could shorten it, so it is excerpted.
         """
         if (room := self.shares(instructions).room) <= 0:
-            raise TooLargeError(f"The system prompt and tools fill the budget of {self.tokens} tokens.")
+            parts = (
+                "system prompt, tools and reply to continue"
+                if instructions.prefill
+                else "system prompt and tools"
+            )
+            raise TooLargeError(f"The {parts} fill the budget of {self.tokens} tokens.{self._caveat}")
         if draft and draft.role != "tool" and self.measure(as_chat(draft)) > room:
             raise TooLargeError(
-                f"The message is longer than the {room} tokens that the budget leaves for it."
+                f"The message is longer than the {room} tokens that the budget leaves for it.{self._caveat}"
             )
+
+    @property
+    def _caveat(self) -> str:
+        if self.counter.is_exact:
+            return ""
+        return " That is by an estimate, which may be high. With the setting remote.tokenizer, it is counted."

@@ -65,7 +65,7 @@ class Excerpter:
             return self.whole
         text_chars, calls = len(self.chat.content), self.chat.tool_calls
         if calls and self._cut(text_chars, _BRIEF_ARGUMENT_CHARS).tokens <= room:
-            longest = max(len(call.arguments) for call in calls)
+            longest = max(len(self.chat.reasoning), *(len(call.arguments) for call in calls))
             return _fullest(lambda n: self._cut(text_chars, _BRIEF_ARGUMENT_CHARS + n), longest, room)
         for argument_chars in _BRIEF_ARGUMENT_CHARS, _LEAST_CHARS, None:
             if self._cut(_LEAST_CHARS, argument_chars).tokens <= room:
@@ -75,7 +75,7 @@ class Excerpter:
         return _fullest(lambda n: self._cut(_LEAST_CHARS + n, argument_chars), text_chars, room)
 
     def _cut(self, text_chars: int, argument_chars: int | None) -> WindowEntry:
-        """Keeps that much of the text, and of each string in the arguments. None keeps no arguments."""
+        """Keeps that much of the text, and of the reasoning and each argument. None keeps no arguments."""
         seq, text = self.message.seq, self.chat.content
         content, front, back = _excerpt(text, text_chars)
         calls = tuple(
@@ -86,7 +86,9 @@ class Excerpter:
         )
         end = len(body(self.message)) if calls == self.chat.tool_calls else len(text)
         shown = Span(seq, 0, front), Span(seq, back, end)
-        return self._entry(replace(self.chat, content=content, tool_calls=calls), shown)
+        # Some providers refuse a tool loop whose reasoning is missing, so a little of it always stays.
+        reasoning = _excerpt(self.chat.reasoning, argument_chars or _LEAST_CHARS)[0]
+        return self._entry(replace(self.chat, content=content, tool_calls=calls, reasoning=reasoning), shown)
 
     def _entry(self, chat: ChatMessage, shown: tuple[Span, ...]) -> WindowEntry:
         chat = replace(chat, content=chat.content + self.ending)

@@ -14,7 +14,7 @@ from longtalk_server.memory.prompt import window
 from longtalk_server.memory.prompt.budget import Budget
 from longtalk_server.memory.prompt.lookback import recent_messages
 from longtalk_server.memory.prompt.notes import Notes, NoteWriter
-from longtalk_server.memory.prompt.pairing import paired
+from longtalk_server.memory.prompt.pairing import paired, reasoning_in_loop
 from longtalk_server.memory.prompt.render import system_message
 from longtalk_server.memory.prompt.snapshot import ProfileNotes, PromptRequest, PromptState, Snapshot
 from longtalk_server.memory.search.archive import Archive
@@ -44,7 +44,7 @@ class Freezer:
         budget, previous, instructions = self.budget, self.state.snapshot, request.instructions
         shares, widen = budget.shares(instructions), request.widen
         messages = recent_messages(self.history, previous, request.pending)
-        recent = topics.turns(visible(messages))[-LOOK_BACK_TURNS:]
+        recent = topics.turns(reasoning_in_loop(visible(messages)))[-LOOK_BACK_TURNS:]
         through, room = messages[-1].seq if messages else previous.through, shares.room
         if recent and _is_open(recent[-1]) and recent[-1][0].seq > previous.through:
             tokens = sum(map(budget.measure, paired([as_chat(message) for message in recent[-1]])))

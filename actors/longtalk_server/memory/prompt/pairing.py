@@ -6,14 +6,11 @@ A log may break that rule: a user interrupts a call, a client trims its history,
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TypeVar
 
 from longtalk_server.domain.chat import ChatMessage
-from longtalk_server.domain.events import Message
+from longtalk_server.domain.events import AnyMessage, without_reasoning
 
 NO_RESULT = "[No result was returned]"
-
-AnyMessage = TypeVar("AnyMessage", ChatMessage, Message)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,3 +66,11 @@ def paired(messages: Sequence[ChatMessage], *, is_open: bool = False) -> list[Ch
         valid += () if is_open and step is steps[-1] else pairing.missing
         valid += (quote_stray(step[at]) for at in sorted(pairing.strays))
     return valid
+
+
+def reasoning_in_loop(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """Returns the messages with reasoning only in the tool loop that ends them, where the model needs it."""
+    start: int = len(messages)
+    while start and (messages[start - 1].tool_calls or messages[start - 1].role == "tool"):
+        start -= 1
+    return [without_reasoning(each) if at < start else each for at, each in enumerate(messages)]

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from longtalk_server.domain.chat import ChatMessage, Instructions
 from longtalk_server.domain.events import Message, as_chat, visible
-from longtalk_server.memory.prompt.pairing import paired
+from longtalk_server.memory.prompt.pairing import paired, reasoning_in_loop
 from longtalk_server.memory.prompt.snapshot import Snapshot, Trace, left_in_tail
 
 
@@ -47,5 +47,5 @@ def render(
     said = (with_recall(as_chat(m), recalled.get(m.seq, "")) for m in visible(tail, in_call=in_call))
     return (
         *system_message(instructions.system, snapshot.profile.text, snapshot.notes),
-        *paired([*snapshot.window, *said], is_open=trace is None),
+        *paired(reasoning_in_loop([*snapshot.window, *said]), is_open=trace is None),
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from longtalk_server.llm.counting import Estimate
+from longtalk_server.llm.estimate import Estimate
 from longtalk_server.memory.focus import features
 from longtalk_server.memory.focus.discourse import CONTEXT_MESSAGES, Antecedent, Discourse
 from longtalk_server.memory.focus.heads import Features, HeadName

@@ -2,7 +2,6 @@ import asyncio
 import json
 from itertools import pairwise
 
-import jsonschema
 import openai
 import pytest
 from langchain_core.messages import HumanMessage, ToolMessage
@@ -11,7 +10,7 @@ from langchain_openai import ChatOpenAI
 from longtalk import to_openai
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.domain.chat import ToolCall
-from stack import chatter, text_of
+from stack import KEY, chatter, text_of
 
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
 CALLS = [
@@ -71,23 +70,10 @@ async def test_langchain_runs_parallel_tool_calls_without_forking(site, streamin
     assert await stored_count(site) == 5
 
 
-async def test_replies_fit_openais_own_description(site, public_data):
-    spec = json.loads((public_data / "specs/openai-openapi.json").read_bytes())
-
-    def nullable(node):  # The description still uses OpenAPI 3.0's way to allow null.
-        if isinstance(node, dict):
-            inner = {key: nullable(value) for key, value in node.items()}
-            return {"anyOf": [inner, {"type": "null"}]} if node.get("nullable") is True else inner
-        return [nullable(item) for item in node] if isinstance(node, list) else node
-
-    def problems(name, value):
-        schema = {"$ref": f"#/components/schemas/{name}", "components": components}
-        return [error.message for error in jsonschema.Draft202012Validator(schema).iter_errors(value)]
-
+async def test_replies_fit_openais_own_description(site, problems):
     async def post(**body):
         return await site.http.post("/v1/chat/completions", json={"messages": [user("Hi")]} | body)
 
-    components = nullable(spec["components"])
     for site.stack.decoder.words in ["Hi"], CALLS:
         assert problems("CreateChatCompletionResponse", (await post()).json()) == []
         *events, last, _ = (await post(stream=True, stream_options={"include_usage": True})).text.split(
@@ -170,10 +156,11 @@ async def test_what_cannot_be_honoured_is_refused_by_name(site):
         ({"max_tokens": "many"}, "max_tokens"),
         ({"messages": []}, "messages"),
         ({"messages": [image]}, "image"),
-        ({"messages": [user("Hi"), NOTED]}, "last message"),
+        ({"messages": [NOTED]}, "last message"),
         ({"messages": [{"role": "wizard"}]}, "messages[0].role"),
         ({"messages": [user("word " * 3000)]}, "tokens"),
         ({"tools": [{"type": "custom"}]}, "tools"),
+        ({"priority": -5}, "operator"),
     ]:
         response = await site.http.post(
             "/v1/chat/completions", json={"messages": [user("Hi")]} | body, headers={"X-Session-Id": "main"}
@@ -183,3 +170,43 @@ async def test_what_cannot_be_honoured_is_refused_by_name(site):
         assert (await site.http.post("/v1/chat/completions", content=content)).status_code == 400
     assert not site.stack.store.sessions.of_user("default", "")
     assert (await asyncio.wait_for(site.create([user("Hi")], n=1, presence_penalty=0, stop=None), 30)).choices
+
+
+async def test_the_built_in_engine_takes_hints_and_the_narrowest_sampling(site):
+    hints = {"safety_identifier": "u", "prompt_cache_key": "k", "metadata": {"a": "b"}, "store": True}
+    await site.create([user("Hi")], parallel_tool_calls=False, top_p=0, reasoning_effort="low", **hints)
+    sampling = site.stack.decoder.generations[-1].sampling
+    assert (sampling.one_call, sampling.top_p, sampling.thinks) == (True, 0, True)
+
+
+async def test_ids_in_chinese_and_half_an_emoji_are_read(site):
+    body = json.dumps({"messages": [user("So funny \ud83d"), NOTED, user("Yes \U0001f602")]})
+    headers = {"X-Session-Id": "中文会话".encode(), "X-Longtalk-User": "小林".encode()}
+    assert (await site.http.post("/v1/chat/completions", content=body, headers=headers)).status_code == 200
+    log = await site.stack.session("中文会话", "小林").log()
+    assert [log[0][1], log[2][1]] == ["So funny \ufffd", "Yes \U0001f602"]
+
+
+async def test_a_client_may_send_only_its_new_message_and_a_retry_stores_it_once(relay):
+    appending = {"X-Longtalk-Append": "true"}
+    await relay.create([user("One")], headers=appending)
+    relay.upstream.script = [[b"data: nonsense\n\n"]]
+    with pytest.raises(openai.InternalServerError):
+        await relay.create([user("Two")], headers=appending)
+    await relay.create([user("Two")], headers=appending)
+    assert relay.upstream.bodies[-1]["messages"] == [user("One"), NOTED, user("Two")]
+    with pytest.raises(openai.BadRequestError, match="needs an X-Session-Id"):
+        await relay.create([user("Three")], None, appending)
+
+
+async def test_a_reply_is_continued_with_recall_and_stored_whole(site):
+    history = [user(KEY), NOTED, *map(to_openai, chatter(40)), user("Where is the spare key?")]
+    site.stack.decoder.words = [" the cabinet."]
+    reply = await site.create([*history, {"role": "assistant", "content": "It is behind"}])
+    context = site.stack.decoder.generations[-1].context
+    assert (context.continues, context.messages[-1].content) == (True, "It is behind")
+    assert KEY in context.messages[-2].content
+    assert reply.choices[0].message.content == " the cabinet."
+    assert (await site.stack.session().log())[-1] == ("assistant", "It is behind the cabinet.")
+    await site.stack.settle()
+    assert not any(context.continues for context in site.stack.decoder.warmed)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 from longtalk_server.domain.events import Draft
 from longtalk_server.store import Store
@@ -69,6 +70,20 @@ class Transcripts:
             while sum(len(held.children) + 100 for held in self._trees.values()) > _CACHED_MESSAGES:
                 del self._trees[next(iter(self._trees))]
         return matched, self._store.log.ids(session.key, [max(ends)])[max(ends)] if ends else ""
+
+    def retried(self, session: Session, new: Sequence[Draft]) -> str:
+        """Returns the id of the last of these messages if the session ends in them and a failed reply.
+
+        Clients retry by themselves, and a retry must not store its messages twice.
+        """
+        log, key = self._store.log, session.key
+        if (
+            session.head is None
+            or (head := log.messages_at(key, [session.head])[session.head]).status != "failed"
+        ):
+            return ""
+        stored = list(islice(log.messages(key, log.path(key, head.parent), newest_first=True), len(new)))
+        return stored[0].id if list(map(canonical, reversed(stored))) == list(map(canonical, new)) else ""
 
     def _caught_up(self, session: Session) -> _Tree:
         with self._lock:  # Taken out while in use, so that no two threads share it.

@@ -1,0 +1,77 @@
+"""What a session's turn and a stateless request share on the way to the model and back."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from longtalk.messages import provider_fields
+from longtalk_server.contracts.coordinator import Ask, TurnEvent
+from longtalk_server.contracts.decode import Context, Done, Reasoning, Sampling, Text, Unread
+from longtalk_server.coordinator.services import Services
+from longtalk_server.domain.chat import Json, ToolCall
+from longtalk_server.domain.deltas import joined
+from longtalk_server.domain.events import Draft, MessageStatus, Part
+from longtalk_server.llm.estimate import Estimate, was_cut
+from longtalk_server.llm.upstream.verbatim import restored
+
+log = logging.getLogger(__name__)
+
+PROMPT_CUT = "prompt_cut"
+
+
+async def as_sent(services: Services, ask: Ask, context: Context, sampling: Sampling, room: int) -> Sampling:
+    """Has an upstream get the messages as the client wrote them. `room` is what the budget has left."""
+    if not ask.verbatim:
+        return sampling
+    messages = await asyncio.to_thread(
+        restored, context, json.loads(ask.verbatim), room, services.counter.count
+    )
+    return replace(sampling, forwarded=json.dumps(json.loads(sampling.forwarded) | {"messages": messages}))
+
+
+def check_count(services: Services, context: Context, done: Done) -> tuple[str, ...]:
+    """Learns from an upstream's count of the prompt, unless it shows a cut. Returns what is `degraded`."""
+    if not services.settings.upstream:
+        return ()
+    if was_cut(context, done.prompt_tokens):
+        log.warning(
+            "The upstream read only %d tokens of a longer prompt. Raise its context length "
+            "(for Ollama, OLLAMA_CONTEXT_LENGTH), or lower --budget.",
+            done.prompt_tokens,
+        )
+        return (PROMPT_CUT,)
+    if isinstance(services.counter, Estimate):
+        services.counter.correct(context, done.prompt_tokens)
+    return ()
+
+
+def apportioned(tokens: dict[str, int], total: int) -> dict[str, int]:
+    """Scales the tiers' sizes so that they add up to the total."""
+    scale = total / max(sum(tokens.values()), 1)
+    scaled = {tier: round(size * scale) for tier, size in tokens.items()}
+    largest = max(scaled, key=scaled.__getitem__)
+    return scaled | {largest: scaled[largest] + total - sum(scaled.values())}
+
+
+def reply_of(events: Sequence[TurnEvent], prefill: str, status: MessageStatus) -> Draft:
+    """Returns the message to store. It includes the start that the caller gave it."""
+    text = "".join(event.text for event in events if isinstance(event, Text))
+    thoughts = [event for event in events if isinstance(event, Reasoning)]
+    unread: Json = {}
+    for event in events:
+        if isinstance(event, Unread):
+            unread = joined(unread, event.message)
+    return Draft(
+        role="assistant",
+        parts=(Part("text", prefill + text),) if prefill or text else (),
+        tool_calls=tuple(
+            replace(event, extra=provider_fields(json.loads(event.extra or "{}")))
+            for event in events
+            if isinstance(event, ToolCall)
+        ),
+        reasoning="".join(each.text for each in thoughts),
+        extra=provider_fields(unread, thoughts[0].fields if thoughts else ()),
+        status=status,
+    )

@@ -1,0 +1,1 @@
+"""Three vendors' HTTP APIs, each a thin translation to one `Completion` and back."""

@@ -1,0 +1,95 @@
+"""A turn's events as a chat completion, with whatever else the upstream put in its own."""
+
+import json
+import time
+from collections.abc import Iterator
+from uuid import uuid4
+
+from longtalk_server.contracts.coordinator import Finished, TurnEvent
+from longtalk_server.contracts.decode import CallPiece, Done, Reasoning, Text, Unread
+from longtalk_server.domain.chat import Json, ToolCall
+from longtalk_server.domain.deltas import joined
+from longtalk_server.gateway.fronts.serving import openai_error
+from longtalk_server.gateway.rpc.status import ErrorStatus
+
+_REASONS = {"cancelled": "length", "aborted": "abort"}
+"""OpenAI has no word for a cancelled reply. "length" at least says that it was cut short."""
+
+
+class ChatWriter:
+    def __init__(self, model: str, *, streams_usage: bool = False) -> None:
+        self._head: Json = {"id": f"chatcmpl-{uuid4().hex}", "created": int(time.time()), "model": model}
+        self._streams_usage = streams_usage
+        self._usage: Json = {}
+        self._unsent = Unread({}, {}, {})
+        self._choice: Json = {"index": 0, "logprobs": None}
+        self._message: Json = {"content": None, "refusal": None}
+        self._calls: dict[int, Json] = {}
+        self._has_pieces = False
+
+    def take(self, event: TurnEvent) -> Iterator[Json]:
+        match event:
+            case Unread(reply, choice, message):
+                self._usage = reply.get("usage", self._usage)
+                self._head |= {name: value for name, value in reply.items() if name != "usage"}
+                self._unsent = Unread(
+                    {}, joined(self._unsent.choice, choice), joined(self._unsent.message, message)
+                )
+            case Text(text, is_refusal):
+                yield from self._chunks({"refusal" if is_refusal else "content": text})
+            case Reasoning(text, fields):
+                yield from self._chunks(dict.fromkeys(fields, text))
+            case CallPiece(index, piece):
+                self._has_pieces = True
+                yield from self._chunks({}, self._call_delta(index, piece))
+            case ToolCall() if not self._has_pieces:
+                yield from self._chunks({}, self._call_delta(len(self._calls), event))
+            case Finished(done=done):
+                told = done.reason != "cancelled" and self._unsent.choice.get("finish_reason")
+                yield from self._chunks({}, reason=told or _REASONS.get(done.reason, done.reason))
+                self._usage = self._usage or _usage(done)
+                if self._streams_usage:
+                    yield self._chunk() | {"choices": [], "usage": self._usage}
+
+    def whole(self) -> Json:
+        message = self._message | ({"tool_calls": list(self._calls.values())} if self._calls else {})
+        if not (self._calls or message["refusal"]):
+            message["content"] = message["content"] or ""
+        choice = self._choice | {"message": message}
+        return self._head | {"object": "chat.completion", "choices": [choice], "usage": self._usage}
+
+    def failure(self, status: ErrorStatus) -> Iterator[Json]:
+        yield openai_error(status)
+
+    def _chunks(self, delta: Json, call: Json | None = None, reason: str | None = None) -> Iterator[Json]:
+        if "role" not in self._message:
+            self._message["role"] = "assistant"
+            yield self._chunk(delta={"role": "assistant", "content": ""}, finish_reason=None)
+        # An upstream may send its reason with its last token, and the client gets it in a chunk of its own.
+        choice = self._unsent.choice | {"finish_reason": reason}
+        waiting = {} if reason else {"finish_reason": self._unsent.choice.get("finish_reason")}
+        delta, self._unsent = self._unsent.message | delta, Unread({}, waiting, {})
+        self._choice, self._message = joined(self._choice, choice), joined(self._message, delta)
+        yield self._chunk(delta=delta | ({"tool_calls": [call]} if call else {}), **choice)
+
+    def _chunk(self, **choice: object) -> Json:
+        return self._head | {"object": "chat.completion.chunk", "choices": [{"index": 0, **choice}]}
+
+    def _call_delta(self, index: int, piece: ToolCall) -> Json:
+        """Clients join the pieces of every text, so a call's id, type and name are each sent once."""
+        kind, written = ("custom", "input") if piece.custom else ("function", "arguments")
+        so_far = self._calls.get(index, {})
+        name = {"name": piece.name} if piece.name and "name" not in so_far.get(kind, {}) else {}
+        delta: Json = {} if so_far else {"id": piece.id, "type": kind}
+        delta |= {kind: name | {written: piece.arguments}} | json.loads(piece.extra or "{}")
+        self._calls[index] = joined(so_far, delta)
+        return {"index": index, **delta}
+
+
+def _usage(done: Done) -> Json:
+    return {
+        "prompt_tokens": done.prompt_tokens,
+        "completion_tokens": done.completion_tokens,
+        "total_tokens": done.prompt_tokens + done.completion_tokens,
+        "prompt_tokens_details": {"cached_tokens": done.cached_tokens},
+    }

@@ -1,0 +1,64 @@
+"""The routes for chat completions and for models."""
+
+import asyncio
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from cachetools.func import ttl_cache
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+
+from longtalk_server.domain.chat import Json
+from longtalk_server.errors import NotFoundError
+from longtalk_server.gateway.fronts.chat.reply import ChatWriter
+from longtalk_server.gateway.fronts.completion import completion_of
+from longtalk_server.gateway.fronts.serving import Front
+from longtalk_server.gateway.fronts.turns import placement_of
+from longtalk_server.llm.upstream.discovery import FAILURES, list_models
+
+_MODELS_KEPT_S = 10
+
+
+def chat_routes(front: Front) -> APIRouter:
+    router, settings = APIRouter(prefix="/v1"), front.service.settings
+
+    @router.post("/chat/completions")
+    async def complete(request: Request) -> Response:
+        tenant = await front.tenant_of(request)
+        asked = await asyncio.to_thread(completion_of, await front.fields_of(request, tenant), settings)
+        events = front.turns.run(tenant, request.headers, asked, placement_of(tenant, request.headers, asked))
+        writer = ChatWriter(asked.model, streams_usage=asked.streams_usage)
+        return await front.respond(
+            request, events, writer, stream=asked.stream, terminator="data: [DONE]\n\n"
+        )
+
+    @ttl_cache(ttl=_MODELS_KEPT_S)
+    def listed() -> list[Json]:
+        """With `--model`, that one answers every request, so no other is listed."""
+        if settings.upstream and "model" not in settings.model_fields_set:
+            with suppress(*FAILURES):
+                return list_models(settings.upstream, settings.remote)
+        return [{"id": settings.model}]
+
+    async def cards_for(request: Request) -> list[Json]:
+        await front.tenant_of(request)
+        cards = await asyncio.to_thread(listed)
+        if "anthropic-version" in request.headers:
+            epoch = datetime.fromtimestamp(0, UTC).isoformat()
+            return [
+                {"id": c["id"], "type": "model", "display_name": c["id"], "created_at": epoch} for c in cards
+            ]
+        return [{"object": "model", "created": 0, "owned_by": "longtalk"} | card for card in cards]
+
+    @router.get("/models")
+    async def models(request: Request) -> Response:
+        return JSONResponse({"object": "list", "data": await cards_for(request), "has_more": False})
+
+    @router.get("/models/{name:path}")
+    async def model(name: str, request: Request) -> Response:
+        for card in await cards_for(request):
+            if card["id"] == name:
+                return JSONResponse(card)
+        raise NotFoundError(f"There is no model {name[:100]!r}.")
+
+    return router

@@ -1,0 +1,110 @@
+"""A turn's events in the shapes of the Messages API."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from pydantic_core import from_json
+
+from longtalk_server.contracts.coordinator import Finished, Started, TurnEvent
+from longtalk_server.contracts.decode import Done, Reasoning
+from longtalk_server.domain.chat import Json
+from longtalk_server.gateway.fronts.blocks import Block, BlockChange, Blocks
+from longtalk_server.gateway.rpc.status import ErrorStatus
+
+_SIGNATURE = "unsigned"
+"""Clients keep a thinking block only if it has a signature. Longtalk checks none."""
+_REASONS = {"stop": "end_turn", "tool_calls": "tool_use", "content_filter": "refusal"}
+_ERROR_TYPES = {
+    401: "authentication_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+}
+
+
+class MessageWriter:
+    def __init__(self, model: str, *, shows_thinking: bool) -> None:
+        self._shows_thinking = shows_thinking
+        self._blocks = Blocks()
+        self._message: Json = {"type": "message", "role": "assistant", "model": model, "content": []}
+        self._message |= {"stop_reason": None, "stop_sequence": None}
+
+    def take(self, event: TurnEvent) -> Iterator[Json]:
+        if isinstance(event, Started):  # The prompt's size is known only at the end.
+            self._message |= {"id": f"msg_{event.message_id}", "usage": _usage(Done("stop", 0, 0, 0))}
+            yield {"type": "message_start", "message": dict(self._message)}
+        if self._shows_thinking or not isinstance(event, Reasoning):
+            for change in self._blocks.take(event):
+                yield from _events(change)
+        if isinstance(event, Finished):
+            ending, usage = self._ending(event.done), _usage(event.done)
+            self._message |= ending | {"usage": usage}
+            yield {"type": "message_delta", "delta": ending, "usage": usage}
+            yield {"type": "message_stop"}
+
+    def whole(self) -> Json:
+        return self._message | {"content": [_content(block, block.text) for block in self._blocks.all]}
+
+    def failure(self, status: ErrorStatus) -> Iterator[Json]:
+        yield anthropic_error(status)
+
+    def _ending(self, done: Done) -> Json:
+        """A reply that was cancelled or aborted is told as "max_tokens", which says that it was cut short."""
+        reason = _REASONS.get(done.reason, "max_tokens")
+        if any(block.kind == "refusal" for block in self._blocks.all):
+            reason = "refusal"
+        if reason == "end_turn" and done.stop:
+            return {"stop_reason": "stop_sequence", "stop_sequence": done.stop}
+        return {"stop_reason": reason, "stop_sequence": None}
+
+
+def anthropic_error(status: ErrorStatus) -> Json:
+    kind = _ERROR_TYPES.get(status.http, "invalid_request_error" if status.http < 500 else "api_error")
+    return {"type": "error", "error": {"type": kind, "message": status.message}}
+
+
+def _events(change: BlockChange) -> Iterator[Json]:
+    block = change.block
+
+    def delta(**fields: str) -> Json:
+        return {"type": "content_block_delta", "index": block.index, "delta": fields}
+
+    match change.step, block.kind:
+        case "start", _:
+            yield {"type": "content_block_start", "index": block.index, "content_block": _content(block, "")}
+        case "delta", "reasoning":
+            yield delta(type="thinking_delta", thinking=change.text)
+        case "delta", "call":
+            yield delta(type="input_json_delta", partial_json=change.text)
+        case "delta", _:
+            yield delta(type="text_delta", text=change.text)
+        case "stop", kind:
+            if kind == "reasoning":
+                yield delta(type="signature_delta", signature=_SIGNATURE)
+            yield {"type": "content_block_stop", "index": block.index}
+
+
+def _content(block: Block, text: str) -> Json:
+    if block.kind == "reasoning":
+        return {"type": "thinking", "thinking": text, "signature": _SIGNATURE if text else ""}
+    if block.kind == "call":
+        return {"type": "tool_use", "id": block.call.id, "name": block.call.name, "input": _input(text)}
+    return {"type": "text", "text": text}
+
+
+def _input(arguments: str) -> Json:
+    """Of a call that was cut off, this is what was written."""
+    with suppress(ValueError):
+        if isinstance(value := from_json(arguments, allow_partial=True, allow_inf_nan=False), dict):
+            return value
+    return {}
+
+
+def _usage(done: Done) -> Json:
+    """Anthropic's `input_tokens` leaves out what was read from the cache."""
+    return {
+        "input_tokens": done.prompt_tokens - done.cached_tokens,
+        "cache_read_input_tokens": done.cached_tokens,
+        "cache_creation_input_tokens": 0,
+        "output_tokens": done.completion_tokens,
+    }

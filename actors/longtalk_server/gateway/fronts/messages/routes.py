@@ -1,0 +1,39 @@
+"""The routes for messages and for their token count."""
+
+import asyncio
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+
+from longtalk_server.domain.chat import Json
+from longtalk_server.gateway.fronts.completion import Completion, completion_of
+from longtalk_server.gateway.fronts.fields import validated
+from longtalk_server.gateway.fronts.messages.reply import MessageWriter
+from longtalk_server.gateway.fronts.messages.request import MessagesRequest, chat_fields
+from longtalk_server.gateway.fronts.serving import Front
+from longtalk_server.gateway.fronts.turns import placement_of
+
+
+def messages_routes(front: Front) -> APIRouter:
+    router, settings = APIRouter(prefix="/v1/messages"), front.service.settings
+
+    def read(fields: Json) -> tuple[MessagesRequest, Completion]:
+        given = validated(MessagesRequest, fields)
+        return given, completion_of(chat_fields(given, settings), settings, translated=True)
+
+    @router.post("")
+    async def create(request: Request) -> Response:
+        tenant = await front.tenant_of(request)
+        given, asked = await asyncio.to_thread(read, await front.fields_of(request, tenant))
+        events = front.turns.run(tenant, request.headers, asked, placement_of(tenant, request.headers, asked))
+        writer = MessageWriter(asked.model, shows_thinking=given.thinking.type != "disabled")
+        return await front.respond(request, events, writer, stream=asked.stream)
+
+    @router.post("/count_tokens")
+    async def count_tokens(request: Request) -> Response:
+        _, asked = await asyncio.to_thread(
+            read, await front.fields_of(request, await front.tenant_of(request))
+        )
+        return JSONResponse({"input_tokens": await front.service.coordinator.count_tokens(ask=asked.ask)})
+
+    return router

@@ -1,0 +1,145 @@
+"""The routes that create, count, retrieve and delete responses."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
+
+from longtalk_server.contracts.coordinator import Finished, TurnEvent
+from longtalk_server.domain.chat import Json
+from longtalk_server.gateway.fronts.completion import Completion, completion_of, reasoning_field
+from longtalk_server.gateway.fronts.fields import refused, unsupported, validated
+from longtalk_server.gateway.fronts.responses.items import to_messages
+from longtalk_server.gateway.fronts.responses.listing import ItemPage, list_items
+from longtalk_server.gateway.fronts.responses.reply import ResponseWriter
+from longtalk_server.gateway.fronts.responses.request import ResponsesRequest
+from longtalk_server.gateway.fronts.responses.state import OWN_SESSION, ResponseState
+from longtalk_server.gateway.fronts.serving import Front
+from longtalk_server.gateway.fronts.turns import Placement, is_task, placement_of, user_of
+from longtalk_server.gateway.rpc import inbound
+from longtalk_server.gateway.rpc.headers import named
+from longtalk_server.settings import Settings
+from longtalk_server.store.handles import Handle
+
+
+@dataclass(frozen=True, slots=True)
+class _Planned:
+    given: ResponsesRequest
+    asked: Completion
+    place: Placement | None
+    carried: list[str]
+    """The system messages among the input so far. Unlike `instructions`, they hold for later responses."""
+    is_whole_history: bool = False
+
+
+def responses_routes(front: Front) -> APIRouter:
+    router, service = APIRouter(prefix="/v1/responses"), front.service
+
+    async def state_of(request: Request) -> ResponseState:
+        return ResponseState(service.store, await front.tenant_of(request))
+
+    async def planned(request: Request, *, stores: bool = True) -> tuple[ResponseState, _Planned]:
+        state = await state_of(request)
+        fields = await front.fields_of(request, state.tenant)
+        return state, await asyncio.to_thread(_plan, fields, request.headers, state, service.settings, stores)
+
+    @router.post("")
+    async def create(request: Request) -> Response:
+        state, plan = await planned(request)
+        writer = ResponseWriter(plan.asked.model, plan.given.configuration(), plan.given.echo())
+        turn = front.turns.run(state.tenant, request.headers, plan.asked, plan.place)
+        return await front.respond(
+            request, _recorded(turn, writer, state, plan), writer, stream=plan.asked.stream
+        )
+
+    @router.post("/input_tokens")
+    async def count_tokens(request: Request) -> Response:
+        _, plan = await planned(request, stores=False)
+        count = await service.coordinator.count_tokens(ask=plan.asked.ask)
+        return JSONResponse({"object": "response.input_tokens", "input_tokens": count})
+
+    @router.get("/{response_id}")
+    async def retrieve(response_id: str, request: Request) -> Response:
+        state = await state_of(request)
+        if request.query_params.get("stream") == "true":
+            raise unsupported("stream", "A stored response is returned whole.")
+        return JSONResponse(await asyncio.to_thread(state.retrieve, response_id))
+
+    @router.get("/{response_id}/input_items")
+    async def input_items(response_id: str, request: Request) -> Response:
+        session, _ = await asyncio.to_thread((await state_of(request)).response, response_id)
+        log, page = service.store.log, validated(ItemPage, dict(request.query_params))
+        reply = await asyncio.to_thread(log.message, session.key, response_id.removeprefix("resp_"))
+        return JSONResponse(await asyncio.to_thread(list_items, log, session.key, reply.parent, page))
+
+    @router.delete("/{response_id}")
+    async def delete(response_id: str, request: Request) -> Response:
+        state = await state_of(request)
+        session, handle = await asyncio.to_thread(state.response, response_id)
+        messages = await asyncio.to_thread(state.own_messages, session, handle)
+        if len(messages) == session.messages and session.session_id.startswith(OWN_SESSION):
+            await service.coordinator.erase(session.scope, None)
+        else:
+            for message in messages:
+                await service.coordinator.erase(session.scope, message.id)
+            await asyncio.to_thread(service.store.handles.delete, state.tenant, response_id)
+        return JSONResponse({"id": response_id, "object": "response", "deleted": True})
+
+    return router
+
+
+def _plan(
+    fields: Json, headers: Mapping[str, str], state: ResponseState, settings: Settings, stores: bool
+) -> _Planned:
+    """Blocks. Reads the request, and finds the session that it belongs to, if any."""
+    given = validated(ResponsesRequest, fields)
+    if given.previous_response_id and given.conversation:
+        raise refused("conversation", "Give previous_response_id or conversation, not both.")
+    messages = to_messages(given.input, "input", reasoning_field(settings), state.item)
+    if not any(message["role"] != "system" for message in messages):
+        raise refused("input", "input needs a user's message or a tool's result.")
+    user_id = user_of(headers, inbound.identifier("user", given.user_id))
+    place, carried = None, list[str]()
+    if given.previous_response_id:
+        place, carried = state.after(given.previous_response_id, user_id)
+    elif given.conversation:
+        place, carried = state.in_conversation(
+            inbound.identifier("conversation", given.conversation), user_id
+        )
+    new = [message["content"] for message in messages if message["role"] == "system"]
+    earlier = [{"role": "system", "content": text} for text in dict.fromkeys(carried) if text not in new]
+    carried = list(dict.fromkeys([*carried, *new]))
+
+    stores = stores and not is_task(headers)
+    if place and not (stores and (given.store or given.conversation)):
+        asked = completion_of(
+            given.chat_fields([*earlier, *state.history_at(place), *messages], settings),
+            settings,
+            translated=True,
+        )
+        return _Planned(given, replace(asked, user_id=place.scope.user_id), None, carried)
+    asked = completion_of(given.chat_fields([*earlier, *messages], settings), settings, translated=True)
+    if (place := place or placement_of(state.tenant, headers, asked)) or not (stores and given.store):
+        return _Planned(given, asked, place, carried)
+    place = state.for_history(asked.ask.drafts, user_id, named(headers, "Idempotency-Key"))
+    return _Planned(given, asked, place, carried, is_whole_history=True)
+
+
+async def _recorded(
+    turn: AsyncGenerator[TurnEvent, None], writer: ResponseWriter, state: ResponseState, plan: _Planned
+) -> AsyncGenerator[TurnEvent, None]:
+    """Stores the response's handle before the client hears that it is finished, and so may name it."""
+    async with aclosing(turn):
+        async for event in turn:
+            writer.note(event)
+            if isinstance(event, Finished) and plan.place:
+                fields = dict(writer.fields)
+                handle = Handle(
+                    fields["id"], fields, writer.configuration, tuple(plan.carried), writer.is_refusal
+                )
+                history = plan.asked.ask.drafts if plan.is_whole_history else None
+                await asyncio.to_thread(state.save, plan.place.scope, handle, history)
+            yield event

@@ -1,0 +1,113 @@
+"""Sends a turn as an HTTP response, whole or as server-sent events, in any front's shapes."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from fastapi import Request, Response
+from fastapi.responses import JSONResponse, StreamingResponse
+
+from longtalk_server.contracts.coordinator import Finished, Started, TurnEvent
+from longtalk_server.contracts.decode import Unread
+from longtalk_server.domain.chat import Json
+from longtalk_server.errors import UnavailableError
+from longtalk_server.gateway.fronts.fields import read_object
+from longtalk_server.gateway.fronts.turns import Turns
+from longtalk_server.gateway.rpc.body import json_body
+from longtalk_server.gateway.rpc.service import Service
+from longtalk_server.gateway.rpc.status import ErrorStatus
+
+T = TypeVar("T")
+
+
+class ReplyWriter(Protocol):
+    """Writes one reply in a front's shapes."""
+
+    def take(self, event: TurnEvent) -> Iterator[Json]:
+        """Takes in the turn's next event, and yields the stream's events for it."""
+
+    def whole(self) -> Json:
+        """Returns the reply, once the turn has finished."""
+
+    def failure(self, status: ErrorStatus) -> Iterator[Json]:
+        """Yields the events that end a stream which has failed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Front:
+    """What the routes of every front work with."""
+
+    service: Service
+    turns: Turns
+    tenant_of: Callable[[Request], Awaitable[str]]
+
+    async def fields_of(self, request: Request, tenant: str) -> Json:
+        content = await json_body(request, self.service.settings.limits.of(tenant))
+        return await asyncio.to_thread(read_object, content or b"{}")
+
+    async def respond(
+        self,
+        request: Request,
+        events: AsyncGenerator[TurnEvent, None],
+        writer: ReplyWriter,
+        *,
+        stream: bool,
+        terminator: str = "",
+    ) -> Response:
+        # A stream's status goes out with its first token, so that a failure before that gets a true one.
+        opening = await _while_connected(request, _opening(events, to_the_end=not stream))
+        written = [fields for event in opening for fields in writer.take(event)]
+        if not stream:
+            degraded = opening[-1].degraded if isinstance(opening[-1], Finished) else ()
+            return JSONResponse(
+                writer.whole(), headers={"X-Longtalk-Degraded": ", ".join(degraded)} if degraded else None
+            )
+
+        async def lines() -> AsyncIterator[str]:
+            async with aclosing(events):
+                try:
+                    yield "".join(map(_sse, written))
+                    async for event in events:
+                        yield "".join(map(_sse, writer.take(event)))
+                    yield terminator
+                except Exception as error:
+                    yield "".join(map(_sse, writer.failure(self.service.counted_failure(error))))
+
+        return StreamingResponse(lines(), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
+
+
+def openai_error(status: ErrorStatus) -> Json:
+    kind = "invalid_request_error" if status.http < 500 else "server_error"
+    code = status.code or status.grpc.name.lower()
+    return {"error": {"message": status.message, "type": kind, "param": status.param or None, "code": code}}
+
+
+def _sse(fields: Json) -> str:
+    """An event that has a type is named by it, as the Responses and Messages APIs do."""
+    name = f"event: {fields['type']}\n" if "type" in fields and "choices" not in fields else ""
+    return f"{name}data: {json.dumps(fields)}\n\n"
+
+
+async def _opening(events: AsyncGenerator[TurnEvent, None], *, to_the_end: bool) -> list[TurnEvent]:
+    taken = []
+    async for event in events:
+        taken.append(event)
+        if not (to_the_end or isinstance(event, Started | Unread)):
+            break
+    return taken
+
+
+async def _while_connected(request: Request, work: Coroutine[Any, Any, T]) -> T:
+    """Cancels the work if the client goes away. The body must have been read."""
+    working, leaving = asyncio.create_task(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise UnavailableError("The client went away.")
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()

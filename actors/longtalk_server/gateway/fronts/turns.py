@@ -1,0 +1,104 @@
+"""Runs a front's request as a turn, on the same code as gRPC."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from uuid import uuid4
+
+from longtalk_server.contracts.coordinator import Ask, Finished, TurnEvent
+from longtalk_server.errors import InvalidError
+from longtalk_server.gateway.fronts.completion import Completion
+from longtalk_server.gateway.fronts.transcripts import Transcripts
+from longtalk_server.gateway.rpc.headers import across_sessions, named, switch
+from longtalk_server.gateway.rpc.service import Service
+from longtalk_server.runtime.worker import detached
+from longtalk_server.store.requests import Request
+from longtalk_server.store.sessions import Scope
+
+APPEND = "X-Longtalk-Append"
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """Where in a session a request's messages go."""
+
+    scope: Scope
+    known: int | None = None
+    """How many of them the session holds already. None has them matched against its tree."""
+    parent_id: str | None = None
+    """The message that the others follow, as in `Ask`."""
+
+
+def user_of(headers: Mapping[str, str], in_body: str) -> str:
+    return named(headers, "X-Longtalk-User") or in_body
+
+
+def is_task(headers: Mapping[str, str]) -> bool:
+    return bool(headers.get("x-longtalk-task"))
+
+
+def placement_of(tenant: str, headers: Mapping[str, str], asked: Completion) -> Placement | None:
+    """Returns the place that the headers name, or None for a request outside any session."""
+    session_id, appends = named(headers, "X-Session-Id"), switch(headers, APPEND)
+    if appends and not session_id:
+        raise InvalidError(f"{APPEND} needs an X-Session-Id.")
+    if is_task(headers) or not session_id:
+        return None
+    return Placement(Scope(tenant, user_of(headers, asked.user_id), session_id), 0 if appends else None)
+
+
+class Turns:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._transcripts = Transcripts(service.store)
+        self._cancelling: set[asyncio.Task[bool]] = set()
+
+    async def run(
+        self, tenant: str, headers: Mapping[str, str], asked: Completion, place: Placement | None
+    ) -> AsyncGenerator[TurnEvent, None]:
+        """Closing the stream cancels the turn."""
+        service, private = self._service, switch(headers, "X-Longtalk-Private")
+        user_id = place.scope.user_id if place else user_of(headers, asked.user_id)
+        across = not (is_task(headers) or private) and across_sessions(headers, user_id, service.settings)
+        ask = replace(asked.ask, across_sessions=across)
+        if place is None:
+            turn = service.coordinator.complete(
+                tenant=tenant, user_id=user_id, ask=ask, sampling=asked.sampling
+            )
+            async with aclosing(service.counted(tenant, turn)) as events:
+                async for event in events:
+                    yield event
+            return
+        scope, request_id = place.scope, named(headers, "Idempotency-Key")
+        if private is not None:
+            await asyncio.to_thread(service.store.profiles.set_private, scope, private)
+        # Only a key that can come again needs the whole history in its fingerprint.
+        request = Request.of(scope, request_id, asked) if request_id else Request.of(scope, uuid4().hex)
+        ask, finished = await asyncio.to_thread(self._placed, ask, place), False
+        try:
+            turn = service.coordinator.chat(request, ask, asked.sampling)
+            async with aclosing(service.counted(tenant, turn)) as events:
+                async for event in events:
+                    finished = isinstance(event, Finished)
+                    yield event
+        except (GeneratorExit, asyncio.CancelledError):
+            if not (finished or request_id):  # With a key, the client may come back for the reply.
+                cancelling = detached(service.coordinator.cancel(scope, request.id))
+                self._cancelling.add(cancelling)
+                cancelling.add_done_callback(self._cancelling.discard)
+            raise
+
+    def _placed(self, ask: Ask, place: Placement) -> Ask:
+        """Returns the request with only the messages that are new, and their parent."""
+        history, session = ask.drafts, self._service.store.sessions.find(place.scope)
+        if place.known is None:
+            known, parent_id = self._transcripts.match(session, history) if session else (0, "")
+            return replace(ask, drafts=history[known:], parent_id=parent_id, aside=len(history) == 1)
+        if (
+            session
+            and place.parent_id is None
+            and (unanswered := self._transcripts.retried(session, history))
+        ):
+            return replace(ask, drafts=(), parent_id=unanswered)
+        return replace(ask, drafts=history[place.known :], parent_id=place.parent_id)

@@ -1,1 +1,0 @@
-"""OpenAI's chat completions API, on the same turn code as gRPC."""

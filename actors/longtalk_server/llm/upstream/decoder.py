@@ -1,0 +1,138 @@
+"""Decode by an OpenAI-compatible server. Its own prefix cache does the reuse."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from dataclasses import replace
+
+import httpx
+
+from longtalk_server.contracts.decode import Context, Gap, Generation, Output, Sampling
+from longtalk_server.domain.chat import ChatMessage, Json
+from longtalk_server.errors import OverloadedError, UnavailableError, UpstreamError
+from longtalk_server.llm.upstream.bodies import Bodies
+from longtalk_server.llm.upstream.chunks import StreamedReply
+from longtalk_server.llm.upstream.discovery import bearer
+from longtalk_server.llm.upstream.refusals import RefusalError
+from longtalk_server.settings.sections import RemoteSettings
+
+_RETRY_PAUSES_S = (0.3, 1.0)
+_LONGEST_PAUSE_S = 5.0
+"""If the upstream asks for a longer pause, the caller is told so at once."""
+
+
+class UpstreamDecoder:
+    def __init__(self, url: str, model: str, settings: RemoteSettings) -> None:
+        self._settings = settings
+        self._bodies = Bodies(model, settings)
+        self._http = httpx.AsyncClient(
+            base_url=url,
+            headers=bearer(settings),
+            timeout=httpx.Timeout(None, connect=10),
+            limits=httpx.Limits(max_connections=None),
+        )
+        self._running: dict[tuple[str, str], asyncio.Task[None]] = {}
+
+    async def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
+        """A task does the reading, so that `cancel` can close the connection while the upstream is silent."""
+        reply, outputs = StreamedReply(), asyncio.Queue[Output | None]()
+        name = generation.context.session, generation.id
+        reading = asyncio.create_task(self._ask(generation, reply, outputs.put_nowait, _RETRY_PAUSES_S))
+        reading.add_done_callback(lambda _: outputs.put_nowait(None))
+        self._running[name] = reading
+        try:
+            has_begun = False
+            while output := await outputs.get():
+                yield output
+                if not has_begun:
+                    has_begun = True
+                    yield Gap(generation.sampling.max_tokens)
+            if reading.cancelled():
+                yield reply.done("cancelled")
+                return
+            reading.result()
+            for output in reply.ending():
+                yield output
+        finally:
+            reading.cancel()
+            self._running.pop(name, None)
+
+    async def cancel(self, session: str, generation_id: str) -> None:
+        if reading := self._running.get((session, generation_id)):
+            reading.cancel()
+
+    async def warm(self, context: Context, *, urgent: bool = False) -> None:
+        if not self._settings.warm:
+            return
+        if not context.messages or context.messages[-1].role != "user":  # Servers insist on one to answer.
+            context = replace(context, messages=(*context.messages, ChatMessage("user", ".")))
+        generation = Generation("", context, Sampling(1, forwarded='{"max_tokens": 1}'), not urgent)
+        await self._ask(generation, StreamedReply(), lambda _: None, ())
+
+    async def drop(self, session: str, *, scrub: bool = True) -> None:
+        """The upstream's cache is out of reach. Only the session's generations can be ended."""
+        for name, reading in self._running.items():
+            if name[0] == session:
+                reading.cancel()
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def _ask(
+        self,
+        generation: Generation,
+        reply: StreamedReply,
+        emit: Callable[[Output], None],
+        pauses_s: Iterable[float],
+    ) -> None:
+        """Until the reply has begun, mends a refused request, and retries one that may yet succeed."""
+        body, pauses_s = self._bodies.write(generation), iter(pauses_s)
+        while True:
+            try:
+                await self._read(body.fields, reply, emit)
+                return self._bodies.learn(body, reply.usage.completion_tokens)
+            except RefusalError as refusal:
+                if not reply.has_begun and body.mend(refusal):
+                    continue
+                error = refusal.as_error()
+            except UnavailableError as failure:
+                error = failure
+            pause_s = next(pauses_s, None) if isinstance(error, UnavailableError | OverloadedError) else None
+            if reply.has_begun or pause_s is None or (error.retry_after_s or 0) > _LONGEST_PAUSE_S:
+                raise error
+            await asyncio.sleep(max(pause_s, error.retry_after_s or 0))
+
+    async def _read(self, body: Json, reply: StreamedReply, emit: Callable[[Output], None]) -> None:
+        """The timeout counts from the last chunk, since comments that keep a connection alive say nothing."""
+        timeout_s, now = self._settings.timeout_s, asyncio.get_running_loop().time
+        try:
+            async with (
+                asyncio.timeout(timeout_s) as silence,
+                self._http.stream("POST", "chat/completions", json=body) as response,
+            ):
+                if not response.is_success:
+                    text = (await response.aread()).decode(errors="replace")
+                    raise RefusalError(response.status_code, text, response.headers)
+                if not response.headers.get("content-type", "").startswith("text/event-stream"):
+                    raise UpstreamError("The upstream's answer is not an event stream. Check its URL.")
+                async for data in _event_data(response.aiter_bytes()):
+                    silence.reschedule(now() + timeout_s)
+                    for output in reply.take(data):
+                        emit(output)
+        except TimeoutError:  # Not retried: the caller has waited long enough.
+            raise UpstreamError(f"The upstream was silent for {timeout_s:g} seconds.") from None
+        except httpx.HTTPError as error:
+            raise UnavailableError(
+                f"The connection to the upstream failed: {type(error).__name__}."
+            ) from None
+        if reply.finish_reason is None:
+            raise UnavailableError("The upstream's stream stopped before the reply was finished.")
+
+
+async def _event_data(stream: AsyncIterator[bytes]) -> AsyncIterator[str]:
+    """Splits as bytes, since httpx's lines also break at U+2028, which a reply may hold."""
+    rest = b""
+    async for received in stream:
+        *lines, rest = (rest + received).split(b"\n")
+        for line in lines:
+            if line.startswith(b"data:") and (data := line[5:].strip()) not in (b"", b"[DONE]"):
+                yield data.decode(errors="replace")

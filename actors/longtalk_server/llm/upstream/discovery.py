@@ -1,0 +1,92 @@
+"""Asks an upstream what it is, which models it has, and how long their context is. All calls block."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import httpx
+
+from longtalk_server.domain.chat import Json
+from longtalk_server.settings.sections import RemoteSettings, UpstreamKind
+
+FAILURES = (httpx.HTTPError, httpx.InvalidURL, ValueError, LookupError, TypeError, AttributeError)
+"""What a call raises if the upstream is away, or answers something else than expected."""
+
+_KINDS_BY_OWNER: dict[str, UpstreamKind] = {
+    "vllm": "vllm",
+    "sglang": "sglang",
+    "llamacpp": "llamacpp",
+    "library": "ollama",
+    "openai": "openai",
+    "openai-internal": "openai",
+}
+_LENGTH_FIELDS = ("max_model_len", "context_length", "context_window")
+_OLLAMA_PORT = 11434
+_OLLAMA_LEAST_CONTEXT_TOKENS = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    kind: UpstreamKind
+    model: str
+    context_tokens: int | None
+
+
+def bearer(settings: RemoteSettings) -> dict[str, str]:
+    key = settings.key.get_secret_value()
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def root_client(url: str, settings: RemoteSettings, timeout_s: float = 10) -> httpx.Client:
+    """Returns a client for the server's own routes, which lie beside /v1."""
+    root = url.rstrip("/").removesuffix("/v1")
+    return httpx.Client(base_url=root, headers=bearer(settings), timeout=timeout_s)
+
+
+def list_models(url: str, settings: RemoteSettings) -> list[Json]:
+    with httpx.Client(base_url=url, headers=bearer(settings), timeout=10) as http:
+        return [
+            {**card, "id": str(card["id"])} for card in http.get("models").raise_for_status().json()["data"]
+        ]
+
+
+def discover(url: str, settings: RemoteSettings, model: str = "") -> Served:
+    """Describes that model, or else the first that the upstream lists."""
+    cards = list_models(url, settings)
+    model = model or cards[0]["id"]
+    kind = _kind_of(url, cards) if settings.kind == "auto" else settings.kind
+    card = next((card for card in cards if card["id"] == model), cards[0] if len(cards) == 1 else {})
+    length = next((int(card[name]) for name in _LENGTH_FIELDS if card.get(name)), None)
+    if length is None and kind in ("llamacpp", "ollama"):
+        with root_client(url, settings) as http:
+            length = _llama_length(http) if kind == "llamacpp" else _ollama_length(http, model)
+    return Served(kind, model, length)
+
+
+def _kind_of(url: str, cards: list[Json]) -> UpstreamKind:
+    address = httpx.URL(url)
+    if address.host == "api.openai.com":
+        return "openai"
+    if address.port == _OLLAMA_PORT:
+        return "ollama"
+    # A router lists models of many owners, and is none of them.
+    kinds = {
+        _KINDS_BY_OWNER.get(card.get("owned_by", ""), "other")
+        for card in cards
+        if card.get("owned_by") != "system"
+    }
+    return kinds.pop() if len(kinds) == 1 else "other"
+
+
+def _llama_length(http: httpx.Client) -> int | None:
+    with suppress(*FAILURES):
+        return int(http.get("props").json()["default_generation_settings"]["n_ctx"])
+    return None
+
+
+def _ollama_length(http: httpx.Client, model: str) -> int:
+    """Ollama tells the length only of a model that is loaded."""
+    with suppress(*FAILURES):
+        return int(
+            {each["name"]: each for each in http.get("api/ps").json()["models"]}[model]["context_length"]
+        )
+    return _OLLAMA_LEAST_CONTEXT_TOKENS

@@ -1,0 +1,91 @@
+"""Reads an upstream's error, and says what it means for the caller."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+from longtalk_server.domain.chat import Json
+from longtalk_server.errors import (
+    ContextOverflowError,
+    InvalidError,
+    LongtalkError,
+    OverloadedError,
+    UnavailableError,
+    UpstreamError,
+)
+
+_OVERFLOW_CODES = ("context_length_exceeded", "exceed_context_size_error")
+# vLLM and SGLang have no code for it, so their words have to tell.
+_OVERFLOW = re.compile(
+    r"context[ _](length|size|window)|maximum (model|allowed) length|maximum number of tokens"
+    r"|(prompt|input) is too long",
+    re.IGNORECASE,
+)
+_CONTEXT_TOKENS = re.compile(r"(?:context|model|allowed) (?:length|size|window) (?:is |of |\()(\d{3,9})")
+_SHOWN_CHARS = 300
+
+
+class RefusalError(Exception):
+    """An error status, or an error within a stream. It never leaves the decoder."""
+
+    def __init__(self, status: int | None, body: str, headers: Mapping[str, str] | None = None) -> None:
+        fields = _error_fields(body)
+        code = fields.get("code")
+        self.status = status or (code if isinstance(code, int) else 500)
+        self.code = code if isinstance(code, str) else str(fields.get("type") or "")
+        self.param = str(fields.get("param") or "")
+        self.text = " ".join(str(fields.get("message", body)).split()).encode(errors="replace").decode()
+        self._retry_after_s = _retry_after_s(headers or {})
+
+    @property
+    def is_overflow(self) -> bool:
+        if self.code in _OVERFLOW_CODES:
+            return True
+        return self.status in (400, 413, 422, 500) and bool(_OVERFLOW.search(self.text))
+
+    def names(self, field: str) -> bool:
+        return self.param == field or bool(re.search(rf"\b{field}\b", self.text))
+
+    def as_error(self) -> LongtalkError:
+        if self.status in (401, 403):  # Its own words may show part of the key.
+            return UpstreamError(f"The upstream answered {self.status}. Check the setting remote.key.")
+        error = self._kind()(f"The upstream answered {self.status}: {self.text[:_SHOWN_CHARS]}")
+        error.code, error.param = self.code[:64], self.param[:64]
+        error.retry_after_s = math.inf if self.code == "insufficient_quota" else self._retry_after_s
+        if isinstance(error, ContextOverflowError) and (named := _CONTEXT_TOKENS.search(self.text)):
+            error.context_tokens = int(named[1])
+        return error
+
+    def _kind(self) -> type[LongtalkError]:
+        if self.status == 429 or self.code == "insufficient_quota":
+            return OverloadedError
+        if self.is_overflow:
+            return ContextOverflowError
+        if self.status >= 500 or self.status == 408:
+            return UnavailableError
+        return InvalidError if self.status in (400, 404, 413, 422) else UpstreamError
+
+
+def _error_fields(body: str) -> Json:
+    """The error stands at the top or under `error`, and Google's within a list."""
+    with suppress(ValueError, RecursionError):
+        match json.loads(body):
+            case {"error": dict(fields)} | [{"error": dict(fields)}] | ({"message": _} as fields):
+                return dict(fields)
+            case {"error": str(message)}:
+                return {"message": message}
+    return {}
+
+
+def _retry_after_s(headers: Mapping[str, str]) -> float | None:
+    """The header gives seconds or a date."""
+    value = headers.get("retry-after", "")
+    with suppress(ValueError):
+        return float(value) if math.isfinite(float(value)) and float(value) >= 0 else None
+    with suppress(ValueError, TypeError):
+        return max((parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds(), 0)
+    return None

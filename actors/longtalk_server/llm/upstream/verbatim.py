@@ -1,0 +1,119 @@
+"""Gives an upstream the client's own JSON for each message that memory left as it was.
+
+A prompt is built from the log, which keeps only what a message says. The client's JSON may hold more, such as
+`cache_control`, and its system messages may stand anywhere. A message that was erased, shortened or
+redacted matches none of the client's, so nothing that memory took out comes back this way.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+
+from longtalk.messages import PROVIDER_FIELDS, REASONING_FIELDS, openai_shape
+from longtalk_server.contracts.decode import Context
+from longtalk_server.domain.chat import ChatMessage, Json
+
+_SYSTEM_ROLES = ("system", "developer")
+
+
+def restored(context: Context, sent: Sequence[Json], room: int, count: Callable[[str], int]) -> list[Json]:
+    """Returns the prompt's messages. The reasoning that the client sent stays as far as it fits in `room`."""
+    prompt = list(context.messages)
+    head = prompt.pop(0) if prompt[0].role == "system" else None
+    places = [at for at, message in enumerate(sent) if message["role"] not in _SYSTEM_ROLES]
+    unplaced = {at for at in range(len(sent)) if at not in places}
+
+    def instructions_before(place: int) -> list[Json]:
+        found = []
+        while (place := place - 1) in unplaced and place > places[0]:
+            unplaced.remove(place)
+            found.append(sent[place])
+        return found
+
+    newest_first, end = instructions_before(len(sent)), len(places)
+    for message in reversed(prompt):
+        found = next((at for at in reversed(range(end)) if _is_same(message, sent[places[at]])), None)
+        if found is None:
+            newest_first.append(openai_shape(message))
+            continue
+        own, end = sent[places[found]], found
+        if (thought := _reasoning(own)) and (added := count(thought) - count(message.reasoning)) <= room:
+            room -= added
+        elif thought:
+            own = {name: value for name, value in own.items() if name not in REASONING_FIELDS}
+        newest_first += [_completed(own, message), *instructions_before(places[found])]
+
+    if len(places) == len(sent):
+        return [*([openai_shape(head)] if head else []), *reversed(newest_first)]
+    notes = head.content.removeprefix(context.system or "").lstrip("\n") if head else ""
+    return [*_with_notes([sent[at] for at in sorted(unplaced)], notes), *reversed(newest_first)]
+
+
+def _is_same(message: ChatMessage, own: Json) -> bool:
+    """A user's message may have recalled text before it."""
+    if message.role != own["role"] or message.tool_call_id != (own.get("tool_call_id") or ""):
+        return False
+    if message.role != "tool" and message.name != (own.get("name") or ""):
+        return False
+    calls = own.get("tool_calls") or []
+    if [call.id for call in message.tool_calls] != [call.get("id") for call in calls]:
+        return False
+    for call, theirs in zip(message.tool_calls, calls, strict=True):
+        callee = theirs.get("function") or theirs["custom"]
+        if _parsed(call.arguments) != _parsed(callee.get("arguments", callee.get("input"))):
+            return False
+    return message.content.strip() == _text(own).strip() or bool(_recalled(message, own))
+
+
+def _recalled(message: ChatMessage, own: Json) -> str:
+    """Recalled text is whole lines that begin with a mark in brackets."""
+    text, content = _text(own).strip(), message.content.rstrip()
+    if message.role != "user" or not text or not content.startswith("[") or not content.endswith(text):
+        return ""
+    before = content.removesuffix(text)
+    return before if before.rstrip(" \t").endswith("\n\n") else ""
+
+
+def _completed(own: Json, message: ChatMessage) -> Json:
+    """Adds the recalled text, and whatever the client left out of what a tool loop needs back."""
+    shape, own = openai_shape(message), dict(own)
+    if recalled := _recalled(message, own):
+        content = own["content"]
+        own["content"] = message.content if isinstance(content, str) else [_part(recalled), *content]
+    needed = PROVIDER_FIELDS + (() if _reasoning(own) else REASONING_FIELDS)
+    own |= {name: shape[name] for name in needed if name in shape and not own.get(name)}
+    if message.tool_calls:
+        pairs = zip(message.tool_calls, own["tool_calls"], strict=True)
+        own["tool_calls"] = [json.loads(call.extra or "{}") | theirs for call, theirs in pairs]
+    return own
+
+
+def _with_notes(leading: list[Json], notes: str) -> list[Json]:
+    if not notes:
+        return leading
+    *others, last = leading or [{"role": "system"}]
+    content = last.get("content") or ""
+    if isinstance(content, list):
+        return [*others, last | {"content": [*content, _part(notes)]}]
+    return [*others, last | {"content": "\n\n".join(filter(None, (content, notes)))}]
+
+
+def _text(message: Json) -> str:
+    content = message.get("content") or message.get("refusal") or ""
+    if isinstance(content, str):
+        return content
+    return "\n".join(part.get("text", part.get("refusal", "")) for part in content)
+
+
+def _reasoning(message: Json) -> str:
+    return next((str(message[name]) for name in REASONING_FIELDS if message.get(name)), "")
+
+
+def _part(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _parsed(arguments: object) -> object:
+    try:
+        return json.loads(arguments or "{}") if isinstance(arguments, str | None) else arguments
+    except (ValueError, RecursionError):
+        return arguments
