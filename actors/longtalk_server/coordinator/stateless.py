@@ -14,6 +14,7 @@ from longtalk_server.coordinator.actor import LEAST_BUDGET_TOKENS
 from longtalk_server.coordinator.far_search import FarSearch
 from longtalk_server.coordinator.replying import as_sent, check_count
 from longtalk_server.coordinator.services import Services
+from longtalk_server.domain.chat import ChatMessage
 from longtalk_server.domain.events import Message, as_chat
 from longtalk_server.domain.readings import Reading
 from longtalk_server.errors import ContextOverflowError
@@ -97,9 +98,13 @@ def prompt_size(services: Services, ask: Ask) -> int:
     said = [*system, *paired(reasoning_in_loop([as_chat(draft) for draft in ask.drafts]))]
     if budget.size(instructions, said) > budget.tokens:
         return max(budget.tokens, budget.size(instructions, [*system, said[-1]]))
-    return services.counter.count_prompt(said, instructions.tools) + services.counter.count(
-        instructions.prefill
-    )
+    size = services.counter.count_prompt(said, instructions.tools)
+    if instructions.prefill:  # It has no marks of its own, so those of a one-token message are taken off.
+        begun, letter = (
+            budget.measure(ChatMessage("assistant", text)) for text in (instructions.prefill, "x")
+        )
+        size += begun - letter + 1
+    return size
 
 
 async def _read_in_time(services: Services, ask: Ask, messages: Sequence[Message]) -> list[Reading]:
