@@ -56,6 +56,14 @@ def quick_model(save_random_model):
     return Model(folder, EXACT)
 
 
+@pytest.fixture(scope="package")
+def fused_model():
+    model = Model(fetch_weights(MODEL), EXACT.model_copy(update={"precision": "int8"}))
+    if not model.is_batch_invariant:
+        pytest.skip("the fused step needs an x86 CPU with AVX2")
+    return model
+
+
 @pytest.fixture
 def open_decoder(quick_model, smol_template):
     opened = []

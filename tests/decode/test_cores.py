@@ -10,7 +10,7 @@ from longtalk_server.decode import cores
     [(0, "max", [4, 4, 3, 1, 4]), (0, 200, [2, 2, 2, 1, 2]), (3, "max", [3] * 5)],
 )
 def test_threads_follow_the_free_cores(monkeypatch, tmp_path, fixed, quota, expected):
-    machine = SimpleNamespace(now_s=0.0, own_s=0.0, all_s=0.0, threads=0)
+    machine = SimpleNamespace(now_s=0.0, own_s=0.0, all_s=0.0)
     (tmp_path / "cpu.max").write_text(f"{quota} 100")
     monkeypatch.setattr(cores, "_CGROUP_QUOTA", tmp_path / "cpu.max")
     monkeypatch.setattr(cores, "os", SimpleNamespace(cpu_count=lambda: 4))
@@ -20,14 +20,11 @@ def test_threads_follow_the_free_cores(monkeypatch, tmp_path, fixed, quota, expe
     monkeypatch.setattr(
         cores.psutil, "cpu_times", lambda percpu: [SimpleNamespace(user=machine.all_s / 4, system=0)] * 4
     )
-    monkeypatch.setattr(cores.torch, "set_num_threads", lambda count: setattr(machine, "threads", count))
-    monkeypatch.setattr(cores.torch, "get_num_threads", lambda: machine.threads)
 
     budget, chosen = cores.ThreadBudget(fixed), []
     for own_cores, other_cores in [(4, 0), (3.7, 0.3), (3.2, 0.8), (0.2, 3.8), (1, 0)]:
         machine.now_s += 1
         machine.own_s += own_cores
         machine.all_s += own_cores + other_cores
-        budget.adjust()
-        chosen.append(machine.threads)
+        chosen.append(budget.threads())
     assert chosen == expected

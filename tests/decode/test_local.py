@@ -1,11 +1,16 @@
 """The decoder as a coordinator uses it."""
 
 import asyncio
+import threading
+from collections import Counter
 from dataclasses import replace
 
 import pytest
+import torch
+from safetensors.torch import save_file
 
 from longtalk_server.contracts.decode import Context, Done, Gap, Generation, Sampling, Text
+from longtalk_server.decode.kv.disk import Disk
 from longtalk_server.decode.kv.pool import CacheTier
 from longtalk_server.domain.chat import ChatMessage
 from longtalk_server.errors import InvalidError, OverloadedError, TooLargeError, UnavailableError
@@ -41,7 +46,8 @@ def assert_idle(decoder):
     pool = decoder.engine.pool
     assert not decoder.engine.jobs
     assert not any(entry.busy for entry in pool.entries)
-    assert all(pool.used_tokens(tier) <= pool.budget_tokens[tier] for tier in CacheTier)
+    assert all(pool.used_pages(tier) <= pool.budget_pages[tier] for tier in CacheTier)
+    assert pool.store.users == Counter(page for entry in pool.entries for page in entry.pages)
 
 
 async def test_a_real_model_answers_and_its_next_turn_is_cached(open_decoder, real_model, smol_template):
@@ -61,7 +67,7 @@ async def test_a_real_model_answers_and_its_next_turn_is_cached(open_decoder, re
 async def test_eight_real_sessions_share_room_for_two(open_decoder, real_model):
     words = ["apple", "river", "stone", "cloud", "tiger", "piano", "lemon", "chair"]
     contexts = [chat(word, f"Say {word}.") for word in words]
-    roomy, tight = open_decoder(model=real_model), open_decoder(model=real_model, kv_device_mb=23)
+    roomy, tight = open_decoder(model=real_model), open_decoder(model=real_model, kv_device_mb=3)
     alone = [(await ask(roomy, context, 3))[0] for context in contexts]
     together = await asyncio.gather(*(ask(tight, context, 3) for context in contexts))
     assert [text for text, _ in together] == alone
@@ -277,3 +283,85 @@ async def test_the_engine_outlives_a_failed_step_but_not_close(open_decoder, qui
         await read(outputs)
     with pytest.raises(UnavailableError):
         await decoder.drop("s")
+
+
+async def test_saved_kv_of_the_first_release_is_a_miss(open_decoder, quick_model, tmp_path):
+    labels = {
+        "format": "longtalk-kv-1",
+        "model": quick_model.identity,
+        "tenant": "acme",
+        "session": "s",
+        "snapshot": "0",
+    }
+    save_file({"0": torch.ones(1, 2, 3, 64), "tokens": torch.tensor([1, 2, 3])}, tmp_path / "old.kv", labels)
+    _, done = await ask(open_decoder(tmp_path), chat("s", "Hello."))
+    assert (done.cached_tokens, done.cache_miss, list(tmp_path.iterdir())) == (0, "cold", [])
+
+
+async def test_replies_take_pages_as_they_grow_and_wait_when_none_are_left(open_decoder):
+    contexts = [chat(name, f"Tell me of {name}.") for name in "abcdef"]
+    roomy, tight = open_decoder(), open_decoder(kv_device_mb=1, kv_disk_mb=0)
+    expected = await asyncio.gather(*(ask(roomy, context, 120) for context in contexts))
+    found = await asyncio.gather(*(ask(tight, context, 120) for context in contexts))
+    assert [(text, done.completion_tokens) for text, done in found] == [(text, 120) for text, _ in expected]
+    assert_idle(tight)
+    # Each may run to 2,000 tokens, and all of them start within a budget of 512.
+    for outputs in [await begin(tight, context) for context in contexts[:2]]:
+        await outputs.aclose()
+
+
+async def test_sessions_hold_one_copy_of_their_system_prompt(open_decoder):
+    decoder, system = open_decoder(), ChatMessage("system", "Mind the rules. " * 80)
+    for session in "abcd":
+        await ask(decoder, Context("acme", session, (system, ChatMessage("user", session))))
+    first, *others = decoder.engine.pool.entries
+    assert all(entry.pages[:10] == first.pages[:10] for entry in others)
+    assert decoder.engine.pool.used_pages(CacheTier.DEVICE) <= len(first.pages) + 2 * len(others)
+    await decoder.drop("a")
+    assert (await ask(decoder, Context("acme", "b", (system, ChatMessage("user", "b")))))[1].cache_miss == ""
+
+
+@pytest.mark.parametrize("slow", ["disk", "tokenizer"])
+async def test_a_stream_waits_for_neither_disk_nor_tokenizer(open_decoder, tmp_path, monkeypatch, slow):
+    decoder, paused = open_decoder(tmp_path), chat("paused", "Hello.", tenant="other")
+    expected, _ = await ask(decoder, paused)
+    decoder.close()
+    decoder, entered, gate = open_decoder(tmp_path), threading.Event(), threading.Event()
+    outputs = await begin(decoder, chat("live", "Go on."))
+    owner, name = (Disk, "read") if slow == "disk" else (decoder.engine, "prepare")
+
+    def held(*arguments, work=getattr(owner, name)):  # noqa: B008
+        entered.set()
+        gate.wait(60)
+        return work(*arguments)
+
+    monkeypatch.setattr(owner, name, held)
+    resuming = asyncio.create_task(ask(decoder, paused))
+    await asyncio.to_thread(entered.wait)
+    for _ in range(20):
+        await anext(outputs)
+    assert not resuming.done()
+    gate.set()
+    text, done = await resuming
+    assert (text, done.cached_tokens) == (expected, done.prompt_tokens - 1)
+    await outputs.aclose()
+
+
+@pytest.mark.parametrize("sampling", [{}, {"temperature": 0.7, "top_p": 0.9, "seed": 3}])
+async def test_drafts_save_steps_and_change_no_reply(open_decoder, fused_model, monkeypatch, sampling):
+    context = chat("s", "Repeat this: The spare key hangs behind the old walnut cabinet in the hall.")
+    steps, forward, replies = [], fused_model.forward, []
+    monkeypatch.setattr(fused_model, "forward", lambda *arguments: steps.append(1) or forward(*arguments))
+    for draft_tokens in 0, 3:
+        steps.clear()
+        decoder = open_decoder(model=fused_model, draft_tokens=draft_tokens)
+        text, done = await ask(decoder, context, 24, **sampling)
+        replies.append((text, done.reason, decoder.engine.pool.entries[0].tokens, len(steps)))
+        assert_idle(decoder)
+    assert replies[0][:3] == replies[1][:3]
+    assert replies[1][3] < replies[0][3] or sampling
+
+
+async def test_the_start_of_a_reply_is_continued(open_decoder, fused_model):
+    context = replace(chat("s", "What is the capital of France?", "The capital of France is"), continues=True)
+    assert (await ask(open_decoder(model=fused_model), context))[0].startswith(" Paris")

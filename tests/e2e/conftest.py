@@ -7,12 +7,8 @@ from launch import MODEL, Server
 
 @pytest.fixture(scope="session")
 def shared_server(tmp_path_factory):
-    """One server for all tests, since a start takes half a minute.
-
-    It decodes in float16, so that tests can compare replies. In int8, a reply depends on its batch.
-    """
-    env = {"LONGTALK_DECODE__PRECISION": "float16"}
-    server = Server(tmp_path_factory.mktemp("server"), "--model", MODEL, "--budget", 1024, env=env)
+    """One server for all tests, since a start takes half a minute."""
+    server = Server(tmp_path_factory.mktemp("server"), "--model", MODEL, "--budget", 1024)
     try:
         server.start()
         yield server

@@ -10,16 +10,13 @@ import time
 from pathlib import Path
 
 import psutil  # type: ignore[import-untyped, unused-ignore]
-import torch
 
-_MOST_THREADS = 16  # Memory bandwidth runs out before this.
+MOST_THREADS = 16  # Memory bandwidth runs out before this.
 _WINDOW_S = 0.5
 _CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 class ThreadBudget:
-    """Use it from the thread that runs the model: OpenMP keeps a count for each caller."""
-
     def __init__(self, fixed: int) -> None:
         """A `fixed` count other than 0 is never changed."""
         self._fixed = fixed
@@ -27,18 +24,17 @@ class ThreadBudget:
         self._cores = set(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else everything)
         self._most = min(psutil.cpu_count(logical=False) or 1, len(self._cores), _quota_cores())
         self._since_s, self._others_s = time.monotonic(), self._read_others_s()
-        torch.set_num_threads(fixed or self._most)
+        self._threads = fixed or self._most
 
-    def adjust(self) -> None:
+    def threads(self) -> int:
         now_s = time.monotonic()
         if self._fixed or now_s - self._since_s < _WINDOW_S:
-            return
+            return self._threads
         others_s = self._read_others_s()
         free = len(self._cores) - (others_s - self._others_s) / (now_s - self._since_s)
         self._since_s, self._others_s = now_s, others_s
-        threads = max(1, min(round(free), self._most))
-        if threads != torch.get_num_threads():
-            torch.set_num_threads(threads)
+        self._threads = max(1, min(round(free), self._most))
+        return self._threads
 
     def _read_others_s(self) -> float:
         """CPU time that other processes have used on these cores. Niced ones give way, and do not count."""
@@ -50,5 +46,5 @@ def _quota_cores() -> int:
     """A container's CPU limit, which its list of cores does not show."""
     with contextlib.suppress(OSError, ValueError):
         quota, period = map(int, _CGROUP_QUOTA.read_text().split())
-        return max(1, min(quota // period, _MOST_THREADS))
-    return _MOST_THREADS
+        return max(1, min(quota // period, MOST_THREADS))
+    return MOST_THREADS

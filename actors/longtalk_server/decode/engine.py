@@ -2,35 +2,43 @@
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import replace
+from itertools import islice, zip_longest
 
 import torch
 
 from longtalk_server.contracts.decode import Context, FinishReason, Gap, Sampling
+from longtalk_server.decode.drafts import draft
 from longtalk_server.decode.forecast import Forecaster
 from longtalk_server.decode.job import DecodeJob, DecodeRequest
-from longtalk_server.decode.kv.pool import CacheRequest, CacheTier, KVPool
-from longtalk_server.decode.model.attention import AbandonedError, Segment
+from longtalk_server.decode.kv.pool import CacheRequest, KVPool, common_prefix
+from longtalk_server.decode.model.batch import AbandonedError, Segment
 from longtalk_server.decode.model.language_model import Model
 from longtalk_server.decode.reply import Reply
 from longtalk_server.decode.sampling import Choice, choose
 from longtalk_server.decode.scheduler import Scheduler, StepLimits
-from longtalk_server.domain.chat import ToolCall
+from longtalk_server.domain.chat import ChatMessage, ToolCall
 from longtalk_server.errors import InvalidError, TooLargeError
 from longtalk_server.llm.template import ChatTemplate
 
 _GAP_EVERY_TOKENS = 32
-# Warming leaves room for the next turn, so that the KV is not copied while a user waits.
-_NEXT_TURN_TOKENS = 1024
+_LOADING_POLL_S = 0.002
+_MOST_DRAFTING = 2
+"""A step of more streams is bound by arithmetic, so more rows are no longer nearly free."""
 
 
 class Engine:
-    def __init__(self, model: Model, template: ChatTemplate, pool: KVPool, limits: StepLimits) -> None:
+    def __init__(
+        self, model: Model, template: ChatTemplate, pool: KVPool, limits: StepLimits, draft_tokens: int
+    ) -> None:
         self._model, self._template, self.pool = model, template, pool
         self._scheduler = Scheduler(limits, self._claim, self._release)
         self.forecaster = Forecaster()
-        self._max_length = min(model.max_positions, pool.budget_tokens[CacheTier.DEVICE])
+        self._max_length = min(model.max_positions, pool.store.tokens)
+        # Elsewhere a draft would change the rounding, and so perhaps the reply.
+        self._draft_tokens = draft_tokens if model.is_batch_invariant else 0
         named_end = template.control_ids.get(template.named_tokens.get("eos_token", ""))
         self._end_ids = model.end_ids if named_end is None else model.end_ids | {named_end}
         self._end_index = torch.tensor([*self._end_ids], dtype=torch.long, device=model.layout.device)
@@ -39,13 +47,33 @@ class Engine:
     def jobs(self) -> list[DecodeJob]:
         return [*self._scheduler.running, *self._scheduler.waiting]
 
-    def submit(self, request: DecodeRequest) -> None:
-        """Queues the request. It ends earlier warming of the same KV, and carries on from there."""
-        try:
-            job = self._prepare(request)
-        except Exception as error:
-            request.emit(error)
-            return
+    def prepare(self, request: DecodeRequest) -> DecodeJob:
+        """Renders and tokenises the prompt. This alone may be called from any thread."""
+        context, sampling = request.context, request.sampling
+        if sampling and not (
+            sampling.max_tokens > 0 and sampling.temperature >= 0 and 0 <= sampling.top_p <= 1
+        ):
+            raise InvalidError("max_tokens must be positive, temperature at least 0, and top_p from 0 to 1.")
+        tokens = prompt_tokens(self._template, context, sampling)
+        room = self._max_length - len(tokens)
+        if room < 1:
+            limit = "the model" if self._max_length == self._model.max_positions else "decode.kv_device_mb"
+            raise TooLargeError(
+                f"The prompt has {len(tokens):,} tokens, and {limit} has room for {self._max_length:,}."
+            )
+        return DecodeJob(
+            request,
+            tokens,
+            prompt_tokens=len(tokens),
+            instructions=self._instructions(context),
+            max_tokens=min(sampling.max_tokens, room) if sampling else 0,
+            reply=Reply(self._template, sampling or Sampling(0), context.tools, tokens),
+            seed=random.getrandbits(63) if sampling is None or sampling.seed is None else sampling.seed,
+        )
+
+    def submit(self, job: DecodeJob) -> None:
+        """Queues the job. It ends earlier warming of the same KV, and carries on from there."""
+        request = job.request
         for other in [other for other in self.jobs if other.request.owner == request.owner]:
             if not other.request.sampling:
                 self._finish(other, "cancelled")
@@ -72,10 +100,12 @@ class Engine:
         for job in self.jobs:
             if job.request.cancelled.is_set():
                 self._finish(job, "cancelled")
+        self._scheduler.grow(self._extend)
         self._scheduler.admit()
         if self._scheduler.waiting and not self._scheduler.running:
             # With the device to itself, only warming can fail to fit: beside its session's KV.
             self._finish(min(self._scheduler.waiting, key=lambda job: job.background), "length")
+        self._take_in_kv()
         if plan := self._scheduler.plan():
             started_s = time.perf_counter()
             try:
@@ -84,41 +114,8 @@ class Engine:
                 return
             self._scheduler.record(plan, time.perf_counter() - started_s)
         for job in list(self._scheduler.running):
-            if not job.pending:
+            if not (job.pending or (job.lease and job.lease.loading)):
                 self._finish(job, "stop")
-
-    def _prepare(self, request: DecodeRequest) -> DecodeJob:
-        context, sampling = request.context, request.sampling
-        if sampling and not (
-            sampling.max_tokens > 0 and sampling.temperature >= 0 and 0 <= sampling.top_p <= 1
-        ):
-            raise InvalidError("max_tokens must be positive, temperature at least 0, and top_p from 0 to 1.")
-        tokens = self._encode(context, sampling)
-        room = self._max_length - len(tokens)
-        if room < 1:
-            limit = "the model" if self._max_length == self._model.max_positions else "decode.kv_device_mb"
-            raise TooLargeError(
-                f"The prompt has {len(tokens):,} tokens, and {limit} has room for {self._max_length:,}."
-            )
-        return DecodeJob(
-            request,
-            tokens,
-            prompt_tokens=len(tokens),
-            instructions=self._instructions(context),
-            max_tokens=min(sampling.max_tokens, room) if sampling else 0,
-            reply=Reply(self._template, sampling or Sampling(0), context.tools, tokens),
-            draws=random.Random(sampling.seed if sampling else None),
-        )
-
-    def _encode(self, context: Context, sampling: Sampling | None) -> list[int]:
-        template, messages = self._template, context.messages
-        if context.continues:
-            return [
-                *template.encode(messages[:-1], context.tools),
-                *template.encode_text(messages[-1].content),
-            ]
-        thinks = bool(sampling and sampling.thinks)
-        return template.encode(messages, context.tools, open_reply=sampling is not None, thinks=thinks)
 
     def _instructions(self, context: Context) -> list[int]:
         first = context.messages[0]
@@ -130,50 +127,64 @@ class Engine:
 
     def _claim(self, job: DecodeJob) -> bool:
         owner, generates = job.request.owner, job.request.sampling is not None
-        least = job.prompt_tokens + job.max_tokens
-        capacities = [least]
-        if not generates:
-            if any(other.request.owner == owner for other in self._scheduler.running):
-                return False  # That job is computing most of these tokens already.
-            capacities.insert(0, min(least + _NEXT_TURN_TOKENS, self._max_length))
-        for capacity in capacities:
-            if lease := self.pool.claim(
-                CacheRequest(owner, job.tokens, capacity, generates, job.instructions)
-            ):
-                job.lease = lease
-                if job.started_s is None:
-                    job.started_s, job.cached_tokens = time.perf_counter(), len(lease.entry.tokens)
-                    job.miss = lease.miss
-                return True
-        return False
+        if not generates and any(other.request.owner == owner for other in self._scheduler.running):
+            return False  # That job is computing most of these tokens already.
+        job.lease = self.pool.claim(CacheRequest(owner, job.tokens, generates, job.instructions))
+        if job.lease:
+            job.started_s = job.started_s or time.perf_counter()
+        return job.lease is not None
 
     def _release(self, job: DecodeJob) -> None:
         if job.lease:
-            self.pool.release(job.lease.entry)
+            self.pool.release(job.lease)
             job.lease = None
 
-    def _run(self, plan: dict[DecodeJob, int], user_waits: Callable[[], bool]) -> None:
-        leases = {job: job.lease for job in plan if job.lease}
-        choosing = {
-            job: s for job, count in plan.items() if (s := job.request.sampling) and count == job.pending
-        }
-        segments = []
+    def _extend(self, job: DecodeJob, more: int = 0) -> bool:
+        return job.lease is not None and self.pool.extend(job.lease.entry, len(job.tokens) + more)
+
+    def _take_in_kv(self) -> None:
+        """Notes what each new job found in the cache, once that is on the device. It waits only if idle."""
+        leases = {job: job.lease for job in self._scheduler.running if job.lease}
+        if leases and len(loading := [each.loading for each in leases.values() if each.loading]) == len(
+            leases
+        ):
+            wait(loading, _LOADING_POLL_S, FIRST_COMPLETED)
         for job, lease in leases.items():
-            start = len(lease.entry.tokens)
-            segments.append(
-                Segment(lease.kv, start, job.tokens[start : start + plan[job]], int(job in choosing))
-            )
+            if lease.loading is None or lease.loading.done():
+                self.pool.settle(lease)
+                if not job.has_begun:
+                    job.has_begun, job.cached_tokens, job.miss = True, len(lease.entry.tokens), lease.miss
+
+    def _run(self, plan: dict[DecodeJob, int], user_waits: Callable[[], bool]) -> None:
+        entries = {job: job.lease.entry for job in plan if job.lease}
+        is_light = sum(plan.values()) == len(plan) <= _MOST_DRAFTING
+        segments, draws = dict[DecodeJob, Segment](), list[tuple[Sampling, int]]()
+        for job, entry in entries.items():
+            start, sampling, rows = len(entry.tokens), job.request.sampling, 0
+            tokens = job.tokens[start : start + plan[job]]
+            if sampling and plan[job] == job.pending:
+                guessed = self._draft(job) if is_light and job.completion_tokens else ()
+                tokens, rows = [*tokens, *guessed], 1 + len(guessed)
+                draws += [(sampling, job.seed_for(ahead)) for ahead in range(rows)]
+            segments[job] = Segment(entry.pages, start, tokens, rows)
 
         def give_up() -> bool:
             return all(job.request.cancelled.is_set() or (job.background and user_waits()) for job in plan)
 
-        logits = self._model.forward(segments, give_up)
-        for lease, segment in zip(leases.values(), segments, strict=True):
-            lease.entry.tokens += segment.tokens
-        if choosing:
-            draws = [(sampling, job.draws.getrandbits(63)) for job, sampling in choosing.items()]
-            for job, choice in zip(choosing, choose(logits, draws, self._end_index), strict=True):
+        logits = self._model.forward(self.pool.store, list(segments.values()), give_up)
+        choices = iter(choose(logits, draws, self._end_index) if draws else ())
+        for job, segment in segments.items():
+            entries[job].tokens += segment.tokens[: plan[job]]
+            guessed = segment.tokens[plan[job] :]
+            for choice, guess in zip_longest(list(islice(choices, segment.logits)), guessed):
                 self._advance(job, choice)
+                if choice.token != guess or job.lease is None:
+                    break
+                entries[job].tokens.append(guess)
+
+    def _draft(self, job: DecodeJob) -> Sequence[int]:
+        guessed = draft(job.tokens, min(self._draft_tokens, job.max_tokens - job.completion_tokens - 1))
+        return guessed if self._extend(job, len(guessed)) else ()
 
     def _advance(self, job: DecodeJob, choice: Choice) -> None:
         job.first_token_s = job.first_token_s or time.perf_counter()
@@ -199,3 +210,21 @@ class Engine:
             if isinstance(output, ToolCall):
                 reason = "tool_calls"
         job.request.emit(job.done(reason))
+
+
+def prompt_tokens(template: ChatTemplate, context: Context, sampling: Sampling | None) -> list[int]:
+    """Without `sampling`, these are the tokens to warm: what the next prompt will begin with."""
+    messages = context.messages
+    if context.continues:
+        return [
+            *template.encode(messages[:-1], context.tools),
+            *template.encode_text(messages[-1].content),
+        ]
+    if sampling:
+        return template.encode(messages, context.tools, thinks=sampling.thinks)
+    tokens = template.encode(messages, context.tools, open_reply=False)
+    if messages[-1].role != "assistant" or messages[-1].tool_calls:
+        return tokens
+    # Templates such as Qwen3's write the last reply otherwise than they will once a message follows it.
+    one, other = (template.encode([*messages, ChatMessage("user", text)], context.tools) for text in "x7")
+    return tokens if one[: len(tokens)] == tokens else one[: common_prefix(one, other)]

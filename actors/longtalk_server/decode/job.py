@@ -45,12 +45,13 @@ class DecodeJob:
     instructions: list[int]
     max_tokens: int
     reply: Reply
-    draws: random.Random
+    seed: int
     trace: ReplyFeatures = field(default_factory=ReplyFeatures)
     tokens_left: int | None = None
     lease: CacheLease | None = None
     cached_tokens: int = 0
     miss: CacheMiss = ""
+    has_begun: bool = False
     started_s: float | None = None
     first_token_s: float | None = None
 
@@ -60,12 +61,19 @@ class DecodeJob:
 
     @property
     def pending(self) -> int:
+        """Nothing is pending while its KV is on the way."""
+        if self.lease and self.lease.loading:
+            return 0
         computed = len(self.lease.entry.tokens) if self.lease else 0
         return max(len(self.tokens) - computed, 0)
 
     @property
     def completion_tokens(self) -> int:
         return len(self.tokens) - self.prompt_tokens
+
+    def seed_for(self, ahead: int) -> int:
+        """Each place in the reply has its own seed, so a draft that is thrown away changes no draw."""
+        return random.Random(f"{self.seed} {self.completion_tokens + ahead}").getrandbits(63)
 
     def done(self, reason: FinishReason) -> Done:
         now = time.perf_counter()

@@ -8,7 +8,7 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
@@ -19,7 +19,7 @@ from longtalk_server.decode.cores import ThreadBudget
 from longtalk_server.decode.engine import Engine
 from longtalk_server.decode.job import DecodeRequest
 from longtalk_server.decode.kv.disk import Disk
-from longtalk_server.decode.kv.pool import CacheTier, KVPool
+from longtalk_server.decode.kv.pool import KVPool
 from longtalk_server.decode.model.calibration import load_model
 from longtalk_server.decode.model.language_model import Model
 from longtalk_server.decode.scheduler import StepLimits
@@ -38,16 +38,16 @@ class LocalDecoder:
     def __init__(
         self, model: Model, template: ChatTemplate, settings: DecodeSettings, kv_folder: Path | None = None
     ) -> None:
-        self._settings = settings
+        self._settings, self._model, self._template = settings, model, template
         disk = Disk(kv_folder, model.identity) if kv_folder else None
-        budgets_mb = [settings.kv_device_mb, settings.kv_host_mb, settings.kv_disk_mb]
-        pool = KVPool(model.layout, {tier: budgets_mb[tier] << 20 for tier in CacheTier}, disk)
+        pool = KVPool(model.open_store(settings), settings.kv_host_mb << 20, settings.kv_disk_mb << 20, disk)
         chunk = settings.prefill_chunk_tokens or _CHUNK_TOKENS[model.layout.device.type]
         limits = StepLimits(settings.max_batch, chunk, settings.background_policy, settings.background_share)
-        self.engine = Engine(model, template, pool, limits)
+        self.engine = Engine(model, template, pool, limits, settings.draft_tokens)
         """Belongs to the model's thread while any request is open."""
         self._open: set[DecodeRequest] = set()
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._tokenising = ThreadPoolExecutor(1, thread_name_prefix="tokenise")
         self._user_waits = threading.Event()
         self._closed = False
         self._thread = threading.Thread(target=self._serve, name="decode", daemon=True)
@@ -75,6 +75,9 @@ class LocalDecoder:
 
     async def drop(self, session: str, *, scrub: bool = True) -> None:
         """Also cancels the session's requests."""
+        for request in list(self._open):
+            if request.context.session == session:
+                request.cancelled.set()
         dropped: Future[None] = Future()
 
         def drop() -> None:
@@ -121,9 +124,9 @@ class LocalDecoder:
                 loop.call_soon_threadsafe(deliver, output)
 
         request = DecodeRequest(context, sampling, background, emit, request_id)
-        self._send(lambda: self.engine.submit(request), urgent=not background)
         self._open.add(request)
         try:
+            await self._submit(request)
             while True:
                 while not outputs:
                     ready.clear()
@@ -138,6 +141,17 @@ class LocalDecoder:
             request.cancelled.set()
             self._open.discard(request)
 
+    async def _submit(self, request: DecodeRequest) -> None:
+        """Tokenises in another thread, so that no stream waits for it. Requests keep their order."""
+        try:
+            job = await asyncio.get_running_loop().run_in_executor(
+                self._tokenising, self.engine.prepare, request
+            )
+        finally:
+            if request.cancelled.is_set():  # An erasure may have come first, and found nothing cached.
+                self._template.forget()
+        self._send(lambda: self.engine.submit(job), urgent=not request.background)
+
     def _send(self, command: Callable[[], None], *, urgent: bool = True) -> None:
         if self._closed:
             raise UnavailableError("The model has shut down.")
@@ -146,7 +160,7 @@ class LocalDecoder:
             self._user_waits.set()
 
     def _serve(self) -> None:
-        threads = ThreadBudget(self._settings.threads)
+        budget = ThreadBudget(self._settings.threads)
         while not (self._closed and self._commands.empty()):
             if not self.engine.jobs:
                 self._commands.get()()
@@ -155,7 +169,7 @@ class LocalDecoder:
                 self._commands.get()()
             try:
                 if not self._closed:
-                    threads.adjust()
+                    self._model.use_threads(budget.threads())
                     self.engine.step(self._user_waits.is_set)
             except Exception as error:  # Such as running out of memory. The next requests may do better.
                 # An error's own text can quote its input, so only its kind and place are told.

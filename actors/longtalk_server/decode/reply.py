@@ -1,23 +1,15 @@
 """Turns a reply's tokens into whole characters, and finds its reasoning, stop string and tool calls."""
 
 import json
-import re
 import secrets
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from typing import Any
+from collections.abc import Sequence
 
 from longtalk_server.contracts.decode import Piece, Reasoning, Sampling, Text
+from longtalk_server.decode.calls import BARE_OPENING, MARKS, OPENINGS, read_calls
 from longtalk_server.decode.thinking import Thinking, marks_of, overlap
 from longtalk_server.domain.chat import Tool, ToolCall
-from longtalk_server.llm.dialect import CALL_CLOSE, CALL_OPEN
 from longtalk_server.llm.template import ChatTemplate
 
-# Hermes' and Qwen's, Mistral's and Llama's ways to begin a call. Llama may also write bare JSON.
-_CALL_OPENINGS = (CALL_OPEN, "[TOOL_CALLS]", "<|python_tag|>")
-_BARE_CALL = '{"name"'
-_CALL_MARKS = (*_CALL_OPENINGS, CALL_CLOSE)
-_BETWEEN_CALLS = re.compile(rf"(?:{'|'.join(map(re.escape, _CALL_MARKS))}|[\s\[\],;])*")
 _MARK_TOKENS = 16
 _CHARACTER_TOKENS = 8  # More tokens than this never wait for the end of one character.
 
@@ -28,7 +20,7 @@ class Reply:
     ) -> None:
         self._tokenizer = template.tokenizer
         self._hidden = {
-            token for text, token in template.control_ids.items() if not (tools and text in _CALL_MARKS)
+            token for text, token in template.control_ids.items() if not (tools and text in MARKS)
         }
         prompt_end = self._tokenizer.decode(list(prompt[-_MARK_TOKENS:]), skip_special_tokens=False)
         self._thinking = Thinking(marks := marks_of(template.source), prompt_end)
@@ -36,7 +28,7 @@ class Reply:
         self._in_marks = {token for text, token in template.control_ids.items() if text in spelled}
         self._stop = tuple(filter(None, sampling.stop))
         self._most_calls = 1 if sampling.one_call else None
-        self._tool_names = {tool.name for tool in tools}
+        self._tools = tools
         self._context: list[int] = []
         self._undecoded: list[int] = []
         self._held = ""
@@ -56,9 +48,12 @@ class Reply:
     def finish(self) -> list[Piece]:
         """What was held back: calls if it is nothing but well-formed calls of known tools, or else text."""
         thought, answer = self._thinking.rest()
-        with suppress(ValueError, RecursionError):
-            if self._calling and (calls := [self._as_call(value) for value in _json_values(self._held)]):
-                return [*calls[: self._most_calls]]
+        if self._calling and (calls := read_calls(self._held, self._tools)):
+            # Mistral's template insists on ids of nine letters and digits.
+            return [
+                ToolCall(secrets.token_hex(5)[:9], name, json.dumps(arguments, ensure_ascii=False))
+                for name, arguments in calls[: self._most_calls]
+            ]
         return _pieces(thought, self._held + answer)
 
     def _shown(self, answer: str) -> str:
@@ -68,9 +63,9 @@ class Reply:
             self._held = self._held[:end]
         if self._calling:
             return ""
-        openings: tuple[str, ...] = _CALL_OPENINGS if self._tool_names else ()
-        if openings and not self._begun and _BARE_CALL.startswith(self._held[: len(_BARE_CALL)]):
-            openings += (_BARE_CALL,)
+        openings: tuple[str, ...] = OPENINGS if self._tools else ()
+        if openings and not self._begun and BARE_OPENING.startswith(self._held[: len(BARE_OPENING)]):
+            openings += (BARE_OPENING,)
         calls = [at for opening in openings if (at := self._held.find(opening)) >= 0]
         self._calling = bool(calls)
         cut = min(calls) if calls else len(self._held) - overlap(self._held, self._stop + openings)
@@ -87,27 +82,6 @@ class Reply:
         self._context, self._undecoded = self._undecoded, []
         return text[len(before) :]
 
-    def _as_call(self, value: Any) -> ToolCall:
-        match value:
-            case {"name": str(name), "arguments": dict(arguments)} | {
-                "name": str(name),
-                "parameters": dict(arguments),
-            } if name in self._tool_names:
-                # Mistral's template insists on ids of nine letters and digits.
-                return ToolCall(secrets.token_hex(5)[:9], name, json.dumps(arguments, ensure_ascii=False))
-        raise ValueError("Not a call of a known tool.")
-
 
 def _pieces(thought: str, text: str) -> list[Piece]:
     return [piece for piece in (Reasoning(thought), Text(text)) if piece.text]
-
-
-def _json_values(text: str) -> Iterator[Any]:
-    while True:
-        if between := _BETWEEN_CALLS.match(text):
-            text = text[between.end() :]
-        if not text:
-            return
-        value, end = json.JSONDecoder().raw_decode(text)
-        yield value
-        text = text[end:]

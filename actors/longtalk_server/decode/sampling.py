@@ -9,6 +9,9 @@ from torch import Tensor
 from longtalk_server.contracts.decode import Sampling
 
 _GREEDY_BELOW = 1e-4
+_LIKELIEST = 256
+_SPLITMIX = tuple(n - 2**64 for n in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
+"""The constants of SplitMix64 (Steele et al. 2014), as signed integers."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,23 +29,39 @@ def choose(logits: Tensor, draws: Sequence[tuple[Sampling, int]], end_ids: Tenso
     A row comes with a seed of its own, so a seeded reply does not depend on its batch.
     """
     logprobs = logits.log_softmax(-1)
-    entropy = torch.special.entr(logprobs.exp()).sum(-1)
+    entropy = -logprobs.exp().mul_(logprobs).nansum(-1)
     ending = logprobs[:, end_ids].logsumexp(-1)
-    tokens = torch.stack([_pick(row, *draw) for row, draw in zip(logprobs, draws, strict=True)])
+    tokens = logprobs.max(-1).indices
+    if drawn := [row for row, (sampling, _) in enumerate(draws) if sampling.temperature >= _GREEDY_BELOW]:
+        tokens[drawn] = _draw(logprobs[drawn], [draws[row] for row in drawn])
     rows = torch.stack([tokens.float(), entropy, ending], dim=1).tolist()
     return [Choice(int(token), nats, end) for token, nats, end in rows]
 
 
-def _pick(logprobs: Tensor, sampling: Sampling, seed: int) -> Tensor:
-    if sampling.temperature < _GREEDY_BELOW:
-        return logprobs.argmax()
-    weights = (logprobs / sampling.temperature).softmax(-1)
-    if sampling.top_p < 1:
-        ranked, tokens = weights.sort(descending=True)
-        likelier = ranked.cumsum(-1) - ranked
-        weights.scatter_(0, tokens, ranked * (likelier <= sampling.top_p))
+def _draw(logprobs: Tensor, draws: Sequence[tuple[Sampling, int]]) -> Tensor:
+    temperatures, top_ps = logprobs.new_tensor([(s.temperature, s.top_p) for s, _ in draws]).chunk(2, dim=1)
+    weights = (logprobs / temperatures).softmax(-1)
+    if any(sampling.top_p < 1 for sampling, _ in draws):
+        weights *= weights >= _least_kept(weights, top_ps)
     # A race of exponential clocks. Unlike a search of the running sum, its winner is rarely changed
     # by the rounding that differs from batch to batch.
-    generator = torch.Generator(weights.device).manual_seed(seed)
-    clocks = torch.empty_like(weights).exponential_(generator=generator)
-    return (weights / clocks.clamp_(min=1e-20)).argmax()
+    seeds = torch.tensor([seed for _, seed in draws], device=weights.device)
+    return (weights / _uniform(seeds, weights.shape[1]).log_().neg_()).max(-1).indices
+
+
+def _least_kept(weights: Tensor, top_ps: Tensor) -> Tensor:
+    """Returns the weight of the last token of each row's nucleus. A CPU sorts all tokens only if it must."""
+    ranked = weights.topk(min(_LIKELIEST, weights.shape[1])).values if weights.is_cpu else None
+    if ranked is None or bool(((ranked.cumsum(-1)[:, -1:] < top_ps) & (top_ps < 1)).any()):
+        ranked = weights.sort(descending=True).values
+    last = (ranked.cumsum(-1) < top_ps).sum(-1, keepdim=True).clamp_(max=ranked.shape[1] - 1)
+    return ranked.gather(1, last) * (top_ps < 1)
+
+
+def _uniform(seeds: Tensor, count: int) -> Tensor:
+    """Returns so many numbers between 0 and 1 for each seed. torch's generators cannot seed rows apart."""
+    state = seeds[:, None] + torch.arange(count, device=seeds.device) * _SPLITMIX[0]
+    for factor in _SPLITMIX[1:]:
+        state ^= (state >> 32).bitwise_and_(0xFFFFFFFF)
+        state *= factor
+    return state.bitwise_right_shift_(41).bitwise_and_(0x7FFFFF).float().add_(0.5).div_(2**23)

@@ -73,6 +73,13 @@ class Scheduler(Generic[W]):
         else:
             self.waiting.remove(job)
 
+    def grow(self, extend: Callable[[W], bool]) -> None:
+        """Gives each running job room for its next token. Where there is none, the newest has to wait."""
+        for job in list(self.running):
+            while job in self.running and not extend(job):
+                if not self._preempt():
+                    self._put_back(self.running[-1])
+
     def admit(self) -> None:
         """Starts waiting jobs in their order of arrival, users' first."""
         for job in [job for job in self.waiting if not job.background]:
@@ -91,7 +98,7 @@ class Scheduler(Generic[W]):
         """How many tokens of each running job the next step computes."""
         chunk = self._limits.chunk_tokens
         live = [job for job in self.running if not job.background and job.pending]
-        plan = {job: 1 for job in live if job.tokens_left is not None}
+        plan = {job: 1 for job in live if job.tokens_left is not None and job.pending == 1}
         prompts = sorted((job for job in live if job not in plan), key=lambda job: job.pending)
         room = max(chunk // 8, 1) if plan else chunk
         for place, job in enumerate(prompts):
@@ -146,11 +153,14 @@ class Scheduler(Generic[W]):
         """Puts one background job back in the queue. Its KV stays for as long as there is room."""
         for job in reversed(self.running):
             if job.background and not self._is_overdue(job):
-                self.running.remove(job)
-                self._release(job)
-                self.waiting.appendleft(job)
+                self._put_back(job)
                 return True
         return False
+
+    def _put_back(self, job: W) -> None:
+        self.running.remove(job)
+        self._release(job)
+        self.waiting.appendleft(job)
 
     def _is_overdue(self, job: W) -> bool:
         return self._busy_s >= self._overdue_at[job]

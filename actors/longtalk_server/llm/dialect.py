@@ -51,10 +51,11 @@ class Dialect:
         reply = ChatMessage("assistant", "markC")
         call = ChatMessage("assistant", "", tool_calls=(ToolCall("call00001", "markD", '{"a": "markE"}'),))
         result = ChatMessage("tool", "markF", "markD", tool_call_id="call00001")
-        jumble = [system, reply, reply, user, user, ChatMessage("system", "markD"), user]
+        aside = ChatMessage("system", "markD")
+        jumbles = [system, reply, reply, user, user, aside, user], [reply, aside, system, user]
         return cls(
             system=shows("AB", [system, user]),
-            any_order=shows("ABCD", jumble),
+            any_order=all(shows("ABCD", jumble) for jumble in jumbles),
             names=shows("A", [replace(user, name="markA")]),
             tools=shows("DEFG", [user, call, result], (Tool("markG", "A tool."),)),
         )

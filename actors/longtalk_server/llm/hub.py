@@ -49,7 +49,21 @@ def fetch_weights(model: str) -> Path:
 
 def context_tokens(folder: Path) -> int:
     """How many positions the model has, for the prompt and the reply together."""
-    config = _text_config(folder)
+    if not (config := _text_config(folder)).keys() & _LENGTH_FIELDS:
+        # The file leaves out what equals its architecture's default. Asking transformers imports torch.
+        from transformers import AutoConfig
+
+        with contextlib.suppress(OSError, ValueError):  # Decode says what is wrong with the model.
+            config = AutoConfig.from_pretrained(folder, trust_remote_code=False).get_text_config().to_dict()
+    return positions_of(config)
+
+
+def positions_of(config: dict[str, Any]) -> int:
+    """LongRoPE changes all of a sequence's KV once it passes the original length, so it must end there."""
+    rope = config.get("rope_parameters") or config.get("rope_scaling") or {}
+    original = config.get("original_max_position_embeddings") or rope.get("original_max_position_embeddings")
+    if original and rope.get("rope_type", rope.get("type")) in ("longrope", "su"):
+        return int(original)
     return next(
         (int(config[field]) for field in _LENGTH_FIELDS if config.get(field)), _ASSUMED_CONTEXT_TOKENS
     )

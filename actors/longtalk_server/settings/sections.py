@@ -60,10 +60,24 @@ class DecodeSettings(_Section):
         description="Run a Llama-family model's layers through `torch.compile`. It needs a C++ compiler, and "
         "on the CPU `float32` or `bfloat16`.",
     )
+    cuda_graphs: bool = Field(
+        False, description="On a GPU, replay a Llama-family model's decoding steps as CUDA graphs."
+    )
+    draft_tokens: int = Field(
+        3,
+        ge=0,
+        le=16,
+        description="The most tokens that the fused step guesses from the prompt, and checks at once.",
+    )
     threads: int = Field(
         0, ge=0, description="CPU threads for the model. 0 follows the number of free cores."
     )
-    kv_device_mb: int = Field(2048, ge=1, description="KV cache on the model's device, in MiB.")
+    kv_device_mb: int = Field(
+        2048,
+        ge=1,
+        description="KV cache on the model's device, in MiB. "
+        "Unless it is set, a GPU gives four fifths of its free memory.",
+    )
     kv_host_mb: int = Field(0, ge=0, description="KV cache moved from a GPU to host memory, in MiB.")
     kv_disk_mb: int = Field(4096, ge=0, description="KV cache of paused sessions on disk, in MiB.")
     max_batch: int = Field(16, ge=1, description="Requests that the model works on at once.")

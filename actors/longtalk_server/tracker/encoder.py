@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime  # type: ignore[import-untyped]
+from cachetools import cached
 from filelock import FileLock
 from huggingface_hub.constants import HF_HOME
 from tokenizers import Tokenizer
@@ -81,9 +82,7 @@ class Int8Encoder:
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = onnxruntime.InferenceSession(folder / MODEL_FILE, options, ["CPUExecutionProvider"])
-        self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(MAX_TOKENS)
+        self._tokenizer = _tokenizer((folder / TOKENIZER_FILE).read_bytes())
 
     def __call__(self, texts: tuple[str, ...]) -> Vectors:
         valid = (text[:MAX_CHARS].encode(errors="replace").decode() for text in texts)  # No lone surrogates.
@@ -95,6 +94,15 @@ class Int8Encoder:
                 ids[at, : len(tokens[row])], mask[at, : len(tokens[row])] = tokens[row], 1
             found.update(zip(rows, self._session.run(None, {"ids": ids, "mask": mask})[0], strict=True))
         return np.array([found[row] / np.linalg.norm(found[row]) for row in range(len(texts))])
+
+
+@cached({}, key=lambda source: hashlib.sha256(source).digest())
+def _tokenizer(source: bytes) -> Tokenizer:
+    """Encoders that have the same tokenizer share it, since a multilingual one takes 260 MB."""
+    tokenizer: Tokenizer = Tokenizer.from_buffer(source)
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(MAX_TOKENS)
+    return tokenizer
 
 
 def _batches(lengths: Sequence[int]) -> Iterator[list[int]]:

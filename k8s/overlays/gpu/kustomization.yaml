@@ -1,3 +1,4 @@
+# The built-in engine has not run on a GPU. For production, prefer the vllm overlay.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [../../base]
@@ -9,7 +10,6 @@ configMapGenerator:
       - LONGTALK_MODEL=Qwen/Qwen3-8B
       - LONGTALK_BUDGET=8192
       - LONGTALK_DECODE__DEVICE=cuda
-      - LONGTALK_DECODE__KV_DEVICE_MB=16384
       - LONGTALK_DECODE__KV_HOST_MB=16384
 patches:
   - target: {kind: RayService}

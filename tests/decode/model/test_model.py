@@ -1,15 +1,19 @@
 """Cached logits equal cold ones, batched equal alone, and all equal transformers' own."""
 
+import json
 from functools import partial
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
-from longtalk_server.decode.model.attention import AbandonedError, Segment
+from longtalk_server.decode.kv.pages import PageStore
+from longtalk_server.decode.model.batch import AbandonedError, Segment
 from longtalk_server.decode.model.language_model import Model
 from longtalk_server.domain.chat import ChatMessage
 from longtalk_server.errors import SetupError
+from longtalk_server.llm.hub import context_tokens
 from longtalk_server.settings.sections import DecodeSettings
 
 ARCHITECTURES = {
@@ -34,24 +38,27 @@ def load(folder, precision="float32", **settings):
 
 
 def cold(model, tokens, rows=1):
-    return model.forward([Segment(model.layout.allocate(len(tokens)), 0, tokens, rows)])
+    store = PageStore(model.layout, model.layout.pages_for(len(tokens)))
+    return model.forward(store, [Segment(range(store.pages), 0, tokens, rows)])
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 2e-4), ("float16", 2e-3)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 5e-5), ("float16", 2e-2)])
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_chunks_in_a_batch_give_transformers_logits(save_random_model, kind, precision, tolerance):
     folder = save_random_model(kind, **ARCHITECTURES[kind])
-    tokens = list(range(10, 30))
+    tokens = list(range(10, 50))
     reference = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
     expected = reference(torch.tensor([tokens])).logits[0].detach()
 
     model = load(folder, precision)
-    kv, neighbour = model.layout.allocate(32), model.layout.allocate(32)
+    store, kv, neighbour = PageStore(model.layout, 3), [2, 0], [1]
     logits = [
-        model.forward([Segment(neighbour, step, [7]), Segment(kv, start, tokens[start:end], end - start)])
-        for step, (start, end) in enumerate([(0, 8), (8, 9), (9, 19), (19, 20)])
+        model.forward(
+            store, [Segment(neighbour, step, [7]), Segment(kv, start, tokens[start:end], end - start)]
+        )
+        for step, (start, end) in enumerate([(0, 8), (8, 9), (9, 39), (39, 40)])
     ]
-    torch.testing.assert_close(torch.cat(logits), expected, atol=tolerance, rtol=0)
+    assert ((torch.cat(logits) - expected).norm(dim=1) / expected.norm(dim=1)).max() < tolerance
 
 
 @pytest.mark.parametrize(
@@ -76,13 +83,13 @@ def test_real_logits_are_the_same_cached_batched_and_after_an_abandoned_step(rea
         smol_template.encode([ChatMessage("system", "Be brief."), ChatMessage("user", text)])
         for text in ["The sample rate is 48 kHz. What is it?", "预算是多少？"]
     )
-    kv, other = real_model.layout.allocate(64), real_model.layout.allocate(64)
-    assert len(real_model.forward([Segment(kv, 0, first[:12])])) == 0
+    store, kv, other = PageStore(real_model.layout, 4), [3, 1], [0, 2]
+    assert len(real_model.forward(store, [Segment(kv, 0, first[:12])])) == 0
     layers = iter(range(100))
     with pytest.raises(AbandonedError):
-        real_model.forward([Segment(kv, 12, second[:5])], give_up=lambda: next(layers) == 9)
+        real_model.forward(store, [Segment(kv, 12, second[:5])], give_up=lambda: next(layers) == 9)
 
-    together = real_model.forward([Segment(other, 0, second, 1), Segment(kv, 12, first[12:], 1)])
+    together = real_model.forward(store, [Segment(other, 0, second, 1), Segment(kv, 12, first[12:], 1)])
     alone = torch.cat([cold(real_model, second), cold(real_model, first)])
     torch.testing.assert_close(together, alone, atol=1e-3, rtol=0)
 
@@ -111,3 +118,34 @@ def test_compiled_equals_eager_and_no_request_waits_for_the_compiler(save_random
             torch.testing.assert_close(cold(compiled, tokens, rows), cold(eager, tokens, rows))
     with pytest.raises(SetupError, match="Llama family"):
         load(save_random_model("phi3"), compile=True)
+
+
+def test_a_missing_tensor_quantised_weights_and_a_full_gpu_are_named(save_random_model, monkeypatch):
+    folder = save_random_model("llama")
+    with monkeypatch.context() as patch:
+
+        def overflow(*_, **__):
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+
+        patch.setattr(torch.nn.Module, "requires_grad_", overflow)
+        with pytest.raises(SetupError, match="does not fit in the memory"):
+            load(folder)
+    weights = load_file(folder / "model.safetensors")
+    del weights["model.layers.1.mlp.up_proj.weight"]
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    with pytest.raises(SetupError, match=r"lack 1 .* model\.layers\.1\.mlp\.up_proj"):
+        load(folder)
+    config = json.loads((folder / "config.json").read_bytes()) | {
+        "quantization_config": {"quant_method": "fp8"}
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(SetupError, match=r"quantised \(fp8\)"):
+        load(folder)
+
+
+def test_a_context_ends_where_longrope_would_change_and_is_known_from_defaults(save_random_model, tmp_path):
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [9.0] * 4, "rope_theta": 1e4}
+    folder = save_random_model("phi3", original_max_position_embeddings=64, rope_parameters=rope)
+    assert context_tokens(folder) == load(folder).max_positions == 64
+    (tmp_path / "config.json").write_text('{"model_type": "gemma3", "text_config": {"hidden_size": 2560}}')
+    assert context_tokens(tmp_path) == 131_072

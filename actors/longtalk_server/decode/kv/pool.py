@@ -1,12 +1,14 @@
 """Keeps sessions' KV within its budgets, and finds the part of it that a prompt can reuse.
 
 An entry is a list of token ids and their KV. Reuse is decided by comparing ids and by nothing else,
-so a cache can make a turn slow but never wrong. Entries that have been idle longest move from the
-device to host memory, then to disk, and are then forgotten.
+so a cache can make a turn slow but never wrong. Entries share the full pages of a common prefix, and
+write only to pages of their own. Those that have been idle longest move from the device to host
+memory, then to disk, and are then forgotten.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
 
@@ -14,10 +16,9 @@ from cachetools import LRUCache
 
 from longtalk_server.contracts.decode import CacheMiss
 from longtalk_server.decode.kv.disk import Disk, Owner
-from longtalk_server.decode.kv.tensors import KV, Layout
+from longtalk_server.decode.kv.mover import HostKV, Mover
+from longtalk_server.decode.kv.pages import PageStore
 
-# KV grows by copying, so it grows in steps.
-_GROWTH_TOKENS = 256
 _EVICTIONS_REMEMBERED = 10_000
 
 
@@ -32,109 +33,135 @@ class CacheEntry:
     owner: Owner
     tokens: list[int]
     """The tokens whose KV is computed."""
-    content: KV | Path
-    tier: CacheTier = CacheTier.DEVICE
+    saved: HostKV | Path | None = None
+    """Its KV, once that has left the device."""
+    pages: list[int] = field(default_factory=list)
     busy: bool = False
     instructions: Sequence[int] = ()
 
     @property
-    def size_tokens(self) -> int:
-        return self.content.capacity if isinstance(self.content, KV) else len(self.tokens)
+    def tier(self) -> CacheTier:
+        if self.saved is None:
+            return CacheTier.DEVICE
+        return CacheTier.DISK if isinstance(self.saved, Path) else CacheTier.HOST
 
 
 @dataclass(frozen=True, slots=True)
 class CacheRequest:
     owner: Owner
     tokens: list[int]
-    capacity: int
-    """The most tokens that the job will hold."""
     generates: bool
     """Whether the job writes a reply. Its last token is then computed anew, and older snapshots go."""
     instructions: Sequence[int] = ()
     """The system prompt and tools, encoded alone. Sessions of a tenant that have the same share that KV."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class CacheLease:
     """An entry that one job alone may extend."""
 
     entry: CacheEntry
-    kv: KV
     miss: CacheMiss
+    loading: Future[bool] | None = None
+    """Until `KVPool.settle` has seen this done, the entry's pages are still being filled."""
+    arriving: Sequence[int] = ()
+    source: CacheEntry | None = None
 
 
 class KVPool:
-    def __init__(self, layout: Layout, budget_bytes: dict[CacheTier, int], disk: Disk | None) -> None:
-        self._layout, self._disk = layout, disk
-        self.budget_tokens = {tier: budget_bytes[tier] // layout.token_bytes for tier in CacheTier}
-        self.entries: list[CacheEntry] = []
+    def __init__(self, store: PageStore, host_bytes: int, disk_bytes: int, disk: Disk | None) -> None:
+        self.store, self._layout, self.mover = store, store.layout, Mover(store, disk)
+        sizes = store.pages, host_bytes // store.layout.page_bytes, disk_bytes // store.layout.page_bytes
+        self.budget_pages = dict(zip(CacheTier, sizes, strict=True))
+        self.entries = [CacheEntry(*saved) for saved in disk.scan()] if disk else []
         """Least recently used first."""
         self._evicted: LRUCache[str, bool] = LRUCache(_EVICTIONS_REMEMBERED)
-        if disk:
-            self.entries += [CacheEntry(*saved, CacheTier.DISK) for saved in disk.scan()]
-            self._make_room(CacheTier.DISK, 0)
+        self._make_room(CacheTier.DISK, 0)
 
-    def used_tokens(self, tier: CacheTier) -> int:
-        return sum(entry.size_tokens for entry in self.entries if entry.tier == tier)
+    def used_pages(self, tier: CacheTier) -> int:
+        if tier == CacheTier.DEVICE:
+            return self.store.pages - self.store.free
+        return sum(self._size(entry) for entry in self.entries if entry.tier == tier)
 
     def claim(self, need: CacheRequest) -> CacheLease | None:
-        """An entry that holds the longest known prefix of the tokens, or None while there is no room."""
+        """Returns an entry that holds the tokens' longest known prefix, or None while there is no room."""
         own = [entry for entry in self.entries if entry.owner.session == need.owner.session]
         spent = [entry for entry in own if not entry.busy and _replaces(need, entry)]
         for entry in () if need.generates else spent:
             if entry.tokens[: len(need.tokens)] == need.tokens:  # Warming that comes late cuts nothing off.
-                need = replace(need, tokens=entry.tokens, capacity=max(need.capacity, len(entry.tokens)))
+                need = replace(need, tokens=entry.tokens)
         source, reused, miss = self._find_prefix(need, own)
+        # Warming must not push out the KV that the session's next turn will use.
+        kept = [] if need.generates else [entry for entry in own if entry not in spent]
+        shared = source.pages[: reused // self._layout.page_tokens] if source else []
+        wanted = self._layout.pages_for(len(need.tokens)) - len(shared)
+        held = {page for entry in self.entries if entry.busy or entry in kept for page in entry.pages}
+        if wanted > self.store.pages - len(held.union(shared)):
+            return None
 
-        kv = source.content if source in spent and source and source.tier == CacheTier.DEVICE else None
-        if not isinstance(kv, KV) or kv.capacity < need.capacity:
-            # Warming must not push out the KV that the session's next turn will use.
-            kept = [] if need.generates else [entry for entry in own if entry not in spent]
-            held = [entry for entry in self.entries if entry.busy or entry in kept]
-            room = self.budget_tokens[CacheTier.DEVICE] - sum(
-                e.size_tokens for e in held if e.tier == CacheTier.DEVICE
-            )
-            if room < need.capacity:
-                return None
-            capacity = min(-(-need.capacity // _GROWTH_TOKENS) * _GROWTH_TOKENS, room)
-            freed = sum(entry.size_tokens for entry in spent if entry.tier == CacheTier.DEVICE)
-            origin = source.content if source else None
-            # The source outlives this, as `origin`, so one entry more than the budget may be in memory.
-            on_disk = [source] if source and source.tier == CacheTier.DISK else []
-            self._make_room(CacheTier.DEVICE, capacity - freed, sparing=[*kept, *spent, *on_disk])
-            kv = self._layout.allocate(capacity)
-            if isinstance(origin, KV):
-                origin.copy_to(kv, reused)
-            elif source and origin and not (self._disk and self._disk.load(origin, kv, reused)):
-                spent, reused, miss = [*{*spent, source}], 0, "evicted"
-
-        for entry in spent:
-            self._forget(entry)
+        entry = CacheEntry(need.owner, [], None, self.store.share(shared), True, need.instructions)
+        lease = CacheLease(entry, miss)
+        if source and source.saved:
+            self._forget(*(each for each in spent if each is not source))
+            entry.pages += self._take(wanted, [*kept, source])
+            lease.loading = self.mover.to_device(source.saved, entry.pages[: self._layout.pages_for(reused)])
+            lease.arriving, lease.source = need.tokens[:reused], source
+            self._forget(*(each for each in spent if each is source))
+        else:
+            partial = source.pages[len(shared) : self._layout.pages_for(reused)] if source else []
+            entry.pages += self._take_after(self.store.share(partial), wanted, spent, kept)
+            entry.tokens = need.tokens[:reused]
         self._evicted.pop(need.owner.session, None)
-        entry = CacheEntry(need.owner, need.tokens[:reused], kv, busy=True, instructions=need.instructions)
         self.entries.append(entry)
-        return CacheLease(entry, kv, miss)
+        return lease
 
-    def release(self, entry: CacheEntry) -> None:
-        entry.busy = False
+    def settle(self, lease: CacheLease) -> None:
+        """Waits for the lease's KV to arrive, and takes it in."""
+        if lease.loading is None:
+            return
+        wait([lease.loading])
+        if lease.loading.exception() is None and lease.loading.result():
+            lease.entry.tokens = list(lease.arriving)
+        else:
+            lease.miss = "evicted"
+            self._forget(*(each for each in self.entries if each is lease.source))
+        lease.loading, lease.arriving, lease.source = None, (), None
+
+    def extend(self, entry: CacheEntry, tokens: int) -> bool:
+        """Gives a busy entry pages for so many tokens in all, unless other jobs hold the rest."""
+        if (wanted := self._layout.pages_for(tokens) - len(entry.pages)) <= 0:
+            return True
+        if wanted > self.store.pages - len(
+            {page for each in self.entries if each.busy for page in each.pages}
+        ):
+            return False
+        entry.pages += self._take(wanted, ())
+        return True
+
+    def release(self, lease: CacheLease) -> None:
+        self.settle(lease)
+        entry, size = lease.entry, self._size(lease.entry)
+        self.store.give_back(entry.pages[size:])
+        entry.busy, entry.pages = False, entry.pages[:size]
         self.entries.remove(entry)
         if entry.tokens:
             self.entries.append(entry)
 
     def drop(self, session: str, *, scrub: bool = True) -> None:
         """Forgets a session that has no lease."""
-        for entry in [entry for entry in self.entries if entry.owner.session == session]:
-            self._forget(entry)
+        self._forget(*(entry for entry in self.entries if entry.owner.session == session))
         self._evicted.pop(session, None)
-        if self._disk and scrub:
-            self._disk.erase(session)
+        if scrub:
+            self.mover.flush()
+            self.store.scrub()
+            if self.mover.disk:
+                self.mover.disk.erase(session)
 
     def close(self) -> None:
         """Saves what the disk has room for, so that sessions resume after a restart."""
-        if self._disk:
-            for entry in [entry for entry in self.entries if entry.tier != CacheTier.DISK]:
-                self._demote(entry, CacheTier.DISK, sparing=())
-            self._disk.close()
+        for entry in [entry for entry in self.entries if entry.tier != CacheTier.DISK]:
+            self._demote(entry, CacheTier.DISK, sparing=())
+        self.mover.close()
         self.entries.clear()
 
     def _find_prefix(
@@ -159,37 +186,71 @@ class KVPool:
                         break
         return (source if reused else None), reused, miss
 
-    def _make_room(self, tier: CacheTier, tokens: int, sparing: Sequence[CacheEntry] = ()) -> bool:
-        """Moves idle entries down until that many more tokens fit. False, and moves none, if they cannot."""
-        excess = self.used_tokens(tier) + tokens - self.budget_tokens[tier]
-        idle = [
-            entry for entry in self.entries if entry.tier == tier and not entry.busy and entry not in sparing
-        ]
-        if sum(entry.size_tokens for entry in idle) < excess:
+    def _take_after(
+        self, partial: list[int], wanted: int, spent: list[CacheEntry], kept: list[CacheEntry]
+    ) -> list[int]:
+        """The first page is the one that the prefix fills in part, or a copy of it if others use it."""
+        self._forget(*spent)
+
+        def is_ours() -> bool:
+            return all(self.store.users[page] == 1 for page in partial)
+
+        self._evict_until(lambda: self.store.free >= wanted - len(partial) * is_ours(), kept)
+        if is_ours():
+            return partial + self.store.take(wanted - len(partial))
+        pages = self.store.take(wanted)
+        self.store.copy(partial[0], pages[0])
+        self.store.give_back(partial)
+        return pages
+
+    def _take(self, count: int, sparing: Sequence[CacheEntry]) -> list[int]:
+        self._evict_until(lambda: self.store.free >= count, sparing)
+        return self.store.take(count)
+
+    def _evict_until(self, has_room: Callable[[], bool], sparing: Sequence[CacheEntry]) -> None:
+        for entry in self._idle(CacheTier.DEVICE, sparing):
+            if has_room():
+                return
+            self._demote(entry, CacheTier.HOST, sparing)
+
+    def _make_room(self, tier: CacheTier, pages: int, sparing: Sequence[CacheEntry] = ()) -> bool:
+        """Moves entries down until so many more pages fit. False, and moves none, if they cannot."""
+        excess, idle = self.used_pages(tier) + pages - self.budget_pages[tier], self._idle(tier, sparing)
+        if sum(map(self._size, idle)) < excess:
             return False
         for entry in idle:
             if excess > 0:
-                excess -= entry.size_tokens
+                excess -= self._size(entry)
                 self._demote(entry, tier + 1, sparing)
         return True
 
     def _demote(self, entry: CacheEntry, at_least: int, sparing: Sequence[CacheEntry]) -> None:
-        size, kv = len(entry.tokens), entry.content
-        if isinstance(kv, KV):
-            if at_least <= CacheTier.HOST and self._make_room(CacheTier.HOST, size, sparing):
-                entry.content, entry.tier = kv.on_host(size), CacheTier.HOST
-                return
-            if self._disk and self._make_room(CacheTier.DISK, size, sparing):
-                kv = kv if kv.planes[0].is_cpu else kv.on_host(size)
-                entry.content, entry.tier = self._disk.save(entry.owner, entry.tokens, kv), CacheTier.DISK
-                return
-        self._forget(entry)
-        self._evicted[entry.owner.session] = True
+        size, disk, saved = self._size(entry), self.mover.disk, entry.saved
+        if at_least <= CacheTier.HOST and self._make_room(CacheTier.HOST, size, sparing):
+            entry.saved = self.mover.to_host(entry.pages)
+        elif disk and not isinstance(saved, Path) and self._make_room(CacheTier.DISK, size, sparing):
+            entry.saved = self.mover.to_disk(
+                disk, entry.owner, entry.tokens, saved or self.mover.to_host(entry.pages)
+            )
+        else:
+            self._evicted[entry.owner.session] = True
+            self._forget(entry)
+            return
+        self.store.give_back(entry.pages)
+        entry.pages = []
 
-    def _forget(self, entry: CacheEntry) -> None:
-        self.entries.remove(entry)
-        if self._disk and isinstance(entry.content, Path):
-            self._disk.delete(entry.content)
+    def _forget(self, *entries: CacheEntry) -> None:
+        for entry in entries:
+            self.entries.remove(entry)
+            self.store.give_back(entry.pages)
+            if isinstance(entry.saved, Path):
+                self.mover.delete(entry.saved)
+
+    def _idle(self, tier: CacheTier, sparing: Sequence[CacheEntry]) -> list[CacheEntry]:
+        return [each for each in self.entries if each.tier == tier and not each.busy and each not in sparing]
+
+    def _size(self, entry: CacheEntry) -> int:
+        return self._layout.pages_for(len(entry.tokens))
 
 
 def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:

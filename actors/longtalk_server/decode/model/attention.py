@@ -1,46 +1,91 @@
-"""Attention over a batch in which every sequence has its own KV.
+"""Attention in torch over paged KV, for the tokens of many sequences laid end to end.
 
-The new tokens of all sequences are laid end to end in one row, without padding. Every layer but
-attention treats tokens one by one, so transformers' own model code runs unchanged and reads the
-weights once for the whole batch. Attention, plugged in through `AttentionInterface`, cuts the row
-back into spans.
+Every layer but attention treats tokens one by one, so transformers' own model code runs unchanged and reads
+the weights once for the whole batch. On a GPU, attention is then one call of PyTorch's varlen kernel, which
+reads the page tables itself. The reference gathers each sequence's pages, and attends for one at a time.
 """
 
+import inspect
+from array import array
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
-from longtalk_server.decode.kv.tensors import KV
+from longtalk_server.decode.kv.pages import PageStore
+from longtalk_server.decode.model.batch import AbandonedError, Segment, flattened
+
+varlen_attn: Callable[..., Any] | None = None
+with suppress(ImportError):  # An older torch lacks the kernel, or its page tables.
+    from torch.nn.attention import varlen
+
+    if "block_table" in inspect.signature(varlen.varlen_attn).parameters:
+        varlen_attn = varlen.varlen_attn
 
 
-class AbandonedError(Exception):
-    """The step was given up between two layers. The KV before each span's start is intact."""
+class StepInputs(NamedTuple):
+    """A step's numbers on the device, all int32. They are views of one tensor, and come in one copy."""
+
+    tokens: Tensor
+    positions: Tensor
+    slots: Tensor
+    """Where each token's KV goes, counted in tokens over all pages."""
+    rows: Tensor
+    starts: Tensor
+    lengths: Tensor
+    """Each sequence's, with its new tokens."""
+    tables: Tensor
+    """[sequences, pages]."""
 
 
-@dataclass(frozen=True, slots=True)
-class Segment:
-    """Tokens that continue a sequence whose first `start` tokens are in `kv`."""
+def step_numbers(segments: Sequence[Segment], page_tokens: int, table_width: int) -> list[list[int]]:
+    """Returns the fields of `StepInputs`, on the host."""
+    flat = flattened(segments)
+    slots = [
+        s.pages[at // page_tokens] * page_tokens + at % page_tokens
+        for s in segments
+        for at in range(s.start, s.end)
+    ]
+    tables = [page for s in segments for page in [*s.pages, *[0] * table_width][:table_width]]
+    return [
+        flat.tokens,
+        flat.positions,
+        slots,
+        flat.rows,
+        flat.starts,
+        [each.end for each in segments],
+        tables,
+    ]
 
-    kv: KV
-    start: int
-    tokens: Sequence[int]
-    logits: int = 0
-    """How many of its last tokens need logits."""
+
+def joined_numbers(numbers: list[list[int]]) -> Tensor:
+    return torch.frombuffer(array("i", chain.from_iterable(numbers)), dtype=torch.int32)
+
+
+def step_inputs(joined: Tensor, numbers: list[list[int]]) -> StepInputs:
+    inputs = StepInputs(*joined.split_with_sizes([len(each) for each in numbers]))
+    return inputs._replace(tables=inputs.tables.view(len(inputs.lengths), -1))
 
 
 @dataclass(slots=True)
 class Batch:
     """One forward pass, handed down through the model to each layer's attention."""
 
-    segments: Sequence[Segment]
-    give_up: Callable[[], bool] = lambda: False
-    planes: list[tuple[int, int]] = field(default_factory=list)
+    store: PageStore | None
+    """None for a dry run, which only learns the shapes."""
+    inputs: StepInputs
+    most_queries: int = 1
+    segments: Sequence[Segment] = ()
+    """Only the reference needs them. Without them, attention is by the varlen kernel."""
+    give_up: Callable[[], bool] | None = None
+    shapes: list[tuple[int, int]] = field(default_factory=list)
     """Heads and head_dim of the keys and values seen so far, which also tells the layer."""
+    needs_reference: bool = False
     masks: dict[tuple[int, ...], Tensor] = field(default_factory=dict)
 
 
@@ -58,27 +103,55 @@ def attend(
     s_aux: Tensor | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    """Appends each span's keys and values to its KV, and returns [1, tokens, heads, head_dim]."""
-    batch = longtalk_batch
-    if batch.give_up():
+    """Writes the keys and values to their slots, and returns [1, tokens, heads, head_dim]."""
+    batch, inputs = longtalk_batch, longtalk_batch.inputs
+    if batch.give_up is not None and batch.give_up():
         raise AbandonedError
-    plane = len(batch.planes)
-    batch.planes += [(key.shape[1], key.shape[3]), (value.shape[1], value.shape[3])]
-    if not batch.segments:  # A dry run, to learn the planes.
+    plane = len(batch.shapes)
+    batch.shapes += [(key.shape[1], key.shape[3]), (value.shape[1], value.shape[3])]
+    if batch.store is None:
+        batch.needs_reference |= softcap is not None or s_aux is not None or key.shape != value.shape
         return value.new_zeros(1, query.shape[2], query.shape[1], value.shape[3]), None
 
-    lengths = [len(segment.tokens) for segment in batch.segments]
-    pieces = (tensor.split_with_sizes(lengths, 2) for tensor in (query, key, value))
-    outputs = []
-    for segment, count, queries, new_keys, new_values in zip(batch.segments, lengths, *pieces, strict=True):
-        keys, values = segment.kv.planes[plane : plane + 2]
-        keys.narrow(2, segment.start, count).copy_(new_keys)
-        values.narrow(2, segment.start, count).copy_(new_values)
+    keys, values = (_write(batch.store, plane + at, new, inputs.slots) for at, new in enumerate((key, value)))
+    if varlen_attn is not None and not batch.segments:
+        most_keys = inputs.tables.shape[1] * keys.shape[1]
+        mixed = varlen_attn(
+            query[0].transpose(0, 1),
+            keys,
+            values,
+            inputs.starts,
+            inputs.starts,
+            batch.most_queries,
+            most_keys,
+            scale=scaling,
+            window_size=(sliding_window - 1 if sliding_window else -1, 0),
+            enable_gqa=query.shape[1] != key.shape[1],
+            seqused_k=inputs.lengths,
+            block_table=inputs.tables,
+        )
+        return mixed.contiguous()[None], None
+
+    outputs, page_tokens = [], keys.shape[1]
+    pieces = query.split_with_sizes([len(segment.tokens) for segment in batch.segments], 2)
+    for segment, table, queries in zip(batch.segments, inputs.tables, pieces, strict=True):
         first = max(0, segment.start + 1 - sliding_window) if sliding_window else 0
-        seen = segment.start + count - first
-        keys, values = keys.narrow(2, first, seen), values.narrow(2, first, seen)
-        outputs.append(_attend_segment(batch, queries, keys, values, scaling, sliding_window, softcap, s_aux))
+        pages = table[first // page_tokens : -(-segment.end // page_tokens)]
+        seen = slice(first % page_tokens, first % page_tokens + segment.end - first)
+        gathered = (each.index_select(0, pages).flatten(0, 1)[seen] for each in (keys, values))
+        own_keys, own_values = (each.transpose(0, 1)[None].to(query.dtype) for each in gathered)
+        outputs.append(
+            _attend_segment(batch, queries, own_keys, own_values, scaling, sliding_window, softcap, s_aux)
+        )
     return (outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=2)).transpose(1, 2).contiguous(), None
+
+
+def _write(store: PageStore, plane: int, new: Tensor, slots: Tensor) -> Tensor:
+    """Returns the plane as [pages, page_tokens, heads, head_dim]."""
+    _, heads, _, width = new.shape
+    by_token = store.planes[plane].view(-1, store.layout.width)[:, : heads * width].view(-1, heads, width)
+    by_token.index_put_((slots,), new[0].transpose(0, 1).to(by_token.dtype))
+    return by_token.view(-1, store.layout.page_tokens, heads, width)
 
 
 def _attend_segment(
@@ -94,10 +167,6 @@ def _attend_segment(
     _, heads, count, width = query.shape
     _, kv_heads, seen, _ = keys.shape
     fused = softcap is None and sinks is None
-    if fused and query.is_cuda and count > 1 and (not window or seen <= window):
-        # Flash attention takes this kind of mask, and no other.
-        bias = causal_lower_right(count, seen)
-        return scaled_dot_product_attention(query, keys, values, bias, scale=scale, enable_gqa=True)
 
     # Heads that share keys become rows of one head, so that the keys are read once.
     group = heads // kv_heads

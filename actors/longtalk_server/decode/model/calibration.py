@@ -11,8 +11,10 @@ from pathlib import Path
 from huggingface_hub import constants as hub
 from torch import Tensor
 
-from longtalk_server.decode.model.attention import Segment
-from longtalk_server.decode.model.language_model import Model, choose_device, fingerprint
+from longtalk_server.decode.kv.pages import PageStore
+from longtalk_server.decode.model.batch import Segment
+from longtalk_server.decode.model.language_model import Model, choose_device
+from longtalk_server.decode.model.reading import fingerprint
 from longtalk_server.decode.model.weights import can_pack_on_cpu
 from longtalk_server.domain.chat import ChatMessage
 from longtalk_server.llm.template import ChatTemplate
@@ -52,7 +54,7 @@ def load_model(folder: Path, template: ChatTemplate, settings: DecodeSettings) -
     def load(precision: Precision) -> Model:
         return Model(folder, settings.model_copy(update={"precision": precision}))
 
-    note = Path(hub.HF_HOME, "longtalk", f"{fingerprint(folder)}.precision")
+    note = Path(hub.HF_HOME, "longtalk", f"{fingerprint(folder)}.arithmetic")
     if note.is_file():
         return load("int8" if note.read_bytes() == b"int8" else "float16")
     tokens = template.encode(_SAMPLE, open_reply=False)
@@ -72,5 +74,5 @@ def load_model(folder: Path, template: ChatTemplate, settings: DecodeSettings) -
 def _log_probabilities(model: Model, tokens: list[int]) -> Tensor:
     """The first position is left out. Its activations are huge, and no reply is ever sampled from it."""
     tokens = tokens[: model.max_positions]
-    segment = Segment(model.layout.allocate(len(tokens)), 0, tokens, len(tokens) - 1)
-    return model.forward([segment]).log_softmax(-1)
+    store = PageStore(model.layout, model.layout.pages_for(len(tokens)))
+    return model.forward(store, [Segment(range(store.pages), 0, tokens, len(tokens) - 1)]).log_softmax(-1)

@@ -14,10 +14,9 @@ from torch import Tensor
 from torch.nn.functional import rms_norm, silu
 
 from longtalk_server.decode.model.attention import Batch, attend
-from longtalk_server.decode.model.weights import Multiply, Pack, pack_plain, pack_together
+from longtalk_server.decode.model.weights import PACKING_THREADS, Multiply, Pack, pack_plain, pack_together
 
 _FAMILY = {"llama", "mistral", "qwen2", "qwen3"}
-_PACKING_THREADS = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,11 +63,16 @@ class Llama:
         config, body = network.config, network.model
         self._heads, self._kv_heads = config.num_attention_heads, config.num_key_value_heads
         self._epsilon, self._dtype = config.rms_norm_eps, dtype
-        self._embed, self._rotary = body.embed_tokens, body.rotary_emb
+        # transformers' own rotary layer may read positions back to the host, which no graph can capture.
+        self._frequencies, self._amplitude = (
+            body.rotary_emb.inv_freq.float(),
+            body.rotary_emb.attention_scaling,
+        )
+        self._embed = body.embed_tokens
         if pack is not pack_plain:  # The last view of the weights' file would keep all of it mapped.
             self._embed = copy.deepcopy(self._embed)
         self._norm = body.norm.weight.to(dtype)
-        with ThreadPoolExecutor(_PACKING_THREADS) as packing:
+        with ThreadPoolExecutor(PACKING_THREADS) as packing:
             head = packing.submit(pack_together, [network.lm_head], pack)
             self._layers = list(packing.map(lambda layer: self._take_layer(layer, config, pack), body.layers))
         self._head = head.result()
@@ -79,17 +83,19 @@ class Llama:
         self._project = torch.compile(_Layer.project, fullgraph=True)
         self._feed_forward = torch.compile(_Layer.feed_forward, fullgraph=True)
 
-    def __call__(self, tokens: Tensor, positions: Tensor, rows: Tensor, batch: Batch) -> Tensor:
+    def __call__(self, batch: Batch) -> Tensor:
+        tokens, rows = batch.inputs.tokens, batch.inputs.rows
         hidden = self._embed(tokens).to(self._dtype)  # [count, width]
-        cos, sin = self._rotary(hidden, positions[None])  # [1, count, head_dim]
-        sin[..., : sin.shape[-1] // 2].neg_()  # With the sign here, rotating half a head is one roll.
+        angles = batch.inputs.positions[:, None] * self._frequencies
+        angles = torch.cat([-angles, angles], -1)  # With the sign here, rotating half a head is one roll.
+        cos, sin = ((self._amplitude * wave).to(self._dtype) for wave in (angles.cos(), angles.sin()))
 
         for layer in self._layers:
             query, key, value = self._project(layer, hidden, cos, sin)
             mixed, _ = attend(
                 None, query, key, value, None, longtalk_batch=batch, sliding_window=layer.window
             )
-            mixed = mixed.view(len(tokens), -1)
+            mixed = mixed.view(tokens.shape[0], -1)
             if layer is self._layers[-1]:  # The KV is complete, so only rows with logits go on.
                 hidden, mixed = hidden[rows], mixed[rows]
             hidden = self._feed_forward(layer, hidden, mixed)
@@ -97,16 +103,12 @@ class Llama:
 
     def _take_layer(self, layer: Any, config: Any, pack: Pack) -> _Layer:
         attention, mlp = layer.self_attn, layer.mlp
-        head_norm = None
-        if hasattr(attention, "q_norm"):
-            norms = [attention.q_norm.weight] * self._heads + [attention.k_norm.weight] * self._kv_heads
-            head_norm = torch.stack(norms)[:, None].to(self._dtype)
-        is_mistral = config.model_type == "mistral"
+        gains = head_gains(attention, config)
         return _Layer(
             attention_norm=layer.input_layernorm.weight.to(self._dtype),
             query_key_value=pack_together([attention.q_proj, attention.k_proj, attention.v_proj], pack),
-            head_norm=head_norm,
-            window=getattr(config if is_mistral else attention, "sliding_window", None),
+            head_norm=None if gains is None else gains[:, None].to(self._dtype),
+            window=window_of(attention, config),
             output=pack_together([attention.o_proj], pack),
             mlp_norm=layer.post_attention_layernorm.weight.to(self._dtype),
             gate_up=pack_together([mlp.gate_proj, mlp.up_proj], pack),
@@ -115,3 +117,15 @@ class Llama:
             kv_heads=self._kv_heads,
             epsilon=self._epsilon,
         )
+
+
+def head_gains(attention: Any, config: Any) -> Tensor | None:
+    """Returns Qwen3's norms for the heads of queries and keys together: [heads + kv_heads, head_dim]."""
+    if not hasattr(attention, "q_norm"):
+        return None
+    queries, keys = [attention.q_norm.weight], [attention.k_norm.weight]
+    return torch.stack(queries * config.num_attention_heads + keys * config.num_key_value_heads)
+
+
+def window_of(attention: Any, config: Any) -> int | None:
+    return getattr(config if config.model_type == "mistral" else attention, "sliding_window", None)

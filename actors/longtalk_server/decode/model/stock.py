@@ -24,7 +24,12 @@ class Stock:
             network.to(dtype)
         self._network = network
 
-    def __call__(self, tokens: Tensor, positions: Tensor, rows: Tensor, batch: Batch) -> Tensor:
+    def __call__(self, batch: Batch) -> Tensor:
+        tokens, positions, rows = (
+            batch.inputs.tokens.long(),
+            batch.inputs.positions.long(),
+            batch.inputs.rows.long(),
+        )
         output = self._network(
             input_ids=tokens[None],
             position_ids=positions[None],

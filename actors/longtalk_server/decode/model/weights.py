@@ -11,6 +11,7 @@ Multiply = Callable[[Tensor], Tensor]
 Pack = Callable[[Tensor, Tensor | None], Multiply]
 """Takes a weight [outputs, inputs] and its bias."""
 
+PACKING_THREADS = 2
 _ROTATION_WIDTH = 64
 # Inputs keep 7 bits, because AVX2 adds pairs of products in 16 bits and would overflow with 8.
 _INPUT_STEPS = 63
@@ -43,7 +44,7 @@ def pack_int8(weight: Tensor, bias: Tensor | None) -> Multiply:
     outputs, width = weight.shape
     if width % _ROTATION_WIDTH or outputs > _WIDEST_INT8_RATIO * width:
         return pack_half(weight, bias)
-    weight = _rotate(weight.float())
+    weight = rotated(weight.float())
     scales = weight.abs().amax(1).clamp(min=1e-12).double() / 127
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # Quantised tensors are deprecated.
         integers = torch.quantize_per_channel(weight, scales, torch.zeros(outputs).long(), 0, torch.qint8)
@@ -51,7 +52,7 @@ def pack_int8(weight: Tensor, bias: Tensor | None) -> Multiply:
     multiply_integers = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.default
 
     def multiply(inputs: Tensor) -> Tensor:
-        inputs = _rotate(inputs)
+        inputs = rotated(inputs)
         peaks = inputs.abs().amax(-1, keepdim=True).clamp_(min=1e-12)
         product: Tensor = multiply_integers(inputs.div_(peaks), 1 / _INPUT_STEPS, _INPUT_STEPS + 1, packed)
         return product.mul_(peaks) if bias is None else product.mul_(peaks).add_(bias)
@@ -60,7 +61,12 @@ def pack_int8(weight: Tensor, bias: Tensor | None) -> Multiply:
 
 
 def pack_together(layers: Sequence[nn.Linear], pack: Pack) -> Multiply:
-    """One multiplication for layers that share an input. It takes their weights, to free them early."""
+    """One multiplication for layers that share an input."""
+    return pack(*take_together(layers))
+
+
+def take_together(layers: Sequence[nn.Linear]) -> tuple[Tensor, Tensor | None]:
+    """Returns the layers' weights and biases as one. It takes the weights away, to free them early."""
     weight = torch.cat([layer.weight for layer in layers]) if len(layers) > 1 else layers[0].weight
     bias = None
     if any(layer.bias is not None for layer in layers):
@@ -70,10 +76,10 @@ def pack_together(layers: Sequence[nn.Linear], pack: Pack) -> Multiply:
         )
     for layer in layers:
         layer.weight = nn.Parameter(weight.new_empty(0))  # Some models ask it for its type and device.
-    return pack(weight, bias)
+    return weight, bias
 
 
-def _rotate(tensor: Tensor) -> Tensor:
+def rotated(tensor: Tensor) -> Tensor:
     return (tensor.reshape(-1, _ROTATION_WIDTH) @ _hadamard()).view(tensor.shape)
 
 
