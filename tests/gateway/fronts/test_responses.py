@@ -223,3 +223,13 @@ async def test_what_cannot_be_honoured_is_refused_by_name(relay):
         response = await relay.http.post("/v1/responses", json={"input": "Hi"} | body)
         assert (response.status_code, cause in response.json()["error"]["message"]) == (400, True), cause
     assert (sessions(relay), relay.upstream.bodies) == ([], [])
+
+
+async def test_an_unstored_response_in_a_private_session_does_without_the_users_memory(make_site):
+    site = make_site(relayed=True, memory={"across_sessions": True})
+    await site.stack.session("earlier", "ada").say(KEY)
+    await site.stack.settle()
+    for private in False, True:
+        first = await create(site, "Hi", user="ada", extra_headers={"X-Longtalk-Private": str(private)})
+        await create(site, "Where is the spare key?", previous_response_id=first.id, store=False)
+        assert ("walnut" in str(sent(site))) != private

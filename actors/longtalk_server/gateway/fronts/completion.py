@@ -1,6 +1,6 @@
 """The one request that every front makes, read from fields in the shape of a chat completion request.
 
-A parameter is honoured, forwarded or refused. Only hints that cannot change the reply are ever dropped.
+A parameter is honoured, forwarded or refused. Only hints, which no server has to follow, are ever dropped.
 """
 
 import json
@@ -33,11 +33,10 @@ _NO_EFFECT: dict[str, tuple[object, ...]] = {
     "modalities": (["text"],),
     "response_format": ({"type": "text"},),
     "tool_choice": ("auto", "none"),
-    "verbosity": ("medium",),
 }
 _HINTS = {
     "metadata", "prediction", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention",
-    "safety_identifier", "service_tier", "store",
+    "safety_identifier", "service_tier", "store", "verbosity",
 }  # fmt: skip
 _ONE_REPLY = {"n", "audio", "modalities", "functions", "function_call"}
 """A turn has one reply, of text and tool calls, so not even an upstream can honour these."""
@@ -89,6 +88,8 @@ class Completion:
     user_id: str
     stream: bool
     streams_usage: bool
+    is_private: bool = False
+    """Its history is that of a private session, so it does without the memory of its user."""
 
 
 def completion_of(fields: Json, settings: Settings, *, translated: bool = False) -> Completion:

@@ -60,7 +60,9 @@ class Turns:
         """Closing the stream cancels the turn."""
         service, private = self._service, switch(headers, "X-Longtalk-Private")
         user_id = place.scope.user_id if place else user_of(headers, asked.user_id)
-        across = not (is_task(headers) or private) and across_sessions(headers, user_id, service.settings)
+        across = not (is_task(headers) or private or asked.is_private) and across_sessions(
+            headers, user_id, service.settings
+        )
         ask = replace(asked.ask, across_sessions=across)
         if place is None:
             turn = service.coordinator.complete(

@@ -113,15 +113,15 @@ def _plan(
     earlier = [{"role": "system", "content": text} for text in dict.fromkeys(carried) if text not in new]
     carried = list(dict.fromkeys([*carried, *new]))
 
+    def read(history: list[Json]) -> Completion:
+        return completion_of(given.chat_fields([*earlier, *history], settings), settings, translated=True)
+
     stores = stores and not is_task(headers)
     if place and not (stores and (given.store or given.conversation)):
-        asked = completion_of(
-            given.chat_fields([*earlier, *state.history_at(place), *messages], settings),
-            settings,
-            translated=True,
-        )
-        return _Planned(given, replace(asked, user_id=place.scope.user_id), None, carried)
-    asked = completion_of(given.chat_fields([*earlier, *messages], settings), settings, translated=True)
+        past, is_private = state.history_at(place)
+        asked = replace(read([*past, *messages]), user_id=place.scope.user_id, is_private=is_private)
+        return _Planned(given, asked, None, carried)
+    asked = read(messages)
     if (place := place or placement_of(state.tenant, headers, asked)) or not (stores and given.store):
         return _Planned(given, asked, place, carried)
     place = state.for_history(asked.ask.drafts, user_id, named(headers, "Idempotency-Key"))

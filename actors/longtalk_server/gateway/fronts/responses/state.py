@@ -108,10 +108,10 @@ class ResponseState:
                 return item
         raise NotFoundError(f"There is no item {item_id[:100]!r}.")
 
-    def history_at(self, place: Placement) -> list[Json]:
-        """Returns the messages before that place, for a request that must not be stored."""
+    def history_at(self, place: Placement) -> tuple[list[Json], bool]:
+        """Returns the messages before that place and whether they are private, for a request to hold."""
         if (session := self._store.sessions.find(place.scope)) is None:
-            return []
+            return [], False
         log = self._store.log
         leaf = log.message(session.key, place.parent_id).seq if place.parent_id else session.head
         newest = list(
@@ -119,7 +119,7 @@ class ResponseState:
                 log.messages(session.key, log.path(session.key, leaf), newest_first=True), MAX_HISTORY // 2
             )
         )
-        return [openai_shape(as_chat(message)) for message in visible(reversed(newest))]
+        return [openai_shape(as_chat(message)) for message in visible(reversed(newest))], session.private
 
     def own_messages(self, session: Session, handle: Handle) -> list[Message]:
         """Returns a response's reply, and the messages that its request added."""
