@@ -104,13 +104,15 @@ def report(name, turns):
 
 
 def draw(file, systems):
-    from matplotlib import pyplot
+    from matplotlib import pyplot, ticker
 
     figure, axes = pyplot.subplots(figsize=(8, 3.5), layout="constrained")
     for name, turns in systems.items():
         axes.ecdf([turn.ms / 1000 for turn in turns if turn.line.answer], label=name)
     axes.set(xlabel="First token, seconds", ylabel="Share of questions about the past", xscale="log")
+    axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter("")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(frameon=False, loc="outside lower center", ncols=2, fontsize="small")
     figure.savefig(file, dpi=130)
