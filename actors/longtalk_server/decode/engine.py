@@ -145,9 +145,8 @@ class Engine:
     def _take_in_kv(self) -> None:
         """Notes what each new job found in the cache, once that is on the device. It waits only if idle."""
         leases = {job: job.lease for job in self._scheduler.running if job.lease}
-        if leases and len(loading := [each.loading for each in leases.values() if each.loading]) == len(
-            leases
-        ):
+        loading = [each.loading for each in leases.values() if each.loading]
+        if loading and len(loading) == len(leases):
             wait(loading, _LOADING_POLL_S, FIRST_COMPLETED)
         for job, lease in leases.items():
             if lease.loading is None or lease.loading.done():
@@ -226,5 +225,7 @@ def prompt_tokens(template: ChatTemplate, context: Context, sampling: Sampling |
     if messages[-1].role != "assistant" or messages[-1].tool_calls:
         return tokens
     # Templates such as Qwen3's write the last reply otherwise than they will once a message follows it.
-    one, other = (template.encode([*messages, ChatMessage("user", text)], context.tools) for text in "x7")
-    return tokens if one[: len(tokens)] == tokens else one[: common_prefix(one, other)]
+    one = template.encode([*messages, ChatMessage("user", "x")], context.tools)
+    if one[: len(tokens)] == tokens:
+        return tokens
+    return one[: common_prefix(one, template.encode([*messages, ChatMessage("user", "7")], context.tools))]

@@ -30,6 +30,14 @@ class ToolCall:
         return False
 
 
+def parsed_arguments(arguments: object) -> object:
+    """Returns a value that is equal for arguments which differ only in how their JSON is spelled."""
+    try:
+        return json.loads(arguments or "{}") if isinstance(arguments, str | None) else arguments
+    except (ValueError, RecursionError):
+        return arguments
+
+
 @dataclass(frozen=True, slots=True)
 class Tool:
     name: str

@@ -1,6 +1,5 @@
 """Chooses how prompts are measured: by the model's tokenizer, by the upstream, or else by an estimate."""
 
-import hashlib
 import math
 import threading
 import time
@@ -16,7 +15,7 @@ from longtalk.messages import openai_shape
 from longtalk_server.domain.chat import ChatMessage, TokenCounter, Tool
 from longtalk_server.llm.dialect import tool_definition
 from longtalk_server.llm.estimate import CALL_TOKENS, Estimate, guess
-from longtalk_server.llm.template import ChatTemplate
+from longtalk_server.llm.template import ChatTemplate, cache_key
 from longtalk_server.llm.upstream.discovery import FAILURES
 from longtalk_server.llm.upstream.tokenizing import RemoteTokenizer
 from longtalk_server.settings import Settings
@@ -107,7 +106,7 @@ class UpstreamCounter(Estimate):
         return self._probe
 
     def _size(self, messages: Sequence[ChatMessage], tools: tuple[Tool, ...] = ()) -> int | None:
-        key = hashlib.blake2b(repr((messages, tools)).encode(errors="replace"), digest_size=16).digest()
+        key = cache_key(repr((messages, tools)))
         with self._lock, suppress(KeyError):
             return self._sizes[key]
         if time.monotonic() < self._away_until_s:

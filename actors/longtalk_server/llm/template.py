@@ -150,7 +150,7 @@ class ChatTemplate:
         )
 
     def _remember_size(self, subject: object, measure: Callable[[], int]) -> int:
-        key = _digest(repr(subject))
+        key = cache_key(repr(subject))
         with self._lock:
             size = self._sizes.get(key)
         if size is None:
@@ -205,7 +205,7 @@ class ChatTemplate:
         # SentencePiece models put a space before the start of a text, but not after a control
         # token. The anchor stands in for that token.
         anchor = "" if leading else _ANCHOR
-        key = _digest(anchor + text)
+        key = cache_key(anchor + text)
         with self._lock:
             ids = self._pieces.get(key)
         if ids is None:
@@ -218,7 +218,7 @@ class ChatTemplate:
         return ids
 
 
-def _digest(text: str) -> bytes:
+def cache_key(text: str) -> bytes:
     return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()
 
 

@@ -12,9 +12,9 @@ Pack = Callable[[Tensor, Tensor | None], Multiply]
 """Takes a weight [outputs, inputs] and its bias."""
 
 PACKING_THREADS = 2
-_ROTATION_WIDTH = 64
+ROTATION_WIDTH = 64
 # Inputs keep 7 bits, because AVX2 adds pairs of products in 16 bits and would overflow with 8.
-_INPUT_STEPS = 63
+INPUT_STEPS = 63
 # Wider layers are the vocabulary's, whose errors would go straight into the choice of a token.
 _WIDEST_INT8_RATIO = 16
 
@@ -42,7 +42,7 @@ def pack_int8(weight: Tensor, bias: Tensor | None) -> Multiply:
     Ashkboos et al. 2024).
     """
     outputs, width = weight.shape
-    if width % _ROTATION_WIDTH or outputs > _WIDEST_INT8_RATIO * width:
+    if width % ROTATION_WIDTH or outputs > _WIDEST_INT8_RATIO * width:
         return pack_half(weight, bias)
     weight = rotated(weight.float())
     scales = weight.abs().amax(1).clamp(min=1e-12).double() / 127
@@ -54,7 +54,7 @@ def pack_int8(weight: Tensor, bias: Tensor | None) -> Multiply:
     def multiply(inputs: Tensor) -> Tensor:
         inputs = rotated(inputs)
         peaks = inputs.abs().amax(-1, keepdim=True).clamp_(min=1e-12)
-        product: Tensor = multiply_integers(inputs.div_(peaks), 1 / _INPUT_STEPS, _INPUT_STEPS + 1, packed)
+        product: Tensor = multiply_integers(inputs.div_(peaks), 1 / INPUT_STEPS, INPUT_STEPS + 1, packed)
         return product.mul_(peaks) if bias is None else product.mul_(peaks).add_(bias)
 
     return multiply
@@ -80,12 +80,12 @@ def take_together(layers: Sequence[nn.Linear]) -> tuple[Tensor, Tensor | None]:
 
 
 def rotated(tensor: Tensor) -> Tensor:
-    return (tensor.reshape(-1, _ROTATION_WIDTH) @ _hadamard()).view(tensor.shape)
+    return (tensor.reshape(-1, ROTATION_WIDTH) @ _hadamard()).view(tensor.shape)
 
 
 @cache
 def _hadamard() -> Tensor:
     matrix = torch.ones(1, 1)
-    while len(matrix) < _ROTATION_WIDTH:
+    while len(matrix) < ROTATION_WIDTH:
         matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
-    return matrix.div(_ROTATION_WIDTH**0.5)
+    return matrix.div(ROTATION_WIDTH**0.5)

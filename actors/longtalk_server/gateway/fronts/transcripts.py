@@ -5,10 +5,10 @@ import json
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
+from longtalk_server.domain.chat import parsed_arguments
 from longtalk_server.domain.events import Draft
 from longtalk_server.store import Store
 from longtalk_server.store.sessions import Session
@@ -18,16 +18,10 @@ _CACHED_MESSAGES = 500_000
 
 def canonical(message: Draft) -> bytes:
     """Equal for messages that differ only in how a client serialises them."""
-    calls = [(call.id, call.name, _parsed(call.arguments)) for call in message.tool_calls]
+    calls = [(call.id, call.name, parsed_arguments(call.arguments)) for call in message.tool_calls]
     name = "" if message.role == "tool" else message.name
     fields = [message.role, name, message.text.strip(), calls, message.tool_call_id]
     return hashlib.blake2b(json.dumps(fields, sort_keys=True).encode(), digest_size=16).digest()
-
-
-def _parsed(arguments: str) -> object:
-    with suppress(ValueError, RecursionError):
-        return json.loads(arguments or "{}")
-    return arguments
 
 
 @dataclass(slots=True)

@@ -1,6 +1,5 @@
 """Counts a prompt's tokens at the upstream's `/tokenize`, in its model's own template. All calls block."""
 
-import httpx
 
 from longtalk_server.domain.chat import Json
 from longtalk_server.llm.upstream.discovery import root_client
@@ -31,5 +30,4 @@ class RemoteTokenizer:
         return count
 
     def _post(self, route: str, body: Json) -> Json:
-        response: httpx.Response = self._http.post(route, json=body).raise_for_status()
-        return dict(response.json())
+        return dict(self._http.post(route, json=body).raise_for_status().json())

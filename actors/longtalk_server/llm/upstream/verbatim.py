@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from longtalk.messages import PROVIDER_FIELDS, REASONING_FIELDS, openai_shape
 from longtalk_server.contracts.decode import Context
-from longtalk_server.domain.chat import ChatMessage, Json
+from longtalk_server.domain.chat import ChatMessage, Json, parsed_arguments
 
 _SYSTEM_ROLES = ("system", "developer")
 
@@ -20,7 +20,7 @@ def restored(context: Context, sent: Sequence[Json], room: int, count: Callable[
     prompt = list(context.messages)
     head = prompt.pop(0) if prompt[0].role == "system" else None
     places = [at for at, message in enumerate(sent) if message["role"] not in _SYSTEM_ROLES]
-    unplaced = {at for at in range(len(sent)) if at not in places}
+    unplaced = set(range(len(sent))).difference(places)
 
     def instructions_before(place: int) -> list[Json]:
         found = []
@@ -59,7 +59,7 @@ def _is_same(message: ChatMessage, own: Json) -> bool:
         return False
     for call, theirs in zip(message.tool_calls, calls, strict=True):
         callee = theirs.get("function") or theirs["custom"]
-        if _parsed(call.arguments) != _parsed(callee.get("arguments", callee.get("input"))):
+        if parsed_arguments(call.arguments) != parsed_arguments(callee.get("arguments", callee.get("input"))):
             return False
     return message.content.strip() == _text(own).strip() or bool(_recalled(message, own))
 
@@ -110,10 +110,3 @@ def _reasoning(message: Json) -> str:
 
 def _part(text: str) -> Json:
     return {"type": "text", "text": text}
-
-
-def _parsed(arguments: object) -> object:
-    try:
-        return json.loads(arguments or "{}") if isinstance(arguments, str | None) else arguments
-    except (ValueError, RecursionError):
-        return arguments

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from longtalk_server.decode.model.fused.vectors import (
     INTEGER_ROWS,
     LANES,
-    ROTATION_WIDTH,
     RUN,
     add_vectors,
     integer_tile,
@@ -20,12 +19,11 @@ from longtalk_server.decode.model.fused.vectors import (
     rotate,
     scale_row,
 )
+from longtalk_server.decode.model.weights import INPUT_STEPS, ROTATION_WIDTH
 
 Floats = NDArray[np.float32]
 
-INPUT_STEPS = 63
-"""Inputs keep 7 bits, because AVX2 adds pairs of products in 16 bits and would overflow with 8."""
-INPUT_ZERO = 64
+INPUT_ZERO = INPUT_STEPS + 1
 _BLOCK_TILES = 8
 _AHEAD_BYTES = 2048
 

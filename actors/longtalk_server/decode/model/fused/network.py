@@ -21,9 +21,9 @@ from longtalk_server.decode.model.fused.vectors import (
     FLOAT_ROWS,
     INTEGER_ROWS,
     LANES,
-    ROTATION_WIDTH,
 )
 from longtalk_server.decode.model.llama import Llama
+from longtalk_server.decode.model.weights import ROTATION_WIDTH
 
 _SPAN_TOKENS = 12
 _LONG_STEP_TOKENS = 24

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from longtalk_server.decode.model.fused.linear import INPUT_ZERO, PackedLinear
 from longtalk_server.decode.model.fused.step import Weights
-from longtalk_server.decode.model.fused.vectors import LANES, ROTATION_WIDTH, RUN
+from longtalk_server.decode.model.fused.vectors import LANES, RUN
 from longtalk_server.decode.model.llama import head_gains, window_of
-from longtalk_server.decode.model.weights import PACKING_THREADS, rotated, take_together
+from longtalk_server.decode.model.weights import PACKING_THREADS, ROTATION_WIDTH, rotated, take_together
 
 _NO_WINDOW = 2**40
 _MOST_SUMMED = 32767 // 127 - RUN

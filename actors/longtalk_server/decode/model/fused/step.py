@@ -85,7 +85,7 @@ class Scratch(NamedTuple):
 @cache
 def compiled_step() -> Callable[[Weights, StepData, Halves, Scratch, Numbers, int, int], None]:
     """Returns the step. Its first call compiles it, or loads it from Numba's cache."""
-    sources = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
+    sources = b"".join(file.read_bytes() for file in sorted(Path(__file__).parents[1].rglob("*.py")))
     stamp = int.from_bytes(hashlib.sha256(sources).digest()[:4])
 
     def step(

@@ -13,8 +13,9 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from longtalk_server.decode.model.weights import ROTATION_WIDTH
+
 LANES = 16
-ROTATION_WIDTH = 64
 FEATURES = frozenset(name for name, has in llvmlite.binding.get_host_cpu_features().items() if has)
 RUN = 4
 """AVX2 adds the products of so many steps in 16 bits before it widens them, which saves multiplications."""
