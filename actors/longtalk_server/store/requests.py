@@ -25,7 +25,7 @@ from longtalk_server.store.schema import events, requests
 from longtalk_server.store.sessions import Scope, Session, lock, writing
 
 LEASE_S = 15.0
-_ADDITIONS = rb'"(?:(?:extra|prefill|reasoning|verbatim)":""|(?:custom|one_call|thinks)":false)'
+_ADDITIONS = rb'"(?:(?:extra|prefill|reasoning|verbatim)":""|(?:custom|is_private|one_call|thinks)":false)'
 _UNUSED_ADDITIONS = re.compile(b"%s,|,%s(?=})" % (_ADDITIONS, _ADDITIONS))
 """Fields that the first release lacked. While unused they are left out, so that its fingerprints hold."""
 

@@ -1,6 +1,5 @@
 """Counts a prompt's tokens at the upstream's `/tokenize`, in its model's own template. All calls block."""
 
-
 from longtalk_server.domain.chat import Json
 from longtalk_server.llm.upstream.discovery import root_client
 from longtalk_server.settings.sections import RemoteSettings
