@@ -11,7 +11,7 @@ from rich.progress import Progress
 from longtalk.cli.common import Address, SessionId, UserId, connect, named_user, notes
 from longtalk.transfer.export import export_line
 from longtalk.transfer.formats import read_conversations
-from longtalk.transfer.upload import upload
+from longtalk.transfer.upload import Tally, Upload, read_session
 from longtalk.transfer.user_export import export_user
 
 OptionalSessionId = Annotated[str | None, typer.Option("--session", metavar="ID", help="The session.")]
@@ -49,7 +49,7 @@ def import_file(
     if dry_run:
         print(f"Would import {total:,} messages into {where}.")
         return
-    known = 0
+    tally = Tally()
     with (
         connect(address) as client,
         Progress(console=notes, transient=True, disable=not notes.is_terminal) as progress,
@@ -59,12 +59,15 @@ def import_file(
             session = client.session(target, user_id=user_id)
             if private:
                 session.set_private()
-            for sent in upload(conversation, session):
-                known += sent.messages * sent.repeated
-                progress.advance(bar, sent.messages)
+            upload = Upload(conversation.events, session, read_session(session), tally)
+            for count in upload.run():
+                progress.advance(bar, count)
+            if count := upload.left_behind():
+                notes.print(f"{count:,} messages of {target!r} are now on another branch.", style="yellow")
     print(
-        f"Imported {total - known:,} messages into {where}."
-        + (f" {known:,} were there already." if known else "")
+        f"Imported {tally.stored:,} messages into {where}."
+        + (f" {tally.known:,} were there already." if tally.known else "")
+        + (f" {tally.erased:,} stay erased." if tally.erased else "")
     )
 
 

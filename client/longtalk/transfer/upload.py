@@ -1,66 +1,183 @@
-"""Plays a conversation's events into a session.
-
-Each request id is a hash of all that the file held up to there. So an import that is run again,
-or was cut off, stores only what is missing.
-"""
+"""Plays a conversation's events into a session, leaving out those that the session already holds."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from longtalk.client import Session
-from longtalk.transfer.conversation import Conversation
+from longtalk.errors import NotFoundError
+from longtalk.transfer.matching import Match, match
+from longtalk.transfer.outline import Outline
 from longtalk.v1 import longtalk_pb2 as pb
 
 _BATCH_MESSAGES = 500
 _BATCH_BYTES = 2 << 20
 
 
-@dataclass(frozen=True, slots=True)
-class Sent:
-    messages: int
-    repeated: bool
+@dataclass(slots=True)
+class Tally:
+    """What became of a file's messages."""
+
+    stored: int = 0
+    known: int = 0
+    erased: int = 0
 
 
-def upload(conversation: Conversation, session: Session) -> Iterator[Sent]:
-    ids: dict[str, str] = {}
-    so_far = hashlib.sha256()
-    for batch in _batches(conversation.events):
-        for event in batch:
-            so_far.update(event.SerializeToString(deterministic=True))
-        request_id, event = f"import-{so_far.hexdigest()}", batch[0]
-        match event.WhichOneof("event"):
-            case "message":
-                parent_id = ids.get(event.message.parent_id)
-                stored = session.append(
-                    [each.message for each in batch], parent_id=parent_id, request_id=request_id
-                )
-                ids.update(zip((each.id for each in batch), stored.message_ids, strict=True))
-                ids[""] = ""  # The first root continued the session. A later one starts a branch of its own.
-                yield Sent(len(batch), stored.repeated)
-            case "pinned":
-                message_id = ids.get(event.pinned.message_id)
-                ids[event.id] = session.pin(event.pinned.text, message_id=message_id, request_id=request_id)
-            case "unpinned":
-                session.unpin(ids[event.unpinned.pin_id], request_id=request_id)
-            case "slot_set":
-                slot = event.slot_set
-                value = slot.value if slot.HasField("value") else None
-                session.set_slot(slot.attribute, value, entity=slot.entity, request_id=request_id)
-            case "head_moved":
-                session.move_head(ids[event.head_moved.message_id], request_id=request_id)
+def read_session(session: Session) -> Outline:
+    try:
+        return Outline(session.events())
+    except NotFoundError:
+        return Outline()
 
 
-def _batches(events: list[pb.Event]) -> Iterator[list[pb.Event]]:
-    """Chains of messages, each the child of the one before; any other event stands alone."""
-    batch: list[pb.Event] = []
-    size = 0
-    for event in events:
-        chained = batch and batch[-1].HasField("message") and event.message.parent_id == batch[-1].id
-        if batch and not (chained and len(batch) < _BATCH_MESSAGES and size < _BATCH_BYTES):
+class Upload:
+    """One conversation on its way into one session."""
+
+    def __init__(self, events: Iterable[pb.Event], session: Session, stored: Outline, tally: Tally) -> None:
+        """`events` is gone through twice if the session has messages."""
+        self._events, self._session, self._stored, self._tally = events, session, stored, tally
+        self._file = Outline(events if stored.nodes else ())
+        self._match: Match = match(self._file, stored)
+        self._ids = {own_id: twin.id for own_id, twin in self._match.placed.items()}
+        """The session's id for each id of the file."""
+        self._head, self._position = stored.head, stored.length
+        self._follows_file = stored.head in self._ids.values()
+        """The head is the file's to move only while no chat has gone on past it, or once it adds messages."""
+        self._has_added = False
+        self._changed_slots: set[tuple[str, str]] = set()
+        self._directives: dict[tuple[str, bytes], list[str]] = {}
+        for event in stored.directives:
+            self._directives.setdefault(_directive_key(event), []).append(event.id)
+
+    def run(self) -> Iterator[int]:
+        """Yields the number of messages that each step dealt with."""
+        file_head = ""
+        for batch in self._batches():
+            event = batch[0]
+            if not event.HasField("message"):
+                file_head = event.head_moved.message_id or file_head
+                self._direct(event)
+                continue
+            file_head = batch[-1].id
+            if twin := self._match.placed.get(event.id):
+                lost = twin.erased and event.message.status != pb.MESSAGE_STATUS_ERASED
+                self._tally.erased += lost
+                self._tally.known += not lost
+            else:
+                self._append(batch)
+            yield len(batch)
+        if self._has_added:
+            self._move_head(self._ids[file_head])
+
+    def left_behind(self) -> int:
+        """After the run, how many messages of the session's former branch are not on its current one."""
+        if not self._has_added or self._match.anchor is None:
+            return 0
+        node = self._file.nodes.get(self._file.head)
+        while node and node.parent and node.id not in self._match.placed:
+            node = node.parent
+        fork = node and self._match.placed.get(node.id)
+        if not fork and node is self._file.roots[0]:
+            fork = self._stored.nodes.get(self._match.anchor)
+        former, count = self._stored.nodes.get(self._stored.head), 0
+        while former and former is not fork:
+            if fork and fork.depth >= former.depth:
+                fork = fork.parent
+            else:
+                former, count = former.parent, count + 1
+        return count
+
+    def _batches(self) -> Iterator[list[pb.Event]]:
+        """Chains of new messages, each the child of the one before. Any other event stands alone."""
+        batch: list[pb.Event] = []
+        size = 0
+        for event in self._events:
+            is_new = event.HasField("message") and event.id not in self._match.placed
+            has_room = len(batch) < _BATCH_MESSAGES and size < _BATCH_BYTES
+            if batch and not (is_new and has_room and event.message.parent_id == batch[-1].id):
+                yield batch
+                batch, size = [], 0
+            if is_new:
+                batch.append(event)
+                size += event.ByteSize()
+            else:
+                yield [event]
+        if batch:
             yield batch
-            batch, size = [], 0
-        batch.append(event)
-        size += event.ByteSize()
-    if batch:
-        yield batch
+
+    def _append(self, batch: list[pb.Event]) -> None:
+        erased = self._match.erased
+        messages = [
+            pb.Message(role=event.message.role, status=pb.MESSAGE_STATUS_ERASED)
+            if event.id in erased
+            else event.message
+            for event in batch
+        ]
+        parent_id: str | None = self._ids.get(batch[0].message.parent_id, "")
+        if not parent_id and not self._has_added and self._opens_file(batch[0]):
+            parent_id = self._match.anchor  # A later root starts a branch of its own.
+        request_id = self._request_id(f"{len(batch)}-{sum(message.ByteSize() for message in messages)}")
+        if parent_id is None:
+            # No match finds a file whose every message was erased, but the server knows this id again.
+            content = b"".join(event.SerializeToString(deterministic=True) for event in batch)
+            request_id = f"import-{hashlib.sha256(content).hexdigest()}"
+        receipt = self._session.append(messages, parent_id=parent_id, request_id=request_id)
+        self._ids.update(zip((event.id for event in batch), receipt.message_ids, strict=True))
+        self._position += len(batch) - 1
+        if receipt.repeated and receipt.message_ids[0] in self._stored.nodes:
+            self._tally.known += len(batch)
+            return
+        held_back = sum(event.id in erased for event in batch)
+        self._tally.erased += held_back
+        self._tally.stored += len(batch) - held_back
+        self._head, self._has_added = receipt.message_ids[-1], True
+
+    def _opens_file(self, event: pb.Event) -> bool:
+        return not self._file.roots or event.id == self._file.roots[0].id
+
+    def _direct(self, given: pb.Event) -> None:
+        event = pb.Event()
+        event.CopyFrom(given)
+        if event.pinned.message_id:
+            event.pinned.message_id = self._ids[event.pinned.message_id]
+        elif event.HasField("unpinned"):
+            event.unpinned.pin_id = self._ids[event.unpinned.pin_id]
+        elif event.HasField("head_moved"):
+            event.head_moved.message_id = self._ids[event.head_moved.message_id]
+        slot = event.slot_set
+        twins = self._directives.get(_directive_key(event))
+        is_comparable = self._match.anchor is not None or not self._has_added
+        # Once a slot is set anew, its later values must follow, or the last one would not hold.
+        if twins and is_comparable and (slot.entity, slot.attribute) not in self._changed_slots:
+            self._ids[event.id] = twins.pop(0)
+            return
+        match event.WhichOneof("event"):
+            case "pinned":
+                message_id = event.pinned.message_id or None
+                self._ids[event.id] = self._session.pin(
+                    event.pinned.text, message_id=message_id, request_id=self._request_id("pin")
+                )
+            case "unpinned":
+                self._session.unpin(event.unpinned.pin_id, request_id=self._request_id("unpin"))
+            case "slot_set":
+                self._changed_slots.add((slot.entity, slot.attribute))
+                value = slot.value if slot.HasField("value") else None
+                request_id = self._request_id("slot")
+                self._session.set_slot(slot.attribute, value, entity=slot.entity, request_id=request_id)
+            case "head_moved" if self._follows_file or self._has_added:
+                self._move_head(event.head_moved.message_id)
+
+    def _move_head(self, message_id: str) -> None:
+        if message_id != self._head:
+            self._session.move_head(message_id, request_id=self._request_id("head"))
+            self._head = message_id
+
+    def _request_id(self, shape: str) -> str:
+        """Names the place in the log, so a request that a killed import left under way is stored once."""
+        self._position += 1
+        return f"import-{self._position}-{shape}"
+
+
+def _directive_key(event: pb.Event) -> tuple[str, bytes]:
+    kind = event.WhichOneof("event") or ""
+    return kind, getattr(event, kind).SerializeToString(deterministic=True)

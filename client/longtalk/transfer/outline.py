@@ -1,0 +1,90 @@
+"""The tree of a conversation without its text, which is all that comparing a file with a session needs."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from longtalk.v1 import longtalk_pb2 as pb
+
+_ONE_REQUEST_S = 0.001
+"""The messages of one request are received microseconds apart."""
+_CITATION = re.compile("\ue200[^\ue201]*\ue201")
+
+Key = tuple[int, float | None]
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    id: str
+    order: int
+    parent: "Node | None" = field(repr=False)
+    depth: int
+    role: str
+    erased: bool
+    said: int
+    """A hash of the role, the words and the tool calls. Every version of Longtalk stores these alike."""
+    time: float | None
+    received: float
+    children: list["Node"] = field(default_factory=list, repr=False)
+
+    @property
+    def key(self) -> Key:
+        return self.said, self.time
+
+    @property
+    def ends_request(self) -> bool:
+        """Whether the request that stored this message stored nothing after it."""
+        return not self.children or self.children[0].received - self.received > _ONE_REQUEST_S
+
+    def may_hide(self, other: "Node") -> bool:
+        """Whether this is a tombstone that could be what is left of the other message."""
+        return self.erased and self.role == other.role and (other.time or 0) <= self.received
+
+
+class Outline:
+    def __init__(self, events: Iterable[pb.Event] = ()) -> None:
+        self.nodes: dict[str, Node] = {}
+        """The messages by id, each after its parent."""
+        self.roots: list[Node] = []
+        self.directives: list[pb.Event] = []
+        """The pins, unpins, slots and moves of the head."""
+        self.head = ""
+        self.length = 0
+        for event in events:
+            self.add(event)
+
+    def add(self, event: pb.Event) -> None:
+        self.length += 1
+        if not event.HasField("message"):
+            self.head = event.head_moved.message_id or self.head
+            # A copy, since the event itself would keep its whole page of the log in memory.
+            self.directives.append(pb.Event.FromString(event.SerializeToString()))
+            return
+        message = event.message
+        parent = self.nodes.get(message.parent_id)
+        erased = message.status == pb.MESSAGE_STATUS_ERASED
+        node = Node(
+            id=event.id,
+            order=len(self.nodes),
+            parent=parent,
+            depth=parent.depth + 1 if parent else 0,
+            role=message.role,
+            erased=erased,
+            said=hash((message.role, None)) if erased else _said(message),
+            time=None if erased else _seconds(message.time),
+            received=_seconds(event.receive_time) or 0,
+        )
+        (parent.children if parent else self.roots).append(node)
+        self.nodes[node.id] = node
+        self.head = node.id
+
+
+def _said(message: pb.Message) -> int:
+    texts = [part.text for part in message.parts] or [message.content]
+    words = _CITATION.sub("", " ".join(texts)).split()
+    return hash((message.role, *words, *((call.name, call.arguments) for call in message.tool_calls)))
+
+
+def _seconds(time: str) -> float | None:
+    return datetime.fromisoformat(time).timestamp() if time else None
