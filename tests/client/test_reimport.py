@@ -194,7 +194,10 @@ async def test_an_import_that_was_cut_off_is_resumed(run, address, monkeypatch):
         with Client(address) as client:
             events = read_conversations(run.file)[0].events
             return list(
-                islice(upload.Upload(events, client.session("s"), Outline(), upload.Tally()).run(), 2)
+                islice(
+                    upload.Upload(lambda: iter(events), client.session("s"), Outline(), upload.Tally()).run(),
+                    2,
+                )
             )
 
     # The second time stands for a request that was still under way when the next import read the log.

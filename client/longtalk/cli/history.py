@@ -1,25 +1,33 @@
 """The commands that move, list and erase stored conversations."""
 
 import sys
-from collections import Counter
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.progress import Progress
+from rich.progress import MofNCompleteColumn, Progress
 
 from longtalk.cli.common import Address, SessionId, UserId, connect, named_user, notes
 from longtalk.transfer.export import export_line
-from longtalk.transfer.formats import read_conversations
-from longtalk.transfer.upload import Tally, Upload, read_session
+from longtalk.transfer.importing import Import
+from longtalk.transfer.sources import open_exports
 from longtalk.transfer.user_export import export_user
 
 OptionalSessionId = Annotated[str | None, typer.Option("--session", metavar="ID", help="The session.")]
 
+_PROGRESS_LINE_S = 5.0
+
 
 def import_file(
-    file: Annotated[
-        Path, typer.Argument(help="JSON or JSON Lines: OpenAI messages, ShareGPT, or an export.")
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE...",
+            help="A chat log or another app's export: JSON, JSON Lines, a ZIP archive or a folder.",
+        ),
     ],
     session_id: SessionId,
     address: Address = None,
@@ -32,43 +40,36 @@ def import_file(
     ] = False,
 ) -> None:
     """Add a file's messages to a session. Several conversations go to the sessions ID/NAME."""
-    conversations = read_conversations(file)
-    for conversation in conversations:
-        for cause in conversation.skipped:
-            notes.print(f"Skipped {cause}", style="yellow")
-    conversations = [conversation for conversation in conversations if conversation.events]
-    names = Counter(conversation.name for conversation in conversations)
-    targets = {
-        f"{session_id}/{each.name if each.name and names[each.name] == 1 else f'#{number}'}": each
-        for number, each in enumerate(conversations, 1)
-    }
-    where = f"{len(targets):,} sessions, {next(iter(targets))!r} and so on"
-    if len(conversations) == 1:
-        targets, where = {session_id: conversations[0]}, f"the session {session_id!r}"
-    total = sum(conversation.message_count for conversation in conversations)
+    with ExitStack() as stack:
+        exports = [export for file in files for export in open_exports(file, stack)]
+        name = str(files[0]) if len(files) == 1 else "The input"
+        job = Import(name, exports, session_id, lambda note: notes.print(note, style="yellow"))
+        _show_progress("Checking", job.check(), None)
+        if not dry_run:
+            with connect(address) as client:
+                _show_progress("Importing", job.store(client, user_id, private=private), job.message_count)
+    first, *others = job.session_ids
+    where = f"{len(others) + 1:,} sessions, {first!r} and so on" if others else f"the session {first!r}"
     if dry_run:
-        print(f"Would import {total:,} messages into {where}.")
+        print(f"Would import {job.message_count:,} messages into {where}.")
         return
-    tally = Tally()
-    with (
-        connect(address) as client,
-        Progress(console=notes, transient=True, disable=not notes.is_terminal) as progress,
-    ):
-        bar = progress.add_task("Importing", total=total)
-        for target, conversation in targets.items():
-            session = client.session(target, user_id=user_id)
-            if private:
-                session.set_private()
-            upload = Upload(conversation.events, session, read_session(session), tally)
-            for count in upload.run():
-                progress.advance(bar, count)
-            if count := upload.left_behind():
-                notes.print(f"{count:,} messages of {target!r} are now on another branch.", style="yellow")
     print(
-        f"Imported {tally.stored:,} messages into {where}."
-        + (f" {tally.known:,} were there already." if tally.known else "")
-        + (f" {tally.erased:,} stay erased." if tally.erased else "")
+        f"Imported {job.tally.stored:,} messages into {where}."
+        + (f" {job.tally.known:,} were there already." if job.tally.known else "")
+        + (f" {job.tally.erased:,} stay erased." if job.tally.erased else "")
     )
+
+
+def _show_progress(doing: str, steps: Iterator[int], total: int | None) -> None:
+    """Runs the steps under a bar. Without a terminal, it writes a line every few seconds instead."""
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*columns, console=notes, transient=True, disable=not notes.is_terminal) as progress:
+        bar, done, due = progress.add_task(doing, total=total), 0, time.monotonic() + _PROGRESS_LINE_S
+        for count in steps:
+            progress.update(bar, completed=(done := done + count))
+            if not notes.is_terminal and time.monotonic() >= due:
+                notes.print(f"{doing}: {done:,}{f' of {total:,}' if total else ''} messages")
+                due = time.monotonic() + _PROGRESS_LINE_S
 
 
 def export(

@@ -1,15 +1,14 @@
 """The tree of a conversation without its text, which is all that comparing a file with a session needs."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from longtalk.transfer.marks import is_mark, without_widgets
 from longtalk.v1 import longtalk_pb2 as pb
 
 _ONE_REQUEST_S = 0.001
 """The messages of one request are received microseconds apart."""
-_CITATION = re.compile("\ue200[^\ue201]*\ue201")
 
 Key = tuple[int, float | None]
 
@@ -82,7 +81,7 @@ class Outline:
 
 def _said(message: pb.Message) -> int:
     texts = [part.text for part in message.parts] or [message.content]
-    words = _CITATION.sub("", " ".join(texts)).split()
+    words = without_widgets(" ".join(text for text in texts if not is_mark(text))).split()
     return hash((message.role, *words, *((call.name, call.arguments) for call in message.tool_calls)))
 
 

@@ -1,7 +1,7 @@
 """Plays a conversation's events into a session, leaving out those that the session already holds."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from longtalk.client import Session
@@ -33,10 +33,12 @@ def read_session(session: Session) -> Outline:
 class Upload:
     """One conversation on its way into one session."""
 
-    def __init__(self, events: Iterable[pb.Event], session: Session, stored: Outline, tally: Tally) -> None:
-        """`events` is gone through twice if the session has messages."""
+    def __init__(
+        self, events: Callable[[], Iterator[pb.Event]], session: Session, stored: Outline, tally: Tally
+    ) -> None:
+        """`events` is called twice if the session has messages."""
         self._events, self._session, self._stored, self._tally = events, session, stored, tally
-        self._file = Outline(events if stored.nodes else ())
+        self._file = Outline(events() if stored.nodes else ())
         self._match: Match = match(self._file, stored)
         self._ids = {own_id: twin.id for own_id, twin in self._match.placed.items()}
         """The session's id for each id of the file."""
@@ -91,7 +93,7 @@ class Upload:
         """Chains of new messages, each the child of the one before. Any other event stands alone."""
         batch: list[pb.Event] = []
         size = 0
-        for event in self._events:
+        for event in self._events():
             is_new = event.HasField("message") and event.id not in self._match.placed
             has_room = len(batch) < _BATCH_MESSAGES and size < _BATCH_BYTES
             if batch and not (is_new and has_room and event.message.parent_id == batch[-1].id):
@@ -107,12 +109,7 @@ class Upload:
 
     def _append(self, batch: list[pb.Event]) -> None:
         erased = self._match.erased
-        messages = [
-            pb.Message(role=event.message.role, status=pb.MESSAGE_STATUS_ERASED)
-            if event.id in erased
-            else event.message
-            for event in batch
-        ]
+        messages = [_to_send(event.message, is_erased=event.id in erased) for event in batch]
         parent_id: str | None = self._ids.get(batch[0].message.parent_id, "")
         if not parent_id and not self._has_added and self._opens_file(batch[0]):
             parent_id = self._match.anchor  # A later root starts a branch of its own.
@@ -176,6 +173,15 @@ class Upload:
         """Names the place in the log, so a request that a killed import left under way is stored once."""
         self._position += 1
         return f"import-{self._position}-{shape}"
+
+
+def _to_send(message: pb.Message, *, is_erased: bool) -> pb.Message:
+    if is_erased:
+        return pb.Message(role=message.role, status=pb.MESSAGE_STATUS_ERASED)
+    sent = pb.Message()
+    sent.CopyFrom(message)
+    sent.ClearField("parent_id")  # The server ignores it, but counts it toward the message's size.
+    return sent
 
 
 def _directive_key(event: pb.Event) -> tuple[str, bytes]:

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import cast
 
 from longtalk.errors import InvalidRequestError
-from longtalk.transfer.conversation import Conversation
-from longtalk.transfer.formats import read_conversations
+from longtalk.transfer.formats import Conversation, read_conversations
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.domain.chat import Role
 from longtalk_server.errors import InvalidError

@@ -1,0 +1,142 @@
+"""A whole import. A first pass checks the input and names the sessions, and a second stores it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, islice
+
+from longtalk.client import Client
+from longtalk.errors import ErasedError, InvalidRequestError
+from longtalk.transfer.builder import IDENTIFIER
+from longtalk.transfer.formats import Transcript, no_message, transcripts
+from longtalk.transfer.matching import match
+from longtalk.transfer.outline import Outline
+from longtalk.transfer.sources import Export, Source, past_limit
+from longtalk.transfer.upload import Tally, Upload, read_session
+from longtalk.v1 import longtalk_pb2 as pb
+
+
+@dataclass(slots=True)
+class _Entry:
+    """What the first pass keeps of a conversation."""
+
+    source: Source
+    name: str
+    is_lines: bool
+    events: int = 0
+    messages: int = 0
+    session_id: str = ""
+
+
+@dataclass(slots=True)
+class Import:
+    name: str
+    exports: Sequence[Export]
+    session_id: str
+    report: Callable[[str], None]
+    """Gets a sentence for the user about each thing that is left out."""
+    tally: Tally = field(default_factory=Tally)
+    _entries: list[_Entry] = field(default_factory=list)
+
+    @property
+    def message_count(self) -> int:
+        return sum(entry.messages for entry in self._entries)
+
+    @property
+    def session_ids(self) -> list[str]:
+        return list(dict.fromkeys(entry.session_id for entry in self._entries if entry.events))
+
+    def check(self) -> Iterator[int]:
+        """Reads everything, and raises if any of it is broken. Yields 1 for each message."""
+        first_problem = ""
+        has_one_file = sum(len(export.sources) for export in self.exports) == 1
+
+        def skipped(cause: str) -> None:
+            nonlocal first_problem
+            cause = cause if has_one_file else f"{entry.source.name}, {cause}"
+            first_problem = first_problem or cause
+            self.report(f"Skipped {cause}")
+
+        for export in self.exports:
+            unpacked = 0
+            for transcript in transcripts([export]):
+                self._entries.append(entry := _Entry(transcript.source, transcript.name, transcript.is_lines))
+                for event in transcript.events(skipped):
+                    entry.events += 1
+                    # Many messages can refer to one image, so the archive's own sizes do not bound this.
+                    if export.limit_bytes and (unpacked := unpacked + event.ByteSize()) > export.limit_bytes:
+                        raise past_limit(transcript.source.name, export.limit_bytes)
+                    if event.HasField("message"):
+                        entry.messages += 1
+                        yield 1
+        if not any(entry.events for entry in self._entries):
+            raise no_message(self.name, first_problem)
+        _name_sessions([entry for entry in self._entries if entry.events], self.session_id)
+
+    def store(self, client: Client, user_id: str, *, private: bool) -> Iterator[int]:
+        """Follows `check`. Yields the number of messages that each step dealt with."""
+        is_spread = self.session_ids != [self.session_id]
+        # A conversation that once was a file's only one is in the session ID itself, and stays there.
+        former = read_session(client.session(self.session_id, user_id=user_id)) if is_spread else Outline()
+        for entry, transcript in zip(self._entries, transcripts(self.exports), strict=False):
+            if (entry.source, entry.name) != (transcript.source, transcript.name):
+                raise InvalidRequestError(f"{entry.source.name} changed during the import. Run it again.")
+            if not entry.events:
+                continue
+            events = _checked_events(transcript, entry.events)
+            stored = read_session(client.session(entry.session_id, user_id=user_id))
+            if former.nodes and not stored.length and _grew_from(Outline(events()), former):
+                entry.session_id, stored, former = self.session_id, former, Outline()
+            session = client.session(entry.session_id, user_id=user_id)
+            try:
+                if private:
+                    session.set_private()
+                upload = Upload(events, session, stored, self.tally)
+                yield from upload.run()
+            except ErasedError:
+                if not is_spread:
+                    raise
+                self.tally.erased += entry.messages
+                self.report(f"Skipped the session {session.id!r}, which was erased.")
+                yield entry.messages
+            else:
+                if count := upload.left_behind():
+                    self.report(f"{count:,} messages of {session.id!r} are now on another branch.")
+
+
+def _checked_events(transcript: Transcript, count: int) -> Callable[[], Iterator[pb.Event]]:
+    """An app may still be writing the file. What it adds after the first pass waits for the next import."""
+    return lambda: islice(transcript.events(), count)
+
+
+def _grew_from(file: Outline, stored: Outline) -> bool:
+    """Sibling conversations may open alike, so this asks for a whole branch or request of the session."""
+    twins = match(file, stored).placed.values()
+    spoken = [twin for twin in twins if not twin.erased and twin.role != "system"]
+    return bool(spoken) and (len(twins) == len(file.nodes) or any(twin.ends_request for twin in twins))
+
+
+def _name_sessions(entries: list[_Entry], session_id: str) -> None:
+    if len(entries) == 1 and not entries[0].source.is_part:
+        entries[0].session_id = session_id
+        return
+    files = [list(group) for _, group in groupby(entries, lambda entry: entry.source)]
+    stems = Counter(group[0].source.path.stem for group in files)
+    for position, group in enumerate(files, 1):
+        source = group[0].source
+        stem = source.path.stem if stems[source.path.stem] == 1 else f"{source.path.stem}~{position}"
+        prefix = stem if len(files) > 1 else ""
+        names = Counter(entry.name for entry in group)
+        for number, entry in enumerate(sorted(group, key=lambda entry: not entry.is_lines), 1):
+            choices = [
+                entry.name if names[entry.name] == 1 else "",
+                prefix if entry.is_lines else "",
+                f"{prefix}#{number}",
+                f"~{position}#{number}",
+            ]
+            usable = (
+                each for name in choices if name and IDENTIFIER.fullmatch(each := f"{session_id}/{name}")
+            )
+            if not (found := next(usable, "")):
+                raise InvalidRequestError("The session's id is too long, or holds a control character.")
+            entry.session_id = found
