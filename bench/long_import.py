@@ -15,7 +15,7 @@ import sys
 import tempfile
 import threading
 import time
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -101,13 +101,12 @@ def sampling(measure, every_s):
 
 def turn_times(session, goes_on):
     texts, times = (message.content for message in chatter(100_000) if message.role == "user"), []
-    for number in count():
-        if not goes_on(number):
-            return np.percentile(times, [50, 95]) * 1000, number
+    while goes_on(len(times)):
         began = time.perf_counter()
         session.ask(next(texts), max_tokens=1)
         times.append(time.perf_counter() - began)
         time.sleep(PAUSE_S)
+    return np.percentile(times, [50, 95]) * 1000, len(times)
 
 
 def run_import(title, server, file, messages, session, baseline):

@@ -60,7 +60,7 @@ def test_anthropics_blocks_become_reasoning_calls_results_and_images(read):
     lines = [
         {"role": "user", "content": [text("Look"), image]},
         {"role": "assistant", "content": [{"type": "thinking", "thinking": "Blurred."}, call]},
-        {"role": "user", "content": [result, text("Well?")]},
+        {"role": "user", "content": [result, text(None), {"type": "Text", "text": "Well?"}]},
     ]
     assert branch(read({"messages": lines})[0]) == [
         ("user", "Look", PNG_URL),
@@ -121,7 +121,7 @@ def test_chatgpts_archive_gives_thoughts_images_and_attachments(read):
         ("assistant", "Leach knew."),
     ]
     assert conversation.skipped == [
-        "line 1, item 1, node q, only the image 'file_0c': the export does not hold it"
+        "line 1, item 1, node q, only the image 'file_0c': the export holds no image or text for it"
     ]
 
 

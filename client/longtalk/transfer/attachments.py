@@ -65,7 +65,7 @@ class Attachment:
     def part(self, room_bytes: int) -> tuple[dict[str, Any], int]:
         """Returns a part in OpenAI's shape, with its size. Raises LeftOutError."""
         if self.read is None:
-            raise LeftOutError("the export does not hold it")
+            raise LeftOutError("the export holds no image or text for it")
         too_large = LeftOutError("it would put its message over the size limit")
         if self.size > room_bytes:
             raise too_large

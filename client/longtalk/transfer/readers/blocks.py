@@ -47,7 +47,7 @@ def to_messages(turn: Fields, blocks: Iterable[Block], turn_id: str = "") -> lis
             open_calls = [each for each in open_calls if each != call_id]
             result = _result(block.get("content"))
             messages.append(turn | {"role": "tool", "name": None, "tool_call_id": call_id, "content": result})
-        elif kind not in _UNREADABLE and (kind not in _TEXTS or block["text"].strip()):
+        elif kind not in _UNREADABLE and (kind not in _TEXTS or (block.get("text") or "").strip()):
             current()["content"].append(part(block))
     return messages or [turn | {"content": []}]
 
@@ -55,14 +55,17 @@ def to_messages(turn: Fields, blocks: Iterable[Block], turn_id: str = "") -> lis
 def part(block: dict[str, Any]) -> Block:
     """Returns a part in OpenAI's shape, or else an attachment."""
     kind, source = block["type"], block.get("source") or {}
-    if kind in _TEXTS:
-        return text(block["text"])
+    if kind in _TEXTS or isinstance(block.get("text"), str):
+        return text(block.get("text") or "")
     if kind == "image_url" and block[kind]["url"].startswith("data:"):
         return Attachment.of_url(block[kind]["url"])
     if kind in ("image_url", "refusal"):
         return block
     if kind == "input_image":
         return Attachment.of_url(block.get("image_url") or "")
+    if kind == "file":
+        file = block[kind]
+        return Attachment.of_url(file.get("file_data") or "", file.get("filename") or kind, is_image=False)
     name = block.get("title") or source.get("media_type") or source.get("url") or kind
     if source.get("type") == "base64":
         return Attachment.of_url(f"data:;base64,{source['data']}", name, is_image=kind == "image")
