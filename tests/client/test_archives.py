@@ -11,7 +11,7 @@ import pytest
 
 from longtalk import InvalidRequestError
 from longtalk.cli import history
-from longtalk.transfer import records, sources
+from longtalk.transfer import importing, records, sources
 from longtalk.transfer.importing import Import
 
 PNG = b"\x89PNG\r\n\x1a\n"
@@ -98,6 +98,8 @@ REFUSED = {
     "JSON is nested too deeply": lambda: packed({"a.json": LINE + '{"a":' * 300 + "1" + "}" * 300}),
     "nests archives too deeply": lambda: packed({"a.zip": packed({"b.zip": packed({"a.json": LINE})})}),
     "hold over 5 files": lambda: packed({"a.zip": packed({f"{number}.json": LINE for number in range(6)})}),
+    "over 50 records that cannot": lambda: packed({"a.json": LINE + "0 " * 100_000}),
+    "holds no message": lambda: packed({"a.json": "0 " * 100_000 + LINE}),
     "another method": lambda: packed({"a.json": LINE}, ZIP_BZIP2),
     "cut short": lambda: packed({"a.json": LINE})[:-30],
     "Bad CRC": lambda: packed({"a.json": LINE}, 0).replace(b"Hi", b"Ho"),
@@ -109,6 +111,7 @@ REFUSED = {
 @pytest.mark.parametrize("cause", REFUSED)
 def test_bad_input_is_refused_with_its_cause_in_little_memory(file, monkeypatch, peak_bytes, cause):
     monkeypatch.setattr(sources, "FREE_BYTES", 2_000_000)
+    monkeypatch.setattr(importing, "MAX_PACKED_WASTE", 50)
     monkeypatch.setattr(sources, "MAX_INNER_FILES", 5)
     monkeypatch.setattr(records, "MAX_PACKED_RECORD_VALUES", 10_000)
     path = file(REFUSED[cause]())

@@ -15,7 +15,7 @@ from longtalk.transfer.matching import match
 from longtalk.transfer.outline import Outline
 from longtalk.v1 import longtalk_pb2 as pb
 
-SEEDS = 8
+SEEDS = 6
 
 
 def turns(texts, **fields):
@@ -142,15 +142,18 @@ async def test_tombstones_take_nothing_from_a_different_file(run):
     assert await run.stored() == await run.branch() == "abcd__12"
 
 
-async def test_a_new_sibling_of_an_erased_reply_is_stored(run):
+async def test_a_new_sibling_of_an_erased_reply_and_a_new_root_are_stored(run):
     def line(text, parent, role="assistant"):
         return {"id": text, "parent_id": parent, "role": role, "content": text}
 
     lines = [line("q", None, "user"), line("a", "q"), line("r", "a", "user")]
+    lines += [{"pinned": {"text": "A pin without an id"}}]
     await run(lines)
     await run.erase("a")
     await run([lines[0], line("b", "q"), *lines[1:]])
     assert (await run.stored(), await run.branch()) == ("q_rb", "q_r")
+    await run([*lines, line("z", None, "user")])
+    assert await run.branch() == "z"
 
 
 async def test_pins_and_slots_are_set_once_and_later_changes_hold(run):

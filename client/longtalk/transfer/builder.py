@@ -35,6 +35,7 @@ class Builder:
         self._place = ""
         self._events: list[pb.Event] = []
         self._count = 0
+        self._pins: set[str] = set()
         self._stand_ins: dict[str, str] = {}
         """For each id seen: its last message, or if it gave none, its nearest ancestor that did."""
 
@@ -95,10 +96,10 @@ class Builder:
                         raise InvalidRequestError("the pinned message was skipped")
                 else:
                     _check_note("the pin", event.pinned.text)
-                self._stand_ins[event.id] = event.id
+                self._pins.add(event.id)
             case "unpinned":
-                if not self._known(event.unpinned.pin_id):
-                    raise InvalidRequestError("it names no pin")
+                if event.unpinned.pin_id not in self._pins:
+                    raise InvalidRequestError("it names no earlier pin")
             case "slot_set":
                 slot = event.slot_set
                 slot.entity, slot.attribute = slot.entity.strip(), slot.attribute.strip()

@@ -13,6 +13,9 @@ from longtalk.transfer.records import Record, read_records
 from longtalk.transfer.sources import Export, Source, open_exports
 from longtalk.v1 import longtalk_pb2 as pb
 
+_MOST_UNKNOWN_RECORDS = 10_000
+"""A file of an archive or a folder that opens with so many records of no known shape is passed over."""
+
 _Reader = Callable[[Record, Builder], Iterator[pb.Event]]
 _LineReader = Callable[[Iterable[Record], Builder], Iterator[pb.Event]]
 
@@ -80,7 +83,10 @@ def no_message(name: str, first_problem: str) -> InvalidRequestError:
 
 
 def _transcripts(export: Export, source: Source) -> Iterator[Transcript]:
-    has_lines, has_conversations, is_gemini, read_lines = False, False, False, None
+    def of_lines(read: _LineReader) -> Transcript:
+        return Transcript(export, source, "", lambda out: read(_lines(source), out), is_lines=True)
+
+    has_conversations, has_line_reader, unknown = False, False, 0
     for record in read_records(source):
         fields = record.fields
         if reader := _reader(fields):
@@ -89,21 +95,26 @@ def _transcripts(export: Export, source: Source) -> Iterator[Transcript]:
                 name = fields.get("uuid") or name
             has_conversations = True
             yield Transcript(export, source, str(name), partial(reader, record))
-        else:
-            has_lines = True
-            if not read_lines and not is_gemini:
-                is_gemini = gemini.is_line(fields)
-                read_lines = next((read for is_line, read in _LINE_READERS if is_line(fields)), None)
+        elif has_line_reader:
+            continue
+        elif read_lines := next((read for is_line, read in _LINE_READERS if is_line(fields)), None):
+            has_line_reader = True
+            yield of_lines(read_lines)
+        elif gemini.is_line(fields):
+            has_line_reader = True
+            for name, activities in gemini.chats(_lines(source)).items():
+                yield Transcript(export, source, name, partial(gemini.read_chat, activities))
+        elif (unknown := unknown + 1) > _MOST_UNKNOWN_RECORDS and export.is_collection:
+            if not has_conversations:
+                return
+            has_line_reader = True
+            yield of_lines(plain.read_lines)
+    if unknown and not has_line_reader and (has_conversations or not export.is_collection):
+        yield of_lines(plain.read_lines)  # It reports what is wrong with each of these records.
 
-    def lines() -> Iterator[Record]:
-        return (record for record in read_records(source) if not _reader(record.fields))
 
-    if is_gemini:
-        for name, activities in gemini.chats(lines()).items():
-            yield Transcript(export, source, name, partial(gemini.read_chat, activities))
-    elif read_lines or (has_lines and (has_conversations or not export.is_collection)):
-        read = read_lines or plain.read_lines  # This one says what is wrong with records of no known shape.
-        yield Transcript(export, source, "", lambda out: read(lines(), out), is_lines=True)
+def _lines(source: Source) -> Iterator[Record]:
+    return (record for record in read_records(source) if not _reader(record.fields))
 
 
 def _reader(fields: Fields) -> _Reader | None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import groupby, islice
 
 from longtalk.client import Client
@@ -14,6 +15,37 @@ from longtalk.transfer.outline import Outline
 from longtalk.transfer.sources import Export, Source, past_limit
 from longtalk.transfer.upload import Tally, Upload, read_session
 from longtalk.v1 import longtalk_pb2 as pb
+
+MAX_PACKED_WASTE = 100_000
+"""A tiny archive can hold millions of unusable records, which would take minutes to go through."""
+_MOST_REPORTS = 1_000
+
+
+@dataclass(slots=True)
+class _Problems:
+    """What the first pass has skipped."""
+
+    report: Callable[[str], None]
+    names_files: bool
+    first: str = ""
+    count: int = 0
+    _waste: int = 0
+
+    def add(self, source: Source, cause: str) -> None:
+        cause = f"{source.name}, {cause}" if self.names_files else cause
+        self.first = self.first or cause
+        self.count += 1
+        if self.count <= _MOST_REPORTS:
+            self.report(f"Skipped {cause}")
+        self.count_waste(source)
+
+    def count_waste(self, source: Source) -> None:
+        self._waste += source.is_packed
+        if self._waste > MAX_PACKED_WASTE:
+            raise InvalidRequestError(
+                f"{source.name} has over {MAX_PACKED_WASTE:,} records that cannot be used. "
+                "If you trust the archive, unpack it and import the folder. Nothing was stored."
+            )
 
 
 @dataclass(slots=True)
@@ -48,29 +80,26 @@ class Import:
 
     def check(self) -> Iterator[int]:
         """Reads everything, and raises if any of it is broken. Yields 1 for each message."""
-        first_problem = ""
-        has_one_file = sum(len(export.sources) for export in self.exports) == 1
-
-        def skipped(cause: str) -> None:
-            nonlocal first_problem
-            cause = cause if has_one_file else f"{entry.source.name}, {cause}"
-            first_problem = first_problem or cause
-            self.report(f"Skipped {cause}")
-
+        problems = _Problems(self.report, names_files=sum(len(each.sources) for each in self.exports) > 1)
         for export in self.exports:
             unpacked = 0
             for transcript in transcripts([export]):
-                self._entries.append(entry := _Entry(transcript.source, transcript.name, transcript.is_lines))
-                for event in transcript.events(skipped):
+                source = transcript.source
+                self._entries.append(entry := _Entry(source, transcript.name, transcript.is_lines))
+                for event in transcript.events(partial(problems.add, source)):
                     entry.events += 1
                     # Many messages can refer to one image, so the archive's own sizes do not bound this.
                     if export.limit_bytes and (unpacked := unpacked + event.ByteSize()) > export.limit_bytes:
-                        raise past_limit(transcript.source.name, export.limit_bytes)
+                        raise past_limit(source.name, export.limit_bytes)
                     if event.HasField("message"):
                         entry.messages += 1
                         yield 1
+                if not entry.events:
+                    problems.count_waste(source)
+        if problems.count > _MOST_REPORTS:
+            self.report(f"Skipped {problems.count - _MOST_REPORTS:,} more.")
         if not any(entry.events for entry in self._entries):
-            raise no_message(self.name, first_problem)
+            raise no_message(self.name, problems.first)
         _name_sessions([entry for entry in self._entries if entry.events], self.session_id)
 
     def store(self, client: Client, user_id: str, *, private: bool) -> Iterator[int]:

@@ -12,7 +12,7 @@ from longtalk.errors import InvalidRequestError
 from longtalk.transfer.sources import READ_ERRORS, Source, unreadable
 
 MAX_DEPTH = 200
-MAX_PACKED_RECORD_CHARS = 64 << 20
+MAX_PACKED_RECORD_CHARS = 32 << 20
 MAX_PACKED_RECORD_VALUES = 4_000_000
 """A small archive can hold a huge record, and each value costs about 100 bytes once it is parsed."""
 

@@ -41,7 +41,8 @@ class Upload:
         self._file = Outline(events() if stored.nodes else ())
         self._match: Match = match(self._file, stored)
         self._ids = {own_id: twin.id for own_id, twin in self._match.placed.items()}
-        """The session's id for each id of the file."""
+        """The session's id for each message of the file."""
+        self._pin_ids: dict[str, str] = {}
         self._head, self._position = stored.head, stored.length
         self._follows_file = stored.head in self._ids.values()
         """The head is the file's to move only while no chat has gone on past it, or once it adds messages."""
@@ -138,7 +139,7 @@ class Upload:
         if event.pinned.message_id:
             event.pinned.message_id = self._ids[event.pinned.message_id]
         elif event.HasField("unpinned"):
-            event.unpinned.pin_id = self._ids[event.unpinned.pin_id]
+            event.unpinned.pin_id = self._pin_ids[event.unpinned.pin_id]
         elif event.HasField("head_moved"):
             event.head_moved.message_id = self._ids[event.head_moved.message_id]
         slot = event.slot_set
@@ -146,12 +147,14 @@ class Upload:
         is_comparable = self._match.anchor is not None or not self._has_added
         # Once a slot is set anew, its later values must follow, or the last one would not hold.
         if twins and is_comparable and (slot.entity, slot.attribute) not in self._changed_slots:
-            self._ids[event.id] = twins.pop(0)
+            stored_id = twins.pop(0)
+            if event.HasField("pinned"):
+                self._pin_ids[event.id] = stored_id
             return
         match event.WhichOneof("event"):
             case "pinned":
                 message_id = event.pinned.message_id or None
-                self._ids[event.id] = self._session.pin(
+                self._pin_ids[event.id] = self._session.pin(
                     event.pinned.text, message_id=message_id, request_id=self._request_id("pin")
                 )
             case "unpinned":

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from google.protobuf.json_format import ParseDict
+from google.protobuf.json_format import Parse
 
 from longtalk.transfer.builder import Builder, Fields
 from longtalk.transfer.readers import blocks
@@ -42,7 +42,8 @@ def read_lines(records: Iterable[Record], out: Builder) -> Iterator[pb.Event]:
         fields = record.value
         with out.reading(record.place):
             if _EVENT_KINDS & fields.keys():
-                out.add_event(ParseDict(fields, pb.Event(), ignore_unknown_fields=True))
+                encoded = json.dumps(fields, ensure_ascii=False).encode()  # Refuses half a surrogate pair.
+                out.add_event(Parse(encoded, pb.Event(), ignore_unknown_fields=True))
             elif "from" in fields and "role" not in fields:
                 out.add([_sharegpt(fields, count, last_call)])
             elif "parent_id" in fields:  # Longtalk's own export
