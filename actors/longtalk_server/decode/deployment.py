@@ -1,6 +1,7 @@
 """Decode as a Serve replica."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import TYPE_CHECKING
@@ -13,6 +14,8 @@ from longtalk_server.settings import Settings
 if TYPE_CHECKING:
     from longtalk_server.decode.local import LocalDecoder
 
+log = logging.getLogger(__name__)
+
 
 class DecodeReplica:
     def __init__(self, settings: Settings) -> None:
@@ -23,7 +26,10 @@ class DecodeReplica:
             )
         else:
             from longtalk_server.decode import local  # No other process needs torch.
+            from longtalk_server.decode.model.language_model import check_device
 
+            if warning := check_device(settings.decode.device):  # Before gigabytes of weights are fetched.
+                log.warning(warning)
             self._decoder = local.LocalDecoder.load(settings.model, settings.decode, settings.data / "kv")
 
     async def generate(self, generation: Generation) -> AsyncIterator[Output]:

@@ -13,6 +13,7 @@ from longtalk_server.decode.kv.pages import PageStore
 from longtalk_server.decode.model.batch import Segment
 from longtalk_server.decode.model.eager import TorchNetwork
 from longtalk_server.decode.model.fused.network import FusedLlama
+from longtalk_server.decode.model.gpus import driver_version, usable_gpus, why_no_gpu
 from longtalk_server.decode.model.graphs import cuda_capture
 from longtalk_server.decode.model.llama import Llama
 from longtalk_server.decode.model.reading import ELSEWHERE, fingerprint, first_line, read_network
@@ -149,12 +150,21 @@ def _return_freed_memory() -> None:
 
 
 def choose_device(name: str) -> torch.device:
+    """Raises `SetupError` if the name asks for a GPU that cannot be used."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cuda" if usable_gpus() else "cpu"
     device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise SetupError(f"decode.device is {name}, but torch sees no such GPU.")
+    if device.type == "cuda" and (device.index or 0) >= usable_gpus():
+        cause = why_no_gpu(driver_version())
+        raise SetupError(f"decode.device is {name}, but torch sees no such GPU. {cause}")
     return device
+
+
+def check_device(name: str) -> str:
+    """Raises like `choose_device`. Returns a warning if `auto` leaves a GPU unused, and otherwise ""."""
+    if choose_device(name).type == "cpu" and name == "auto" and (driver := driver_version()):
+        return f"This machine has a GPU, but the model runs on the CPU. {why_no_gpu(driver)}"
+    return ""
 
 
 def _choose_arithmetic(precision: Precision, device: torch.device) -> tuple[Pack, torch.dtype]:
