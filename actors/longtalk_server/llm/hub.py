@@ -1,13 +1,14 @@
 """Finds a model's files in a folder, in the hub's cache or on the hub, without importing torch."""
 
 import contextlib
+import errno
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import GatedRepoError, HFValidationError, RepositoryNotFoundError
+from huggingface_hub import constants, model_info, snapshot_download
+from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError, RepositoryNotFoundError
 
 from longtalk_server.errors import SetupError
 
@@ -20,6 +21,12 @@ _TOKENIZER_FILES = [
 _MODEL_FILES = ["config.json", "generation_config.json", "model*.safetensors", "model.safetensors.index.json"]
 _LENGTH_FIELDS = ["max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx"]
 _ASSUMED_CONTEXT_TOKENS = 2048
+_ASK_TIMEOUT_S = 10
+_DISK_ERRORS = (errno.EACCES, errno.EDQUOT, errno.ENOSPC, errno.ENOTDIR, errno.EROFS)
+
+
+class HubAwayError(SetupError):
+    """The hub does not answer, so a later try may succeed."""
 
 
 def fetch(model: str) -> int:
@@ -47,6 +54,34 @@ def fetch_weights(model: str) -> Path:
     return folder
 
 
+def fetch_config(model: str) -> Path:
+    """The folder that holds the configuration."""
+    return _locate(model, ["config.json"], lambda folder: (folder / "config.json").exists())
+
+
+def local_files(model: str, *, weights: bool) -> Path | None:
+    """Returns the folder with the model's weights or else its tokenizer, or None if it needs a download."""
+    if weights:
+        return _on_disk(model, _TOKENIZER_FILES + _MODEL_FILES, _has_weights)
+    return _on_disk(model, _TOKENIZER_FILES, _has_tokenizer)
+
+
+def check_hub(model: str) -> None:
+    """Raises `SetupError` unless the hub offers the model, and `HubAwayError` if it does not answer."""
+    with _explaining(model):
+        model_info(model, timeout=_ASK_TIMEOUT_S)
+
+
+@contextlib.contextmanager
+def failing_only_if_away() -> Iterator[None]:
+    """Suppresses every `SetupError` but `HubAwayError`."""
+    try:
+        yield
+    except SetupError as error:
+        if isinstance(error, HubAwayError):
+            raise
+
+
 def context_tokens(folder: Path) -> int:
     """How many positions the model has, for the prompt and the reply together."""
     if not (config := _text_config(folder)).keys() & _LENGTH_FIELDS:
@@ -72,7 +107,7 @@ def positions_of(config: dict[str, Any]) -> int:
 def layer_parameters(model: str) -> int:
     """Estimates the size of a model's layers from its configuration, or returns 0 if that does not say."""
     try:
-        folder = _locate(model, ["config.json"], lambda folder: (folder / "config.json").exists())
+        folder = fetch_config(model)
     except SetupError:  # A cluster's head may lack the model. If decode does too, it says so.
         return 0
     config = _text_config(folder)
@@ -102,25 +137,46 @@ def _has_weights(folder: Path) -> bool:
     return all((folder / name).exists() for name in ["config.json", *(shards or ["model.safetensors"])])
 
 
-def _locate(model: str, patterns: list[str], is_complete: Callable[[Path], bool]) -> Path:
+def _on_disk(model: str, patterns: list[str], is_complete: Callable[[Path], bool]) -> Path | None:
     folder = Path(model).expanduser()
     if model and folder.is_dir():
         return folder
-    # The cache comes first, so that a machine that has the model starts without a network.
     with contextlib.suppress(OSError, HFValidationError):
         folder = Path(snapshot_download(model, allow_patterns=patterns, local_files_only=True))
         # Another program that fetches one file of a newer revision makes that revision the cache's `main`.
         others = sorted(folder.parent.iterdir(), key=lambda each: -each.stat().st_mtime)
-        if complete := next(filter(is_complete, (folder, *others)), None):
-            return complete
-    try:
+        return next(filter(is_complete, (folder, *others)), None)
+    return None
+
+
+def _locate(model: str, patterns: list[str], is_complete: Callable[[Path], bool]) -> Path:
+    # The cache comes first, so that a machine that has the model starts without a network.
+    if folder := _on_disk(model, patterns, is_complete):
+        return folder
+    check_hub(model)  # Without the hub, a download would return whatever part of the model is cached.
+    with _explaining(model):
         return Path(snapshot_download(model, allow_patterns=patterns))
+
+
+@contextlib.contextmanager
+def _explaining(model: str) -> Iterator[None]:
+    try:
+        yield
     except GatedRepoError as error:
         raise SetupError(f"The model {model} is gated: accept its licence and set HF_TOKEN.") from error
     except (RepositoryNotFoundError, HFValidationError) as error:
         raise SetupError(f"The model {model!r} is neither a folder nor a model on the hub.") from error
     except Exception as error:  # The hub's client passes on the errors of its HTTP library too.
-        cause = type(error).__name__
-        raise SetupError(
-            f"Cannot download the model {model} ({cause}): check its name and the network."
+        if constants.HF_HUB_OFFLINE:
+            raise SetupError(f"The model {model} is not cached, and HF_HUB_OFFLINE is set.") from error
+        if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
+            raise SetupError(
+                f"The model {model} cannot be saved in {constants.HF_HUB_CACHE}: {error.strerror}. "
+                "Set HF_HOME to a folder that can take it."
+            ) from error
+        status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
+        is_refused = status is not None and status < 500 and status not in (408, 429)
+        raise (SetupError if is_refused else HubAwayError)(
+            f"Cannot download the model {model} ({status or type(error).__name__}): "
+            "check its name and the network."
         ) from error

@@ -1,5 +1,6 @@
 """Readies the store and the settings before any replica starts, on one machine or on a cluster."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import httpx
 from longtalk_server.domain.chat import TokenCounter
 from longtalk_server.errors import SetupError
 from longtalk_server.llm.estimate import Estimate
-from longtalk_server.llm.upstream.discovery import FAILURES, Served, discover
+from longtalk_server.llm.upstream.discovery import FAILURES, Served, discover, list_models
 from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.runtime.heads import load_heads
 from longtalk_server.runtime.ontology import load_concepts
@@ -17,11 +18,25 @@ from longtalk_server.settings import Settings
 from longtalk_server.store import Store
 
 
+class UpstreamAwayError(SetupError):
+    """The upstream does not answer yet, so a later try may succeed."""
+
+
 def make_folder(data: Path) -> None:
     try:
         data.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise SetupError(f"The data folder {data} cannot be made: {error.strerror}.") from None
+
+
+def check_log_file(settings: Settings) -> None:
+    """A replica opens the file only at its first line, where a failure would go unseen."""
+    if not (file := settings.log_file):
+        return
+    place = file if os.path.lexists(file) else file.parent
+    is_made_later = file.absolute().parent == settings.data and not settings.data.exists()
+    if file.is_dir() or not (is_made_later or os.access(place, os.W_OK)):
+        raise SetupError(f"The log file {file} cannot be written. Make its folder, or change log_file.")
 
 
 def open_store(settings: Settings) -> Store:
@@ -41,6 +56,23 @@ def migrated(settings: Settings, report: Callable[[str], None]) -> Settings:
     return _fitted_to_upstream(settings, report) if settings.upstream else settings
 
 
+def check_upstream_is_up(settings: Settings) -> None:
+    """Raises `UpstreamAwayError` unless the upstream gives some answer of its own, even a refusal."""
+    try:
+        list_models(settings.upstream, settings.remote)
+    except FAILURES as error:
+        cause = upstream_cause(error)
+        if isinstance(error, httpx.TransportError) or cause in ("502", "503", "504"):
+            raise UpstreamAwayError(f"It does not list its models ({cause}).") from None
+
+
+def upstream_cause(error: Exception) -> str:
+    """Returns the status or the kind of error. Its text is left out, since the URL may hold a password."""
+    return (
+        str(error.response.status_code) if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
+    )
+
+
 def _fitted_to_upstream(settings: Settings, report: Callable[[str], None]) -> Settings:
     chosen = settings.model_fields_set
     model = settings.model if "model" in chosen else ""
@@ -48,9 +80,7 @@ def _fitted_to_upstream(settings: Settings, report: Callable[[str], None]) -> Se
     try:
         served = discover(settings.upstream, settings.remote, model)
     except FAILURES as error:
-        cause = (
-            error.response.status_code if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
-        )
+        cause = upstream_cause(error)
         report(
             f"It named none ({cause}). Check --upstream, which often ends in /v1, or pass --model. Going on"
         )

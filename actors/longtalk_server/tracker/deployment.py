@@ -5,13 +5,17 @@ import os
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from ray import serve
 
 from longtalk_server.contracts.peers import EncoderInfo
 from longtalk_server.domain.readings import InContext, Reading
 from longtalk_server.domain.vectors import Vectors
+from longtalk_server.errors import SetupError
+from longtalk_server.llm.hub import check_hub, failing_only_if_away
 from longtalk_server.settings import Settings
+from longtalk_server.settings.sections import TrackerSettings
 from longtalk_server.tracker.tracker import Tracker
 
 
@@ -19,7 +23,7 @@ class TrackerReplica:
     """Embedding and reading share a thread of low priority, so they never hold up a user's message."""
 
     def __init__(self, settings: Settings) -> None:
-        self._tracker = Tracker.load(settings.tracker)
+        self._tracker = _load(settings.tracker)
         self._live = ThreadPoolExecutor(1, "track")
         self._bulk = ThreadPoolExecutor(1, "embed", initializer=_give_way)
 
@@ -39,6 +43,17 @@ class TrackerReplica:
 
     async def encoder(self) -> EncoderInfo:
         return EncoderInfo(self._tracker.version, self._tracker.dimensions)
+
+
+def _load(settings: TrackerSettings) -> Tracker:
+    try:
+        return Tracker.load(settings)
+    except SetupError:
+        # Another process downloads the encoder, and its failure does not tell whether the hub is away.
+        if not Path(settings.archive_encoder).is_dir():
+            with failing_only_if_away():
+                check_hub(settings.archive_encoder)
+        raise
 
 
 def _give_way() -> None:
