@@ -3,6 +3,7 @@
 import contextlib
 import ipaddress
 import os
+import re
 import subprocess
 
 import psutil
@@ -45,6 +46,10 @@ def test_a_second_server_is_refused_the_folder_and_the_ports(server, tmp_path):
         assert result.returncode == 1
         assert cause in result.stderr
         assert "Traceback" not in result.stderr
+
+
+def test_the_start_told_which_actors_it_waited_for(server):
+    assert re.search(r"[1-5] of 6 are up after \d+ s\. Waiting for .*decode", server.output.read_text())
 
 
 def test_turns_go_on_without_the_tracker_summariser_and_indexer(server, session):

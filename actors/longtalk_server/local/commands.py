@@ -49,8 +49,9 @@ def serve(config: Path | None, attached: bool, **flags: object) -> None:
             raise KeyboardInterrupt
 
     def report(step: str) -> None:
-        for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-            signal.signal(number, stop)  # Again at each step, since Ray installs handlers as it starts.
+        if threading.current_thread() is threading.main_thread():
+            for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+                signal.signal(number, stop)  # Again at each step, since Ray installs handlers as it starts.
         notes.print(f"{step} ...", style="dim")
 
     if attached:
@@ -71,6 +72,19 @@ def _stop_with_parent() -> None:
     """`longtalk chat` holds the other end of stdin, which closes however that process ends."""
     os.read(sys.stdin.fileno(), 1)
     os.kill(os.getpid(), signal.SIGTERM)
+
+
+def doctor(config: Path | None, **flags: object) -> None:
+    from longtalk_server.local.doctor import examine
+
+    out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    styles, failures = {"ok": "green", "warning": "yellow", "failed": "red"}, 0
+    for part, diagnosis in examine(config, flags):
+        out.print(f"{diagnosis.level:8}", style=styles[diagnosis.level], end="")
+        out.print(f"{part:9}{diagnosis.text}")
+        failures += diagnosis.level == "failed"
+    if failures:
+        fail("The server would not work. Mend what failed, and run this again.")
 
 
 @_reporting()

@@ -1,5 +1,7 @@
 """What can go wrong with a start, found before Ray is started and told in a line."""
 
+import errno
+import fcntl
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -34,6 +36,16 @@ def own_folder(data: Path) -> Iterator[None]:
         lock.release()
 
 
+def is_owned(data: Path) -> bool:
+    """Whether a server holds the folder. Unlike `own_folder`, this makes no file."""
+    try:
+        with (data / "lock").open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def check_ports(settings: Settings) -> None:
     if settings.grpc_port == settings.http_port:
         raise SetupError(f"gRPC and HTTP cannot share the port {settings.grpc_port}.")
@@ -41,17 +53,31 @@ def check_ports(settings: Settings) -> None:
         try:
             socket.create_server((str(settings.host), port)).close()
         except OSError as error:
+            if error.errno == errno.EADDRNOTAVAIL:
+                raise SetupError(f"This machine has no address {settings.host}. Change --host.") from None
             cause = str(error.strerror).partition(" (")[0]
             raise SetupError(f"The port {port} cannot be used: {cause}. Pass another with {flag}.") from None
 
 
 def check_keys(settings: Settings) -> None:
     with closing(Store(settings.store_url)) as store:
-        if settings.needs_keys and not store.keys.all():
-            raise SetupError(
-                f"Listening on {settings.host} needs an API key. Make one with `longtalk keys create`, "
-                "or pass --allow-anonymous to serve anyone who can reach the ports."
-            )
+        check_access(settings, has_keys=bool(store.keys.all()))
+
+
+def check_access(settings: Settings, *, has_keys: bool) -> None:
+    if settings.needs_keys and not has_keys:
+        raise SetupError(
+            f"Listening on {settings.host} needs an API key. Make one with `longtalk keys create`, "
+            "or pass --allow-anonymous to serve anyone who can reach the ports."
+        )
+
+
+def check_budget(settings: Settings, positions: int) -> None:
+    if settings.budget >= positions:
+        raise SetupError(
+            f"A budget of {settings.budget} leaves no room for a reply in the model's {positions} positions. "
+            "Lower --budget."
+        )
 
 
 def fetched(settings: Settings, report: Callable[[str], None]) -> Settings:
@@ -68,9 +94,6 @@ def fetched(settings: Settings, report: Callable[[str], None]) -> Settings:
 
 def _fetch_model(settings: Settings, report: Callable[[str], None]) -> str:
     report(f"Fetching the chat model {settings.model}; the first time, from huggingface.co")
-    if settings.budget >= (positions := fetch(settings.model)):
-        raise SetupError(
-            f"A budget of {settings.budget} leaves no room for a reply in the model's {positions} positions."
-        )
+    check_budget(settings, fetch(settings.model))
     folder = Path(settings.model).expanduser()
     return str(folder.absolute()) if folder.is_dir() else settings.model

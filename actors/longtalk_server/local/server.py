@@ -5,6 +5,8 @@ import logging
 import os
 import shutil
 import tempfile
+import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -13,11 +15,13 @@ from pathlib import Path
 
 from longtalk_server.errors import SetupError
 from longtalk_server.local import loopback, preflight
-from longtalk_server.runtime.startup import migrated
+from longtalk_server.runtime.startup import check_log_file, migrated
 from longtalk_server.settings import Settings
 
 _MAX_MESSAGE_BYTES = 32 << 20
 _SCRATCH_PREFIX = "longtalk-"
+_WATCH_S = 0.5
+_QUIET_S = 5
 _GC_OBJECTS = 50_000
 """At Python's default of 700, garbage collection takes a sixth of the time that imports take."""
 
@@ -29,6 +33,7 @@ _TUNING = {
     "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(4 * _MAX_MESSAGE_BYTES),
     "RAY_SERVE_REQUEST_PATH_LOG_BUFFER_SIZE": "1",
     "RAY_SERVE_PROXY_MIN_DRAINING_PERIOD_S": "0.1",
+    "RAY_SERVE_MAX_PER_REPLICA_RETRY_COUNT": "1",  # On one machine, a failed start would only fail again.
     # Each time Ray's housekeeping takes a core, all of the model's threads wait for the one that lost it.
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
     "RAY_enable_metrics_collection": "0",
@@ -50,6 +55,7 @@ def running(settings: Settings, report: Callable[[str], None]) -> Iterator[None]
     """The server serves inside this block. It changes the process's environment, so use it once a process."""
     with preflight.own_folder(settings.data):
         preflight.check_ports(settings)
+        check_log_file(settings)
         settings = migrated(settings, report)
         preflight.check_keys(settings)
         settings = preflight.fetched(settings, report)
@@ -79,7 +85,8 @@ def running(settings: Settings, report: Callable[[str], None]) -> Iterator[None]
                 )
                 report("Starting the six actors, and loading the models")
                 try:
-                    serve.run(graph(settings), name="longtalk")
+                    with _reporting_actors(report):
+                        serve.run(graph(settings), name="longtalk")
                 except RuntimeError as error:
                     raise SetupError(f"The server did not start. {_cause(error)}") from None
                 try:
@@ -126,6 +133,36 @@ def _scratch(data: Path) -> Iterator[Path]:
             yield Path(folder)
         finally:
             link.unlink()
+
+
+@contextmanager
+def _reporting_actors(report: Callable[[str], None]) -> Iterator[None]:
+    """Reports which actors are still starting, whenever that changes and at least every few seconds."""
+    from ray import serve
+
+    done, began_s = threading.Event(), time.monotonic()
+
+    def watch() -> None:
+        told, told_s = None, began_s
+        while not done.wait(_WATCH_S):
+            actors = {
+                name: deployment.status
+                for application in serve.status().applications.values()
+                for name, deployment in application.deployments.items()
+            }
+            starting, now_s = sorted(name for name in actors if actors[name] != "HEALTHY"), time.monotonic()
+            has_news = starting != told and len(starting) < len(actors)
+            if starting and (has_news or now_s - told_s >= _QUIET_S):
+                up = f"{len(actors) - len(starting)} of {len(actors)} are up after {now_s - began_s:.0f} s"
+                report(f"{up}. Waiting for {', '.join(starting)}")
+                told, told_s = starting, now_s
+
+    with ThreadPoolExecutor(1) as watcher:
+        watcher.submit(watch)
+        try:
+            yield
+        finally:
+            done.set()
 
 
 def _cause(error: Exception) -> str:

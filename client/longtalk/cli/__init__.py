@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.command()(chat.chat)
 app.command()(server.serve)
+app.command()(server.doctor)
 app.command("import")(history.import_file)
 app.command()(history.export)
 app.command()(history.sessions)

@@ -17,6 +17,16 @@ Model = Annotated[
 ]
 Out = Annotated[Path, typer.Option(metavar="FILE", help="Where the weights go.")]
 Budget = Annotated[int | None, typer.Option(metavar="TOKENS", help="The most tokens in a prompt.")]
+Host = Annotated[str | None, typer.Option(metavar="ADDRESS", help="By default, 127.0.0.1.")]
+AllowAnonymous = Annotated[
+    bool | None, typer.Option("--allow-anonymous", help="Listen beyond loopback without API keys.")
+]
+GrpcPort = Annotated[int | None, typer.Option(metavar="N", help="By default, 50051.")]
+HttpPort = Annotated[int | None, typer.Option(metavar="N", help="By default, 8000.")]
+Upstream = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="An OpenAI-compatible base URL, in place of the built-in engine."),
+]
 
 
 def server_commands(purpose: str = "Opening the store") -> Any:
@@ -27,18 +37,13 @@ def server_commands(purpose: str = "Opening the store") -> Any:
 
 def serve(
     data: Data = None,
-    host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="By default, 127.0.0.1.")] = None,
-    allow_anonymous: Annotated[
-        bool | None, typer.Option("--allow-anonymous", help="Listen beyond loopback without API keys.")
-    ] = None,
-    grpc_port: Annotated[int | None, typer.Option(metavar="N", help="By default, 50051.")] = None,
-    http_port: Annotated[int | None, typer.Option(metavar="N", help="By default, 8000.")] = None,
+    host: Host = None,
+    allow_anonymous: AllowAnonymous = None,
+    grpc_port: GrpcPort = None,
+    http_port: HttpPort = None,
     model: Model = None,
     budget: Budget = None,
-    upstream: Annotated[
-        str | None,
-        typer.Option(metavar="URL", help="An OpenAI-compatible base URL, in place of the built-in engine."),
-    ] = None,
+    upstream: Upstream = None,
     across_sessions: Annotated[
         bool | None,
         typer.Option(
@@ -52,6 +57,24 @@ def serve(
     """Run the server on this machine, until SIGINT or SIGTERM."""
     memory = {"across_sessions": True} if across_sessions else None
     run = partial(server_commands("Serving").serve, config, attached, data=data, store=store, memory=memory)
+    listening = {"host": host, "grpc_port": grpc_port, "http_port": http_port}
+    run(**listening, allow_anonymous=allow_anonymous, model=model, budget=budget, upstream=upstream)
+
+
+def doctor(
+    data: Data = None,
+    host: Host = None,
+    allow_anonymous: AllowAnonymous = None,
+    grpc_port: GrpcPort = None,
+    http_port: HttpPort = None,
+    model: Model = None,
+    budget: Budget = None,
+    upstream: Upstream = None,
+    store: StoreUrl = None,
+    config: Config = None,
+) -> None:
+    """Check what `serve` needs with these settings, and say what to mend. It changes nothing."""
+    run = partial(server_commands("Checking a server").doctor, config, data=data, store=store)
     listening = {"host": host, "grpc_port": grpc_port, "http_port": http_port}
     run(**listening, allow_anonymous=allow_anonymous, model=model, budget=budget, upstream=upstream)
 
