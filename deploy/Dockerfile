@@ -5,8 +5,6 @@
 ARG TORCH=cpu
 
 FROM python:3.11-slim AS base
-# KubeRay's default probes call wget.
-RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
 COPY requirements.txt /tmp/pins.txt
 
@@ -14,7 +12,7 @@ FROM base AS cpu
 ARG TORCH_INDEX
 RUN pip install "$(grep '^torch==' /tmp/pins.txt)" --index-url "${TORCH_INDEX:?names no index of CPU builds}"
 
-# On Linux, torch's default build brings its own CUDA libraries.
+# On Linux, torch's default build brings its own CUDA 13 libraries, which need NVIDIA driver 580 or later.
 FROM base AS cuda
 RUN pip install -c /tmp/pins.txt torch
 

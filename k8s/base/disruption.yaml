@@ -5,7 +5,7 @@ metadata:
 spec:
   minAvailable: 1
   selector:
-    matchLabels: {app.kubernetes.io/name: longtalk, app.kubernetes.io/component: serving}
+    matchLabels: {app.kubernetes.io/part-of: longtalk, app.kubernetes.io/component: serving}
 ---
 # With one decode pod, or for the head, this blocks a node drain: roll out a new cluster first.
 apiVersion: policy/v1
@@ -15,7 +15,7 @@ metadata:
 spec:
   minAvailable: 1
   selector:
-    matchLabels: {app.kubernetes.io/name: longtalk, app.kubernetes.io/component: decode}
+    matchLabels: {app.kubernetes.io/part-of: longtalk, app.kubernetes.io/component: decode}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -24,4 +24,4 @@ metadata:
 spec:
   minAvailable: 1
   selector:
-    matchLabels: {app.kubernetes.io/name: longtalk, app.kubernetes.io/component: head}
+    matchLabels: {app.kubernetes.io/part-of: longtalk, app.kubernetes.io/component: head}

@@ -5,12 +5,12 @@ metadata:
   name: longtalk
 spec:
   podSelector:
-    matchLabels: {app.kubernetes.io/name: longtalk}
+    matchLabels: {app.kubernetes.io/part-of: longtalk}
   policyTypes: [Ingress]
   ingress:
     - from:
         - podSelector:
-            matchLabels: {app.kubernetes.io/name: longtalk}
+            matchLabels: {app.kubernetes.io/part-of: longtalk}
     - from:
         - namespaceSelector: {}
           podSelector:

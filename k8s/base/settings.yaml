@@ -4,6 +4,8 @@ metadata:
   name: longtalk
 data:
   LONGTALK_LOG_LEVEL: info
+  # Ray sends its workers' output to files. This is the container's own, which `kubectl logs` shows.
+  LONGTALK_LOG_FILE: /proc/1/fd/1
   # Handle calls go over gRPC and run on the replica's event loop, which halves their cost.
   RAY_SERVE_THROUGHPUT_OPTIMIZED: "1"
   RAY_SERVE_ENABLE_DIRECT_INGRESS: "0"
@@ -11,15 +13,7 @@ data:
   RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH: "134217728"
   # Replies under way get this long after a pod's SIGTERM. It is just under the pods' grace period.
   RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S: "140"
+  # Ray would run every replica at nice 15, behind its own housekeeping and level with background work.
+  RAY_worker_niceness: "0"
   # Decode uses its pod's GPU without reserving it from Ray.
   RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO: "0"
----
-# The model cache, so that a new pod downloads nothing.
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata:
-  name: longtalk-models
-spec:
-  accessModes: [ReadWriteMany]
-  resources:
-    requests: {storage: 50Gi}

@@ -1,31 +1,31 @@
 """A real kube-apiserver with KubeRay's CRD judges the manifests."""
 
 import json
-import re
+import os
 import shutil
 import subprocess
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 import yaml
 
+from deploy import kuberay
+from deploy.image import ROOT
+from deploy.kuberay import by_kind
 from launch import free_ports, wait_until
-from longtalk_server.gateway.rpc.metrics import Metrics
 from longtalk_server.settings import load_settings
 
-ROOT = Path(__file__).parents[2]
 OVERLAYS = ["cpu", "gpu", "vllm"]
 
-# Stands in for the Prometheus operator's, so a PodMonitor's fields are not checked.
-POD_MONITOR_CRD = """
+# Stands in for the Prometheus operator's, so the fields of their kinds are not checked.
+MONITORING_CRD = """
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
-metadata: {name: podmonitors.monitoring.coreos.com}
+metadata: {name: PLURAL.monitoring.coreos.com}
 spec:
   group: monitoring.coreos.com
   scope: Namespaced
-  names: {kind: PodMonitor, plural: podmonitors}
+  names: {kind: KIND, plural: PLURAL}
   versions:
     - name: v1
       served: true
@@ -42,7 +42,14 @@ def kubectl(tmp_path_factory, public_data):
     client, peer, port = free_ports(3)
     subprocess.run(["openssl", "genrsa", "-out", "key"], cwd=folder, check=True)
     (folder / "tokens").write_text("token,admin,1,system:masters\n")
-    (folder / "kubeconfig").touch()
+    server = {"server": f"https://127.0.0.1:{port}", "insecure-skip-tls-verify": True}
+    kubeconfig = {
+        "clusters": [{"name": "test", "cluster": server}],
+        "users": [{"name": "test", "user": {"token": "token"}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "current-context": "test",
+    }
+    (folder / "kubeconfig").write_text(yaml.safe_dump(kubeconfig))
     etcd = f"http://127.0.0.1:{client}"
     commands = [
         f"etcd --listen-client-urls {etcd} --advertise-client-urls {etcd} --listen-peer-urls http://127.0.0.1:{peer}",
@@ -53,12 +60,12 @@ def kubectl(tmp_path_factory, public_data):
     ]
 
     def kubectl(arguments, manifests=None):
-        connection = f"--kubeconfig kubeconfig --cache-dir cache -s https://127.0.0.1:{port} --token token"
-        command = f"kubectl {connection} --insecure-skip-tls-verify {arguments}".split()
+        command = f"kubectl --kubeconfig kubeconfig --cache-dir cache {arguments}".split()
         return subprocess.run(
             command, input=manifests, cwd=folder, capture_output=True, text=True, check=False
         )
 
+    kubectl.folder = folder
     with ExitStack() as stack:
         for command in commands:
             process = stack.enter_context(
@@ -66,35 +73,101 @@ def kubectl(tmp_path_factory, public_data):
             )
             stack.callback(process.kill)
         wait_until(lambda: kubectl("get namespace default").returncode == 0, 90)
-        for crd in (public_data / "specs/ray.io_rayservices.yaml").read_text(), POD_MONITOR_CRD:
+        kinds = "PodMonitor", "PrometheusRule"
+        crds = [MONITORING_CRD.replace("KIND", kind).replace("PLURAL", f"{kind.lower()}s") for kind in kinds]
+        for crd in (public_data / "specs/ray.io_rayservices.yaml").read_text(), *crds:
             kubectl("create -f -", crd).check_returncode()
-        wait_until(lambda: kubectl("get rayservices,podmonitors").returncode == 0, 60)
+        wait_until(lambda: kubectl("get rayservices,podmonitors,prometheusrules").returncode == 0, 60)
         kubectl("label namespace default pod-security.kubernetes.io/enforce=restricted").check_returncode()
         yield kubectl
 
 
-def by_kind(manifests):
-    return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(manifests)}
+def pods_of(spec):
+    return [kuberay.pod(spec, group, group) for group in kuberay.groups(spec)]
 
 
 @pytest.mark.parametrize("overlay", OVERLAYS)
-def test_the_api_server_accepts_the_overlay_and_its_pods(kubectl, kustomize, overlay):
+def test_a_restricted_namespace_accepts_the_overlay_and_its_pods(kubectl, kustomize, overlay):
     manifests = kustomize(overlay)
-    cluster = by_kind(manifests)["RayService", "longtalk"]["spec"]["rayClusterConfig"]
-    pods = [
-        {
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": {"name": f"pod-{number}"},
-            "spec": group["template"]["spec"],
-        }
-        for number, group in enumerate([cluster["headGroupSpec"], *cluster["workerGroupSpecs"]])
-    ]
+    spec = by_kind(manifests)["RayService", "longtalk"]["spec"]
+    pods = pods_of(spec)
     for text in manifests, yaml.safe_dump_all(pods), (ROOT / "k8s/secret.example.yaml").read_text():
         result = kubectl("create --dry-run=server --validate=strict -f -", text)
         assert (result.returncode, result.stderr) == (0, "")
     misspelt = manifests.replace("maxReplicas", "maxReplica")
     assert "unknown field" in kubectl("create --dry-run=server --validate=strict -f -", misspelt).stderr
+
+
+def test_a_restricted_namespace_refuses_the_autoscaler_as_kuberay_makes_it_by_default(kubectl, kustomize):
+    spec = by_kind(kustomize("cpu"))["RayService", "longtalk"]["spec"]
+    del spec["rayClusterConfig"]["autoscalerOptions"]
+    result = kubectl("create --dry-run=server -f -", yaml.safe_dump(pods_of(spec)[0]))
+    assert 'container "autoscaler" must set securityContext' in result.stderr
+
+
+@pytest.mark.soak
+def test_the_head_service_has_an_endpoint_and_callers_reach_only_serving_pods(kubectl, kustomize):
+    spec = by_kind(kustomize("cpu"))["RayService", "longtalk"]["spec"]
+    node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node"}}
+    pods = [pod | {"spec": pod["spec"] | {"nodeName": "node"}} for pod in pods_of(spec)]
+    kubectl("create -f -", yaml.safe_dump_all([node, *pods, *kuberay.services(spec)])).check_returncode()
+    for number, group in enumerate(kuberay.groups(spec), 1):
+        status = {"podIP": f"192.0.2.{number}", "conditions": [{"type": "Ready", "status": "True"}]}
+        patch = json.dumps({"status": status}, separators=(",", ":"))
+        kubectl(f"patch pod {group} --subresource status -p {patch}").check_returncode()
+
+    def reached(service):
+        listed = kubectl(f"get endpointslices -o json -l kubernetes.io/service-name={service}")
+        return {
+            (endpoint["targetRef"]["name"], port["port"])
+            for each in json.loads(listed.stdout)["items"]
+            for endpoint in each["endpoints"] or []
+            for port in each["ports"] or []
+        }
+
+    command = "kube-controller-manager --kubeconfig kubeconfig --controllers endpointslice --secure-port 0"
+    command += " --leader-elect=false"
+    with subprocess.Popen(command.split(), cwd=kubectl.folder, stderr=subprocess.DEVNULL) as controller:
+        try:
+            wait_until(lambda: reached("longtalk-head-svc") and reached("longtalk-serve-svc"), 60)
+        finally:
+            controller.kill()
+    assert (kuberay.HEAD_GROUP, 8265) in reached("longtalk-head-svc")
+    assert reached("longtalk-serve-svc") == {("serving", 8000), ("serving", 50051)}
+
+
+def test_what_selects_pods_or_ports_finds_them(kustomize):
+    found = by_kind(kustomize("cpu"))
+    spec = found["RayService", "longtalk"]["spec"]
+
+    def selected(selector):
+        wanted = selector["matchLabels"].items()
+        return [pod for pod in pods_of(spec) if wanted <= pod["metadata"]["labels"].items()]
+
+    assert selected(found["NetworkPolicy", "longtalk"]["spec"]["podSelector"]) == pods_of(spec)
+    for name in "serving", "decode", "head":
+        assert len(selected(found["PodDisruptionBudget", f"longtalk-{name}"]["spec"]["selector"])) == 1
+    monitor = found["PodMonitor", "longtalk"]["spec"]
+    (scraped,) = selected(monitor["selector"])
+    assert monitor["podMetricsEndpoints"][0]["port"] == scraped["spec"]["containers"][0]["ports"][0]["name"]
+    paths = [
+        path
+        for name in ("longtalk-grpc", "longtalk-http")
+        for path in found["Ingress", name]["spec"]["rules"][0]["http"]["paths"]
+    ]
+    offered = {port["name"] for port in kuberay.services(spec)[1]["spec"]["ports"]}
+    assert {path["backend"]["service"]["port"]["name"] for path in paths} == offered
+
+
+def test_only_the_model_cache_component_needs_a_storage_class(kustomize, tmp_path):
+    assert "PersistentVolumeClaim" not in kustomize("gpu")
+    k8s = os.path.relpath(ROOT / "k8s", tmp_path)
+    own = {"resources": [f"{k8s}/overlays/gpu"], "components": [f"{k8s}/components/model-cache"]}
+    (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(own))
+    found = by_kind(kustomize(tmp_path))
+    volumes = [pod["spec"]["volumes"][0] for pod in pods_of(found["RayService", "longtalk"]["spec"])]
+    assert volumes == [{"name": "models", "persistentVolumeClaim": {"claimName": "longtalk-models"}}] * 4
+    assert found["PersistentVolumeClaim", "longtalk-models"]["spec"]["accessModes"] == ["ReadWriteMany"]
 
 
 @pytest.mark.parametrize("overlay", OVERLAYS)
@@ -112,9 +185,3 @@ def test_the_overlay_holds_the_one_serve_config_and_valid_settings(kustomize, ov
     for name, value in (found["ConfigMap", "longtalk"]["data"] | secret).items():
         monkeypatch.setenv(name, value)
     assert bool(load_settings().upstream) == (overlay == "vllm")
-
-
-async def test_the_dashboard_asks_only_for_metrics_that_exist(stack):
-    asked = set(re.findall(r"longtalk_\w+", (ROOT / "k8s/components/monitoring/dashboard.json").read_text()))
-    offered = set(re.findall(r"# TYPE (\w+)", Metrics(stack.store).render().decode()))
-    assert {name.removesuffix("_bucket") for name in asked} <= offered

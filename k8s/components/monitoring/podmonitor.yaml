@@ -5,6 +5,6 @@ metadata:
   name: longtalk
 spec:
   selector:
-    matchLabels: {app.kubernetes.io/name: longtalk, app.kubernetes.io/component: serving}
+    matchLabels: {app.kubernetes.io/part-of: longtalk, app.kubernetes.io/component: serving}
   podMetricsEndpoints:
-    - {port: serve, path: /metrics}
+    - {port: serve-http, path: /metrics}

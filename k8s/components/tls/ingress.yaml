@@ -34,6 +34,6 @@ spec:
         paths:
           - path: /v1
             pathType: Prefix
-            backend: &http {service: {name: longtalk-serve-svc, port: {name: serve}}}
+            backend: &http {service: {name: longtalk-serve-svc, port: {name: serve-http}}}
           - {path: /inspector, pathType: Prefix, backend: *http}
           - {path: /mcp, pathType: Exact, backend: *http}
