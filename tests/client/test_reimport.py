@@ -89,10 +89,15 @@ async def test_a_different_file_continues_the_session_and_can_grow_there(run):
     assert await run.stored() == await run.branch() == "SabcdefSabwxyz12"
 
 
-async def test_the_same_words_at_another_time_are_new(run):
+async def test_times_tell_equal_words_apart_but_bring_nothing_back(run):
     await run(turns("ab", time="2024-03-01T09:00:00Z"))
     await run(turns("ab", time="2024-03-02T09:00:00Z"))
     assert await run.branch() == "abab"
+    ahead = turns("cde", time="2999-01-01T09:00:00Z")
+    await run(ahead[:2])
+    await run.erase("d")
+    await run(ahead)
+    assert await run.branch() == "ababc_e"
 
 
 async def test_chat_keeps_the_head_until_the_file_has_news(run):

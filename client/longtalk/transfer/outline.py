@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 
 from longtalk.transfer.marks import is_mark, without_widgets
 from longtalk.v1 import longtalk_pb2 as pb
 
 _ONE_REQUEST_S = 0.001
 """The messages of one request are received microseconds apart."""
+_OFFSET_S = 24 * 3600
+"""A local time that was taken as UTC is less than this ahead."""
 
 Key = tuple[int, float | None]
 
@@ -38,7 +40,10 @@ class Node:
 
     def may_hide(self, other: "Node") -> bool:
         """Whether this is a tombstone that could be what is left of the other message."""
-        return self.erased and self.role == other.role and (other.time or 0) <= self.received
+        if not self.erased or self.role != other.role:
+            return False
+        # A message that was written later cannot be it. A time in the future shows nothing.
+        return not self.received + _OFFSET_S < (other.time or 0) < datetime.now(UTC).timestamp()
 
 
 class Outline:
