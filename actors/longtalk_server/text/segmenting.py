@@ -8,8 +8,6 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import rjieba
-
 HAN = "\u3400-\u9fff\u3040-\u30ff"
 HAN_RUN = re.compile(f"[{HAN}]+")
 
@@ -27,6 +25,8 @@ class Word(NamedTuple):
 def chinese_words(text: str) -> Iterator[Word]:
     """Yields the text's Chinese words in order. A word that the dictionary lacks comes as its characters."""
     for run in HAN_RUN.finditer(text):
+        import rjieba  # Its dictionary takes 30 MB, which most of the server's processes never need.
+
         start = run.start()
         # Guessing at unknown words would divide the same term differently in different sentences.
         for word, tag in rjieba.tag(run[0], hmm=False):

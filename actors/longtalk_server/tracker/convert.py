@@ -32,8 +32,14 @@ def convert(name: str, folder: Path) -> None:
         dynamo=False,
     )
     # Without VNNI, x86 multiplies int8 in 16 bits, which saturate unless weights keep to 7.
+    # Weights in a file of their own are mapped, so the rows of tokens that never occur take no memory.
     quantize_dynamic(
-        full, folder / MODEL_FILE, weight_type=QuantType.QInt8, per_channel=True, reduce_range=True
+        full,
+        folder / MODEL_FILE,
+        weight_type=QuantType.QInt8,
+        per_channel=True,
+        reduce_range=True,
+        use_external_data_format=True,
     )
     full.unlink()
 

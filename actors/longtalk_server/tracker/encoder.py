@@ -24,7 +24,7 @@ READER = "longtalk:reader"
 """The name under which the reader's encoder is converted and cached."""
 MODEL_FILE = "int8.onnx"
 TOKENIZER_FILE = "tokenizer.json"
-CONVERSION = "int8-2"
+CONVERSION = "int8-3"
 """Change it with anything that changes an encoder's vectors."""
 MAX_TOKENS = 128
 MAX_CHARS = 8 * MAX_TOKENS
