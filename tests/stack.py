@@ -4,6 +4,7 @@ The store, memory, the reader, Milvus Lite and the tokenizer are real.
 """
 
 import asyncio
+import contextlib
 import functools
 import random
 import zlib
@@ -25,6 +26,7 @@ from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import Settings
 from longtalk_server.settings.sections import TrackerSettings
 from longtalk_server.store import Store
+from longtalk_server.store.schema import metadata
 from longtalk_server.summariser.summariser import Summariser
 from longtalk_server.text.terms import terms
 from longtalk_server.tracker.tracker import Tracker
@@ -67,6 +69,18 @@ def chatter(turns, seed=0):
 
 def text_of(messages):
     return "\n".join(message.content for message in messages)
+
+
+def stored_bytes(store):
+    """Every value of every table, unpacked, since a search of the files would miss what is compressed."""
+    with store._engine.connect() as connection:
+        values = [
+            v for table in metadata.sorted_tables for row in connection.execute(table.select()) for v in row
+        ]
+    for at, value in enumerate(values):
+        with contextlib.suppress(zlib.error, TypeError):
+            values[at] = zlib.decompress(value)
+    return b"\n".join(value if isinstance(value, bytes) else str(value).encode() for value in values)
 
 
 class WordTracker:
@@ -152,9 +166,10 @@ class ScriptedDecoder:
 
 class Stack:
     def __init__(self, folder, url="", real_tracker=False, **settings):
-        chosen = {"budget": 600, "model": MODEL} | settings
+        # With one connection, code that asks for a second while it holds the first fails at once.
+        chosen = {"budget": 600, "model": MODEL, "database": {"connections": 1, "timeout_s": 10}} | settings
         self.settings = Settings(data=folder, store=url, **{k: v for k, v in chosen.items() if v is not None})
-        self.store = Store(self.settings.store_url, self.settings.sizing)
+        self.store = Store.of(self.settings)
         self.store.migrate()
         self.tracker, self.decoder = RealTracker() if real_tracker else WordTracker(), ScriptedDecoder()
         self.counter = template()

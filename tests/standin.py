@@ -1,11 +1,15 @@
-"""An OpenAI-compatible server without a model: `python standin.py PORT`.
+"""An OpenAI-compatible server without a model: `python standin.py PORT [REPLIES]`.
 
-It says `max_tokens` words, 20 ms apart. As the model "summariser", it takes two seconds over one line.
+It says `max_tokens` words, 20 ms apart.
+Given a file, it answers a request that sets no length with the next line.
+As the model "summariser", it takes two seconds over one line.
 """
 
 import asyncio
 import json
 import sys
+from itertools import cycle
+from pathlib import Path
 
 import uvicorn
 from starlette.applications import Starlette
@@ -13,6 +17,9 @@ from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
 WORD_S = 0.02
+REPLIES = (
+    cycle(Path(sys.argv[2]).read_text().splitlines()) if __name__ == "__main__" and sys.argv[2:] else None
+)
 
 
 def chunk(**choice):
@@ -28,9 +35,12 @@ async def complete(request):
             line = {"messages": [1], "text": "We strolled past the garden."}
             yield chunk(delta={"content": json.dumps({"lasting": [], "summary": [line]})})
         else:
-            for number in range(body.get("max_tokens", 2)):
+            is_free = REPLIES and "max_tokens" not in body
+            for number, word in enumerate(
+                next(REPLIES).split() if is_free else ["word"] * body.get("max_tokens", 2)
+            ):
                 await asyncio.sleep(WORD_S * bool(number))
-                yield chunk(delta={"content": "word "})
+                yield chunk(delta={"content": f"{word} "})
         yield chunk(finish_reason="stop")
 
     return StreamingResponse(chunks(), media_type="text/event-stream")

@@ -196,7 +196,7 @@ def set_private(scope: Scope, private: bool = True) -> Call[None]:
 
 
 def erase_message(scope: Scope, message_id: str) -> Call[pb.EraseResponse]:
-    """Erases the message and all that was derived from it. The receipt lists messages that echo it."""
+    """Erases a message, a pin or a slot's event, with all that came from it. The receipt lists echoes."""
     return Call("Erase", pb.EraseRequest(**scope, target=pb.ERASE_TARGET_MESSAGE, message_id=message_id))
 
 

@@ -46,6 +46,14 @@ def forget(user_id: str, item_id: str, *, request_id: str = "") -> Call[None]:
     return Call("Forget", request, lambda _: None)
 
 
+def erase_note(user_id: str, message_id: str) -> Call[pb.EraseResponse]:
+    """Erases what one call of `remember` stored. Its id is in `notes`, or among a receipt's `echoes`."""
+    return Call(
+        "Erase",
+        pb.EraseRequest(target=pb.ERASE_TARGET_MESSAGE, user_id=user_id, notes=True, message_id=message_id),
+    )
+
+
 def notes(user_id: str) -> Listing[pb.Event]:
     request = pb.ListEventsRequest(user_id=user_id, notes=True, page_size=1000)
     return Listing("ListEvents", request, lambda page: page.events)

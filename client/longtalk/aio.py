@@ -190,3 +190,4 @@ class AsyncUser:
     search = _of_user(user_calls.search)
     remember = _of_user(user_calls.remember)
     forget = _of_user(user_calls.forget)
+    erase_note = _of_user(user_calls.erase_note)

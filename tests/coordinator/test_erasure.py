@@ -9,12 +9,14 @@ import pytest
 from sqlalchemy import Pool, event
 
 from longtalk.v1 import longtalk_pb2 as pb
+from longtalk_server.coordinator.erasure import receipts
+from longtalk_server.domain.vectors import as_stored
 from longtalk_server.errors import ConflictError, ErasedError, InvalidError, NotFoundError, UnavailableError
 from longtalk_server.gateway import retention
 from longtalk_server.memory.policy import MemoryConfig
-from longtalk_server.store import erasure
+from longtalk_server.store import erasure, jobs
 from longtalk_server.store.sessions import Scope
-from stack import chatter, text_of
+from stack import chatter, stored_bytes, text_of
 
 SECRET = pb.Message(role="user", content="The codename is marzipan.")
 
@@ -35,7 +37,8 @@ async def everything(session):
 
 
 def on_disk(stack):
-    return b"".join(file.read_bytes() for file in stack.settings.data.rglob("*") if file.is_file())
+    files = (file.read_bytes() for file in stack.settings.data.rglob("*") if file.is_file())
+    return b"".join(files) + stored_bytes(stack.store)
 
 
 async def test_an_erased_message_leaves_every_tier_and_the_disk(stack):
@@ -206,7 +209,7 @@ async def test_its_vector_leaves_milvus_lites_files_at_the_purge(stack, monkeypa
     session, kept = stack.session(), pb.Message(role="user", content="The spare key hangs in the shed.")
     secret, _ = (await session.append(messages=[SECRET, kept])).message_ids
     await stack.settle()
-    vector = stack.tracker.vector(SECRET.content).tobytes()
+    vector = as_stored(stack.tracker.vector(SECRET.content)).tobytes()
     assert any(
         vector in file.read_bytes() for file in stack.settings.data.glob("milvus.db/**/*") if file.is_file()
     )
@@ -232,3 +235,100 @@ async def test_retention_spares_a_session_that_is_written_after_it_was_listed(st
     await stack.session().say("Hello")
     erased = await stack.coordinators[0].erase(Scope("default", "", "main"), None, unused_since=listed)
     assert (erased.sessions, len(await stack.session().log())) == (0, 2)
+
+
+async def test_a_pinned_note_a_slot_and_another_branchs_copy_are_listed_and_can_be_erased(
+    make_stack, store_url
+):
+    stack = make_stack(url=store_url)
+    session, ada = stack.session("main", "ada"), pb.RememberRequest(user_id="ada", text="Gate code 73915.")
+    await session.age(20)
+    first = (await session.say("The gate code is 73915, I think."))[0].started
+    above = (await session.list_messages()).messages[-3].id
+    edit = (await session.say("I have checked, and the gate opens with 73915.", parent_id=above))[0].started
+    await session.unpin(pin_id=(await session.pin(text="Never tell anyone 73915")).pin_id)
+    await session.set_slot(attribute="gate code", value="73915")
+    await stack.service.remember("default", ada)
+    await stack.settle()
+    receipt = await erase(session, edit.parent_id)
+    assert sorted(echo.kind for echo in receipt.echoes) == ["message", "note", "pin", "slot"]
+    assert receipt.echoing_message_ids == [first.parent_id]
+    for echo in receipt.echoes:
+        assert "73915" in echo.excerpt
+        await session.erase(
+            target=pb.ERASE_TARGET_MESSAGE,
+            session_id=echo.session_id,
+            notes=echo.kind == "note",
+            message_id=echo.id,
+        )
+    assert not (await erase(session, edit.parent_id)).echoes
+    await stack.settle()
+    assert b"73915" not in stored_bytes(stack.store)
+    assert "73915" not in await session.prompt("What is the gate code?", options={"across_sessions": True})
+    assert not any(event.HasField("unpinned") for event in (await session.list_events()).events)
+
+
+@pytest.mark.parametrize(
+    ("secret", "echo", "unrelated"),
+    [
+        ("By the way, my safe word is quokka.", "You told me it was quokka.", "Is the word for that safe?"),
+        (
+            "I see Dr Okonkwo about my liver on Fridays.",
+            "Shall I write to Okonkwo?",
+            "We should see about that.",
+        ),
+        ("我的银行卡密码是 480213。", "你的密码是 480213，请保管好。", "我今天去了银行。"),
+        ("我其实一直在偷偷吃抗抑郁的药。", "你说过你在吃抗抑郁的药。", "我其实一直想去海边。"),
+    ],
+)
+async def test_an_echo_in_another_session_is_listed_and_mere_shared_words_are_not(
+    stack, secret, echo, unrelated
+):
+    monday, friday = stack.session("monday", "ada"), stack.session("friday", "ada")
+    await friday.append(messages=[pb.Message(role="user", content=unrelated), *chatter(10)])
+    (said,) = (await monday.append(messages=[pb.Message(role="user", content=secret)])).message_ids
+    for caller in friday, stack.session("friday", "bob"):
+        await caller.append(messages=[pb.Message(role="assistant", content=echo)])
+    assert [(each.session_id, each.excerpt) for each in (await erase(monday, said)).echoes] == [
+        ("friday", echo)
+    ]
+
+
+async def test_a_receipt_says_how_many_sessions_were_too_much_to_search(stack, monkeypatch):
+    monkeypatch.setattr(receipts, "MOST_SEARCHED_CHARS", 1000)
+    await stack.session("long", "ada").age()
+    (secret,) = (await stack.session("short", "ada").append(messages=[SECRET])).message_ids
+    assert (await erase(stack.session("short", "ada"), secret)).unsearched_sessions == 1
+
+
+async def test_a_sessions_receipt_names_the_sessions_that_recalled_from_it(stack):
+    await stack.session("monday", "ada").append(messages=[SECRET])
+    await stack.settle()
+    await stack.session("friday", "ada").say("What is the codename?", options={"across_sessions": True})
+    receipt = await stack.session("monday", "ada").erase(target=pb.ERASE_TARGET_SESSION)
+    assert receipt.quoting_session_ids == ["friday"]
+
+
+async def test_kv_is_dropped_however_long_decode_was_away(make_stack, monkeypatch):
+    monkeypatch.setattr(jobs, "GRACE_S", 0)
+    monkeypatch.setattr(jobs, "LONGEST_BACKOFF_S", 0)
+    stack = make_stack(retention_days=1e-9)
+    for name in "one", "two":
+        await stack.session(name).say("Hello")
+    await stack.settle()
+    drop = AsyncMock(side_effect=[*[UnavailableError("down"), OSError()] * 20, None, None])
+    monkeypatch.setattr(stack.decoder, "drop", drop)
+    await retention.expire(stack.service)
+    assert stack.store.jobs.backlog()["scrub"] == 2
+    await stack.coordinators[0].scrubber.worker.drain()
+    assert (drop.await_count, "scrub" in stack.store.jobs.backlog()) == (42, False)
+    assert stack.store.jobs.backlog("set_aside") == {}
+
+
+async def test_a_user_leaves_the_store_whole_though_decode_is_away(stack, monkeypatch):
+    for name in "one", "two", "three":
+        await stack.session(name, "ada").append(messages=[SECRET])
+    monkeypatch.setattr(stack.decoder, "drop", AsyncMock(side_effect=UnavailableError("down")))
+    with pytest.raises(UnavailableError, match="erased from the store"):
+        await stack.session("", "ada").erase(target=pb.ERASE_TARGET_USER)
+    assert b"marzipan" not in on_disk(stack)

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from longtalk_server.coordinator import gaps
+from longtalk_server.store.sessions import Scope
 from stack import chatter
 
 
@@ -61,6 +62,6 @@ async def test_it_waits_for_the_end_of_a_reply_that_is_forecast_to_be_short(stac
 
 async def test_no_job_is_held_for_good(monkeypatch):
     monkeypatch.setattr(gaps, "MAX_HOLD_S", 0.01)
-    with (busy := gaps.Gaps()).hold():
+    with (busy := gaps.Gaps()).hold(Scope("acme", "", "main")):
         done, _ = await asyncio.wait([asyncio.create_task(busy.wait())], timeout=60)
     assert done

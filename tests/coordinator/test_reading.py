@@ -1,11 +1,13 @@
 """What the reader made of a session, through the store and across replicas."""
 
 from unittest.mock import AsyncMock
+from uuid import uuid4
 
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.contracts.coordinator import Ask
 from longtalk_server.contracts.decode import Sampling
 from longtalk_server.errors import UnavailableError
+from longtalk_server.memory.search.archive import Archive
 from longtalk_server.store.sessions import Scope
 from memory.talk import said
 from stack import TENANT, chatter, text_of
@@ -77,9 +79,32 @@ async def test_a_request_without_a_session_gets_notes_too(make_stack):
     stack = make_stack(coordinator={"deadline_ms": 20_000})
     past = (said(message.content, message.role) for message in chatter(40))
     ask = Ask((said(ALLERGY), said("Noted.", "assistant"), *past, said("Hello")))
-    async for _ in stack.coordinators[0].complete(tenant=TENANT, ask=ask, sampling=Sampling(8)):
+    async for _ in stack.coordinators[0].complete(Scope(TENANT, "", ""), ask, Sampling(8)):
         pass
     assert ALLERGY in text_of(stack.decoder.prompt[:1])
+
+
+async def test_a_known_history_gives_the_prompt_that_it_would_cold_and_is_not_indexed_again(
+    make_stack, monkeypatch
+):
+    stack, caller, indexed = make_stack(coordinator={"deadline_ms": 20_000}), Scope(TENANT, "", "one"), []
+    past = [said(ALLERGY), said("Noted.", "assistant"), *(said(m.content, m.role) for m in chatter(60))]
+    add = Archive.add
+    monkeypatch.setattr(Archive, "add", lambda *given: (indexed.append(given[1].seq), add(*given)))
+    grown = [*past, said("The spare key hangs in the shed."), said("Noted.", "assistant")]
+    edited = [
+        *past[:100],
+        said("The spare key hangs in the attic."),
+        said("Noted.", "assistant"),
+        *past[102:],
+    ]
+    for history, new in (past, 122), (grown, 2), (grown, 0), (edited, 22), (past[2:], 120):
+        ask, prompts = Ask((*history, said("Where does the spare key hang?"))), []
+        for asking in Scope(TENANT, "", uuid4().hex), caller:
+            indexed.clear()
+            _ = [event async for event in stack.coordinators[0].complete(asking, ask, Sampling(8))]
+            prompts.append(stack.decoder.prompt)
+        assert (prompts[0], len(indexed)) == (prompts[1], new)
 
 
 async def test_erasing_a_revision_brings_back_what_it_withdrew(stack):

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from longtalk.v1 import longtalk_pb2 as pb
+from longtalk_server.coordinator.erasure.receipts import erase_event
 from longtalk_server.errors import ConflictError, InvalidError, NotFoundError, TooLargeError
 from longtalk_server.store.sessions import Scope
 from longtalk_server.summariser import profiler
@@ -187,7 +188,7 @@ async def test_a_turn_that_read_text_just_before_its_erasure_is_refused(stack, m
     borrow = stack.store.erase.borrow
 
     def too_late(*given):
-        stack.store.erase.message(Scope(TENANT, "ada", "monday"), said)
+        erase_event(stack.store, stack.store.sessions.require(Scope(TENANT, "ada", "monday")), said, iter)
         borrow(*given)
 
     monkeypatch.setattr(stack.store.erase, "borrow", too_late)

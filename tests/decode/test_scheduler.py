@@ -16,6 +16,7 @@ class Job:
     background: bool = False
     size: int = 1
     tokens_left: int | None = None
+    tenant: str = ""
 
 
 class Simulation:
@@ -121,3 +122,13 @@ def test_background_work_ends_under_a_load_that_never_lets_up(memory):
             world.add(Job(30, 5))
         world.step()
         assert world.now_s < 300
+
+
+def test_a_tenants_one_job_does_not_wait_for_anothers_queue():
+    world = Simulation(max_batch=2)
+    world.add(*(Job(10, 5, tenant="busy") for _ in range(20)))
+    world.step()
+    (lone,) = world.add(Job(10, 5, tenant="quiet"))
+    while lone not in world.finished:
+        world.step()
+    assert len(world.finished) <= 4

@@ -3,12 +3,14 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import httpx
+import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
@@ -21,6 +23,7 @@ from longtalk import (
     ReusedIdError,
     Started,
     TextDelta,
+    UnavailableError,
 )
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk.v1.longtalk_pb2_grpc import LongtalkStub
@@ -204,3 +207,24 @@ def test_a_client_only_install_can_chat(server, tmp_path):
         "chat", "--session", "base", "--max-tokens", 3, "Hi", command=command, cwd=tmp_path
     ).stdout.strip()
     assert "`server` extra" in longtalk("serve", command=command, cwd=tmp_path).stderr
+
+
+def test_while_nothing_can_be_written_turns_fail_and_afterwards_a_retry_works(server, client):
+    session = client.session("full")
+    session.ask("Hello", max_tokens=2)
+    replicas = [server.replica(name) for name in ("gateway", "coordinator", "indexer", "summariser")]
+    for replica in replicas:
+        replica.rlimit(psutil.RLIMIT_FSIZE, (0, psutil.RLIM_INFINITY))
+    try:
+        with server.client(retry_s=0) as impatient, pytest.raises(UnavailableError, match="full"):
+            impatient.session("full").ask("Are you there?", request_id="again", max_tokens=2)
+        assert httpx.get(f"{server.url}/healthz", timeout=30).status_code == 503
+        assert re.search(
+            r"^longtalk_ready\S* 0", httpx.get(f"{server.url}/metrics", timeout=30).text, re.MULTILINE
+        )
+    finally:
+        for replica in replicas:
+            replica.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY,) * 2)
+    session.ask("Are you there?", request_id="again", max_tokens=2)
+    assert [message.role for message in session.messages()] == ["user", "assistant"] * 2
+    assert httpx.get(f"{server.url}/healthz", timeout=30).status_code == 200

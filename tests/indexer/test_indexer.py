@@ -2,9 +2,15 @@
 
 import shutil
 
+import pytest
+from pymilvus import MilvusClient, MilvusException
+
+from launch import free_ports
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.contracts.peers import VectorQuery
-from longtalk_server.domain.spans import Span
+from longtalk_server.errors import UnavailableError
+from longtalk_server.indexer import milvus
+from longtalk_server.store import erasure, jobs
 from stack import KEY, SMALL_CAP, Stack, chatter
 
 
@@ -52,15 +58,69 @@ async def test_reindex_embeds_again_for_another_encoder(stack):
     assert [span.seq for span in stack.store.vectors.load(key, first=0, last=9)[0]] == [0]
 
 
-async def test_vectors_of_summaries_from_the_first_release_are_passed_over(make_stack):
-    stack = make_stack(memory=SMALL_CAP)
-    session = stack.session()
-    await session.append(messages=[pb.Message(role="user", content=KEY), *chatter(60)])
+async def told(stack, tenant="default"):
+    await stack.session(tenant=tenant).append(messages=[pb.Message(role="user", content=KEY), *chatter(110)])
     await stack.settle()
-    (stored,) = stack.store.sessions.of_user("default", "")
-    spans, matrix = [Span(0, -7, -6)], await stack.tracker.embed(["spare key"])
-    stack.store.vectors.save(stored, spans, matrix, {}, indexed=stored.indexed, lasts=False)
-    stack.indexer._milvus.write(stored, spans, matrix)
-    assert stack.store.vectors.load(stored.key, first=0, last=0)[0] == [Span(0, 0, len(KEY))]
-    hits = (await session.search(query="spare key")).hits
-    assert [hit.text for hit in hits if hit.message_id == hits[0].message_id] == [KEY]
+
+
+async def test_a_damaged_file_is_rebuilt_from_the_store(tmp_path):
+    await told(old := Stack(tmp_path))
+    await old.close()
+    largest = max(tmp_path.glob("milvus.db/**/*.parquet"), key=lambda file: file.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:1000])
+    await (new := Stack(tmp_path)).indexer.open()
+    await new.indexer.worker.drain()
+    assert await found_by_meaning(new)
+    await new.close()
+
+
+async def test_a_collection_that_is_lost_while_serving_is_made_again(stack, monkeypatch):
+    monkeypatch.setattr(milvus, "AWAY_S", 0)
+    await told(stack)
+    stack.indexer._milvus._client.drop_collection(stack.indexer._milvus._name)
+    with pytest.raises(UnavailableError):
+        await found_by_meaning(stack)
+    assert not await found_by_meaning(stack)
+    await stack.settle()
+    assert await found_by_meaning(stack)
+
+
+async def test_without_milvus_keywords_still_reach_the_far_past(make_stack, monkeypatch):
+    monkeypatch.setattr(milvus, "_SEARCH_S", 0.2)
+    stack = make_stack(memory=SMALL_CAP, indexer={"uri": f"http://127.0.0.1:{free_ports(1)[0]}"})
+    await stack.indexer.open()
+    await told(stack)
+    built = await stack.session().build_context(text="Where does the spare key hang?")
+    assert ("walnut" in str(built), built.degraded) == (True, ["indexer"])
+    assert stack.store.jobs.backlog() == {"reindex": 1}
+
+
+async def test_vectors_are_deleted_however_long_milvus_was_away(stack, monkeypatch):
+    monkeypatch.setattr(jobs, "GRACE_S", 0)
+    monkeypatch.setattr(jobs, "LONGEST_BACKOFF_S", 0)
+    monkeypatch.setattr(milvus, "AWAY_S", 0)
+    await told(stack)
+    delete, failures = MilvusClient.delete, [MilvusException()] * 9
+
+    def failing(*given, **options):
+        if failures:
+            raise failures.pop()
+        return delete(*given, **options)
+
+    monkeypatch.setattr(MilvusClient, "delete", failing)
+    first = (await stack.session().list_messages()).messages[0].id
+    await stack.session().erase(target=pb.ERASE_TARGET_MESSAGE, message_id=first)
+    await stack.settle()
+    assert (failures, await found_by_meaning(stack)) == ([], False)
+
+
+async def test_a_purge_leaves_other_tenants_files_alone(stack, monkeypatch):
+    monkeypatch.setattr(erasure, "PURGE_S", 0)
+    await told(stack)
+    files = {file: file.stat().st_mtime_ns for file in stack.settings.data.glob("milvus.db/**/*.parquet")}
+    await stack.session(tenant="acme").say("Hello")
+    await stack.settle()
+    await stack.session(tenant="acme").erase(target=pb.ERASE_TARGET_SESSION)
+    await stack.settle()
+    assert "purge" not in stack.store.jobs.backlog()
+    assert files == {file: file.stat().st_mtime_ns for file in files} != {}

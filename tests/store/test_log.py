@@ -1,7 +1,7 @@
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from datetime import UTC, datetime
 from uuid import uuid4
 
 import pytest
@@ -9,8 +9,9 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import create_engine
 
+from longtalk_server.contracts.decode import Done
 from longtalk_server.domain.chat import ToolCall
-from longtalk_server.domain.events import Draft, HeadMove, Message, Part
+from longtalk_server.domain.events import Draft, Erasure, HeadMove, Message, Part
 from longtalk_server.errors import ConflictError, ErasedError, NotFoundError, ReusedIdError, SetupError
 from longtalk_server.memory.prompt.snapshot import Snapshot
 from longtalk_server.memory.summary.compaction import Digest
@@ -19,6 +20,7 @@ from longtalk_server.store.requests import Answered, BusyError, Request
 from longtalk_server.store.sessions import Scope
 
 SCOPE = Scope("tenant", "ada", "main")
+OUTCOME = Done("stop", 1, 0, 1)
 
 
 @pytest.fixture
@@ -137,8 +139,8 @@ def test_a_lease_orders_turns_and_its_expiry_fences_off_the_holder(store, monkey
     retried = store.requests.begin(once("first"), [said("first")], None)
     assert store.requests.renew(crashed) == "lost"
     with pytest.raises(ConflictError):
-        store.requests.finish(crashed, said("stale", "assistant"), None, {"ok": 1})
-    store.requests.finish(retried, said("fresh", "assistant"), None, {"ok": 1})
+        store.requests.finish(crashed, said("stale", "assistant"), None, OUTCOME)
+    store.requests.finish(retried, said("fresh", "assistant"), None, OUTCOME)
     assert branch(store) == ["first", "fresh"]
     assert isinstance(store.requests.begin(once("first"), [said("first")], None), Answered)
 
@@ -148,7 +150,7 @@ def test_a_late_retry_does_not_hide_later_turns(store):
     store.requests.finish(lease, Draft(role="assistant", status="failed"), None, None)
     store.requests.append(once(), [said("second")], None)
     lease = store.requests.begin(once("first"), [said("first")], None)
-    store.requests.finish(lease, said("late", "assistant"), None, {"ok": 1})
+    store.requests.finish(lease, said("late", "assistant"), None, OUTCOME)
     assert branch(store) == ["first", "", "second"]
 
 
@@ -170,11 +172,11 @@ def test_an_erasure_fences_off_work_that_read_before_it(store):
     (secret,) = store.requests.append(once(), [said("marzipan")], None).ids
     before = store.sessions.require(SCOPE)
     lease = store.requests.begin(once(), [said("and?")], None)
-    store.erase.message(SCOPE, secret)
+    store.erase.event(SCOPE, secret, Erasure(seq=0, received=datetime.now(UTC), message=0))
     with pytest.raises(ConflictError):
         store.derived.save_digest(before, Digest(through=0), ())
     with pytest.raises(ConflictError):
-        store.requests.finish(lease, said("marzipan", "assistant"), None, {"ok": 1})
+        store.requests.finish(lease, said("marzipan", "assistant"), None, OUTCOME)
     assert branch(store) == ["", "and?"]
     store.erase.session(SCOPE)
     with pytest.raises(ErasedError):
@@ -184,15 +186,15 @@ def test_an_erasure_fences_off_work_that_read_before_it(store):
 def test_a_job_waits_for_its_gap_and_is_kept_if_asked_for_again(store):
     store.requests.append(once(), [said("one")], None)
     key = store.sessions.require(SCOPE).key
-    assert store.jobs.claim("index") is None
-    job = store.jobs.claim("index", key)
-    assert store.jobs.claim("index", key) is None
+    assert store.jobs.claim(["index"]) is None
+    job = store.jobs.claim(["index"], key)
+    assert store.jobs.claim(["index"], key) is None
     store.requests.append(once(), [said("two")], None)
     store.jobs.release(job, done=True)
-    store.jobs.release(store.jobs.claim("index"), done=True)
+    store.jobs.release(store.jobs.claim(["index"]), done=True)
     assert store.jobs.backlog() == {}
     assert store.jobs.reindex("tenant") == 1
-    assert store.jobs.claim("reindex").session == key
+    assert store.jobs.claim(["reindex"]).session == key
 
 
 def test_a_job_that_keeps_failing_backs_off_and_is_set_aside(store, monkeypatch):
@@ -200,8 +202,8 @@ def test_a_job_that_keeps_failing_backs_off_and_is_set_aside(store, monkeypatch)
     key, now = store.sessions.require(SCOPE).key, time.time()
     monkeypatch.setattr(time, "time", lambda: now)
     for _ in range(jobs.MAX_FAILURES):
-        store.jobs.fail(store.jobs.claim("index", key), "Boom")
-        assert store.jobs.claim("index", key) is None
+        store.jobs.fail(store.jobs.claim(["index"], key), "Boom")
+        assert store.jobs.claim(["index"], key) is None
         now += 2**jobs.MAX_FAILURES
-    assert store.jobs.claim("index", key) is None
-    assert (store.jobs.backlog(), store.jobs.backlog(set_aside=True)) == ({}, {"index": 1})
+    assert store.jobs.claim(["index"], key) is None
+    assert (store.jobs.backlog(), store.jobs.backlog("set_aside")) == ({}, {"index": 1})

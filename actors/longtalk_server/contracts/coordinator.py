@@ -6,7 +6,7 @@ from typing import Protocol
 
 from longtalk_server.contracts.decode import Done, Piece, Sampling
 from longtalk_server.domain.chat import ChatMessage, Instructions
-from longtalk_server.domain.events import Draft, Message
+from longtalk_server.domain.events import Correction, Draft, Message, Pin
 from longtalk_server.memory.audit import Audit
 from longtalk_server.memory.inspection import Hit, Tiers
 from longtalk_server.store.requests import Receipt, Request
@@ -76,10 +76,24 @@ class Found:
 
 
 @dataclass(frozen=True, slots=True)
+class Remnant:
+    """Something in the user's logs that repeats erased text."""
+
+    session_id: str
+    id: str
+    event: Message | Pin | Correction
+    excerpt: str
+
+
+@dataclass(frozen=True, slots=True)
 class Erased:
     messages: int
     echoing_ids: tuple[str, ...] = ()
     sessions: int = 0
+    remnants: tuple[Remnant, ...] = ()
+    unsearched: int = 0
+    quoting_ids: tuple[str, ...] = ()
+    """The sessions that remain, and have recalled from an erased one."""
 
 
 class Coordinating(Protocol):
@@ -87,10 +101,11 @@ class Coordinating(Protocol):
 
     def chat(self, request: Request, ask: Ask, sampling: Sampling) -> AsyncGenerator[TurnEvent, None]: ...
 
-    def complete(
-        self, *, tenant: str, user_id: str = "", ask: Ask, sampling: Sampling
-    ) -> AsyncGenerator[TurnEvent, None]:
-        """Answers the drafts outside any session, and stores nothing."""
+    def complete(self, caller: Scope, ask: Ask, sampling: Sampling) -> AsyncGenerator[TurnEvent, None]:
+        """Answers the drafts outside any session, and stores nothing.
+
+        The scope's session id only keeps the requests of one conversation on one replica.
+        """
 
     async def cancel(self, scope: Scope, request_id: str) -> bool: ...
 
@@ -119,8 +134,13 @@ class Coordinating(Protocol):
 
     async def audit(self, scope: Scope, samples: int, seed: int) -> Audit: ...
 
-    async def erase(self, scope: Scope, message_id: str | None, *, unused_since: float = ...) -> Erased:
-        """Erases the message, or for None the whole session, unless it was written after `unused_since`."""
+    async def erase(
+        self, scope: Scope, event_id: str | None, *, unused_since: float = ..., waits: bool = ...
+    ) -> Erased:
+        """Erases the event, or for None the whole session, unless it was written after `unused_since`.
+
+        Unless it `waits`, the KV is left to a job.
+        """
 
     async def ready(self) -> None:
         """Returns once a turn can be served."""

@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Literal, TypeVar
 
 from longtalk_server.contracts.decode import Context
 from longtalk_server.coordinator.services import Services
 from longtalk_server.coordinator.working_set import WorkingSet
+from longtalk_server.runtime.fairness import Pacer
 from longtalk_server.store.sessions import Scope
 
 T = TypeVar("T")
@@ -23,6 +25,7 @@ class SessionActor:
         self.turn_lock = asyncio.Lock()
         """Held for the length of a turn, so that whatever else takes it happens between turns."""
         self.budget_tokens = services.settings.budget
+        self._pacer = Pacer(lambda: services.gaps.outrank(scope))
         self._mailbox = asyncio.Lock()
         self._working: WorkingSet | None = None
 
@@ -36,17 +39,20 @@ class SessionActor:
         """
 
         def run() -> T:
+            self._pacer.restart()
             held = self._working
             return work(held if held and not catch_up and held.memory.leaf == leaf else self._current(leaf))
 
         async def deliver() -> T:
             async with self._mailbox:
-                return await asyncio.to_thread(run)
+                return await self.services.threads.run(self.scope.tenant, run)
 
         return await asyncio.shield(deliver())
 
     async def warm(self, context: Context, epoch: int, *, urgent: bool = False) -> None:
         """Prefills text that was read at `epoch`. An erasure since then came too early to drop that KV."""
+        if not self.services.settings.warms:
+            return
         await self.services.decoder.warm(context, urgent=urgent)
         if (await asyncio.to_thread(self.services.store.sessions.by_key, context.session)).epoch != epoch:
             await self.services.decoder.drop(context.session)
@@ -65,6 +71,7 @@ class SessionActor:
         session = self.services.store.sessions.require(self.scope)
         seq = session.head if leaf == "head" else leaf
         if working is None or not working.follow(session, seq):
-            working = WorkingSet(self.services, session, seq, self.budget_tokens)
+            config = replace(self.services.memory, budget_tokens=self.budget_tokens, pace=self._pacer)
+            working = WorkingSet(self.services.store, config, session, seq)
         self._working = working
         return working

@@ -4,12 +4,14 @@ import asyncio
 import math
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from longtalk_server.contracts.coordinator import Ask, BuiltContext, Erased, SearchRequest, TurnEvent
 from longtalk_server.contracts.decode import Sampling, context_of
 from longtalk_server.coordinator.actor import Leaf
-from longtalk_server.coordinator.echoes import echoes
+from longtalk_server.coordinator.erasure.receipts import erase_event
+from longtalk_server.coordinator.erasure.scrubbing import Scrubber
 from longtalk_server.coordinator.far_search import catch_up_profile
 from longtalk_server.coordinator.pool import LiveSession, SessionPool
 from longtalk_server.coordinator.retrieval import Retrieval
@@ -24,6 +26,7 @@ from longtalk_server.errors import OverloadedError, ReusedIdError
 from longtalk_server.memory.audit import Audit, audit
 from longtalk_server.memory.inspection import Tiers, list_tiers
 from longtalk_server.memory.prompt.snapshot import Prompt
+from longtalk_server.runtime.fairness import Pacer
 from longtalk_server.runtime.worker import detached
 from longtalk_server.store.far import Reach
 from longtalk_server.store.requests import Receipt, Request
@@ -38,9 +41,10 @@ class Coordinator:
         self._services = services
         self._store = services.store
         self.pool = SessionPool(services)
+        self.scrubber = Scrubber(services, self.pool)
 
     async def chat(self, request: Request, ask: Ask, sampling: Sampling) -> AsyncGenerator[TurnEvent, None]:
-        await self._check_fits(ask)
+        await self._check_fits(request.scope, ask)
         with self.pool.use(request.scope) as live:
             turn = (
                 live.turns[request.id][0]
@@ -53,10 +57,8 @@ class Coordinator:
                 async for event in events:
                     yield event
 
-    async def complete(
-        self, *, tenant: str, user_id: str = "", ask: Ask, sampling: Sampling
-    ) -> AsyncGenerator[TurnEvent, None]:
-        async with aclosing(answer_stateless(self._services, tenant, user_id, ask, sampling)) as events:
+    async def complete(self, caller: Scope, ask: Ask, sampling: Sampling) -> AsyncGenerator[TurnEvent, None]:
+        async with aclosing(answer_stateless(self._services, caller, ask, sampling)) as events:
             async for event in events:
                 yield event
 
@@ -78,7 +80,7 @@ class Coordinator:
 
     async def cancel(self, scope: Scope, request_id: str) -> bool:
         with self.pool.use(scope) as live:
-            if await _stop_turns(live, request_id):
+            if await live.stop_turns(request_id):
                 return True
         session = await asyncio.to_thread(self._store.sessions.require, scope)
         return await asyncio.to_thread(self._store.requests.cancel, session.key, request_id)
@@ -99,14 +101,16 @@ class Coordinator:
     async def append(self, request: Request, drafts: Sequence[Draft], parent_id: str | None) -> Receipt:
         with self.pool.use(request.scope) as live:
             async with live.actor.turn_lock:
-                receipt = await when_free(lambda: self._store.requests.append(request, drafts, parent_id))
+                receipt = await when_free(
+                    live.actor, lambda: self._store.requests.append(request, drafts, parent_id)
+                )
             live.upkeep.wake()
             return receipt
 
     async def build_context(self, scope: Scope, ask: Ask) -> BuiltContext:
         opens = ask.across_sessions and not ask.parent_id
         if opens and not await asyncio.to_thread(self._store.sessions.find, scope):
-            prompt, degraded = await stateless_prompt(self._services, scope.tenant, scope.user_id, ask)
+            prompt, degraded = await stateless_prompt(self._services, scope, ask)
         else:
             with self.pool.use(scope) as live:
                 prompt, retrieval = await self._foresee(live, ask)
@@ -115,7 +119,7 @@ class Coordinator:
 
     async def _foresee(self, live: LiveSession, ask: Ask) -> tuple[Prompt, Retrieval]:
         """The prompt that a turn would have."""
-        await self._check_fits(ask)
+        await self._check_fits(live.actor.scope, ask)
         leaf: Leaf = "head" if ask.parent_id is None else None
         asked = ask.drafts[-1] if ask.drafts else None
         if ask.parent_id:
@@ -166,58 +170,38 @@ class Coordinator:
         with suppress(Exception):
             await asyncio.wait_for(self._services.indexer.index(session.key), _INSPECTION_WAIT_S)
 
-    async def erase(self, scope: Scope, message_id: str | None, *, unused_since: float = math.inf) -> Erased:
+    async def erase(
+        self, scope: Scope, event_id: str | None, *, unused_since: float = math.inf, waits: bool = True
+    ) -> Erased:
         """A repeat still drops the copies: last time, decode may have been down."""
-        if message_id is None:
-            erased, affected = await asyncio.to_thread(self._erase_session, scope, unused_since)
-        else:
-            erased, affected = await asyncio.to_thread(self._erase_message, scope, message_id)
-        self._services.counter.forget()
-        try:
-            for session in affected:
-                await self._drop_copies(session)
-        finally:
-            await asyncio.to_thread(self._store.erase.scrub)
+        erased, affected = await self._services.threads.run(
+            scope.tenant, self._erase, scope, event_id, unused_since
+        )
+        await self.scrubber.forget(affected)
+        if waits:
+            await self.scrubber.scrub(affected)
         return erased
 
-    async def _drop_copies(self, session: Session) -> None:
-        with self.pool.use(session.scope) as live:
-            await _stop_turns(live, "")
-            await live.upkeep.stop()
-            await live.actor.forget()
-            await self._services.decoder.drop(session.key)
-
-    def _erase_session(self, scope: Scope, unused_since: float) -> tuple[Erased, list[Session]]:
+    def _erase(self, scope: Scope, event_id: str | None, unused_since: float) -> tuple[Erased, list[Session]]:
+        """Returns the sessions that may have copies too."""
         store = self._store
-        session = store.sessions.find(scope) or store.sessions.require(scope)
-        if not session.erased and not store.erase.session(scope, unused_since):
+        session = (store.sessions.find(scope) if event_id is None else None) or store.sessions.require(scope)
+        if event_id is not None:
+            erased = erase_event(store, session, event_id, Pacer(lambda: self._services.gaps.outrank(scope)))
+        elif session.erased or store.erase.session(scope, unused_since):
+            erased = Erased(session.messages, sessions=int(not session.erased and scope.session_id != NOTES))
+        else:
             return Erased(0), []
-        erased = Erased(session.messages, sessions=int(not session.erased and scope.session_id != NOTES))
-        return erased, [session, *store.erase.borrowers(session.key)]
-
-    def _erase_message(self, scope: Scope, message_id: str) -> tuple[Erased, list[Session]]:
-        store = self._store
-        session = store.sessions.require(scope)
-        message = store.log.message(session.key, message_id)
-        if is_new := message.status != "erased":
-            store.erase.message(scope, message_id, echoes(message, store.log.messages(session.key)))
-        erased = Erased(int(is_new), store.log.echoes(session.key, message.seq))
-        return erased, [session, *store.erase.borrowers(session.key)]
+        borrowers = store.erase.borrowers(session.key)
+        if event_id is None:
+            erased = replace(erased, quoting_ids=tuple(each.session_id for each in borrowers))
+        return erased, [store.sessions.by_key(session.key), *borrowers]
 
     async def ready(self) -> None:
-        await asyncio.to_thread(self._store.jobs.backlog)
+        await asyncio.to_thread(self._store.counters.add, "probes")  # A full store can still be read.
         await self._services.decoder.cancel("", "")
 
-    async def _check_fits(self, ask: Ask) -> None:
+    async def _check_fits(self, scope: Scope, ask: Ask) -> None:
         if ask.drafts:
-            await asyncio.to_thread(self._services.memory.budget.check_fits, ask.instructions, ask.drafts[-1])
-
-
-async def _stop_turns(live: LiveSession, request_id: str) -> bool:
-    """Stops that turn, or all for an empty id, and waits until the partial replies are stored."""
-    stopping = [entry for key, entry in live.turns.items() if request_id in ("", key)]
-    for turn, _ in stopping:
-        turn.cancel()
-    if stopping:
-        await asyncio.wait([task for _, task in stopping], timeout=5)
-    return bool(stopping)
+            check = self._services.memory.budget.check_fits
+            await self._services.threads.run(scope.tenant, check, ask.instructions, ask.drafts[-1])

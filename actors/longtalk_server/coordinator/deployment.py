@@ -14,6 +14,7 @@ from longtalk_server.runtime.logs import configure_logs
 from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
+from longtalk_server.text.terms import terms
 
 
 class CoordinatorReplica(Coordinator):
@@ -26,10 +27,11 @@ class CoordinatorReplica(Coordinator):
         indexer: DeploymentHandle[Any],
     ) -> None:
         configure_logs(settings)
+        terms("加载词典")  # Loads the Chinese dictionary, so that no turn waits for it.
         super().__init__(
             Services(
                 settings,
-                Store(settings.store_url, settings.sizing),
+                Store.of(settings),
                 counter := load_counter(settings),
                 load_config(settings, counter),
                 cast(Tracking, Remote(tracker)),
@@ -39,3 +41,4 @@ class CoordinatorReplica(Coordinator):
             )
         )
         self._evicting = asyncio.create_task(self.pool.evict_forever())
+        self._polling = asyncio.create_task(self.scrubber.worker.poll())

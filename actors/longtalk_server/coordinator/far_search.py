@@ -27,8 +27,8 @@ _POLL_S = 0.05
 class FarSearch:
     """Serves one request. A peer that is down or late is noted in `degraded`, and done without."""
 
-    def __init__(self, services: Services, *, patience: float = 1) -> None:
-        self._services = services
+    def __init__(self, services: Services, tenant: str, *, patience: float = 1) -> None:
+        self._services, self._tenant = services, tenant
         self._deadline_s = patience * services.settings.coordinator.deadline_ms / 1000
         self.vector: Vectors | None = None
         self.far: Far | None = None
@@ -37,8 +37,12 @@ class FarSearch:
         self.degraded: tuple[str, ...] = ()
 
     async def track(self, text: str) -> None:
+        async def encode() -> Vectors:
+            async with self._services.tracking.of(self._tenant):
+                return await self._services.tracker.track(text)
+
         if text:
-            self.vector = await self._in_time("tracker", self._services.tracker.track(text))
+            self.vector = await self._in_time("tracker", encode())
 
     async def await_profile(self, reach: Reach) -> None:
         """Gives the work on what the user has just said elsewhere a moment to finish."""
@@ -56,10 +60,13 @@ class FarSearch:
             self.degraded += ("profile",)
         weights, store = wanted_terms(query), self._services.store
         (postings, size), nearest = await asyncio.gather(
-            asyncio.to_thread(store.far.postings, reach, weights), self._nearest(reach, count * bool(weights))
+            self._services.threads.run(self._tenant, store.far.postings, reach, weights),
+            self._nearest(reach, count * bool(weights)),
         )
         rankings = best_leads(weights, postings, size, count), nearest
-        self.far = await asyncio.to_thread(self._fetch, reach, rankings, postings, size)
+        self.far = await self._services.threads.run(
+            self._tenant, self._fetch, reach, rankings, postings, size
+        )
 
     async def _nearest(self, reach: Reach, count: int) -> list[Lead]:
         if self.vector is None or not count:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from longtalk_server.contracts.decode import SHORT_FORECAST_TOKENS, Gap
+from longtalk_server.store.sessions import Scope
 
 MAX_HOLD_S = 5.0
 """On a busy replica someone is always waiting, so no job is held for longer than this."""
@@ -12,15 +13,15 @@ MAX_HOLD_S = 5.0
 
 class Gaps:
     def __init__(self) -> None:
-        self._holders: set[object] = set()
+        self._holders: dict[object, Scope] = {}
         self._open = asyncio.Event()
 
     @contextmanager
-    def hold(self) -> Iterator[Callable[[Gap], None]]:
+    def hold(self, scope: Scope) -> Iterator[Callable[[Gap], None]]:
         """Holds jobs for a turn, until it ends or passes the function a gap that is worth using."""
 
         def release() -> None:
-            self._holders.discard(release)
+            self._holders.pop(release, None)
             if not self._holders:
                 self._open.set()
 
@@ -28,12 +29,20 @@ class Gaps:
             if gap.tokens_left >= SHORT_FORECAST_TOKENS:
                 release()
 
-        self._holders.add(release)
+        self._holders[release] = scope
         self._open.clear()
         try:
             yield report
         finally:
             release()
+
+    def outrank(self, scope: Scope) -> bool:
+        """Whether the session's work should give way. Any thread may ask.
+
+        While its own user waits, it gives way only to other tenants.
+        """
+        waiting = set(self._holders.copy().values())
+        return any(each.tenant != scope.tenant for each in waiting) if scope in waiting else bool(waiting)
 
     async def wait(self) -> None:
         """Returns once background work may start."""

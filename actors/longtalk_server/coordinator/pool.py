@@ -26,6 +26,15 @@ class LiveSession:
     def idle(self) -> bool:
         return not (self.callers or self.turns or self.upkeep.busy)
 
+    async def stop_turns(self, request_id: str = "") -> bool:
+        """Stops that turn, or all for an empty id, and waits until the partial replies are stored."""
+        stopping = [entry for key, entry in self.turns.items() if request_id in ("", key)]
+        for turn, _ in stopping:
+            turn.cancel()
+        if stopping:
+            await asyncio.wait([task for _, task in stopping], timeout=5)
+        return bool(stopping)
+
 
 class SessionPool:
     """A session leaves when it is unused or crowded out. That loses nothing: it is only a cache."""
@@ -67,3 +76,4 @@ class SessionPool:
         while True:
             await asyncio.sleep(min(self._limits.idle_s, 30))
             self.evict()
+            self._services.playbacks.expire()

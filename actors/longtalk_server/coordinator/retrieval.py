@@ -20,7 +20,7 @@ class Retrieval(FarSearch):
     """Serves one request of a session."""
 
     def __init__(self, actor: SessionActor, *, patience: float = 1) -> None:
-        super().__init__(actor.services, patience=patience)
+        super().__init__(actor.services, actor.scope.tenant, patience=patience)
         self._actor = actor
         self._asked = ""
 

@@ -38,7 +38,7 @@ async def search_session(actor: SessionActor, query: SearchRequest) -> Results:
 
 async def search_user(services: Services, tenant: str, user_id: str, query: SearchRequest) -> Results:
     """Searches as a new session of the user's would."""
-    search, memory = FarSearch(services, patience=READ_PATIENCE), SessionMemory(services.memory)
+    search, memory = FarSearch(services, tenant, patience=READ_PATIENCE), SessionMemory(services.memory)
     reach = Reach(tenant, user_id, across=True)
     await asyncio.gather(search.track("" if query.keywords_only else query.text), search.await_profile(reach))
     await search.gather(reach, memory.first_query(query.text), max(query.limit, LEADS))

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from longtalk_server.contracts.decode import Decoder
 from longtalk_server.contracts.peers import Indexing, Summarising, Tracking
 from longtalk_server.coordinator.gaps import Gaps
+from longtalk_server.coordinator.playbacks import Playbacks
 from longtalk_server.llm.counting import CachingCounter
 from longtalk_server.memory.policy import MemoryConfig
+from longtalk_server.runtime.fairness import Lanes
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
 
@@ -24,3 +26,7 @@ class Services:
     summariser: Summarising
     indexer: Indexing
     gaps: Gaps = field(default_factory=Gaps)
+    threads: Lanes = field(default_factory=lambda: Lanes(4))
+    tracking: Lanes = field(default_factory=lambda: Lanes(16))
+    """As wide as the tracker's batch."""
+    playbacks: Playbacks = field(default_factory=Playbacks)

@@ -6,25 +6,29 @@ from collections.abc import AsyncGenerator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from uuid import uuid4
 
 from longtalk_server.contracts.coordinator import Ask, Finished, Started, TurnEvent
 from longtalk_server.contracts.decode import Done, Gap, Generation, Sampling, context_of
 from longtalk_server.coordinator.actor import LEAST_BUDGET_TOKENS
 from longtalk_server.coordinator.far_search import FarSearch
+from longtalk_server.coordinator.playbacks import PlayedHistory
 from longtalk_server.coordinator.replying import as_sent, check_count
 from longtalk_server.coordinator.services import Services
-from longtalk_server.domain.chat import ChatMessage
-from longtalk_server.domain.events import Message, as_chat
+from longtalk_server.domain.chat import ChatMessage, Instructions
+from longtalk_server.domain.events import as_chat
 from longtalk_server.domain.readings import Reading
 from longtalk_server.errors import ContextOverflowError
-from longtalk_server.memory.playback import Playback
 from longtalk_server.memory.prompt.pairing import paired, reasoning_in_loop
 from longtalk_server.memory.prompt.render import system_message
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest
 from longtalk_server.memory.session import SessionMemory
+from longtalk_server.memory.upkeep import plan_upkeep
+from longtalk_server.runtime.fairness import Pacer
 from longtalk_server.runtime.worker import detached
 from longtalk_server.store.far import Reach
+from longtalk_server.store.sessions import Scope
 
 _READ_BATCH = 16
 _READ_PATIENCE = 3
@@ -32,7 +36,7 @@ _READ_PATIENCE = 3
 
 
 async def answer_stateless(
-    services: Services, tenant: str, user_id: str, ask: Ask, sampling: Sampling
+    services: Services, caller: Scope, ask: Ask, sampling: Sampling
 ) -> AsyncGenerator[TurnEvent, None]:
     """If an upstream finds the prompt too long, a shorter one is tried once."""
     began, key = time.perf_counter(), uuid4().hex
@@ -41,7 +45,7 @@ async def answer_stateless(
     async def answer(
         services: Services, prompt: Prompt, degraded: tuple[str, ...]
     ) -> AsyncGenerator[TurnEvent]:
-        context = replace(context_of(tenant, key, ask.instructions, prompt.messages), recurs=False)
+        context = replace(context_of(caller.tenant, key, ask.instructions, prompt.messages), recurs=False)
         sent = await as_sent(services, ask, context, sampling, services.memory.budget_tokens - prompt.tokens)
         async for output in services.decoder.generate(Generation(key, context, sent)):
             elapsed_ms = 1000 * (time.perf_counter() - began)
@@ -54,8 +58,8 @@ async def answer_stateless(
                 timings_ms.setdefault("first_token", elapsed_ms)
                 yield output
 
-    with services.gaps.hold() as report_gap:
-        prompt, degraded = await stateless_prompt(services, tenant, user_id, ask)
+    with services.gaps.hold(caller) as report_gap:
+        prompt, degraded = await stateless_prompt(services, caller, ask)
         yield Started(key, key, "")
         try:
             async for event in answer(services, prompt, degraded):
@@ -65,30 +69,34 @@ async def answer_stateless(
                 raise
             budget = max(overflow.smaller_budget(prompt.tokens), LEAST_BUDGET_TOKENS)
             services = replace(services, memory=replace(services.memory, budget_tokens=budget))
-            async for event in answer(services, *await stateless_prompt(services, tenant, user_id, ask)):
+            async for event in answer(services, *await stateless_prompt(services, caller, ask)):
                 yield event
         finally:
             await asyncio.shield(detached(services.decoder.drop(key, scrub=False)))
 
 
-async def stateless_prompt(
-    services: Services, tenant: str, user_id: str, ask: Ask
-) -> tuple[Prompt, tuple[str, ...]]:
+async def stateless_prompt(services: Services, caller: Scope, ask: Ask) -> tuple[Prompt, tuple[str, ...]]:
     """Plays the history as a new session. Returns its prompt, and the parts that it did without.
 
     Nothing is embedded or summarised, since the caller is waiting.
     """
-    await asyncio.to_thread(services.memory.budget.check_fits, ask.instructions, ask.drafts[-1])
-    now, search = datetime.now(UTC), FarSearch(services)
-    messages = [draft.placed(seq, seq - 1 if seq else None, now) for seq, draft in enumerate(ask.drafts)]
-    readings = await _read_in_time(services, ask, messages)
-    memory = await asyncio.to_thread(_played, services, ask, messages[:-1], readings)
+    run, search = partial(services.threads.run, caller.tenant), FarSearch(services, caller.tenant)
+    await run(services.memory.budget.check_fits, ask.instructions, ask.drafts[-1])
+    config = replace(services.memory, pace=Pacer(lambda: services.gaps.outrank(caller)))
+    played, seq = services.playbacks.take(caller, config), len(ask.drafts) - 1
+    await run(played.follow, ask.drafts[:-1], config)
+    memory, last = played.memory, ask.drafts[-1].placed(seq, seq - 1 if seq else None, datetime.now(UTC))
+    readings = await _read_in_time(services, ask, played)
+    await run(_pause, memory, ask.instructions, readings)
     if ask.across_sessions:
-        asked, reach = messages[-1].text * (messages[-1].role == "user"), Reach(tenant, user_id, across=True)
+        asked, reach = last.text * (last.role == "user"), Reach(caller.tenant, caller.user_id, across=True)
         await asyncio.gather(search.track(asked), search.await_profile(reach))
-        await search.gather(reach, memory.first_query(asked, messages[-1].when))
-    request = PromptRequest(ask.instructions, messages[-1:], ask.widen)
-    return await asyncio.to_thread(memory.build, request, search.vector, search.far), search.degraded
+        await search.gather(reach, memory.first_query(asked, last.when))
+    prompt = await run(
+        memory.build, PromptRequest(ask.instructions, [last], ask.widen), search.vector, search.far
+    )
+    services.playbacks.keep(caller, played)
+    return prompt, search.degraded
 
 
 def prompt_size(services: Services, ask: Ask) -> int:
@@ -107,30 +115,28 @@ def prompt_size(services: Services, ask: Ask) -> int:
     return size
 
 
-async def _read_in_time(services: Services, ask: Ask, messages: Sequence[Message]) -> list[Reading]:
-    """Reads the user's side of a history that overflows the budget, or returns nothing if time runs out.
+async def _read_in_time(services: Services, ask: Ask, played: PlayedHistory) -> list[Reading]:
+    """Has the user's side of a history that overflows the budget read, and returns what is new to its memory.
 
-    The tracker caches what it has encoded, so the next request of the conversation gets further.
+    If time runs out, what was read waits for the next request of the conversation, which gets further.
     """
-    budget, readings = services.memory.budget, list[Reading]()
-    if await asyncio.to_thread(budget.size, ask.instructions, map(as_chat, messages)) <= budget.tokens:
-        return readings
-    said = [(None, message) for message in messages[:-1] if message.role == "user"]
+    budget = services.memory.budget
+    if await asyncio.to_thread(budget.size, ask.instructions, map(as_chat, ask.drafts)) <= budget.tokens:
+        return []
+    said = [(None, message) for message in played.messages[played.read :] if message.role == "user"]
     with suppress(Exception):
         async with asyncio.timeout(_READ_PATIENCE * services.settings.coordinator.deadline_ms / 1000):
             for at in range(0, len(said), _READ_BATCH):
-                readings += await services.tracker.read(said[at : at + _READ_BATCH])
-    # An old sentence must not become a note while a later one that may revise it is unread.
-    return readings if len(readings) == len(said) else []
+                played.unused += await services.tracker.read(said[at : at + _READ_BATCH])
+                played.read = played.unused[-1].seq + 1
+        # An old sentence must not become a note while a later one that may revise it is unread.
+        readings, played.unused = played.unused, []
+        return readings
+    return []
 
 
-def _played(
-    services: Services, ask: Ask, messages: Sequence[Message], readings: Sequence[Reading]
-) -> SessionMemory:
-    playback = Playback(services.memory, summarises=False)
-    playback.instructions = ask.instructions
-    for message in messages:
-        playback.append(message)
-    playback.memory.read(readings)
-    playback.pause()
-    return playback.memory
+def _pause(memory: SessionMemory, instructions: Instructions, readings: Sequence[Reading]) -> None:
+    """Does the part of the plan that needs no peer."""
+    memory.read(readings)
+    if plan_upkeep(memory, instructions).swap:
+        memory.swap(memory.next_snapshot(instructions))

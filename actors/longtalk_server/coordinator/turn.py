@@ -37,11 +37,13 @@ _STOP_S = 3.0
 _BUSY_POLL_S = 0.1
 
 
-async def when_free(write: Callable[[], T], wanted: Callable[[], bool] = lambda: True) -> T:
+async def when_free(
+    actor: SessionActor, write: Callable[[], T], wanted: Callable[[], bool] = lambda: True
+) -> T:
     """Repeats a write for as long as another replica's turn holds the session."""
     while True:
         try:
-            return await asyncio.to_thread(write)
+            return await actor.services.threads.run(actor.scope.tenant, write)
         except BusyError:
             if not wanted():
                 raise
@@ -71,11 +73,11 @@ class Turn:
     async def run(self) -> None:
         try:
             async with self._actor.turn_lock:
-                with self._actor.services.gaps.hold() as self._report_gap:
+                with self._actor.services.gaps.hold(self._actor.scope) as self._report_gap:
                     await self._take()
         except Exception as error:
-            self._log(logging.WARNING, "A turn failed.", error=type(error).__name__)
             self.feed.fail(error)
+            self._log(logging.WARNING, "A turn failed.", error=type(error).__name__)
 
     async def _take(self) -> None:
         actor, ask, retrieval = self._actor, self._ask, Retrieval(self._actor)
@@ -83,6 +85,7 @@ class Turn:
         # 1. Store the caller's messages, while the tracker reads the last of them.
         tracking = asyncio.create_task(self._track(retrieval))
         lease = await when_free(
+            actor,
             lambda: self._store.requests.begin(self.request, ask.drafts, ask.parent_id, aside=ask.aside),
             wanted=lambda: self.feed.readers > 0,
         )
@@ -120,10 +123,10 @@ class Turn:
         )
         status: MessageStatus = "cancelled" if done.reason in ("cancelled", "aborted") else "complete"
         await self._finish(lease, status, None if self._abandoned and status != "complete" else finished)
-        self._log(
+        self.feed.publish(finished)
+        return self._log(
             logging.INFO, "A turn finished.", **asdict(done), degraded=retrieval.degraded, ms=timings_ms
         )
-        return self.feed.publish(finished)
 
     async def _answer(self, lease: Lease, retrieval: Retrieval) -> tuple[Done, Snapshot]:
         """Returns the prompt's snapshot too. What lands after the prompt is built cannot touch the reply."""
@@ -179,7 +182,8 @@ class Turn:
                 case _:
                     self._timings_ms.setdefault("first_token", self._elapsed_ms())
                     self.feed.publish(output)
-        if done is None:
+        # A late job for an erasure may drop the session's KV, and with it a reply that nobody stopped.
+        if done is None or (done.reason == "cancelled" and not self._stop.is_set()):
             raise UnavailableError("The model's stream ended early.")
         return done
 
@@ -208,7 +212,9 @@ class Turn:
     async def _finish(self, lease: Lease, status: MessageStatus, outcome: Finished | None) -> None:
         reply = reply_of(self.feed.events, self._ask.instructions.prefill, status)
         try:
-            await asyncio.to_thread(self._store.requests.finish, lease, reply, self._provenance, outcome)
+            await self._actor.services.threads.run(
+                self._actor.scope.tenant, self._store.requests.finish, lease, reply, self._provenance, outcome
+            )
         except (ConflictError, ErasedError):
             # An erasure may have dropped the session's KV before this turn made more.
             await asyncio.wait_for(self._decoder.drop(lease.key), _STOP_S)
@@ -236,7 +242,7 @@ class Turn:
 
     def _lap(self, stage: str) -> None:
         began, self._lap_began = self._lap_began, time.perf_counter()
-        self._timings_ms[stage] = 1000 * (self._lap_began - began)
+        self._timings_ms[stage] = round(1000 * (self._lap_began - began), 2)
 
     def _elapsed_ms(self) -> float:
-        return 1000 * (time.perf_counter() - self._began)
+        return round(1000 * (time.perf_counter() - self._began), 2)

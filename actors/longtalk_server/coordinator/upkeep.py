@@ -73,10 +73,16 @@ class Upkeep:
         actor, instructions = self._actor, self.instructions
         if instructions is None:
             return
-        async with actor.turn_lock:
-            plan, epoch, current = await actor.ask(
-                lambda w: (plan_upkeep(w.memory, instructions), w.session.epoch, _context(w, instructions))
+
+        def decide(working: WorkingSet) -> tuple[UpkeepPlan, int, Context]:
+            return (
+                plan_upkeep(working.memory, instructions),
+                working.session.epoch,
+                _context(working, instructions),
             )
+
+        async with actor.turn_lock:
+            plan, epoch, current = await actor.ask(decide)
         if plan.freeze:
             self._start("swap", lambda: self._swap(plan, instructions, current.snapshot, epoch))
         if not actor.turn_lock.locked():
@@ -87,6 +93,8 @@ class Upkeep:
         await asyncio.wait_for(self._services.indexer.index(key), _PEER_TIMEOUT_S)
         if await self._actor.ask(lambda working: is_overtaken(plan, working.memory, self.instructions)):
             self.wake()
+        if not self._actor.scope.user_id:
+            return
         if await asyncio.to_thread(self._services.store.jobs.awaits, key, "profile"):
             self._start(
                 "profile", lambda: asyncio.wait_for(self._services.summariser.profile(key), _PEER_TIMEOUT_S)

@@ -10,31 +10,31 @@ from dataclasses import replace
 from heapq import merge
 from operator import attrgetter
 
-from longtalk_server.coordinator.services import Services
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Message, Path, Pin
+from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.memory.prompt.snapshot import Snapshot
+from longtalk_server.memory.search.history import held_size
 from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.summary.compaction import Item
 from longtalk_server.memory.upkeep import in_tool_loop
+from longtalk_server.store import Store
 from longtalk_server.store.sessions import Session
 
 
 class WorkingSet:
-    def __init__(self, services: Services, session: Session, leaf: int | None, budget_tokens: int) -> None:
+    def __init__(self, store: Store, config: MemoryConfig, session: Session, leaf: int | None) -> None:
         """Wakes the session: loads its snapshot, its digest and its newest text, never its whole log."""
-        self._services = services
-        self._store = store = services.store
+        self._store, self._cap_chars = store, config.policy.index_chars
         self._last_directive = -1
         self._pinned: set[int | None] = set()
         self._planned: Snapshot | None = None
         self._lenders: set[str] = set()
         self.session = session
         self.path = path = store.log.path(session.key, leaf)
-        config = replace(services.memory, budget_tokens=budget_tokens)
         self.memory = SessionMemory(config, store.derived.newest_snapshot(session.key, path))
         self.memory.absorb(store.derived.newest_digest(session.key, path), self._items(since_revision=-1))
-        newest = self._newest_messages()
+        newest = {message.seq: message for message in self._newest_messages(after=-1)}
         window = store.log.messages_at(session.key, self.memory.snapshot.sources)
         self._take(sorted((window | newest).values(), key=attrgetter("seq")))
         self._unloaded_before = None
@@ -89,7 +89,9 @@ class WorkingSet:
         self.session, self.path = session, path
         after = -1 if shared is None else shared
         if leaf != shared or session.version != seen.version:
-            messages = list(self._store.log.messages(session.key, path, after=after))
+            messages = self._newest_messages(after)
+            if messages and messages[0].parent != shared:
+                return False  # More has come than is held, so nothing that is here would stay.
             if any(message.seq in self._pinned for message in messages):
                 return False  # Back on a branch whose pin had no effect elsewhere.
             self._take(messages)
@@ -136,21 +138,18 @@ class WorkingSet:
                 self._pinned.add(message)
                 self._last_directive = event.seq
 
-    def _newest_messages(self) -> dict[int, Message]:
-        room = self._services.settings.memory.index_chars
-        newest = {}
-        for message in self._store.log.messages(self.session.key, self.path, newest_first=True):
-            newest[message.seq] = message
-            if (room := room - len(message.text)) < 0:
+    def _newest_messages(self, after: int) -> list[Message]:
+        """Returns as many as fit under the cap, oldest first. The last is among them however long it is."""
+        room, newest = self._cap_chars, list[Message]()
+        for message in self._store.log.messages(self.session.key, self.path, after=after, newest_first=True):
+            if (room := room - held_size(message)) < 0 and newest:
                 break
-        return newest
+            newest.append(message)
+        return newest[::-1]
 
-    def _items(self, since_revision: int) -> tuple[Item, ...]:
-        room = self._services.settings.memory.index_chars
-        return tuple(
-            self._store.derived.items(
-                self.session.key, self.path, since_revision=since_revision, max_bytes=room
-            )
+    def _items(self, since_revision: int) -> list[Item]:
+        return self._store.derived.items(
+            self.session.key, self.path, since_revision=since_revision, max_bytes=self._cap_chars
         )
 
     def _load_readings(self, since_revision: int) -> None:

@@ -56,6 +56,10 @@ class DecodeJob:
     first_token_s: float | None = None
 
     @property
+    def tenant(self) -> str:
+        return self.request.context.tenant
+
+    @property
     def background(self) -> bool:
         return self.request.background
 

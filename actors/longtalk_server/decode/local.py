@@ -6,7 +6,6 @@ import logging
 import queue
 import threading
 import traceback
-from collections import deque
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Self
 
 import torch
 
-from longtalk_server.contracts.decode import Context, Done, Generation, Output, Sampling, run_together
+from longtalk_server.contracts.decode import Context, Done, Generation, Output, Sampling
 from longtalk_server.decode.cores import ThreadBudget
 from longtalk_server.decode.engine import Engine
 from longtalk_server.decode.job import DecodeRequest
@@ -25,6 +24,7 @@ from longtalk_server.decode.model.language_model import Model
 from longtalk_server.decode.scheduler import StepLimits
 from longtalk_server.errors import OverloadedError, UnavailableError
 from longtalk_server.llm.hub import fetch_weights
+from longtalk_server.llm.outbox import Outbox
 from longtalk_server.llm.template import ChatTemplate
 from longtalk_server.settings.sections import DecodeSettings
 
@@ -102,22 +102,17 @@ class LocalDecoder:
         self, context: Context, sampling: Sampling | None, background: bool, request_id: str = ""
     ) -> AsyncGenerator[Output, None]:
         # Background work has a queue of its own, so that it never gets a user refused.
-        alike = sum(other.background == background for other in list(self._open))
+        # So has each tenant, and for the same reason.
+        queue_of = background, context.tenant
+        alike = sum((other.background, other.context.tenant) == queue_of for other in list(self._open))
         if alike >= self._settings.max_batch + self._settings.max_queue:
             raise OverloadedError("The model's queue is full. Try again shortly.")
-        loop = asyncio.get_running_loop()
-        # Unbounded, so that a slow reader never holds up the batch. A reply's length bounds it.
-        outputs: deque[Output | Exception] = deque()
-        ready = asyncio.Event()
+        loop, outbox = asyncio.get_running_loop(), Outbox()
 
         def deliver(output: Output | Exception) -> None:
             if isinstance(output, Done | Exception):
                 self._open.discard(request)
-            if outputs and (both := run_together(outputs[-1], output)):
-                outputs[-1] = both
-            else:
-                outputs.append(output)
-            ready.set()
+            outbox.put(output)
 
         def emit(output: Output | Exception) -> None:
             with contextlib.suppress(RuntimeError):  # The loop has closed, so nobody is reading.
@@ -128,12 +123,7 @@ class LocalDecoder:
         try:
             await self._submit(request)
             while True:
-                while not outputs:
-                    ready.clear()
-                    await ready.wait()
-                output = outputs.popleft()
-                if isinstance(output, Exception):
-                    raise output
+                output = await outbox.get(len(self._open))
                 yield output
                 if isinstance(output, Done):
                     return

@@ -9,7 +9,7 @@ spends it on small slices that ride along with decoding steps. Such a step is bo
 weights, so a few more tokens cost little.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
@@ -28,6 +28,9 @@ class Work(Protocol):
 
     @property
     def background(self) -> bool: ...
+
+    @property
+    def tenant(self) -> str: ...
 
     @property
     def pending(self) -> int:
@@ -81,8 +84,12 @@ class Scheduler(Generic[W]):
                     self._put_back(self.running[-1])
 
     def admit(self) -> None:
-        """Starts waiting jobs in their order of arrival, users' first."""
-        for job in [job for job in self.waiting if not job.background]:
+        """Starts waiting jobs in their order of arrival, but users' first, and tenants by turns."""
+        places, turns = Counter(job.tenant for job in self.running if not job.background), dict[W, int]()
+        for job in self.waiting:
+            if not job.background:
+                turns[job] = places[job.tenant] = places[job.tenant] + 1
+        for job in sorted(turns, key=turns.__getitem__):
             overdue = [other for other in self.waiting if other.background and self._is_overdue(other)]
             if overdue and not any(other.background for other in self.running):
                 self._start(overdue[0])

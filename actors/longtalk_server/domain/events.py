@@ -110,11 +110,17 @@ class HeadMove:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Erasure:
+    """Follows an erased message. It takes the place of an erased pin or correction, and then names itself."""
+
     seq: int
     received: datetime
     message: int
     echoes: tuple[str, ...] = ()
-    """The ids on its receipt, which a retry could not find again without the text."""
+    """The session's messages that are on its receipt. A retry could not find them again without the text."""
+    other_echoes: tuple[tuple[str, str], ...] = ()
+    """The receipt's pins, corrections and messages of other sessions, each as a session's key and an id."""
+    unsearched: int = 0
+    """How many of the user's sessions were not searched to their ends."""
 
 
 Event = Message | Directive | HeadMove | Erasure

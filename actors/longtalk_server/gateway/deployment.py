@@ -28,9 +28,7 @@ _WATCH_S = 2.0
 class Gateway:
     def __init__(self, settings: Settings, coordinator: DeploymentHandle[Any]) -> None:
         configure_logs(settings)
-        self.service = Service(
-            settings, Store(settings.store_url, settings.sizing), remote_coordinator(coordinator)
-        )
+        self.service = Service(settings, Store.of(settings), remote_coordinator(coordinator))
         self._expiring = asyncio.create_task(expire_forever(self.service))
 
     def __serve_build_asgi_app__(self) -> FastAPI:
@@ -84,9 +82,11 @@ def _rpc(name: str, *, streams: bool) -> Callable[..., Any]:
 
     async def stream(self: Gateway, request: Any, grpc_context: RayServegRPCContext) -> AsyncIterator[Any]:
         with self.reporting(grpc_context):
-            async for response in getattr(self.service, name)(
-                await self.admit(request, grpc_context), request
-            ):
+            tenant, metadata = (
+                await self.admit(request, grpc_context),
+                dict(grpc_context.invocation_metadata()),
+            )
+            async for response in getattr(self.service, name)(tenant, request, metadata):
                 yield response
 
     return stream if streams else unary

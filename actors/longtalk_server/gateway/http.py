@@ -1,5 +1,7 @@
 """The HTTP routes: health, metrics, the vendors' APIs, MCP and the inspector."""
 
+import asyncio
+
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -58,8 +60,9 @@ def build_http(service: Service) -> FastAPI:
         )
 
     @app.get("/metrics")
-    def metrics() -> Response:
-        return Response(service.metrics.render(), media_type=CONTENT_TYPE_LATEST)
+    async def metrics() -> Response:
+        text = await asyncio.to_thread(service.metrics.render, is_ready=await service.is_ready())
+        return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     front = Front(service, Turns(service), tenant_of)
     for routes in chat_routes, responses_routes, conversation_routes, messages_routes:

@@ -1,4 +1,4 @@
-"""Erases sessions that nobody has written to for `retention_days`. Several gateways may do so at once."""
+"""The hourly sweep for `retention_days` and `explain_days`. Several gateways may run it at once."""
 
 import asyncio
 import logging
@@ -9,20 +9,29 @@ from longtalk_server.gateway.rpc.service import Service
 log = logging.getLogger(__name__)
 
 _SWEEP_S = 3600
+_RETRY_S = 60
 _DAY_S = 86_400
 
 
 async def expire(service: Service) -> None:
-    before = time.time() - service.settings.retention_days * _DAY_S
-    while scopes := await asyncio.to_thread(service.store.sessions.unused_since, before):
+    store, settings, after = service.store, service.settings, ""
+    before = time.time() - settings.explain_days * _DAY_S
+    while settings.explain_days and (after := await asyncio.to_thread(store.expiry.sweep, before, after)):
+        pass
+    before = time.time() - settings.retention_days * _DAY_S
+    while settings.retention_days and (
+        scopes := await asyncio.to_thread(store.sessions.unused_since, before)
+    ):
         for scope in scopes:
-            await service.coordinator.erase(scope, None, unused_since=before)
+            await service.coordinator.erase(scope, None, unused_since=before, waits=False)
 
 
 async def expire_forever(service: Service) -> None:
-    while service.settings.retention_days:
+    while True:
         try:
             await expire(service)
         except Exception as error:
-            log.warning("Expired sessions could not all be erased: %s", type(error).__name__)
-        await asyncio.sleep(_SWEEP_S)
+            log.warning("The sweep for what has expired was cut short: %s", type(error).__name__)
+            await asyncio.sleep(_RETRY_S)
+        else:
+            await asyncio.sleep(_SWEEP_S)

@@ -18,9 +18,13 @@ class IndexerReplica:
         from longtalk_server.indexer.indexer import Indexer  # No other process needs Milvus.
 
         tracking = cast(Tracking, Remote(tracker))
-        store = Store(settings.store_url, settings.sizing)
+        store = Store.of(settings)
         self._indexer: Indexer = Indexer(settings, store, tracking, await tracking.encoder())
-        self._polling = asyncio.create_task(self._indexer.worker.poll())
+        self._polling = asyncio.create_task(self._work())
+
+    async def _work(self) -> None:
+        await self._indexer.open()
+        await self._indexer.worker.poll()
 
     async def index(self, session: str) -> None:
         await self._indexer.index(session)

@@ -1,16 +1,21 @@
 """Index jobs: read and embed what is new, write it to Milvus, then commit it to the store."""
 
 import asyncio
-from itertools import islice
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 from longtalk_server.contracts.peers import EncoderInfo, Tracking, VectorHit, VectorQuery
+from longtalk_server.domain.events import Message, body
 from longtalk_server.domain.readings import READER_VERSION
-from longtalk_server.domain.spans import NOTES
-from longtalk_server.indexer.milvus import VectorIndex
+from longtalk_server.domain.spans import NOTES, Span
+from longtalk_server.domain.vectors import as_stored
+from longtalk_server.errors import UnavailableError
+from longtalk_server.indexer.milvus import VectorIndex, partition_of
 from longtalk_server.memory.search.chunks import CHUNKER_VERSION, embeddable, keywords_of
 from longtalk_server.memory.search.standing import embeddable_statements
+from longtalk_server.runtime.fairness import Lanes, Pacer
 from longtalk_server.runtime.reading import read_once
 from longtalk_server.runtime.worker import Worker
 from longtalk_server.settings import Settings
@@ -18,7 +23,7 @@ from longtalk_server.store import Store
 from longtalk_server.store.jobs import Job
 from longtalk_server.store.sessions import Session
 
-_STEP_MESSAGES = 64
+_STEP_MESSAGES, _STEP_CHARS = 64, 50_000
 _EMBED_CHUNKS = 32
 _COPY_EVENTS = 500
 
@@ -31,49 +36,79 @@ class Indexer:
             f"{encoder.version} {CHUNKER_VERSION} {READER_VERSION}", encoder.dimensions
         )
         uri = settings.indexer.uri or str(settings.data / "milvus.db")
-        self._milvus = VectorIndex(uri, settings.indexer.token.get_secret_value(), self._encoder)
-        if self._milvus.is_new:
-            store.jobs.reindex(tenant=None)
+        token = settings.indexer.token.get_secret_value()
+        self._milvus = VectorIndex(uri, token, self._encoder, refill=lambda: store.jobs.reindex(tenant=None))
+        self._threads, self._searches = Lanes(4), 0
+        self._pacer = Pacer(lambda: self._searches > 0)
         self.worker = Worker(
             store.jobs, {"reindex": self._reindex, "index": self._index}, only_when_due={"purge": self._purge}
         )
+
+    async def open(self) -> None:
+        """Finds out now if the index is empty or damaged. Without Milvus, the indexer still does the rest."""
+        with suppress(Exception):
+            await asyncio.to_thread(self._milvus.check)
 
     async def index(self, session: str) -> None:
         await self.worker.release(session)
 
     async def search(self, query: VectorQuery) -> list[VectorHit]:
-        return await asyncio.to_thread(self._milvus.search, query)
+        self._searches += 1
+        try:
+            return await self._threads.run(query.tenant, self._milvus.search, query)
+        finally:
+            self._searches -= 1
 
     def close(self) -> None:
         self._milvus.close()
 
     async def _index(self, job: Job) -> bool:
-        session = await asyncio.to_thread(self._current, job.session)
-        awaiting = islice(self._store.log.messages(session.key, after=session.indexed), _STEP_MESSAGES)
-        if not (messages := await asyncio.to_thread(list, awaiting)):
+        session, messages, is_all = await asyncio.to_thread(self._backlog, job.session)
+        if not messages:
             return True
         readings = await read_once(self._store, self._tracker, session, messages)
-        chunks = embeddable_statements(readings) | dict(await asyncio.to_thread(embeddable, messages))
-        spans, texts = list(chunks), list(chunks.values())
+        chunks, keywords = await asyncio.to_thread(self._cut, messages)
+        chunks = embeddable_statements(readings) | chunks
+        texts = list(chunks.values())
         batches = [
             await self._tracker.embed(texts[start : start + _EMBED_CHUNKS])
             for start in range(0, len(texts), _EMBED_CHUNKS)
         ]
-        matrix = np.concatenate([np.empty((0, self._encoder.dimensions), np.float32), *batches])
-        # Milvus first: after a crash between the two, the step is repeated and writes the same rows.
-        await asyncio.to_thread(self._milvus.write, session, spans, matrix)
-        keywords = await asyncio.to_thread(keywords_of, messages)
+        matrix = as_stored(np.concatenate([np.empty((0, self._encoder.dimensions), np.float32), *batches]))
         lasts = session.session_id == NOTES or any(reading.lasts for reading in readings)
-        await asyncio.to_thread(
-            self._store.vectors.save, session, spans, matrix, keywords, indexed=messages[-1].seq, lasts=lasts
-        )
-        return False
+
+        def commit() -> None:
+            # Milvus first: after a crash between the two, the step is repeated and writes the same rows.
+            try:
+                self._milvus.write(session, list(chunks), matrix)
+            except UnavailableError:
+                self._store.jobs.enqueue(session.key, "reindex", 0)
+            self._store.vectors.save(
+                session, list(chunks), matrix, keywords, indexed=messages[-1].seq, lasts=lasts
+            )
+
+        await asyncio.to_thread(commit)
+        return is_all
+
+    def _backlog(self, key: str) -> tuple[Session, list[Message], bool]:
+        """Returns the messages for one step, and whether they are all that wait."""
+        session, messages, chars = self._current(key), list[Message](), 0
+        for message in self._store.log.messages(key, after=session.indexed):
+            if len(messages) == _STEP_MESSAGES or chars > _STEP_CHARS:
+                return session, messages, False
+            messages.append(message)
+            chars += len(body(message))
+        return session, messages, True
+
+    def _cut(self, messages: list[Message]) -> tuple[dict[Span, str], dict[Span, list[str]]]:
+        self._pacer.restart()
+        return dict(embeddable(messages, self._pacer)), keywords_of(messages, self._pacer)
 
     def _current(self, key: str) -> Session:
         """The session, rid of any vectors that another encoder, chunker or reader made."""
         session = self._store.sessions.by_key(key)
-        if session.encoder == self._encoder.version:
-            return session
+        if session.erased or session.encoder in ("", self._encoder.version):
+            return replace(session, encoder=self._encoder.version)
         self._store.vectors.restart(key, self._encoder.version)
         return self._store.sessions.by_key(key)
 
@@ -82,25 +117,25 @@ class Indexer:
         return True
 
     async def _purge(self, job: Job) -> bool:
-        """Milvus Lite keeps a deleted row's bytes for as long as its collection exists."""
-
-        def start_afresh() -> None:
-            self._store.jobs.discard("purge", but=job.session)
-            self._store.erase.purge_keywords()
-            if self._milvus.is_lite:
-                self._store.jobs.reindex(tenant=None)  # First, so that a crash cannot leave the index empty.
-                self._milvus.recreate()
-
-        await asyncio.to_thread(start_afresh)
+        await asyncio.to_thread(self._free_deleted, job)
         return True
 
     def _copy_from_store(self, key: str) -> None:
-        self._milvus.drop(key)
-        session = self._current(key)
-        if session.erased:
-            return
-        for first in range(0, session.version, _COPY_EVENTS):
-            self._milvus.write(
-                session, *self._store.vectors.load(key, first=first, last=first + _COPY_EVENTS - 1)
+        session, store = self._current(key), self._store
+        if next(store.log.messages(key, after=session.indexed), None):
+            store.jobs.enqueue(key, "index", session.version, after_s=0)
+        self._milvus.drop(session)
+        for first in range(0, 0 if session.erased else session.version, _COPY_EVENTS):
+            self._milvus.write(session, *store.vectors.load(key, first=first, last=first + _COPY_EVENTS - 1))
+
+    def _free_deleted(self, job: Job) -> None:
+        self._store.erase.purge_keywords()
+        if self._milvus.is_lite:
+            session = self._store.sessions.by_key(job.session)
+            tenant, partition = session.tenant, partition_of(session.tenant, session.user_id)
+            users = self._store.sessions.users_by_key(tenant)
+            # First, so that a crash cannot leave the partition empty.
+            self._store.jobs.refill(
+                [key for key, user in users.items() if partition_of(tenant, user) == partition], job
             )
-        self._store.jobs.enqueue(key, "index", session.version)
+            self._milvus.drop_partition(partition)

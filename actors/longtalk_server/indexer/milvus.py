@@ -1,55 +1,60 @@
-"""The Milvus collection: ids and vectors, and no text. All calls block.
+"""The Milvus collection: ids and vectors, and no text. All calls block, each for a bounded time.
 
 Filters are built only from numbers and from hexadecimal keys that the server made, never from a
-caller's ids.
+caller's ids. A Milvus server spreads users by a partition key. Milvus Lite ignores such a key, so there each
+tenant has up to 16 partitions, and a search or a purge touches one.
 """
 
 import hashlib
 import json
-from collections.abc import Sequence
+import logging
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
-from pymilvus import DataType, MilvusClient
+import grpc
+from pymilvus import DataType, MilvusClient, MilvusException
 
 from longtalk_server.contracts.peers import EncoderInfo, VectorHit, VectorQuery
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
+from longtalk_server.errors import UnavailableError
 from longtalk_server.store.sessions import Session, owner_of
 
+log = logging.getLogger(__name__)
+
+AWAY_S = 2.0
+"""After a failure, calls fail at once for this long."""
+_SEARCH_S, _WRITE_S, _LOAD_S = 5.0, 15.0, 120.0
 _PREFIX = "longtalk_"
 _FLUSH_ROWS = 200
 """In Milvus Lite, each row that is not yet flushed slows every search."""
 
 
-class VectorIndex:
-    def __init__(self, uri: str, token: str, encoder: EncoderInfo) -> None:
-        self.is_lite = "://" not in uri
-        # Milvus Lite closes a connection that pings it while idle.
-        options = {"grpc.keepalive_permit_without_calls": not self.is_lite}
-        self._client = MilvusClient(uri, token=token, grpc_options=options)
-        self._name = _PREFIX + _hash(encoder.version)
-        self._dimensions = encoder.dimensions
-        self._unflushed = 0
-        self.is_new = not self._client.has_collection(self._name)
-        if self.is_new:
-            self.recreate()
-        self._client.load_collection(self._name)
+def partition_of(tenant: str, user_id: str) -> str:
+    return f"t{_hash(tenant)[:12]}_{owner_of(tenant, user_id)[0]}"
 
-    def recreate(self) -> None:
-        """Starts from nothing. Another encoder's collection goes too: erasure would not reach it."""
-        for name in self._client.list_collections():
-            if name.startswith(_PREFIX):
-                self._client.drop_collection(name)
-        schema = self._client.create_schema()
-        schema.add_field("id", DataType.VARCHAR, is_primary=True, max_length=96)
-        schema.add_field("owner", DataType.VARCHAR, max_length=32)
-        schema.add_field("session", DataType.VARCHAR, max_length=32)
-        schema.add_field("seq", DataType.INT64)
-        schema.add_field("vector", DataType.FLOAT_VECTOR, dim=self._dimensions)
-        # Every search is filtered to one user, where an approximate index misses most neighbours.
-        index = self._client.prepare_index_params()
-        index.add_index("vector", index_type="FLAT", metric_type="IP")
-        self._client.create_collection(self._name, schema=schema, index_params=index)
-        self._client.load_collection(self._name)
+
+class VectorIndex:
+    """It connects at its first call, and again after any failure."""
+
+    def __init__(self, uri: str, token: str, encoder: EncoderInfo, refill: Callable[[], object]) -> None:
+        """`refill` is called before an empty collection is made, so that a crash cannot leave it empty."""
+        self.is_lite = "://" not in uri
+        self._uri, self._token, self._refill = uri, token, refill
+        self._name, self._dimensions = _PREFIX + _hash(encoder.version), encoder.dimensions
+        self._client: MilvusClient | None = None
+        self._partitions: set[str] | None = None
+        """None until the collection has been checked."""
+        self._checking = threading.Lock()
+        self._away_until_s = 0.0
+        self._unflushed = 0
+
+    def check(self) -> None:
+        with self._calling():
+            pass
 
     def write(self, session: Session, spans: Sequence[Span], matrix: Vectors) -> None:
         scope = {"owner": session.owner, "session": session.key}
@@ -62,32 +67,127 @@ class VectorIndex:
             }
             for span, vector in zip(spans, matrix.tolist(), strict=True)
         ]
-        if rows:
-            self._client.upsert(self._name, rows)
-        self._unflushed += len(rows)
-        if self.is_lite and self._unflushed >= _FLUSH_ROWS:
-            self._client.flush(self._name)
-            self._unflushed = 0
+        if not rows:
+            return
+        partition = partition_of(session.tenant, session.user_id) if self.is_lite else ""
+        with self._calling() as (client, partitions):
+            if partition and partition not in partitions:
+                client.create_partition(self._name, partition, timeout=_WRITE_S)
+                partitions.add(partition)
+            client.upsert(self._name, rows, partition_name=partition, timeout=_WRITE_S)
+            self._unflushed += len(rows)
+            if self.is_lite and self._unflushed >= _FLUSH_ROWS:
+                client.flush(self._name, timeout=_LOAD_S)
+                self._unflushed = 0
 
-    def drop(self, key: str) -> None:
-        self._client.delete(self._name, filter=f'session == "{key}"')
+    def drop(self, session: Session) -> None:
+        partition = partition_of(session.tenant, session.user_id) if self.is_lite else ""
+        with self._calling() as (client, partitions):
+            if not partition or partition in partitions:
+                wanted = f'owner == "{session.owner}" and session == "{session.key}"'
+                client.delete(self._name, filter=wanted, partition_name=partition, timeout=_WRITE_S)
+
+    def drop_partition(self, partition: str) -> None:
+        """Milvus Lite keeps a deleted row's bytes for as long as its partition exists."""
+        with self._calling() as (client, partitions):
+            if partition in partitions:
+                client.flush(self._name, timeout=_LOAD_S)  # This empties the write-ahead log.
+                client.drop_partition(self._name, partition, timeout=_LOAD_S)
+                partitions.remove(partition)
 
     def search(self, query: VectorQuery) -> list[VectorHit]:
-        wanted = f'(session == "{query.session}" and seq < {query.before})'
+        reach = f'(session == "{query.session}" and seq < {query.before})'
         if query.across_sessions:
-            wanted += (
-                f' or (owner == "{owner_of(query.tenant, query.user_id)}" and session != "{query.session}")'
+            reach += f' or session != "{query.session}"'
+        wanted = f'owner == "{owner_of(query.tenant, query.user_id)}" and ({reach})'
+        within = [partition_of(query.tenant, query.user_id)] if self.is_lite else None
+        with self._calling() as (client, _):
+            (found,) = client.search(
+                self._name,
+                [list(query.vector)],
+                wanted,
+                query.limit,
+                ["id"],
+                partition_names=within,
+                timeout=_SEARCH_S,
             )
-        hits = []
-        for hit in self._client.search(self._name, [list(query.vector)], filter=wanted, limit=query.limit)[0]:
-            key, *span = hit["id"].split(":")
-            if int(span[1]) >= 0:  # Version 0.1 also wrote summaries, which stay until the next reindex.
-                hits.append(VectorHit(key, Span(*map(int, span)), hit["distance"]))
-        return hits
+        places = ((*hit["id"].split(":"), hit["distance"]) for hit in found)
+        return [VectorHit(key, Span(*map(int, span)), score) for key, *span, score in places]
 
     def close(self) -> None:
-        self._client.close()
+        client, self._client, self._partitions = self._client, None, None
+        if client:
+            client.close()
+        if client and self.is_lite:
+            from milvus_lite.server_manager import server_manager_instance  # type: ignore[import-untyped]
+
+            server_manager_instance.release_server(self._uri)
+
+    @contextmanager
+    def _calling(self) -> Iterator[tuple[MilvusClient, set[str]]]:
+        if time.monotonic() < self._away_until_s or not self._checking.acquire(timeout=_SEARCH_S):
+            raise UnavailableError("Milvus cannot be reached.")
+        client = None
+        try:
+            try:
+                if (partitions := self._partitions) is None:
+                    partitions = self._partitions = self._open()
+                client = self._connect()
+            finally:
+                self._checking.release()
+            yield client, partitions
+        except (MilvusException, grpc.RpcError, ValueError) as error:  # The last is from a closed channel.
+            if client in (None, self._client):
+                self._partitions, self._away_until_s = None, time.monotonic() + AWAY_S
+            log.warning("A call to Milvus failed: %s", error)
+            raise UnavailableError("Milvus cannot be reached.") from error
+
+    def _open(self) -> set[str]:
+        """Returns the collection's partitions. Milvus Lite's folder is made anew if it cannot be read."""
+        if self.is_lite:
+            self.close()  # After a flush has failed, it refuses every write until it is started again.
+        client = self._connect()
+        try:
+            return self._load(client)
+        except MilvusException as error:
+            if not self.is_lite:
+                raise
+            log.warning("The vector index cannot be read, so it is rebuilt from the store: %s", error)
+        self.close()
+        shutil.rmtree(self._uri)
+        return self._load(self._connect())
+
+    def _connect(self) -> MilvusClient:
+        # Milvus Lite closes a connection that pings it while idle.
+        options = {"grpc.keepalive_permit_without_calls": not self.is_lite}
+        self._client = self._client or MilvusClient(
+            self._uri, token=self._token, timeout=_SEARCH_S, grpc_options=options
+        )
+        return self._client
+
+    def _load(self, client: MilvusClient) -> set[str]:
+        if not client.has_collection(self._name, timeout=_LOAD_S if self.is_lite else _SEARCH_S):
+            self._refill()
+            self._create(client)
+        client.load_collection(self._name, timeout=_LOAD_S)
+        return set(client.list_partitions(self._name, timeout=_WRITE_S) if self.is_lite else ())
+
+    def _create(self, client: MilvusClient) -> None:
+        """Another encoder's collection goes, since erasure would not reach it."""
+        for name in client.list_collections(timeout=_WRITE_S):
+            if name.startswith(_PREFIX):
+                client.drop_collection(name, timeout=_LOAD_S)
+        schema = client.create_schema()
+        schema.add_field("id", DataType.VARCHAR, is_primary=True, max_length=96)
+        schema.add_field("owner", DataType.VARCHAR, max_length=32, is_partition_key=not self.is_lite)
+        schema.add_field("session", DataType.VARCHAR, max_length=32)
+        schema.add_field("seq", DataType.INT64)
+        schema.add_field("vector", DataType.FLOAT_VECTOR, dim=self._dimensions)
+        # Every search is filtered to one user, where an approximate index misses most neighbours.
+        index = client.prepare_index_params()
+        index.add_index("vector", index_type="FLAT", metric_type="IP")
+        client.create_collection(self._name, schema=schema, index_params=index, timeout=_LOAD_S)
 
 
-def _hash(version: str) -> str:
-    return hashlib.sha256(json.dumps([version]).encode()).hexdigest()[:32]
+def _hash(text: str) -> str:
+    return hashlib.sha256(json.dumps([text]).encode()).hexdigest()[:32]

@@ -1,6 +1,6 @@
 """Drives a session's memory in one thread, with lists in place of the store and the vector index.
 
-Replay, stateless requests, training and tests all use it. It builds the prompts that a coordinator
+Replay, training and tests all use it. It builds the prompts that a coordinator
 builds when every pause is long enough for its work.
 """
 
@@ -12,7 +12,7 @@ from typing import Protocol
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.readings import InContext, Reading
-from longtalk_server.domain.vectors import Vectors
+from longtalk_server.domain.vectors import Vectors, as_stored
 from longtalk_server.memory.facts.entries import entries_of, lasting_sentences
 from longtalk_server.memory.facts.joining import join
 from longtalk_server.memory.policy import MemoryConfig
@@ -129,7 +129,7 @@ class Playback:
         for message, reading in self._read(self._after(self._indexed)):
             vectors = {}
             if self.encoder and (texts := embeddable_statements([reading]) | dict(embeddable([message]))):
-                matrix = self.encoder.embed(list(texts.values()))
+                matrix = as_stored(self.encoder.embed(list(texts.values())))
                 self.memory.add_vectors(list(texts), matrix)
                 vectors = dict(zip(texts, matrix, strict=True))
             self._stored.add(self._session, message, vectors)

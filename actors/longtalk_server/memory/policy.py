@@ -14,6 +14,7 @@ from longtalk_server.memory.facts.filling import SlotFiller
 from longtalk_server.memory.facts.slots import SlotSpec
 from longtalk_server.memory.focus.heads import Heads
 from longtalk_server.memory.prompt.budget import Budget, Shares
+from longtalk_server.memory.search.chunks import Pace
 from longtalk_server.memory.summary.compaction import Compaction, Digest, compact
 from longtalk_server.memory.summary.writing import Writer
 from longtalk_server.text.concepts import Concepts
@@ -58,6 +59,7 @@ class MemoryConfig:
     budget_tokens: int
     concepts: Concepts
     heads: Heads | None = None
+    pace: Pace = iter
 
     @property
     def budget(self) -> Budget:

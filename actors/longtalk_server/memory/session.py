@@ -73,7 +73,7 @@ class SessionMemory:
         if not self.history.follows(message):
             self._drop_before(message.seq)
         self.history.append(message)
-        self.archive.add(message)
+        self.archive.add(message, self.config.pace, self.config.policy.index_chars)
         if trace:
             self.state.add(message.seq, trace)
         if message.seq > self.digest.through:

@@ -33,7 +33,11 @@ class Remote:
         def send(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             session = _session_of(args[0]) if self._sticky and args else ""
             handle = self._handle.options(
-                method_name=method, stream=method in self._streams, session_id=session
+                method_name=method,
+                stream=method in self._streams,
+                session_id=session,
+                request_serialization="pickle",
+                response_serialization="pickle",
             )
             return handle.remote(*args, **kwargs)
 
@@ -72,12 +76,22 @@ class Remote:
             raise UnavailableError(f"The {name} is down.") from error
 
 
+class _RemoteDecoder(Remote):
+    async def drop(self, session: str, *, scrub: bool = True) -> None:
+        """An erasure goes to every replica, since a session that has moved left KV on its old one."""
+        if not scrub:
+            await self.__getattr__("drop")(session, scrub=False)
+            return
+        with self._unwrapping():
+            await self._handle.broadcast("drop", session).results_async()
+
+
 def remote_coordinator(handle: DeploymentHandle[Any]) -> Coordinating:
     return cast(Coordinating, Remote(handle, streams={"chat", "complete"}, sticky=True))
 
 
 def remote_decoder(handle: DeploymentHandle[Any]) -> Decoder:
-    return cast(Decoder, Remote(handle, streams={"generate"}, sticky=True))
+    return cast(Decoder, _RemoteDecoder(handle, streams={"generate"}, sticky=True))
 
 
 def _session_of(subject: Request | Scope | Generation | Context | str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextlib import suppress
 from datetime import UTC, datetime
 from logging.handlers import WatchedFileHandler
 
@@ -20,10 +21,19 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps(line | getattr(record, "fields", {}))
 
 
+class _LogFile(WatchedFileHandler):
+    def emit(self, record: logging.LogRecord) -> None:
+        """A log that cannot be opened must not fail the code that is reporting another failure."""
+        with suppress(OSError):
+            super().emit(record)
+
+
 def configure_logs(settings: Settings) -> None:
     """Each replica calls this once. A record's `extra={"fields": ...}` become keys of its line."""
+    # Serve sends stderr to its log, so the report of a failed write would fail in turn, without end.
+    logging.raiseExceptions = False
     file = settings.log_file
-    handler = WatchedFileHandler(file, encoding="utf-8", delay=True) if file else logging.StreamHandler()
+    handler = _LogFile(file, encoding="utf-8", delay=True) if file else logging.StreamHandler()
     handler.setFormatter(_JsonFormatter())
     logger = logging.getLogger("longtalk_server")
     logger.handlers, logger.propagate = [handler], False

@@ -3,10 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from contextvars import Context
 from typing import Any, TypeVar
 
-from longtalk_server.errors import ConflictError, ErasedError
+from longtalk_server.errors import ConflictError, ErasedError, UnavailableError
+from longtalk_server.store.database import is_outage
 from longtalk_server.store.jobs import LEASE_S, Job, JobKind, Jobs
 
 log = logging.getLogger(__name__)
@@ -46,7 +48,7 @@ class Worker:
     async def drain(self, session: str | None = None) -> None:
         """Works until the session, or else the whole queue, has no job that is ready."""
         kinds = self._released if session else list(self._steps)
-        while any([await self._step(kind, session) for kind in kinds]):
+        while await self._step(kinds, session):
             pass
 
     async def poll(self) -> None:
@@ -57,21 +59,24 @@ class Worker:
                 log.warning("The job queue cannot be reached: %s", type(error).__name__)
             await asyncio.sleep(_POLL_S)
 
-    async def _step(self, kind: JobKind, session: str | None) -> bool:
+    async def _step(self, kinds: list[JobKind], session: str | None) -> bool:
         async with self._turn:
-            job = await asyncio.to_thread(self._jobs.claim, kind, session)
+            job = await asyncio.to_thread(self._jobs.claim, kinds, session)
             if job is None:
                 return False
             renewing = asyncio.create_task(self._keep_lease(job))
             try:
-                done = await self._steps[kind](job)
+                done = await self._steps[job.kind](job)
             except (ConflictError, ErasedError) as error:
                 # An erasure came first. What is left of the session, if anything, is read afresh.
                 await asyncio.to_thread(self._jobs.release, job, done=isinstance(error, ErasedError))
             except Exception as error:
                 # The type alone, since an exception's text may quote a message.
-                log.warning("The %s job of session %s failed: %s", kind, job.session, type(error).__name__)
-                await asyncio.to_thread(self._jobs.fail, job, type(error).__name__)
+                log.warning(
+                    "The %s job of session %s failed: %s", job.kind, job.session, type(error).__name__
+                )
+                may_pass = isinstance(error, UnavailableError | TimeoutError) or is_outage(error)
+                await asyncio.to_thread(self._jobs.fail, job, type(error).__name__, is_outage=may_pass)
             else:
                 await asyncio.to_thread(self._jobs.release, job, done=done)
             finally:
@@ -81,4 +86,5 @@ class Worker:
     async def _keep_lease(self, job: Job) -> None:
         while True:
             await asyncio.sleep(LEASE_S / 3)
-            await asyncio.to_thread(self._jobs.renew, job)
+            with suppress(Exception):  # The lease outlasts a store that is briefly away.
+                await asyncio.to_thread(self._jobs.renew, job)

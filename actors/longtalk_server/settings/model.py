@@ -13,11 +13,13 @@ from longtalk_server.memory.policy import Policy
 from longtalk_server.settings.sections import (
     URL_PATTERN,
     CoordinatorSettings,
+    DatabaseSettings,
     DecodeSettings,
     IndexerSettings,
     LimitSettings,
     RemoteSettings,
     SummariserSettings,
+    TracingSettings,
     TrackerSettings,
 )
 
@@ -72,6 +74,9 @@ class Settings(BaseSettings):
     retention_days: float = Field(
         default=0, ge=0, description="Erase a session this long after its last write. 0 keeps all for good."
     )
+    explain_days: float = Field(
+        default=30, ge=0, description="How long the record of a reply's prompt is kept. 0 keeps it for good."
+    )
     log_file: Path | None = Field(
         default=None, description="By default, `longtalk.log` in the data folder, or stderr on a cluster."
     )
@@ -86,6 +91,8 @@ class Settings(BaseSettings):
     remote: RemoteSettings = RemoteSettings()
     summariser: SummariserSettings = SummariserSettings()
     indexer: IndexerSettings = IndexerSettings()
+    database: DatabaseSettings = DatabaseSettings()
+    tracing: TracingSettings = TracingSettings()
 
     @field_validator("data")
     @classmethod
@@ -103,6 +110,11 @@ class Settings(BaseSettings):
     @property
     def needs_keys(self) -> bool:
         return not (self.host.is_loopback or self.allow_anonymous)
+
+    @property
+    def warms(self) -> bool:
+        """Whether prompts are prefilled ahead of their turns."""
+        return not self.upstream or self.remote.warm
 
     @property
     def sizing(self) -> str:

@@ -159,6 +159,21 @@ class IndexerSettings(_Section):
     token: SecretStr = Field(default=SecretStr(""), description="The Milvus server's token.")
 
 
+class DatabaseSettings(_Section):
+    connections: int = Field(default=5, ge=1, description="The most that one replica opens to the store.")
+    timeout_s: float = Field(
+        default=30, ge=1, description="How long a call waits for a connection, a lock or a statement."
+    )
+
+
+class TracingSettings(_Section):
+    endpoint: str = Field(
+        default="",
+        pattern=URL_PATTERN,
+        description="Where OpenTelemetry spans go, by OTLP over HTTP. If empty, none are made.",
+    )
+
+
 class TenantLimits(_Section):
     calls_per_s: float | None = Field(default=None, gt=0)
     concurrent_turns: int | None = Field(default=None, ge=1)

@@ -1,9 +1,14 @@
 """Everything durable, on SQLite or PostgreSQL through one code path. All calls block."""
 
+from typing import Self
+
+from longtalk_server.settings import Settings
+from longtalk_server.settings.sections import DatabaseSettings
 from longtalk_server.store.counters import Counters
 from longtalk_server.store.database import connect, migrate
 from longtalk_server.store.derived import Derived
 from longtalk_server.store.erasure import Eraser
+from longtalk_server.store.expiry import Expiry
 from longtalk_server.store.far import FarStore
 from longtalk_server.store.handles import Handles
 from longtalk_server.store.jobs import Jobs
@@ -17,8 +22,8 @@ from longtalk_server.store.vectors import VectorStore
 
 
 class Store:
-    def __init__(self, url: str, sizing: str = "") -> None:
-        self._engine = engine = connect(url)
+    def __init__(self, url: str, sizing: str = "", database: DatabaseSettings | None = None) -> None:
+        self._engine = engine = connect(url, database or DatabaseSettings())
         self.sessions = Sessions(engine)
         self.log = Log(engine)
         self.requests = Requests(engine)
@@ -26,12 +31,17 @@ class Store:
         self.derived = Derived(engine, sizing)
         self.readings = ReadingStore(engine)
         self.vectors = VectorStore(engine)
-        self.far = FarStore(engine, self.log)
+        self.far = FarStore(engine)
         self.profiles = Profiles(engine)
         self.jobs = Jobs(engine)
         self.counters = Counters(engine)
         self.keys = Keys(engine)
         self.erase = Eraser(engine)
+        self.expiry = Expiry(engine)
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(settings.store_url, settings.sizing, settings.database)
 
     def migrate(self) -> None:
         migrate(self._engine)

@@ -1,32 +1,76 @@
-"""Opening a database, and bringing its schema up to date."""
+"""Opening a database, bringing its schema up to date, and what all its tables share.
+
+The statements that every turn runs are built once, as constants of their modules, since building one
+takes several times as long as running it.
+"""
 
 import sqlite3
+import zlib
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Engine, Table, create_engine, event, func, select
+from msgspec import msgpack
+from sqlalchemy import Connection, Engine, Table, create_engine, event, exc, func, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.engine.interfaces import DBAPIConnection
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.engine.interfaces import DBAPIConnection, ExceptionContext
 
 from longtalk_server.errors import SetupError
+from longtalk_server.settings.sections import DatabaseSettings
+
+T = TypeVar("T")
 
 _MIGRATION_LOCK = 0x6C6F6E67
+_READ_ONLY = "25006"
+"""PostgreSQL's code for a write to a standby, such as the old primary after a failover."""
 
 
-def connect(url: str) -> Engine:
+def connect(url: str, settings: DatabaseSettings) -> Engine:
+    """The pool is a hard bound, so no code may ask for a connection while it holds another."""
+    timeout_ms = round(1000 * settings.timeout_s)
     try:
-        # Parameters hold message text, which must stay out of exceptions and so out of logs.
-        engine = create_engine(url, hide_parameters=True, pool_pre_ping=not url.startswith("sqlite"))
-    except (ArgumentError, ImportError) as error:
+        parsed = make_url(url)
+        if parsed.drivername in ("postgres", "postgresql"):
+            parsed = parsed.set(drivername="postgresql+psycopg")
+        if (name := parsed.get_backend_name()) not in ("sqlite", "postgresql"):
+            raise SetupError(f"The store must be SQLite or PostgreSQL, not {name}.")
+        options: dict[str, Any] = {}
+        if name == "postgresql":
+            # Without these, a host that has vanished is noticed only after a quarter of an hour.
+            options = {"connect_timeout": 10, "keepalives_idle": 10, "tcp_user_timeout": timeout_ms}
+            options = {key: value for key, value in options.items() if key not in parsed.query}
+        if parsed.drivername == "postgresql+psycopg":
+            options["prepare_threshold"] = None  # PgBouncer gives each transaction another connection.
+        engine = create_engine(
+            parsed,
+            hide_parameters=True,  # They hold message text, which must stay out of exceptions and logs.
+            pool_pre_ping=name == "postgresql",
+            pool_size=settings.connections,
+            max_overflow=0,
+            pool_timeout=settings.timeout_s,
+            connect_args=options,
+        )
+    except (exc.ArgumentError, ImportError, TypeError, ValueError) as error:
         raise SetupError(f"The store's URL cannot be used: {error}") from None
-    if engine.name not in ("sqlite", "postgresql"):
-        raise SetupError(f"The store must be SQLite or PostgreSQL, not {engine.name}.")
-    event.listen(engine, "connect", _configure_sqlite if engine.name == "sqlite" else _configure_postgresql)
+    configure = _configure_sqlite if name == "sqlite" else _configure_postgresql
+    event.listen(engine, "connect", partial(configure, timeout_ms))
+    event.listen(engine, "handle_error", _leave_standby)
     return engine
 
 
-def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
-    connection.execute("PRAGMA busy_timeout=30000")
+def is_outage(error: BaseException) -> bool:
+    """Whether the store was away, full or too busy, so that the same call may work later."""
+    is_lost = isinstance(error, exc.DBAPIError) and error.connection_invalidated
+    return is_lost or isinstance(error, exc.OperationalError | exc.TimeoutError)
+
+
+def _leave_standby(context: ExceptionContext) -> None:
+    if getattr(context.original_exception, "sqlstate", "") == _READ_ONLY:
+        context.is_disconnect = True  # New connections may reach the new primary.
+
+
+def _configure_sqlite(timeout_ms: int, connection: sqlite3.Connection, _: object) -> None:
+    connection.execute(f"PRAGMA busy_timeout={timeout_ms}")
     try:
         connection.execute("PRAGMA journal_mode=WAL")
     except sqlite3.OperationalError as error:
@@ -37,9 +81,11 @@ def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
         connection.execute(f"PRAGMA {pragma}")
 
 
-def _configure_postgresql(connection: DBAPIConnection, _: object) -> None:
+def _configure_postgresql(timeout_ms: int, connection: DBAPIConnection, _: object) -> None:
     """A replica that stalls in a transaction must not keep a session's row locked."""
-    connection.cursor().execute("SET idle_in_transaction_session_timeout = '10s'")
+    connection.cursor().execute(
+        f"SET idle_in_transaction_session_timeout = '10s'; SET statement_timeout = {timeout_ms}"
+    )
     connection.commit()
 
 
@@ -54,10 +100,11 @@ def migrate(engine: Engine) -> None:
             if engine.name == "sqlite":
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
+                connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
                 connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             alembic.attributes["connection"] = connection
             command.upgrade(alembic, "head")
-    except DBAPIError as error:
+    except exc.DBAPIError as error:
         raise SetupError(f"The store at {engine.url} cannot be opened: {error.orig}") from None
     except util.CommandError as error:
         raise SetupError(f"The store at {engine.url} was written by a newer Longtalk: {error}") from None
@@ -66,3 +113,12 @@ def migrate(engine: Engine) -> None:
 def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
     """An INSERT that takes an ON CONFLICT clause, which both databases spell the same."""
     return (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)  # type: ignore[no-any-return]
+
+
+def pack(value: object) -> bytes:
+    return zlib.compress(msgpack.encode(value))
+
+
+def unpack(blob: bytes, kind: type[T]) -> T:
+    """The first release did not compress. zlib's first byte, "x", begins no map or array of msgpack."""
+    return msgpack.decode(zlib.decompress(blob) if blob[:1] == b"x" else blob, type=kind)

@@ -1,23 +1,55 @@
 """What is derived from the log: snapshots, digests, and what each reply's prompt added.
 
-Every blob is msgpack under a stamp that names its format. One with another stamp is passed
+Every blob is compressed msgpack under a stamp that names its format. One with another stamp is passed
 over, and so gets rebuilt. Each is tied to a message, and is seen only on paths through it.
 """
 
 import hashlib
+import time
 from dataclasses import dataclass, replace
+from functools import cache
 
-from msgspec import json, msgpack
-from sqlalchemy import Connection, Engine, Table, insert, select, update
+from msgspec import json
+from sqlalchemy import Connection, Engine, Executable, Table, bindparam, insert, select, text, update
 
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Path
 from longtalk_server.domain.readings import READER_VERSION
 from longtalk_server.memory.prompt.snapshot import Snapshot, Trace
 from longtalk_server.memory.summary.compaction import FORMAT, Digest, Item
-from longtalk_server.store.database import upsert
-from longtalk_server.store.schema import digests, instructions, sessions, snapshots, traces
+from longtalk_server.store.database import pack, unpack, upsert
+from longtalk_server.store.schema import PAST_THE_END, digests, instructions, sessions, snapshots, traces
 from longtalk_server.store.sessions import Session, lock
+
+_TRACE_FORMATS = f"{FORMAT} zlib", str(FORMAT)
+"""The first is written. The first release wrote the second, and reads no other."""
+_COMPRESSION = 3
+"""About how many times larger a blob is once it is unpacked."""
+_IS_READABLE = traces.c.format.in_(_TRACE_FORMATS)
+_ADD_TRACE = insert(traces)
+_TRACES = select(traces.c.reply, traces.c.body).where(
+    traces.c.session == bindparam("key"),
+    traces.c.reply.between(bindparam("first"), bindparam("last")),
+    _IS_READABLE,
+)
+_STORE_ONCE = text(
+    "INSERT INTO instructions (session, hash, body) VALUES (:session, :hash, :body) ON CONFLICT DO NOTHING"
+)
+_ITEMS = (
+    select(digests.c.through, digests.c.yielded)
+    .filter_by(session=bindparam("key"), format=bindparam("stamp"))
+    .where(digests.c.revision > bindparam("since"), digests.c.through < bindparam("before"))
+    .order_by(digests.c.through.desc())
+    .limit(32)
+)
+
+
+@cache
+def _newest_query(table: Table, order: str) -> Executable:
+    query = select(table.c[order], table.c.through, table.c.body)
+    query = query.filter_by(session=bindparam("key"), format=bindparam("stamp"))
+    query = query.where(table.c[order] < bindparam("before"), table.c.through <= bindparam("leaf"))
+    return query.order_by(table.c[order].desc()).limit(bindparam("most"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,20 +66,16 @@ def store_once(connection: Connection, key: str, configuration: object) -> str:
     """Stores what many requests of a session repeat, unless it is there already, and returns its hash."""
     body = json.encode(configuration)
     name = hashlib.sha256(body).hexdigest()
-    connection.execute(
-        upsert(connection, instructions)
-        .values(session=key, hash=name, body=body.decode())
-        .on_conflict_do_nothing()
-    )
+    connection.execute(_STORE_ONCE, {"session": key, "hash": name, "body": body.decode()})
     return name
 
 
 def record(connection: Connection, key: str, reply: int, provenance: Provenance) -> None:
     name = store_once(connection, key, provenance.instructions)
+    row = {"session": key, "reply": reply, "instructions": name, "borrows": provenance.borrows}
     connection.execute(
-        insert(traces)
-        .values(session=key, reply=reply, instructions=name, borrows=provenance.borrows)
-        .values(format=str(FORMAT), body=msgpack.encode(provenance.trace))
+        _ADD_TRACE,
+        row | {"format": _TRACE_FORMATS[0], "body": pack(provenance.trace), "created": time.time()},
     )
 
 
@@ -66,13 +94,13 @@ class Derived:
             connection.execute(
                 insert(snapshots)
                 .values(session=session.key, version=version, through=snapshot.through)
-                .values(format=self._stamp, body=msgpack.encode(snapshot))
+                .values(format=self._stamp, body=pack(snapshot), created=time.time())
             )
         return snapshot
 
     def newest_snapshot(self, key: str, path: Path) -> Snapshot:
         body = self._newest(snapshots, "version", key, path)
-        return msgpack.decode(body, type=Snapshot) if body else Snapshot()
+        return unpack(body, Snapshot) if body else Snapshot()
 
     def snapshot(self, key: str, version: int) -> Snapshot | None:
         """The snapshot of that version, whatever it was sized for; None if it was erased."""
@@ -81,13 +109,13 @@ class Derived:
         query = select(snapshots.c.body).filter_by(session=key, version=version)
         with self._engine.connect() as connection:
             body = connection.scalar(query.where(snapshots.c.format.startswith(f"{FORMAT} ")))
-        return msgpack.decode(body, type=Snapshot) if body else None
+        return unpack(body, Snapshot) if body else None
 
     def save_digest(self, session: Session, digest: Digest, items: tuple[Item, ...]) -> None:
         with self._engine.begin() as connection:
             revision = lock(connection, session.key, epoch=session.epoch, derived=True).revision
             row = {"revision": revision, "indexed": True, "format": self._stamp}
-            row |= {"body": msgpack.encode(digest), "yielded": msgpack.encode(items)}
+            row |= {"body": pack(digest), "yielded": pack(items)}
             connection.execute(
                 upsert(connection, digests)
                 .values(session=session.key, through=digest.through, **row)
@@ -96,50 +124,42 @@ class Derived:
 
     def newest_digest(self, key: str, path: Path) -> Digest:
         body = self._newest(digests, "through", key, path)
-        return msgpack.decode(body, type=Digest) if body else Digest()
+        return unpack(body, Digest) if body else Digest()
 
     def items(self, key: str, path: Path, *, since_revision: int, max_bytes: int) -> list[Item]:
         """The items that compaction yielded on the path, oldest first. The newest win the room."""
-        query = (
-            select(digests.c.through, digests.c.yielded)
-            .filter_by(session=key, format=self._stamp)
-            .where(digests.c.revision > since_revision)
-            .order_by(digests.c.through.desc())
-            .execution_options(yield_per=32)
-        )
-        blobs = []
-        with self._engine.connect() as connection, connection.execute(query) as rows:
-            for through, blob in rows:
-                if through in path:
-                    blobs.append(blob)
-                    if (max_bytes := max_bytes - len(blob)) < 0:
-                        break
-        return [item for blob in reversed(blobs) for item in msgpack.decode(blob, type=list[Item])]
+        blobs, given = [], {"key": key, "stamp": self._stamp, "since": since_revision, "before": PAST_THE_END}
+        with self._engine.connect() as connection:
+            while max_bytes >= 0 and (rows := connection.execute(_ITEMS, given).all()):
+                for through, blob in rows:
+                    if through in path and max_bytes >= 0:
+                        blobs.append(blob)
+                        max_bytes -= _COMPRESSION * len(blob)
+                given["before"] = rows[-1].through
+        return [item for blob in reversed(blobs) for item in unpack(blob, list[Item])]
 
     def traces(self, key: str, *, after: int, through: int) -> dict[int, Trace]:
-        query = select(traces.c.reply, traces.c.body).filter_by(session=key, format=str(FORMAT))
         with self._engine.connect() as connection:
-            rows = connection.execute(query.where(traces.c.reply.between(after + 1, through)))
-            return {reply: msgpack.decode(body, type=Trace) for reply, body in rows}
+            rows = connection.execute(_TRACES, {"key": key, "first": after + 1, "last": through}).all()
+        return {reply: unpack(body, Trace) for reply, body in rows}
 
     def provenance(self, key: str, reply: int) -> Provenance | None:
         same = (instructions.c.session == key) & (instructions.c.hash == traces.c.instructions)
         query = select(instructions.c.body, traces.c.body).select_from(traces.join(instructions, same))
-        query = query.where(traces.c.session == key, traces.c.reply == reply, traces.c.format == str(FORMAT))
+        query = query.where(traces.c.session == key, traces.c.reply == reply, _IS_READABLE)
         with self._engine.connect() as connection:
             row = connection.execute(query).first()
         if row is None:
             return None
-        return Provenance(json.decode(row[0], type=Instructions), msgpack.decode(row[1], type=Trace))
+        return Provenance(json.decode(row[0], type=Instructions), unpack(row[1], Trace))
 
     def _newest(self, table: Table, order: str, key: str, path: Path) -> bytes | None:
-        own = select(table.c[order], table.c.through).filter_by(session=key, format=self._stamp)
+        leaf = path.runs[-1][1] if path.runs else -1
+        given = {"key": key, "stamp": self._stamp, "leaf": leaf, "before": PAST_THE_END, "most": 1}
         with self._engine.connect() as connection:
-            with connection.execute(
-                own.order_by(table.c[order].desc()).execution_options(yield_per=32)
-            ) as rows:
-                newest = next((number for number, through in rows if through < 0 or through in path), None)
-            body: bytes | None = connection.scalar(
-                select(table.c.body).filter_by(session=key, **{order: newest})
-            )
-        return body
+            while rows := connection.execute(_newest_query(table, order), given).all():
+                for _, through, body in rows:
+                    if through < 0 or through in path:
+                        return bytes(body)
+                given |= {"before": rows[-1][0], "most": 32}
+        return None

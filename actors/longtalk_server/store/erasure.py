@@ -1,18 +1,19 @@
 """Erasure: the one write that changes the log.
 
 It raises the session's epoch, so that turns and jobs which read the text earlier cannot commit.
-The caller then drops the cached copies, KV included, of the session and its `borrowers`, and calls `scrub`.
+It also queues the jobs that reach beyond the store: `scrub` for the KV of the session and its `borrowers`,
+and `reindex` and `purge` for the vectors.
 """
 
 import math
 import time
 from collections.abc import Collection
-from datetime import UTC, datetime
-from typing import cast
+from dataclasses import replace
 
+from msgspec import json
 from sqlalchemy import Connection, Engine, Select, delete, literal, select, update
 
-from longtalk_server.domain.events import Erasure, Message
+from longtalk_server.domain.events import Erasure, Event, Message, Unpin
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import ConflictError, UnavailableError
 from longtalk_server.store import jobs, schema
@@ -25,46 +26,64 @@ from longtalk_server.store.schema import (
     borrowings,
     chunks,
     digests,
+    embeddings,
     events,
+    old_vectors,
     profiles,
     readings,
     requests,
     sessions,
     snapshots,
     traces,
-    vectors,
 )
 from longtalk_server.store.sessions import Scope, Session, writing
 
 PURGE_S = 300.0
 """Milvus Lite's files are rewritten this long after an erasure, so that one rewrite serves many."""
+ERASABLE = "message", "pin", "correction", "erasure"
+
+
+def is_erased(event: Event) -> bool:
+    return isinstance(event, Erasure) or (isinstance(event, Message) and event.status == "erased")
 
 
 class Eraser:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def message(self, scope: Scope, message_id: str, echoes: tuple[str, ...] = ()) -> None:
-        """Leaves a tombstone in the tree, and queues the rebuilding of what came from the message."""
+    def event(self, scope: Scope, event_id: str, receipt: Erasure) -> bool:
+        """Erases a message, a pin or a correction, and queues the rebuilding of what came from it.
+
+        A message leaves a tombstone in the tree. `receipt` lists the echoes. Returns False for a repeat.
+        """
         with writing(self._engine, scope, create=False) as (connection, session):
-            message = cast(Message, lookup(connection, session.key, message_id))
-            if message.status == "erased":
-                return
-            key, seq = session.key, message.seq
-            tombstone = Message(
-                id=message.id, seq=seq, parent=message.parent, received=message.received,
-                role=message.role, status="erased",
-            )  # fmt: skip
-            connection.execute(update(events).filter_by(session=key, seq=seq).values(body=encode(tombstone)))
-            EventWriter(connection, session).event(
-                Erasure(seq=session.version, received=datetime.now(UTC), message=seq, echoes=echoes)
-            )
+            event = lookup(connection, session.key, event_id, ERASABLE)
+            if is_erased(event):
+                return False
+            key, seq = session.key, event.seq
+            if isinstance(event, Message):
+                kept = {name: getattr(event, name) for name in ("id", "seq", "parent", "received", "role")}
+                _overwrite(connection, key, "message", Message(**kept, status="erased"))
+                EventWriter(connection, session).event(replace(receipt, seq=session.version))
+                forget_in_handles(connection, key, seq, event.text if event.role == "system" else "")
+            else:
+                _overwrite(connection, key, "erasure", replace(receipt, seq=seq))
+                for body in connection.scalars(
+                    select(events.c.body).filter_by(session=key, kind="unpin")
+                ).all():
+                    if (unpin := json.decode(body, type=Unpin)).pin == seq:
+                        _overwrite(
+                            connection,
+                            key,
+                            "erasure",
+                            Erasure(seq=unpin.seq, received=unpin.received, message=seq),
+                        )
             carried = requests.c.session == key, requests.c.first_seq <= seq, requests.c.last_seq >= seq
             connection.execute(update(requests).where(*carried).values(fingerprint=""))
-            forget_in_handles(connection, key, seq, message.text if message.role == "system" else "")
             _drop_derived(connection, session, seq)
             withdraw(connection, session, seq=seq, erased=True)
             _fence(connection, session)
+        return True
 
     def session(self, scope: Scope, unused_since: float = math.inf) -> bool:
         """Leaves only the session's name, which refuses writes. False if used after `unused_since`."""
@@ -110,8 +129,7 @@ class Eraser:
             return [Session(*row) for row in rows]
 
     def purge_keywords(self) -> None:
-        with self._engine.begin() as connection:
-            purge_keywords(connection)
+        purge_keywords(self._engine)
 
     def scrub(self) -> None:
         """SQLite zeroes deleted rows in its file, but their old pages linger in the journal."""
@@ -122,6 +140,12 @@ class Eraser:
                 raise UnavailableError("The store is busy, so its journal still holds the text. Erase again.")
 
 
+def _overwrite(connection: Connection, key: str, kind: str, event: Event) -> None:
+    connection.execute(
+        update(events).filter_by(session=key, seq=event.seq).values(kind=kind, body=encode(event))
+    )
+
+
 def _borrowers(lender: str) -> Select[tuple[str]]:
     return select(borrowings.c.session).filter_by(lender=lender)
 
@@ -130,10 +154,9 @@ def _drop_derived(connection: Connection, session: Session, seq: int) -> None:
     key = session.key
     connection.execute(delete(traces).where(traces.c.session == key, traces.c.reply >= seq))
     connection.execute(delete(digests).where(digests.c.session == key, digests.c.through >= seq))
-    connection.execute(delete(readings).filter_by(session=key, seq=seq))
-    connection.execute(delete(chunks).filter_by(session=key, seq=seq))
-    summaries = vectors.c.span_start < 0  # Only version 0.1 stored these.
-    connection.execute(delete(vectors).where(vectors.c.session == key, (vectors.c.seq == seq) | summaries))
+    for table in readings, chunks, embeddings:
+        connection.execute(delete(table).filter_by(session=key, seq=seq))
+    connection.execute(delete(old_vectors).filter_by(session=key))
     if session.head is not None:
         jobs.enqueue(connection, key, "compact", session.head)
 
@@ -141,7 +164,9 @@ def _drop_derived(connection: Connection, session: Session, seq: int) -> None:
 def _fence(connection: Connection, session: Session) -> None:
     """Stops the work under way on the session, and on the user's others that have read from it."""
     keys = {session.key, *connection.scalars(_borrowers(session.key))}
-    connection.execute(update(sessions).where(sessions.c.key.in_(keys)).values(epoch=sessions.c.epoch + 1))
+    raised = update(sessions).where(sessions.c.key.in_(keys)).values(epoch=sessions.c.epoch + 1)
+    for key, epoch in connection.execute(raised.returning(sessions.c.key, sessions.c.epoch)).all():
+        jobs.enqueue(connection, key, "scrub", epoch)
     # Even a snapshot from before the message can hold it, as a pin, a slot or part of the profile.
     connection.execute(delete(snapshots).where(snapshots.c.session.in_(keys)))
     connection.execute(delete(traces).where(traces.c.borrows, traces.c.session.in_(keys)))

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import msgspec
-import numpy as np
 from sqlalchemy import ColumnElement, Connection, Engine, Table, func, literal_column, select
 
 from longtalk_server.domain.events import Message, Path
@@ -13,9 +12,10 @@ from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.search.far import MAX_POSTINGS, FarMessage, Lead, Postings
 from longtalk_server.store.keywords import postings_query, word
-from longtalk_server.store.log import Log
-from longtalk_server.store.schema import chunks, events, sessions, vectors
+from longtalk_server.store.log import path_to
+from longtalk_server.store.schema import chunks, embeddings, events, sessions
 from longtalk_server.store.sessions import Session, owner_of
+from longtalk_server.store.vectors import decode_vectors
 
 Places = Mapping[str, Collection[int]]
 """Seqs, by the key of their session."""
@@ -44,8 +44,8 @@ class Reach:
 
 
 class FarStore:
-    def __init__(self, engine: Engine, log: Log) -> None:
-        self._engine, self._log = engine, log
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
 
     def postings(self, reach: Reach, terms: Iterable[str]) -> tuple[Postings, int]:
         """Returns the newest chunks that hold each term, and the number of all chunks in reach.
@@ -75,10 +75,12 @@ class FarStore:
             columns = chunks.c.session, chunks.c.seq, chunks.c.span_start, chunks.c.span_end
             for key, *span in connection.execute(select(*columns).where(at(chunks, places))).all():
                 spans[key, span[0]].append(Span(*span))
-            columns = vectors.c.session, vectors.c.seq, vectors.c.span_start, vectors.c.span_end
-            query = select(vectors.c.vector, *columns).where(at(vectors, places))
-            for vector, key, *span in connection.execute(query).all():
-                rows[key, span[0]][Span(*span)] = np.frombuffer(vector, "<f4")
+            for key, seq, body in connection.execute(
+                select(embeddings.c.session, embeddings.c.seq, embeddings.c.body).where(
+                    at(embeddings, places)
+                )
+            ).all():
+                rows[key, seq] = dict(zip(*decode_vectors([(seq, body)]), strict=True))
             bodies = select(events.c.session, events.c.body).where(
                 at(events, places), events.c.kind == "message"
             )
@@ -110,7 +112,7 @@ class FarStore:
             else:
                 lenders[key] = (
                     name,
-                    Path(((run_start, head),)) if run_parent is None else self._log.path(key, head),
+                    Path(((run_start, head),)) if run_parent is None else path_to(connection, key, head),
                 )
         return lenders
 

@@ -1,25 +1,50 @@
 """Durable background work. A session has at most one job of a kind: asking again moves its target."""
 
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from sqlalchemy import ColumnElement, Connection, Engine, delete, func, literal, select, true, update
+from sqlalchemy import Connection, Engine, bindparam, delete, func, literal, select, text, true, update
 
 from longtalk_server.store.database import upsert
 from longtalk_server.store.schema import jobs, sessions
 from longtalk_server.store.sessions import Session
 
-JobKind = Literal["compact", "profile", "index", "reindex", "purge"]
+JobKind = Literal["compact", "profile", "index", "reindex", "purge", "scrub"]
+JobState = Literal["waiting", "failing", "set_aside"]
 
+ERASING: frozenset[JobKind] = frozenset({"reindex", "purge", "scrub"})
+"""These finish an erasure, so they are never set aside."""
 GRACE_S = 10.0
 """A new job waits this long for its coordinator to release it into a gap. Then any worker takes it."""
 LEASE_S = 30.0
+LONGEST_BACKOFF_S = 60.0
+FAILING = 3
 MAX_FAILURES = 8
 """After this many failures in a row, a job is set aside until it is asked for again."""
 
-_FRESH = {"asks": 0, "lease": 0.0, "failures": 0, "error": ""}
-_ASKED_AGAIN = {"asks": jobs.c.asks + 1, "failures": jobs.c.failures % MAX_FAILURES}
+_ENQUEUE = text(f"""
+    INSERT INTO jobs (session, kind, target, due, asks, lease, failures, error)
+    VALUES (:session, :kind, :target, :due, 0, 0, 0, '')
+    ON CONFLICT (session, kind) DO UPDATE
+    SET target = excluded.target, asks = jobs.asks + 1, failures = jobs.failures % {MAX_FAILURES}
+""")
+_IS_JOB = (jobs.c.session == bindparam("key")) & (jobs.c.kind == bindparam("of_kind"))
+_IS_FREE = (jobs.c.lease < bindparam("now")) & (jobs.c.failures < MAX_FAILURES)
+_IS_DUE = jobs.c.due <= bindparam("now")
+_NEXT = (
+    select(jobs.c.session, jobs.c.kind)
+    .where(jobs.c.kind.in_(bindparam("kinds")), _IS_FREE)
+    .order_by(jobs.c.due)
+    .limit(1)
+)
+_NEXT_DUE = _NEXT.where(_IS_DUE)
+_NEXT_OF_SESSION = _NEXT.where(jobs.c.session == bindparam("key"), _IS_DUE | (jobs.c.failures == 0))
+_CHANGE = update(jobs).where(_IS_JOB)
+_LEASE = _CHANGE.where(_IS_FREE).returning(jobs.c.target, jobs.c.asks, jobs.c.failures)
+_END = delete(jobs).where(_IS_JOB, jobs.c.asks == bindparam("asked"))
+_FIND = select(jobs.c.kind).where(_IS_JOB)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,15 +58,11 @@ class Job:
 
 
 def enqueue(
-    connection: Connection, key: str, kind: JobKind, target: int, *, after_s: float = GRACE_S
+    connection: Connection, key: str, kind: JobKind, target: int, *, after_s: float | None = None
 ) -> None:
+    after_s = GRACE_S if after_s is None else after_s
     connection.execute(
-        upsert(connection, jobs)
-        .values(session=key, kind=kind, target=target, due=time.time() + after_s, **_FRESH)
-        .on_conflict_do_update(
-            index_elements=["session", "kind"],
-            set_={"target": target, **_ASKED_AGAIN},
-        )
+        _ENQUEUE, {"session": key, "kind": kind, "target": target, "due": time.time() + after_s}
     )
 
 
@@ -55,9 +76,9 @@ class Jobs:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def enqueue(self, key: str, kind: JobKind, target: int) -> None:
+    def enqueue(self, key: str, kind: JobKind, target: int, *, after_s: float | None = None) -> None:
         with self._engine.begin() as connection:
-            enqueue(connection, key, kind, target)
+            enqueue(connection, key, kind, target, after_s=after_s)
 
     def unread(self, tenant: str, user_id: str, *, written_since: float = 0, but: str = "") -> list[str]:
         """Returns the user's sessions that the profile does not reflect yet, the last written first."""
@@ -66,83 +87,94 @@ class Jobs:
             .join(jobs, jobs.c.session == sessions.c.key)
             .where(sessions.c.tenant == tenant, sessions.c.user_id == user_id, sessions.c.key != but)
             .where(sessions.c.updated >= written_since, jobs.c.failures < MAX_FAILURES)
-            .where(jobs.c.kind.in_(["reindex", "index", "profile"]))
+            .where(
+                jobs.c.kind.in_(["index", "profile"]) | ((jobs.c.kind == "reindex") & (jobs.c.failures == 0))
+            )
         )
         with self._engine.connect() as connection:
             return list(connection.scalars(query.distinct().order_by(sessions.c.updated.desc())))
 
     def awaits(self, key: str, kind: JobKind) -> bool:
         with self._engine.connect() as connection:
-            return connection.scalar(select(jobs.c.kind).filter_by(session=key, kind=kind)) is not None
+            return connection.scalar(_FIND, {"key": key, "of_kind": kind}) is not None
 
     def reindex(self, tenant: str | None) -> int:
         """Queues a rebuild for each session of the tenant, or of all tenants. Returns their number."""
         live = [~sessions.c.erased, sessions.c.tenant == tenant if tenant is not None else true()]
-        same = {"kind": "reindex", "target": 0, "due": 0.0, **_FRESH}
+        same = {
+            "kind": "reindex",
+            "target": 0,
+            "due": 0.0,
+            "asks": 0,
+            "lease": 0.0,
+            "failures": 0,
+            "error": "",
+        }
         rows = select(sessions.c.key, *map(literal, same.values())).where(*live)
         with self._engine.begin() as connection:
             connection.execute(
                 upsert(connection, jobs)
                 .from_select(["session", *same], rows)
-                .on_conflict_do_update(index_elements=["session", "kind"], set_=_ASKED_AGAIN)
+                .on_conflict_do_update(index_elements=["session", "kind"], set_={"asks": jobs.c.asks + 1})
             )
             return connection.scalar(select(func.count()).select_from(sessions).where(*live)) or 0
 
-    def discard(self, kind: JobKind, *, but: str) -> None:
-        """Drops the other sessions' jobs of a kind, when one job does the work of all."""
+    def refill(self, keys: Collection[str], purging: Job) -> None:
+        """Queues a rebuild for the sessions whose vectors one purge drops, in place of their own purges."""
         with self._engine.begin() as connection:
-            connection.execute(delete(jobs).where(jobs.c.kind == kind, jobs.c.session != but))
+            for key in keys:
+                enqueue(connection, key, "reindex", 0, after_s=0)
+                if key != purging.session:
+                    connection.execute(delete(jobs).where(_IS_JOB), {"key": key, "of_kind": "purge"})
 
-    def claim(self, kind: JobKind, key: str | None = None) -> Job | None:
-        """Leases the job that has been due the longest; or the named session's, unless it is backing off."""
-        now = time.time()
-        ready = jobs.c.due <= now
-        if key is not None:
-            ready = (jobs.c.session == key) & (ready | (jobs.c.failures == 0))
-        free = [jobs.c.kind == kind, jobs.c.lease < now, jobs.c.failures < MAX_FAILURES]
+    def settle(self, key: str, kind: JobKind, target: int) -> None:
+        """Ends a job whose work was done without it, unless it has been asked for more since."""
         with self._engine.begin() as connection:
-            while session := connection.scalar(
-                select(jobs.c.session).where(ready, *free).order_by(jobs.c.due).limit(1)
-            ):
-                leased = connection.execute(
-                    update(jobs)
-                    .where(jobs.c.session == session, *free)
-                    .values(lease=now + LEASE_S)
-                    .returning(jobs.c.target, jobs.c.asks, jobs.c.failures)
-                ).first()
-                if leased:
-                    return Job(session, kind, *leased)
+            connection.execute(
+                delete(jobs).where(_IS_JOB, jobs.c.target <= target), {"key": key, "of_kind": kind}
+            )
+
+    def claim(self, kinds: Collection[JobKind], key: str | None = None) -> Job | None:
+        """Leases the job that has been due the longest; or the named session's, unless it is backing off."""
+        now, query = time.time(), _NEXT_DUE if key is None else _NEXT_OF_SESSION
+        with self._engine.begin() as connection:
+            while found := connection.execute(query, {"kinds": list(kinds), "key": key, "now": now}).first():
+                named = {"key": found.session, "of_kind": found.kind}
+                if leased := connection.execute(_LEASE, named | {"now": now, "lease": now + LEASE_S}).first():
+                    return Job(found.session, found.kind, *leased)
         return None
 
     def renew(self, job: Job) -> None:
         with self._engine.begin() as connection:
             connection.execute(
-                update(jobs).where(_row(job), jobs.c.lease > 0).values(lease=time.time() + LEASE_S)
+                _CHANGE.where(jobs.c.lease > 0), _named(job) | {"lease": time.time() + LEASE_S}
             )
 
     def release(self, job: Job, *, done: bool) -> None:
         """Ends a lease. A job with more to do, or that was asked for again, goes to the back of the queue."""
         with self._engine.begin() as connection:
-            if done:
-                connection.execute(delete(jobs).where(_row(job), jobs.c.asks == job.asks))
-            connection.execute(update(jobs).where(_row(job)).values(lease=0, due=time.time(), failures=0))
+            if not (done and connection.execute(_END, _named(job) | {"asked": job.asks}).rowcount):
+                connection.execute(_CHANGE, _named(job) | {"lease": 0, "due": time.time(), "failures": 0})
 
-    def fail(self, job: Job, error: str) -> None:
-        again = time.time() + 2**job.failures
+    def fail(self, job: Job, error: str, *, is_outage: bool = False) -> None:
+        """A job is not set aside for an outage of something that it needs, however long that lasts."""
+        most = MAX_FAILURES - (is_outage or job.kind in ERASING)
+        again = time.time() + min(2**job.failures, LONGEST_BACKOFF_S)
+        failed = {"lease": 0, "due": again, "failures": min(job.failures + 1, most), "error": error[:256]}
         with self._engine.begin() as connection:
-            connection.execute(
-                update(jobs)
-                .where(_row(job))
-                .values(lease=0, due=again, failures=job.failures + 1, error=error[:256])
-            )
+            connection.execute(_CHANGE, _named(job) | failed)
 
-    def backlog(self, *, set_aside: bool = False) -> dict[str, int]:
-        """How many jobs of each kind wait or run; or else, how many were set aside."""
-        counted = jobs.c.failures >= MAX_FAILURES if set_aside else jobs.c.failures < MAX_FAILURES
+    def backlog(self, state: JobState = "waiting") -> dict[str, int]:
+        """Counts the jobs of each kind in that state. Those that are failing are waiting too."""
+        counted = {
+            "waiting": jobs.c.failures < MAX_FAILURES,
+            "failing": jobs.c.failures.between(FAILING, MAX_FAILURES - 1),
+            "set_aside": jobs.c.failures >= MAX_FAILURES,
+        }[state]
         with self._engine.connect() as connection:
             rows = connection.execute(select(jobs.c.kind, func.count()).where(counted).group_by(jobs.c.kind))
             return {kind: count for kind, count in rows}  # noqa: C416
 
 
-def _row(job: Job) -> ColumnElement[bool]:
-    return (jobs.c.session == job.session) & (jobs.c.kind == job.kind)
+def _named(job: Job) -> dict[str, object]:
+    return {"key": job.session, "of_kind": job.kind}

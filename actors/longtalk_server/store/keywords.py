@@ -5,15 +5,19 @@ tokeniser or query syntax of their own, and a search never reads another user's 
 """
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from sqlalchemy import Connection, TextClause, text, update
+from sqlalchemy import Connection, Engine, TextClause, text
 
 from longtalk_server.domain.spans import Span
-from longtalk_server.store.database import upsert
-from longtalk_server.store.schema import chunks, sessions
 from longtalk_server.store.sessions import Session
 
+_ADD = text(
+    "INSERT INTO chunks (session, seq, span_start, span_end, words)"
+    " VALUES (:session, :seq, :start, :end, :words) ON CONFLICT DO NOTHING"
+)
+_MERGE = text("INSERT INTO chunk_words (chunk_words, rank) VALUES ('merge', :pages)")
+_MERGED_PAGES = 500
 _PLACE = "c.session, c.seq, c.span_start, c.span_end"
 _IN_REACH = """
     JOIN sessions s ON s.key = c.session
@@ -35,7 +39,8 @@ _POSTINGS = {
 
 
 def word(owner: str, term: str) -> str:
-    return hashlib.blake2b(term.encode(errors="replace"), digest_size=5, key=owner.encode()).hexdigest()
+    """Two of a user's terms seldom share a hash, and ranking then passes over the false lead."""
+    return hashlib.blake2b(term.encode(errors="replace"), digest_size=4, key=owner.encode()).hexdigest()
 
 
 def postings_query(connection: Connection) -> TextClause:
@@ -43,24 +48,26 @@ def postings_query(connection: Connection) -> TextClause:
     return text(_POSTINGS[connection.dialect.name])
 
 
-def add_chunks(connection: Connection, session: Session, keywords: Mapping[Span, Sequence[str]]) -> None:
+def chunk_rows(session: Session, keywords: Mapping[Span, Sequence[str]]) -> Iterator[dict[str, object]]:
     """The session's key is a word of each chunk too, so that a search can keep to that session."""
     owner = session.owner
-    rows = [
-        {"seq": span.seq, "span_start": span.start, "span_end": span.end}
-        | {"words": " ".join(word(owner, term) for term in (session.key, *terms))}
-        for span, terms in keywords.items()
-    ]
+    for span, terms in keywords.items():
+        words = " ".join(word(owner, term) for term in (session.key, *terms))
+        yield {"session": session.key, "seq": span.seq, "start": span.start, "end": span.end, "words": words}
+
+
+def add_chunks(connection: Connection, rows: list[dict[str, object]]) -> None:
     if rows:
-        connection.execute(
-            upsert(connection, chunks).values(session=session.key).on_conflict_do_nothing(), rows
-        )
-        connection.execute(
-            update(sessions).filter_by(key=session.key).values(chunks=sessions.c.chunks + len(rows))
-        )
+        connection.execute(_ADD, rows)
 
 
-def purge_keywords(connection: Connection) -> None:
-    """FTS5 keeps the hashes of deleted rows until it merges its segments."""
-    if connection.dialect.name == "sqlite":
-        connection.execute(text("INSERT INTO chunk_words (chunk_words) VALUES ('optimize')"))
+def purge_keywords(engine: Engine) -> None:
+    """FTS5 keeps the hashes of deleted rows until it merges its segments. Each transaction merges a few."""
+    pages, changes = -_MERGED_PAGES, text("SELECT total_changes()")  # Below zero, it starts a merge of all.
+    while engine.name == "sqlite":
+        with engine.begin() as connection:
+            before = connection.scalar(changes)
+            connection.execute(_MERGE, {"pages": pages})
+            if connection.scalar(changes) - before < 2:
+                return
+        pages = _MERGED_PAGES

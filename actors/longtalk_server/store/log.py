@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import MISSING, fields
 from datetime import UTC, datetime
-from typing import cast
+from functools import cache
+from typing import Any, cast
 from uuid import uuid4
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Engine, insert, select, update
+from sqlalchemy import Connection, Engine, Select, bindparam, insert, select, update
 
 from longtalk_server.domain.events import (
     Correction,
@@ -23,7 +25,7 @@ from longtalk_server.domain.events import (
 )
 from longtalk_server.errors import NotFoundError
 from longtalk_server.store import jobs
-from longtalk_server.store.schema import events, sessions
+from longtalk_server.store.schema import PAST_THE_END, events, sessions
 from longtalk_server.store.sessions import Session
 
 # These names, and the field names of the types, are the permanent format.
@@ -36,11 +38,38 @@ _TYPES: dict[str, type[Event]] = {
     "erasure": Erasure,
 }
 _KINDS = {event_type: kind for kind, event_type in _TYPES.items()}
-_PAGE_EVENTS = 256
+_MESSAGES, _DIRECTIVES = ("message",), ("pin", "unpin", "correction")
+_FIRST_PAGE_EVENTS, _PAGE_EVENTS = 8, 256
+"""Pages grow, since a reader that stops early may have found messages of megabytes."""
+
+_OWN = events.c.session == bindparam("key")
+_RUN = events.c.run_start, events.c.seq, events.c.run_parent
+_NEWEST_RUN = select(*_RUN).where(_OWN, events.c.kind == "message").order_by(events.c.seq.desc()).limit(1)
+_LAST_RUN = select(*_RUN).where(_OWN, events.c.seq == bindparam("leaf")).cte(recursive=True)
+_RUNS = select(_LAST_RUN.union_all(select(*_RUN).where(_OWN, events.c.seq == _LAST_RUN.c.run_parent)))
+_BY_ID = select(events.c.kind, events.c.body).where(_OWN, events.c.id == bindparam("id"))
+_AT_SEQS = _OWN & events.c.seq.in_(bindparam("seqs"))
+_IDS = select(events.c.seq, events.c.id).where(_AT_SEQS)
+_BODIES = select(events.c.kind, events.c.body).where(_AT_SEQS)
+_ADD = insert(events)
+_ADVANCE = (
+    update(sessions)
+    .filter_by(key=bindparam("session"))
+    .values(messages=sessions.c.messages + bindparam("more"))
+)
 
 
-def encode(value: object) -> str:
-    return msgspec.json.encode(value).decode()
+def encode(value: Any) -> str:
+    """Writes a dataclass as JSON, less the fields that have their defaults."""
+    given = ((name, getattr(value, name), default) for name, default in _defaults(value.__class__))
+    return msgspec.json.encode({name: held for name, held, default in given if held != default}).decode()
+
+
+@cache
+def _defaults(kind: Any) -> list[tuple[str, object]]:
+    return [
+        (f.name, f.default if f.default_factory is MISSING else f.default_factory()) for f in fields(kind)
+    ]
 
 
 class EventWriter:
@@ -79,36 +108,46 @@ class EventWriter:
 
     def _run_after(self, parent: int | None) -> dict[str, int | None]:
         """A run goes on only from the session's newest message, so that its range holds no other."""
-        newest = self._connection.execute(
-            select(events.c.seq, events.c.run_start, events.c.run_parent)
-            .filter_by(session=self._key, kind="message")
-            .order_by(events.c.seq.desc())
-            .limit(1)
-        ).first()
+        newest = self._connection.execute(_NEWEST_RUN, {"key": self._key}).first()
         if newest and newest.seq == parent:
             return {"run_start": newest.run_start, "run_parent": newest.run_parent}
         return {"run_start": self.next_seq, "run_parent": parent}
 
     def _insert(self, rows: list[dict[str, object]], messages: int = 0) -> None:
-        self._connection.execute(insert(events).values(session=self._key), rows)
+        self._connection.execute(_ADD, [row | {"session": self._key} for row in rows])
         self.next_seq += len(rows)
-        self._connection.execute(
-            update(sessions)
-            .filter_by(key=self._key)
-            .values(version=self.next_seq, head=self.head, updated=time.time())
-            .values(messages=sessions.c.messages + messages)
-        )
+        now = {"version": self.next_seq, "head": self.head, "updated": time.time()}
+        self._connection.execute(_ADVANCE, {"session": self._key, "more": messages, **now})
 
 
 def _row(event: Event, event_id: str) -> dict[str, object]:
     return {"seq": event.seq, "id": event_id, "kind": _KINDS[type(event)], "body": encode(event)}
 
 
-def lookup(connection: Connection, key: str, event_id: str, kind: str = "message") -> Event:
-    body = connection.scalar(select(events.c.body).filter_by(session=key, id=event_id, kind=kind))
-    if body is None:
-        raise NotFoundError(f"The session has no {kind} {event_id!r}.")
-    return msgspec.json.decode(body, type=_TYPES[kind])
+def lookup(connection: Connection, key: str, event_id: str, kinds: Collection[str] = _MESSAGES) -> Event:
+    row = connection.execute(_BY_ID, {"key": key, "id": event_id}).first()
+    if row is None or row.kind not in kinds:
+        raise NotFoundError(f"The session has no {next(iter(kinds))} {event_id!r}.")
+    return _decode(row)
+
+
+def path_to(connection: Connection, key: str, leaf: int | None) -> Path:
+    """The path down to `leaf`, at the cost of one row for each fork on it."""
+    rows = connection.execute(_RUNS, {"key": key, "leaf": leaf})
+    return Path(tuple(sorted((row.run_start, row.seq) for row in rows)))
+
+
+def _decode(row: Any) -> Event:
+    return msgspec.json.decode(row.body, type=_TYPES[row.kind])
+
+
+@cache
+def _page_query(kinds: tuple[str, ...], newest_first: bool) -> Select[Any]:
+    seq = events.c.seq
+    query = select(seq, events.c.id, events.c.kind, events.c.body).where(_OWN)
+    query = query.where(seq > bindparam("after"), seq < bindparam("before")).limit(bindparam("most"))
+    query = query.where(events.c.kind.in_(kinds)) if kinds else query
+    return query.order_by(seq.desc() if newest_first else seq)
 
 
 class Log:
@@ -116,63 +155,65 @@ class Log:
         self._engine = engine
 
     def message(self, key: str, message_id: str) -> Message:
+        return cast(Message, self.event(key, message_id, _MESSAGES))
+
+    def event(self, key: str, event_id: str, kinds: Collection[str] = tuple(_TYPES)) -> Event:
         with self._engine.connect() as connection:
-            return cast(Message, lookup(connection, key, message_id))
+            return lookup(connection, key, event_id, kinds)
 
     def messages_at(self, key: str, seqs: Collection[int]) -> dict[int, Message]:
-        found = self._scan(key, events.c.kind == "message", events.c.seq.in_(seqs)) if seqs else ()
-        return {message.seq: cast(Message, message) for _, message in found}
+        if not seqs:
+            return {}
+        with self._engine.connect() as connection:
+            rows = connection.execute(_BODIES, {"key": key, "seqs": list(seqs)}).all()
+        return {each.seq: each for each in map(_decode, rows) if isinstance(each, Message)}
 
     def ids(self, key: str, seqs: Collection[int]) -> dict[int, str]:
-        query = select(events.c.seq, events.c.id).filter_by(session=key).where(events.c.seq.in_(seqs))
         with self._engine.connect() as connection:
-            return {row.seq: row.id for row in connection.execute(query)}
+            return {row.seq: row.id for row in connection.execute(_IDS, {"key": key, "seqs": list(seqs)})}
 
     def path(self, key: str, leaf: int | None) -> Path:
-        """The path down to `leaf`, at the cost of one row for each fork on it."""
-        columns = events.c.run_start, events.c.seq, events.c.run_parent
-        runs = select(*columns).filter_by(session=key, seq=leaf).cte(recursive=True)
-        runs = runs.union_all(
-            select(*columns).where(events.c.session == key, events.c.seq == runs.c.run_parent)
-        )
         with self._engine.connect() as connection:
-            return Path(tuple(sorted((row.run_start, row.seq) for row in connection.execute(select(runs)))))
+            return path_to(connection, key, leaf)
 
     def messages(
         self, key: str, path: Path | None = None, *, after: int = -1, newest_first: bool = False
     ) -> Iterator[Message]:
         """The messages past `after`, on the path or else on every branch. Reads lazily."""
-        wanted = [events.c.kind == "message", events.c.seq > after]
-        if path is not None:
-            wanted.append(events.c.seq <= (path.runs[-1][1] if path.runs else -1))
-        for _, message in self._scan(key, *wanted, newest_first=newest_first):
+        before = PAST_THE_END if path is None else path.runs[-1][1] + 1 if path.runs else 0
+        for _, message in self._scan(key, _MESSAGES, after, before, newest_first):
             if path is None or message.seq in path:
                 yield cast(Message, message)
 
     def directives(self, key: str, *, after: int = -1) -> list[Directive]:
-        found = self._scan(key, events.c.kind.in_(["pin", "unpin", "correction"]), events.c.seq > after)
-        return [cast(Directive, directive) for _, directive in found]
+        return [cast(Directive, directive) for _, directive in self._scan(key, _DIRECTIVES, after)]
 
-    def echoes(self, key: str, seq: int) -> tuple[str, ...]:
-        """The ids on the receipt for that message's erasure."""
-        erasures = (cast(Erasure, event) for _, event in self._scan(key, events.c.kind == "erasure"))
-        return next((erasure.echoes for erasure in erasures if erasure.message == seq), ())
+    def erasure(self, key: str, seq: int) -> Erasure | None:
+        """Returns the record of that event's erasure. A message that was imported as erased has none."""
+        erasures = (cast(Erasure, event) for _, event in self._scan(key, ("erasure",), seq - 1))
+        return next((erasure for erasure in erasures if erasure.message == seq), None)
 
     def events(self, key: str, *, after: int = -1) -> Iterator[tuple[str, Event]]:
         """Every event past `after`, with its id."""
-        return self._scan(key, events.c.seq > after)
+        return self._scan(key, (), after)
 
     def _scan(
-        self, key: str, *wanted: ColumnElement[bool], newest_first: bool = False
+        self,
+        key: str,
+        kinds: tuple[str, ...],
+        after: int,
+        before: int = PAST_THE_END,
+        newest_first: bool = False,
     ) -> Iterator[tuple[str, Event]]:
-        seq = events.c.seq
-        first = select(seq, events.c.id, events.c.kind, events.c.body).filter_by(session=key).where(*wanted)
-        page = first = first.order_by(seq.desc() if newest_first else seq).limit(_PAGE_EVENTS)
-        while True:
+        query, most = _page_query(kinds, newest_first), _FIRST_PAGE_EVENTS
+        while after + 1 < before:
             with self._engine.connect() as connection:
-                rows = connection.execute(page).all()
+                rows = connection.execute(
+                    query, {"key": key, "after": after, "before": before, "most": most}
+                ).all()
             for row in rows:
-                yield row.id, msgspec.json.decode(row.body, type=_TYPES[row.kind])
-            if len(rows) < _PAGE_EVENTS:
+                yield row.id, _decode(row)
+            if len(rows) < most:
                 return
-            page = first.where(seq < rows[-1].seq if newest_first else seq > rows[-1].seq)
+            after, before = (after, rows[-1].seq) if newest_first else (rows[-1].seq, before)
+            most = min(4 * most, _PAGE_EVENTS)

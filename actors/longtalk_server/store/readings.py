@@ -1,17 +1,34 @@
 """What the reader made of each message. Rows of another version of the reader are passed over."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
-from msgspec import msgpack
-from sqlalchemy import ColumnElement, Engine, select
+from sqlalchemy import Engine, Select, bindparam, select, text
 
 from longtalk_server.domain.readings import READER_VERSION, Reading
-from longtalk_server.store.database import upsert
+from longtalk_server.store.database import pack, unpack
 from longtalk_server.store.jobs import enqueue_profile
 from longtalk_server.store.schema import readings
 from longtalk_server.store.sessions import Session, lock
 
 MAX_FAR_READINGS = 10_000
+
+_ALL = (
+    select(readings.c.body)
+    .filter_by(session=bindparam("key"), reader=bindparam("reader"))
+    .order_by(readings.c.seq.desc())
+)
+_AT = _ALL.where(readings.c.seq.in_(bindparam("seqs")))
+_NEWER = _ALL.where(readings.c.revision > bindparam("revision"))
+_SINCE = _NEWER.where(readings.c.seq >= bindparam("first"))
+_LASTING_BEFORE = _NEWER.where(readings.c.seq < bindparam("first"), readings.c.lasts).limit(MAX_FAR_READINGS)
+_SAVE = text("""
+    INSERT INTO readings (session, seq, revision, reader, lasts, body)
+    VALUES (:session, :seq, :revision, :reader, :lasts, :body)
+    ON CONFLICT (session, seq) DO UPDATE
+    SET revision = excluded.revision, reader = excluded.reader, lasts = excluded.lasts, body = excluded.body
+    WHERE :amended OR readings.reader != excluded.reader
+""")
 
 
 class ReadingStore:
@@ -20,34 +37,30 @@ class ReadingStore:
 
     def save(self, session: Session, read: Sequence[Reading], *, amended: bool = False) -> None:
         """Stores readings. Unless they were `amended` by a model, those that are stored already stay."""
+        rows = [{"seq": each.seq, "lasts": each.lasts, "body": pack(each)} for each in read]
         with self._engine.begin() as connection:
             revision = lock(connection, session.key, epoch=session.epoch, derived=True).revision
-            insert = upsert(connection, readings).values(
-                session=session.key, revision=revision, reader=READER_VERSION
-            )
-            statement = insert.on_conflict_do_update(
-                index_elements=["session", "seq"],
-                set_={name: insert.excluded[name] for name in ("revision", "reader", "lasts", "body")},
-                where=None if amended else readings.c.reader != READER_VERSION,
-            )
-            rows = [{"seq": each.seq, "lasts": each.lasts, "body": msgpack.encode(each)} for each in read]
-            connection.execute(statement, rows)
+            same = {
+                "session": session.key,
+                "revision": revision,
+                "reader": READER_VERSION,
+                "amended": amended,
+            }
+            connection.execute(_SAVE, [row | same for row in rows])
             if amended:
                 enqueue_profile(connection, session)
 
     def at(self, key: str, seqs: Collection[int]) -> dict[int, Reading]:
-        return {reading.seq: reading for reading in self._load(key, readings.c.seq.in_(seqs))}
+        return {reading.seq: reading for reading in self._load(_AT, key=key, seqs=list(seqs))}
 
     def since(self, key: str, *, first: int, revision: int = -1) -> list[Reading]:
         """Returns the readings of every branch from the message `first` on, if stored after `revision`."""
-        return self._load(key, (readings.c.seq >= first) & (readings.c.revision > revision))
+        return self._load(_SINCE, key=key, first=first, revision=revision)
 
     def lasting_before(self, key: str, first: int, revision: int = -1) -> list[Reading]:
-        wanted = (readings.c.seq < first) & readings.c.lasts & (readings.c.revision > revision)
-        return self._load(key, wanted, MAX_FAR_READINGS) if first else []
+        return self._load(_LASTING_BEFORE, key=key, first=first, revision=revision) if first else []
 
-    def _load(self, key: str, wanted: ColumnElement[bool], newest: int | None = None) -> list[Reading]:
-        query = select(readings.c.body).filter_by(session=key, reader=READER_VERSION).where(wanted)
+    def _load(self, query: Select[Any], **given: object) -> list[Reading]:
         with self._engine.connect() as connection:
-            bodies = connection.scalars(query.order_by(readings.c.seq.desc()).limit(newest)).all()
-        return [msgpack.decode(body, type=Reading) for body in reversed(bodies)]
+            bodies = connection.scalars(query, given | {"reader": READER_VERSION}).all()
+        return [unpack(body, Reading) for body in reversed(bodies)]

@@ -15,7 +15,7 @@ from typing import Any, Literal, cast
 from uuid import uuid4
 
 import msgspec
-from sqlalchemy import Connection, Engine, Row, insert, select, update
+from sqlalchemy import Connection, Engine, Row, bindparam, insert, select, update
 
 from longtalk_server.domain.events import Correction, Draft, Message, Pin, Unpin
 from longtalk_server.errors import ConflictError, InvalidError, ReusedIdError
@@ -28,6 +28,13 @@ LEASE_S = 15.0
 _ADDITIONS = rb'"(?:(?:extra|prefill|reasoning|verbatim)":""|(?:custom|is_private|one_call|thinks)":false)'
 _UNUSED_ADDITIONS = re.compile(b"%s,|,%s(?=})" % (_ADDITIONS, _ADDITIONS))
 """Fields that the first release lacked. While unused they are left out, so that its fingerprints hold."""
+
+_OF_SESSION = requests.c.session == bindparam("key")
+_NAMED = _OF_SESSION & (requests.c.id == bindparam("request"))
+_LEASED = _OF_SESSION & (requests.c.lease > 0)
+_FIND, _ADD, _CHANGE = select(requests).where(_NAMED), insert(requests), update(requests).where(_NAMED)
+_LEASE = select(requests.c.lease).where(_LEASED)
+_RENEW = _CHANGE.where(requests.c.attempt == bindparam("mine")).returning(requests.c.cancelled)
 
 
 class BusyError(ConflictError):
@@ -86,37 +93,28 @@ class Requests:
             if known and known.outcome:
                 return Answered(session.key, known.reply, known.outcome)
             _require_no_turn(connection, session)
+            reply_id = uuid4().hex
+            leased = {"attempt": reply_id, "lease": time.time() + LEASE_S}
             if known:
-                parent = known.last_seq
+                ids = select(events.c.id).filter_by(session=session.key, seq=known.last_seq)
+                asked = _answerable(connection, session, connection.execute(ids).scalar_one())
+                connection.execute(_CHANGE, {"key": session.key, "request": request.id, **leased})
             else:
                 writer = EventWriter(connection, session)
                 if drafts:
-                    parent = writer.messages(drafts, _parent(connection, session, parent_id))[-1].seq
+                    asked = writer.messages(drafts, _parent(connection, session, parent_id))[-1]
                 else:
-                    writer.move_head(parent := _answerable(connection, session, parent_id or ""))
+                    asked = _answerable(connection, session, parent_id or "")
+                    writer.move_head(asked.seq)
                 if aside and session.head is not None:
                     writer.move_head(session.head)
-                _remember(connection, session, request, parent)
-            reply_id = uuid4().hex
-            connection.execute(
-                update(requests)
-                .filter_by(session=session.key, id=request.id)
-                .values(attempt=reply_id, lease=time.time() + LEASE_S)
-            )
-            asked = connection.execute(select(events.c.id).filter_by(session=session.key, seq=parent))
-            asked_id = asked.scalar_one()
-            if known:
-                _answerable(connection, session, asked_id)
-            return Lease(session.key, session.epoch, request.id, reply_id, parent, asked_id)
+                _remember(connection, session, request, asked.seq, **leased)
+            return Lease(session.key, session.epoch, request.id, reply_id, asked.seq, asked.id)
 
     def renew(self, lease: Lease) -> Literal["running", "cancelled", "lost"]:
+        mine = {"key": lease.key, "request": lease.request_id, "mine": lease.reply_id}
         with self._engine.begin() as connection:
-            cancelled = connection.scalar(
-                update(requests)
-                .filter_by(session=lease.key, id=lease.request_id, attempt=lease.reply_id)
-                .values(lease=time.time() + LEASE_S)
-                .returning(requests.c.cancelled)
-            )
+            cancelled = connection.scalar(_RENEW, mine | {"lease": time.time() + LEASE_S})
         return "lost" if cancelled is None else "cancelled" if cancelled else "running"
 
     def cancel(self, key: str, request_id: str) -> bool:
@@ -131,9 +129,9 @@ class Requests:
         """Stores the reply. Without an `outcome` for repeats to get, a repeat starts the turn again."""
         with self._engine.begin() as connection:
             session = lock(connection, lease.key, epoch=lease.epoch)
-            mine = {"session": lease.key, "id": lease.request_id, "attempt": lease.reply_id}
-            held = connection.execute(select(requests.c.reply).filter_by(**mine)).first()
-            if held is None:
+            named = {"key": lease.key, "request": lease.request_id}
+            held = connection.execute(_FIND, named).first()
+            if held is None or held.attempt != lease.reply_id:
                 raise ConflictError("The turn outlasted its lease, and the session has moved on.")
             writer = EventWriter(connection, session)
             (message,) = writer.messages([reply], lease.parent, [lease.reply_id])
@@ -141,12 +139,8 @@ class Requests:
                 writer.move_head(session.head)  # Neither an aside nor a late retry hides the other turns.
             if provenance:
                 record(connection, lease.key, message.seq, provenance)
-            connection.execute(
-                update(requests)
-                .filter_by(**mine)
-                .values(reply=message.seq, outcome=encode(outcome) if outcome else None)
-                .values(attempt=None, lease=None, cancelled=False)
-            )
+            ended = {"reply": message.seq, "outcome": encode(outcome) if outcome else None}
+            connection.execute(_CHANGE, named | ended | {"attempt": None, "lease": None, "cancelled": False})
             return message
 
     def outcome(self, key: str, reply: int) -> str | None:
@@ -185,7 +179,7 @@ class Requests:
 
     def unpin(self, request: Request, pin_id: str) -> Receipt:
         def write(connection: Connection, session: Session, writer: EventWriter) -> None:
-            pin = lookup(connection, session.key, pin_id, "pin")
+            pin = lookup(connection, session.key, pin_id, ["pin"])
             writer.event(Unpin(seq=writer.next_seq, received=datetime.now(UTC), pin=pin.seq))
 
         return self._once(request, write, create=False)
@@ -216,30 +210,28 @@ class Requests:
 
 
 def _known(connection: Connection, session: Session, request: Request) -> Row[Any] | None:
-    known = connection.execute(select(requests).filter_by(session=session.key, id=request.id)).first()
+    known = connection.execute(_FIND, {"key": session.key, "request": request.id}).first()
     # Erasure blanks a fingerprint, since a short text can be guessed from its hash.
     if known and known.fingerprint not in (request.fingerprint, ""):
         raise ReusedIdError(f"The request id {request.id!r} was already used for a different request.")
     return known
 
 
-def _remember(connection: Connection, session: Session, request: Request, last_seq: int) -> None:
-    connection.execute(
-        insert(requests)
-        .values(session=session.key, id=request.id, fingerprint=request.fingerprint)
-        .values(first_seq=session.version, last_seq=last_seq)
-    )
+def _remember(
+    connection: Connection, session: Session, request: Request, last_seq: int, **lease: object
+) -> None:
+    row = {"session": session.key, "id": request.id, "fingerprint": request.fingerprint}
+    connection.execute(_ADD, {**row, "first_seq": session.version, "last_seq": last_seq, **lease})
 
 
 def _require_no_turn(connection: Connection, session: Session) -> None:
     """Raises BusyError while a turn runs, and fences off one whose lease has expired."""
-    leased = requests.c.session == session.key, requests.c.lease > 0
-    lease = connection.scalar(select(requests.c.lease).where(*leased))
+    lease = connection.scalar(_LEASE, {"key": session.key})
     if lease is None:
         return
     if lease > time.time():
         raise BusyError("Another turn of the session is under way.")
-    connection.execute(update(requests).where(*leased).values(attempt=None, lease=None))
+    connection.execute(update(requests).where(_LEASED).values(attempt=None, lease=None), {"key": session.key})
 
 
 def _parent(connection: Connection, session: Session, parent_id: str | None) -> int | None:
@@ -248,10 +240,10 @@ def _parent(connection: Connection, session: Session, parent_id: str | None) -> 
     return lookup(connection, session.key, parent_id).seq if parent_id else None
 
 
-def _answerable(connection: Connection, session: Session, message_id: str) -> int:
+def _answerable(connection: Connection, session: Session, message_id: str) -> Message:
     message = cast(Message, lookup(connection, session.key, message_id))
     if message.status == "erased":
         raise InvalidError("The message to answer was erased.")
     if message.role not in ("user", "tool"):
         raise InvalidError("Without a new message, the parent must be a user's message or a tool's result.")
-    return message.seq
+    return message

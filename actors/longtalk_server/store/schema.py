@@ -22,6 +22,9 @@ from sqlalchemy import (
 
 metadata = MetaData()
 
+PAST_THE_END = 2**31 - 1
+"""Above any seq or version."""
+
 
 def _session() -> Column[str]:
     return Column("session", String(32), primary_key=True)
@@ -114,6 +117,7 @@ traces = Table(
     Column("borrows", Boolean, nullable=False),  # it may quote the user's other sessions
     Column("format", String(256), nullable=False),
     Column("body", LargeBinary, nullable=False),
+    Column("created", Double, nullable=False),
 )
 
 borrowings = Table(  # Sessions that have read from another of the user's, so that its erasures reach them.
@@ -132,6 +136,7 @@ snapshots = Table(
     Column("through", Integer, nullable=False),
     Column("format", String(256), nullable=False),
     Column("body", LargeBinary, nullable=False),
+    Column("created", Double, nullable=False),
 )
 
 digests = Table(
@@ -158,16 +163,28 @@ readings = Table(
     Index("readings_by_revision", "session", "revision"),
 )
 
-vectors = Table(
-    "vectors",
+embeddings = Table(
+    "embeddings",
     metadata,
     _session(),
     Column("seq", Integer, primary_key=True, autoincrement=False),
-    Column("span_start", Integer, primary_key=True, autoincrement=False),
-    Column("span_end", Integer, primary_key=True, autoincrement=False),
     Column("revision", Integer, nullable=False),
-    Column("vector", LargeBinary, nullable=False),  # float32, little-endian
-    Index("vectors_by_revision", "session", "revision"),
+    Column("body", LargeBinary, nullable=False),  # msgpack: each span's start, end and int8 vector
+    Index("embeddings_by_revision", "session", "revision"),
+)
+
+old_vectors = (
+    Table(  # Only version 0.1 fills it. A session's rows go when it is indexed again or erased from.
+        "vectors",
+        metadata,
+        _session(),
+        Column("seq", Integer, primary_key=True, autoincrement=False),
+        Column("span_start", Integer, primary_key=True, autoincrement=False),
+        Column("span_end", Integer, primary_key=True, autoincrement=False),
+        Column("revision", Integer, nullable=False),
+        Column("vector", LargeBinary, nullable=False),  # float32, little-endian
+        Index("vectors_by_revision", "session", "revision"),
+    )
 )
 
 chunks = Table(  # The migration adds the full-text index on `words`, which differs between the databases.

@@ -8,12 +8,27 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from uuid import uuid4
 
-from sqlalchemy import Connection, Engine, func, select, true, update
+from sqlalchemy import Connection, Engine, bindparam, func, select, text, true, update
 
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import ConflictError, ErasedError, NotFoundError
-from longtalk_server.store.database import upsert
 from longtalk_server.store.schema import sessions
+
+_IS_NAMED = (
+    (sessions.c.tenant == bindparam("of_tenant"))
+    & (sessions.c.user_id == bindparam("of_user"))
+    & (sessions.c.session_id == bindparam("named"))
+)
+_HAS_KEY = sessions.c.key == bindparam("session")
+_FIND, _BY_KEY = select(sessions).where(_IS_NAMED), select(sessions).where(_HAS_KEY)
+_LOCK = update(sessions).values(revision=sessions.c.revision + bindparam("raised")).returning(sessions)
+_LOCK_BY_NAME, _LOCK_BY_KEY = _LOCK.where(_IS_NAMED), _LOCK.where(_HAS_KEY)
+_CREATE = text("""
+    INSERT INTO sessions (key, tenant, user_id, session_id, version, messages, epoch, erased, revision,
+        snapshots, indexed, encoder, created, updated)
+    VALUES (:key, :of_tenant, :of_user, :named, 0, 0, 0, FALSE, 0, 0, -1, '', :now, :now)
+    ON CONFLICT DO NOTHING
+""")
 
 
 def owner_of(tenant: str, user_id: str) -> str:
@@ -72,9 +87,11 @@ def lock(connection: Connection, key: str, *, epoch: int | None = None, derived:
     Work that was based on what the session held passes the `epoch` at which it read, and is
     refused if anything was erased since. `derived` announces new derived data to coordinators.
     """
-    raised = {"revision": sessions.c.revision + int(derived)}
-    row = connection.execute(update(sessions).where(sessions.c.key == key).values(raised).returning(sessions))
-    session = Session(**row.one()._mapping)
+    row = connection.execute(_LOCK_BY_KEY, {"session": key, "raised": int(derived)}).one()
+    return _writable(Session(**row._mapping), epoch)
+
+
+def _writable(session: Session, epoch: int | None = None) -> Session:
     if session.erased:
         raise ErasedError(f"The session {session.session_id!r} was erased. Use another session id.")
     if epoch is not None and session.epoch != epoch:
@@ -86,13 +103,13 @@ def lock(connection: Connection, key: str, *, epoch: int | None = None, derived:
 def writing(engine: Engine, scope: Scope, *, create: bool) -> Iterator[tuple[Connection, Session]]:
     """A transaction that holds the session's lock. If it fails, not even a new session remains."""
     with engine.begin() as connection:
-        session = _find(connection, scope)
-        if session is None and create:
-            _create(connection, scope)
-            session = _find(connection, scope)
-        if session is None:
+        named = _named(scope) | {"raised": 0}
+        if (row := connection.execute(_LOCK_BY_NAME, named).first()) is None and create:
+            connection.execute(_CREATE, _named(scope) | {"key": uuid4().hex, "now": time.time()})
+            row = connection.execute(_LOCK_BY_NAME, named).first()
+        if row is None:
             raise _unknown(scope)
-        yield connection, lock(connection, session.key)
+        yield connection, _writable(Session(**row._mapping))
 
 
 class Sessions:
@@ -102,7 +119,8 @@ class Sessions:
     def find(self, scope: Scope) -> Session | None:
         """The session, even an erased one."""
         with self._engine.connect() as connection:
-            return _find(connection, scope)
+            row = connection.execute(_FIND, _named(scope)).first()
+        return Session(*row) if row else None
 
     def require(self, scope: Scope) -> Session:
         session = self.find(scope)
@@ -112,7 +130,7 @@ class Sessions:
 
     def by_key(self, key: str) -> Session:
         with self._engine.connect() as connection:
-            return Session(*connection.execute(select(sessions).where(sessions.c.key == key)).one())
+            return Session(*connection.execute(_BY_KEY, {"session": key}).one())
 
     def give_to(self, session: Session, user_id: str) -> Session:
         """Makes a session that is still empty and has no user that user's. Returns it as it then is."""
@@ -158,6 +176,12 @@ class Sessions:
         with self._engine.connect() as connection:
             return [User(*row) for row in connection.execute(query.limit(limit))]
 
+    def users_by_key(self, tenant: str) -> dict[str, str]:
+        """Returns the user of each of the tenant's sessions."""
+        query = select(sessions.c.key, sessions.c.user_id).filter_by(tenant=tenant)
+        with self._engine.connect() as connection:
+            return {row.key: row.user_id for row in connection.execute(query)}
+
     def require_user(self, tenant: str, user_id: str) -> None:
         if not self.users(tenant, limit=1, only=user_id):
             raise NotFoundError(f"There is no user {user_id!r}.")
@@ -170,23 +194,8 @@ class Sessions:
             return [Scope(*row) for row in rows]
 
 
-def _find(connection: Connection, scope: Scope) -> Session | None:
-    query = select(sessions).filter_by(
-        tenant=scope.tenant, user_id=scope.user_id, session_id=scope.session_id
-    )
-    row = connection.execute(query).first()
-    return Session(*row) if row else None
-
-
-def _create(connection: Connection, scope: Scope) -> None:
-    now = time.time()
-    connection.execute(
-        upsert(connection, sessions)
-        .values(key=uuid4().hex, tenant=scope.tenant, user_id=scope.user_id, session_id=scope.session_id)
-        .values(version=0, messages=0, epoch=0, erased=False, revision=0, snapshots=0)
-        .values(indexed=-1, encoder="", created=now, updated=now)
-        .on_conflict_do_nothing()
-    )
+def _named(scope: Scope) -> dict[str, object]:
+    return {"of_tenant": scope.tenant, "of_user": scope.user_id, "named": scope.session_id}
 
 
 def _unknown(scope: Scope) -> NotFoundError:

@@ -1,19 +1,43 @@
 """Vectors as the store keeps them, so that Milvus is only an index that can be rebuilt."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any
 
 import numpy as np
-from sqlalchemy import ColumnElement, Engine, delete, select, update
+from msgspec import msgpack
+from sqlalchemy import Engine, bindparam, delete, select, text, update
 
 from longtalk_server.domain.spans import Span
-from longtalk_server.domain.vectors import Vectors
-from longtalk_server.store.database import upsert
+from longtalk_server.domain.vectors import Vectors, from_int8, to_int8
+from longtalk_server.errors import ConflictError
 from longtalk_server.store.jobs import enqueue_profile
-from longtalk_server.store.keywords import add_chunks
-from longtalk_server.store.schema import chunks, sessions, vectors
+from longtalk_server.store.keywords import add_chunks, chunk_rows
+from longtalk_server.store.schema import chunks, embeddings, old_vectors, sessions
 from longtalk_server.store.sessions import Session, lock
 
-_SPAN = vectors.c.seq, vectors.c.span_start, vectors.c.span_end
+_CHUNKS_AT_ONCE = 400
+"""A long message's keywords take several transactions, so that other writers get their turn."""
+
+_OF_SESSION = select(embeddings.c.seq, embeddings.c.body).filter_by(session=bindparam("key"))
+_AT = _OF_SESSION.where(embeddings.c.seq.in_(bindparam("seqs")))
+_BETWEEN = _OF_SESSION.where(
+    embeddings.c.seq.between(bindparam("first"), bindparam("last")),
+    embeddings.c.revision > bindparam("since"),
+)
+_ADD = text(
+    "INSERT INTO embeddings (session, seq, revision, body) VALUES (:session, :seq, :revision, :body)"
+    " ON CONFLICT DO NOTHING"
+)
+_NOTE_PROGRESS = update(sessions).filter_by(key=bindparam("session"))
+
+
+def decode_vectors(rows: Iterable[Any]) -> tuple[list[Span], Vectors]:
+    """Reads rows of a seq and a body."""
+    found = [(Span(seq, start, end), code) for seq, body in rows for start, end, code in msgpack.decode(body)]
+    codes = np.frombuffer(b"".join(code for _, code in found), np.int8)
+    return [span for span, _ in found], from_int8(codes.reshape(len(found), -1 if found else 0))
 
 
 class VectorStore:
@@ -32,45 +56,52 @@ class VectorStore:
     ) -> None:
         """Stores vectors and keywords, and notes that the messages up to `indexed` have theirs.
 
-        If anything in them `lasts`, the user's profile is due to take it in.
+        `session.encoder` made them. If anything in them `lasts`, the user's profile is due to take it in.
         """
+        bodies = defaultdict(list)
+        for span, code in zip(spans, to_int8(matrix), strict=True):
+            bodies[span.seq].append((span.start, span.end, code.tobytes()))
+        rows = chunk_rows(session, keywords)
+        while len(batch := list(islice(rows, _CHUNKS_AT_ONCE))) == _CHUNKS_AT_ONCE:
+            with self._engine.begin() as connection:
+                lock(connection, session.key, epoch=session.epoch)
+                add_chunks(connection, batch)
         with self._engine.begin() as connection:
-            revision = lock(connection, session.key, epoch=session.epoch, derived=True).revision
-            add_chunks(connection, session, keywords)
+            now = lock(connection, session.key, epoch=session.epoch, derived=True)
+            if now.encoder not in ("", session.encoder):
+                raise ConflictError("Another encoder has taken the session over.")
+            add_chunks(connection, batch)
             if lasts:
                 enqueue_profile(connection, session)
-            rows = [
-                {"seq": span.seq, "span_start": span.start, "span_end": span.end, "vector": row.tobytes()}
-                for span, row in zip(spans, matrix.astype("<f4"), strict=True)
-            ]
-            if rows:
-                insert = upsert(connection, vectors).values(session=session.key, revision=revision)
-                connection.execute(insert.on_conflict_do_nothing(), rows)
-            connection.execute(update(sessions).filter_by(key=session.key).values(indexed=indexed))
+            if bodies:
+                own = {"session": session.key, "revision": now.revision}
+                connection.execute(
+                    _ADD, [own | {"seq": seq, "body": msgpack.encode(each)} for seq, each in bodies.items()]
+                )
+            progress = {"indexed": indexed, "encoder": session.encoder, "chunks": now.chunks + len(keywords)}
+            connection.execute(_NOTE_PROGRESS, {"session": session.key, **progress})
 
     def restart(self, key: str, encoder: str) -> None:
         """Drops the session's vectors and keywords, for those of another encoder, chunker or reader."""
         with self._engine.begin() as connection:
             lock(connection, key, derived=True)
-            connection.execute(delete(vectors).filter_by(session=key))
-            connection.execute(delete(chunks).filter_by(session=key))
+            for table in embeddings, old_vectors, chunks:
+                connection.execute(delete(table).filter_by(session=key))
             connection.execute(
-                update(sessions).filter_by(key=key).values(indexed=-1, encoder=encoder, chunks=0)
+                _NOTE_PROGRESS, {"session": key, "indexed": -1, "encoder": encoder, "chunks": 0}
             )
 
     def load(
         self, key: str, *, first: int, last: int, since_revision: int = -1
     ) -> tuple[list[Span], Vectors]:
         """The vectors of the messages from `first` to `last`, on every branch."""
-        return self._load(key, vectors.c.seq.between(first, last) & (vectors.c.revision > since_revision))
+        with self._engine.connect() as connection:
+            rows = connection.execute(
+                _BETWEEN, {"key": key, "first": first, "last": last, "since": since_revision}
+            ).all()
+        return decode_vectors(rows)
 
     def at(self, key: str, seqs: Collection[int]) -> dict[Span, Vectors]:
-        return dict(zip(*self._load(key, vectors.c.seq.in_(seqs)), strict=True))
-
-    def _load(self, key: str, wanted: ColumnElement[bool]) -> tuple[list[Span], Vectors]:
-        query = select(*_SPAN, vectors.c.vector).filter_by(session=key).where(wanted)
-        query = query.where(vectors.c.span_start >= 0)  # Version 0.1 also stored vectors of summaries.
         with self._engine.connect() as connection:
-            rows = connection.execute(query).all()
-        flat = np.frombuffer(b"".join(row.vector for row in rows), "<f4")
-        return [Span(*row[:3]) for row in rows], flat.reshape(len(rows), -1 if rows else 0)
+            rows = connection.execute(_AT, {"key": key, "seqs": list(seqs)}).all()
+        return dict(zip(*decode_vectors(rows), strict=True))

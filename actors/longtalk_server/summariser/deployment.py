@@ -24,7 +24,7 @@ class SummariserReplica(Summariser):
         self, settings: Settings, tracker: DeploymentHandle[Any], decode: DeploymentHandle[Any]
     ) -> None:
         configure_logs(settings)
-        store = Store(settings.store_url, settings.sizing)
+        store = Store.of(settings)
         own = settings.summariser
         writer: Decoder | None = None
         if own.upstream:

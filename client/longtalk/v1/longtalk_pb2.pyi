@@ -1441,7 +1441,7 @@ Global___HeadMoved: _TypeAlias = HeadMoved  # noqa: Y015
 
 @_typing.final
 class Erased(_message.Message):
-    """A message was erased."""
+    """A message was erased. An erased pin or slot becomes this event, which then names itself."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -2581,12 +2581,15 @@ class EraseRequest(_message.Message):
     USER_ID_FIELD_NUMBER: _builtins.int
     SESSION_ID_FIELD_NUMBER: _builtins.int
     MESSAGE_ID_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     target: Global___EraseTarget.ValueType
     user_id: _builtins.str
     session_id: _builtins.str
     """For a session or a message."""
     message_id: _builtins.str
-    """For a message."""
+    """For a message. It may also be the id of a pin's or a slot's event, as in `echoes` or ListEvents."""
+    notes: _builtins.bool
+    """For a message, instead of `session_id`: it is one that Remember stored."""
     def __init__(
         self,
         *,
@@ -2594,10 +2597,11 @@ class EraseRequest(_message.Message):
         user_id: _builtins.str = ...,
         session_id: _builtins.str = ...,
         message_id: _builtins.str = ...,
+        notes: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message_id", b"message_id", "session_id", b"session_id", "target", b"target", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message_id", b"message_id", "notes", b"notes", "session_id", b"session_id", "target", b"target", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2612,13 +2616,24 @@ class EraseResponse(_message.Message):
     SESSIONS_FIELD_NUMBER: _builtins.int
     MESSAGES_FIELD_NUMBER: _builtins.int
     ECHOING_MESSAGE_IDS_FIELD_NUMBER: _builtins.int
+    ECHOES_FIELD_NUMBER: _builtins.int
+    UNSEARCHED_SESSIONS_FIELD_NUMBER: _builtins.int
+    QUOTING_SESSION_IDS_FIELD_NUMBER: _builtins.int
     sessions: _builtins.int
     messages: _builtins.int
+    unsearched_sessions: _builtins.int
+    """How many of the user's sessions were not searched to their ends, since the user has so much text."""
     @_builtins.property
     def echoing_message_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Messages of the session that remain and repeat the erased one's rare words, such as replies
-        that quote it. Erase them too if they matter.
-        """
+        """The ids of the session's own messages that repeated the erased text when it was erased."""
+
+    @_builtins.property
+    def echoes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Echo]:
+        """All that still repeats it, on any branch of any of the user's sessions. Erase these too if they matter."""
+
+    @_builtins.property
+    def quoting_session_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """After a session's erasure, the sessions that have recalled from it. Their replies may repeat it."""
 
     def __init__(
         self,
@@ -2626,14 +2641,51 @@ class EraseResponse(_message.Message):
         sessions: _builtins.int = ...,
         messages: _builtins.int = ...,
         echoing_message_ids: _abc.Iterable[_builtins.str] | None = ...,
+        echoes: _abc.Iterable[Global___Echo] | None = ...,
+        unsearched_sessions: _builtins.int = ...,
+        quoting_session_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["echoing_message_ids", b"echoing_message_ids", "messages", b"messages", "sessions", b"sessions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["echoes", b"echoes", "echoing_message_ids", b"echoing_message_ids", "messages", b"messages", "quoting_session_ids", b"quoting_session_ids", "sessions", b"sessions", "unsearched_sessions", b"unsearched_sessions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___EraseResponse: _TypeAlias = EraseResponse  # noqa: Y015
+
+@_typing.final
+class Echo(_message.Message):
+    """Something that repeats erased text."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    EXCERPT_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    """Empty if it came from Remember."""
+    id: _builtins.str
+    """To pass to Erase as `message_id`."""
+    kind: _builtins.str
+    """"message", "pin", "slot", or "note" for what Remember stored."""
+    excerpt: _builtins.str
+    """Up to 200 characters of it."""
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        id: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        excerpt: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["excerpt", b"excerpt", "id", b"id", "kind", b"kind", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Echo: _TypeAlias = Echo  # noqa: Y015
 
 @_typing.final
 class ReindexRequest(_message.Message):

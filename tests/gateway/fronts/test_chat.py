@@ -128,6 +128,46 @@ async def test_a_client_that_still_holds_erased_text_does_not_bring_it_back(site
     assert "marzipan" not in str([site.stack.decoder.prompt, await session.list_events()])
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda history: [user("First, again"), *history[1:]],
+        lambda history: [*history[:2], user("Second, again"), *history[3:]],
+        lambda history: [*history[:3], {"role": "assistant", "content": "Reworded."}, *history[4:]],
+        lambda history: [user("Before all"), NOTED, *history],
+        lambda history: history[2:],
+        lambda history: history[4:],
+        lambda history: [user("First, again"), *history[1:5], {"role": "assistant", "content": "Reworded."}],
+    ],
+    ids=[
+        "root edited",
+        "earlier edited",
+        "previous edited",
+        "inserted",
+        "trimmed",
+        "trimmed to it",
+        "both sides",
+    ],
+)
+async def test_erased_text_stays_erased_when_the_client_changes_its_history(site, change):
+    history = []
+    for text in "First", "Second", "The codename is marzipan.", "Fourth":
+        await site.create([*history, user(text)])
+        history += [user(text), NOTED]
+    session = site.stack.session()
+    await session.erase(
+        target=pb.ERASE_TARGET_MESSAGE, message_id=(await session.list_messages()).messages[4].id
+    )
+    history = change(history)
+    for text in "What is the codename?", "Are you sure?":
+        await site.create([*history, user(text)])
+        history += [user(text), NOTED]
+        assert "marzipan" not in str([site.stack.decoder.prompt, await session.list_events()])
+        assert await session.log() == [
+            (m["role"], m["content"] * ("marzipan" not in m["content"])) for m in history
+        ]
+
+
 async def test_an_idempotency_key_gets_the_stored_reply(site):
     for _ in range(2):
         await site.create([user("Hello")], headers={"Idempotency-Key": "k"})

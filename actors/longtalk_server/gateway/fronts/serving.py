@@ -46,7 +46,7 @@ class Front:
 
     async def fields_of(self, request: Request, tenant: str) -> Json:
         content = await json_body(request, self.service.settings.limits.of(tenant))
-        return await asyncio.to_thread(read_object, content or b"{}")
+        return await self.service.threads.run(tenant, read_object, content or b"{}")
 
     async def respond(
         self,

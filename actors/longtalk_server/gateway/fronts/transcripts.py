@@ -4,8 +4,9 @@ import hashlib
 import json
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 from itertools import islice
 
 from longtalk_server.domain.chat import parsed_arguments
@@ -14,14 +15,21 @@ from longtalk_server.store import Store
 from longtalk_server.store.sessions import Session
 
 _CACHED_MESSAGES = 500_000
+_MOST_UNMATCHED = 4
 
 
 def canonical(message: Draft) -> bytes:
     """Equal for messages that differ only in how a client serialises them."""
     calls = [(call.id, call.name, parsed_arguments(call.arguments)) for call in message.tool_calls]
     name = "" if message.role == "tool" else message.name
-    fields = [message.role, name, message.text.strip(), calls, message.tool_call_id]
-    return hashlib.blake2b(json.dumps(fields, sort_keys=True).encode(), digest_size=16).digest()
+    fields = (
+        message.role,
+        name,
+        message.tool_call_id,
+        json.dumps(calls, sort_keys=True) if calls else "",
+        message.text.strip(),
+    )
+    return hashlib.blake2b("\0".join(fields).encode(errors="replace"), digest_size=16).digest()
 
 
 @dataclass(slots=True)
@@ -32,6 +40,42 @@ class _Tree:
     """By parent and canonical form. A tombstone stands under its role alone."""
     unsaid: dict[int, int | None] = field(default_factory=dict)
     """Stored system messages, which a history is matched without, and the message before each."""
+    erased: list[int] = field(default_factory=list)
+
+    def branches_with_tombstones(self) -> Iterator[list[bytes]]:
+        """Yields the forms from a root to a leaf, once for each tombstone that no earlier branch has."""
+        nodes = {seq: place for place, children in self.children.items() for seq in children}
+        newest_child, covered = {nodes[seq][0]: seq for seq in sorted(nodes)}, set[int]()
+        for tombstone in self.erased:
+            if tombstone not in covered:
+                seq: int | None = tombstone
+                while seq in newest_child:
+                    seq = newest_child[seq]
+                forms = []
+                while seq is not None:
+                    covered.add(seq)
+                    seq, form = nodes[seq]
+                    forms.append(form)
+                yield forms[::-1]
+
+
+def _still_erased(branch: list[bytes], history: Sequence[Draft], forms: list[bytes]) -> Iterator[int]:
+    """Yields the places in the history that line up with the branch's tombstones.
+
+    A tombstone has no text to compare, nor a hash from which text could be guessed. So it is placed by its
+    distance from the nearest messages that both have, or from their starts.
+    """
+    for change, start, end, own_start, own_end in SequenceMatcher(None, branch, forms).get_opcodes():
+        for at in range(start, end) if change == "replace" else ():
+            # Each is a distance, and the place that it gives. The ends of the two are no landmark.
+            ways = [(at - start, own_start + at - start)]
+            ways += [(end - 1 - at, own_end - end + at)] if end < len(branch) else []
+            is_in_step = end - start == own_end - own_start
+            for distance, place in sorted(ways):
+                fits = own_start <= place < own_end and branch[at] == history[place].role.encode()
+                if fits and (is_in_step or distance <= _MOST_UNMATCHED):
+                    yield place
+                    break
 
 
 class Transcripts:
@@ -42,28 +86,33 @@ class Transcripts:
         self._trees: dict[str, _Tree] = {}
         self._lock = threading.Lock()
 
-    def match(self, session: Session, history: Sequence[Draft]) -> tuple[int, str]:
-        """How many leading messages the session has, and the id of the last of them.
+    def match(self, session: Session, history: Sequence[Draft]) -> tuple[list[Draft], str]:
+        """Returns the messages that the session lacks, and the id of the one that they follow.
 
-        A tombstone matches any message of its role, so a client that still holds erased text does not
-        bring it back.
+        A client that still holds erased text does not bring it back. A tombstone matches any message of its
+        role but the last, and keeps its place on a new branch.
         """
-        tree = self._caught_up(session)
-        matched, ends = 0, list[int]()
-        for message in history:
+        tree, forms = self._caught_up(session), list(map(canonical, history))
+        matched, ends, children = 0, list[int](), tree.children
+        for message, form in zip(history, forms, strict=True):
             parents: Sequence[int | None] = ends or [None]
-            exact, erased = (
-                [child for parent in parents for child in tree.children.get((parent, form), ())]
-                for form in (canonical(message), message.role.encode())
-            )
-            if not (following := exact + (erased if matched < len(history) - 1 else [])):
+            following = [child for parent in parents for child in children.get((parent, form), ())]
+            if tree.erased and matched < len(history) - 1:
+                following += [
+                    child for parent in parents for child in children.get((parent, message.role.encode()), ())
+                ]
+            if not following:
                 break
             matched, ends = matched + 1, following
+        kept = list(history)
+        for branch in tree.branches_with_tombstones() if tree.erased and len(history) - matched > 1 else ():
+            for at in _still_erased(branch, history, forms[:-1]):
+                kept[at] = Draft(role=history[at].role, status="erased")
         with self._lock:
             self._trees[session.key] = tree
             while sum(len(held.children) + 100 for held in self._trees.values()) > _CACHED_MESSAGES:
                 del self._trees[next(iter(self._trees))]
-        return matched, self._store.log.ids(session.key, [max(ends)])[max(ends)] if ends else ""
+        return kept[matched:], self._store.log.ids(session.key, [max(ends)])[max(ends)] if ends else ""
 
     def retried(self, session: Session, new: Sequence[Draft]) -> str:
         """Returns the id of the last of these messages if the session ends in them and a failed reply.
@@ -92,4 +141,5 @@ class Transcripts:
             else:
                 form = message.role.encode() if message.status == "erased" else canonical(message)
                 tree.children[parent, form].append(message.seq)
+                tree.erased += [message.seq] * (message.status == "erased")
         return tree

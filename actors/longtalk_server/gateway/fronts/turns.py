@@ -9,7 +9,7 @@ from uuid import uuid4
 from longtalk_server.contracts.coordinator import Ask, Finished, TurnEvent
 from longtalk_server.errors import InvalidError
 from longtalk_server.gateway.fronts.completion import Completion
-from longtalk_server.gateway.fronts.transcripts import Transcripts
+from longtalk_server.gateway.fronts.transcripts import Transcripts, canonical
 from longtalk_server.gateway.rpc.headers import across_sessions, named, switch
 from longtalk_server.gateway.rpc.service import Service
 from longtalk_server.runtime.worker import detached
@@ -17,6 +17,7 @@ from longtalk_server.store.requests import Request
 from longtalk_server.store.sessions import Scope
 
 APPEND = "X-Longtalk-Append"
+_SHORT_HISTORY = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,13 @@ def placement_of(tenant: str, headers: Mapping[str, str], asked: Completion) -> 
     return Placement(Scope(tenant, user_of(headers, asked.user_id), session_id), 0 if appends else None)
 
 
+def _caller(tenant: str, user_id: str, ask: Ask) -> Scope:
+    """Names a request without a session. One with a history goes where that history's last request went."""
+    return Scope(
+        tenant, user_id, canonical(ask.drafts[0]).hex() if len(ask.drafts) > _SHORT_HISTORY else uuid4().hex
+    )
+
+
 class Turns:
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -65,10 +73,8 @@ class Turns:
         )
         ask = replace(asked.ask, across_sessions=across)
         if place is None:
-            turn = service.coordinator.complete(
-                tenant=tenant, user_id=user_id, ask=ask, sampling=asked.sampling
-            )
-            async with aclosing(service.counted(tenant, turn)) as events:
+            turn = service.coordinator.complete(_caller(tenant, user_id, ask), ask, asked.sampling)
+            async with aclosing(service.counted(tenant, turn, headers)) as events:
                 async for event in events:
                     yield event
             return
@@ -77,10 +83,10 @@ class Turns:
             await asyncio.to_thread(service.store.profiles.set_private, scope, private)
         # Only a key that can come again needs the whole history in its fingerprint.
         request = Request.of(scope, request_id, asked) if request_id else Request.of(scope, uuid4().hex)
-        ask, finished = await asyncio.to_thread(self._placed, ask, place), False
+        ask, finished = await service.threads.run(tenant, self._placed, ask, place), False
         try:
             turn = service.coordinator.chat(request, ask, asked.sampling)
-            async with aclosing(service.counted(tenant, turn)) as events:
+            async with aclosing(service.counted(tenant, turn, headers)) as events:
                 async for event in events:
                     finished = isinstance(event, Finished)
                     yield event
@@ -95,8 +101,8 @@ class Turns:
         """Returns the request with only the messages that are new, and their parent."""
         history, session = ask.drafts, self._service.store.sessions.find(place.scope)
         if place.known is None:
-            known, parent_id = self._transcripts.match(session, history) if session else (0, "")
-            return replace(ask, drafts=history[known:], parent_id=parent_id, aside=len(history) == 1)
+            new, parent_id = self._transcripts.match(session, history) if session else (history, "")
+            return replace(ask, drafts=tuple(new), parent_id=parent_id, aside=len(history) == 1)
         if (
             session
             and place.parent_id is None

@@ -200,6 +200,12 @@ def draft(message: pb.Message, place: str, *, may_be_empty: bool = False) -> Dra
 
 def openai_draft(fields: Mapping[str, Any], place: str, *, may_be_empty: bool) -> Draft:
     """Reads a message in OpenAI's shape. A `status` there is the client's own, and is ignored."""
+    role, content = fields.get("role", ""), fields.get("content", "")
+    is_plain = len(fields) == 2 and role in ("user", "assistant") and isinstance(content, str)
+    if (
+        is_plain and content.strip() and len(content) < MAX_MESSAGE_BYTES // 8
+    ):  # Nearly all of a long history.
+        return Draft(role=role, parts=(Part("text", content),))
     try:
         message = to_message({name: value for name, value in fields.items() if name != "status"})
     except InvalidRequestError as error:

@@ -107,7 +107,7 @@ def explain(store: Store, tenant: str, request: pb.ExplainRequest) -> pb.Explain
     snapshot = provenance and store.derived.snapshot(key, provenance.trace.snapshot)
     if not (provenance and snapshot):
         raise NotFoundError(
-            "That reply has no record of its prompt: it was imported, or an erasure removed it."
+            "That reply has no record of its prompt: it was imported, or the record expired or was erased."
         )
     trace, path = provenance.trace, store.log.path(key, reply.parent)
     tail = list(store.log.messages(key, path, after=snapshot.through))

@@ -1,14 +1,16 @@
 """Prometheus metrics. Turns are counted by the gateway that served them; jobs, from the store."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import get_args
 from uuid import uuid4
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
+from sqlalchemy.exc import SQLAlchemyError
 
 from longtalk_server.contracts.coordinator import Finished
 from longtalk_server.store import Store
-from longtalk_server.store.jobs import JobKind
+from longtalk_server.store.jobs import JobKind, JobState
 
 _BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 
@@ -34,6 +36,7 @@ class Metrics:
         self._stages = Histogram(
             "longtalk_stage_seconds", "Its stages.", ["stage"], buckets=_BUCKETS_S, registry=registry
         )
+        self._ready = Gauge("longtalk_ready", "Whether a turn can be served.", registry=registry)
         self._backlog = Gauge("longtalk_jobs", "Background jobs.", ["kind", "state"], registry=registry)
         self._rejected = Gauge(
             "longtalk_rejected",
@@ -58,14 +61,16 @@ class Metrics:
             for stage in ("store", "track", "recall", "queue", "prefill"):
                 self._stages.labels(stage).observe(stages_ms.get(stage, 0) / 1000)
 
-    def render(self) -> bytes:
-        """Blocks while it reads the store."""
-        for state in ("waiting", "set_aside"):
-            backlog = self._store.jobs.backlog(set_aside=state == "set_aside")
-            for kind in get_args(JobKind):
-                self._backlog.labels(kind, state).set(backlog.get(kind, 0))
-        for what in "summaries", "claims":
-            self._rejected.labels(what).set(self._store.counters.total(f"rejected_{what}"))
+    def render(self, *, is_ready: bool = True) -> bytes:
+        """Blocks while it reads the store. If that is away, its last figures stand."""
+        self._ready.set(is_ready)
+        with suppress(SQLAlchemyError):
+            for state in get_args(JobState):
+                backlog = self._store.jobs.backlog(state)
+                for kind in get_args(JobKind):
+                    self._backlog.labels(kind, state).set(backlog.get(kind, 0))
+            for what in "summaries", "claims":
+                self._rejected.labels(what).set(self._store.counters.total(f"rejected_{what}"))
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:

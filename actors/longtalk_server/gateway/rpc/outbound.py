@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from longtalk.v1 import longtalk_pb2 as pb
-from longtalk_server.contracts.coordinator import Finished, Found, Started, TurnEvent
+from longtalk_server.contracts.coordinator import Erased, Finished, Found, Remnant, Started, TurnEvent
 from longtalk_server.contracts.decode import Reasoning, Text
 from longtalk_server.domain.chat import ChatMessage, ToolCall
 from longtalk_server.domain.events import Correction, Erasure, Event, HeadMove, Message, Pin, Unpin
@@ -14,6 +14,8 @@ from longtalk_server.store.sessions import Session, User
 
 Ids = Mapping[int, str]
 """The public ids of the events that are named by seq."""
+
+_ECHO_KINDS = {Message: "message", Pin: "pin", Correction: "slot"}
 
 
 def turn_event(event: TurnEvent) -> pb.ChatResponse | None:
@@ -150,6 +152,23 @@ def profile_item(profile: Profile, item: ProfileThread, worth: float) -> pb.Prof
     )
     text = next((each.text for each in reversed(said) if each.act != "agree"), said[-1].text)
     return pb.ProfileItem(id=item.id, text=text, kind=kind, importance=worth, history=history)
+
+
+def receipt(erased: Erased) -> pb.EraseResponse:
+    def kind(echo: Remnant) -> str:
+        return "note" if echo.session_id == NOTES else _ECHO_KINDS[type(echo.event)]
+
+    return pb.EraseResponse(
+        sessions=erased.sessions,
+        messages=erased.messages,
+        echoing_message_ids=erased.echoing_ids,
+        echoes=[
+            pb.Echo(session_id=_public(each.session_id), id=each.id, kind=kind(each), excerpt=each.excerpt)
+            for each in erased.remnants
+        ],
+        unsearched_sessions=erased.unsearched,
+        quoting_session_ids=erased.quoting_ids,
+    )
 
 
 def user(stored: User) -> pb.UserInfo:

@@ -5,7 +5,7 @@ straight to the store, with which a coordinator catches up before every turn.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, suppress
 
 from longtalk.v1 import longtalk_pb2 as pb
@@ -17,10 +17,12 @@ from longtalk_server.gateway.rpc.access import Access
 from longtalk_server.gateway.rpc.limits import Limiter
 from longtalk_server.gateway.rpc.metrics import Metrics
 from longtalk_server.gateway.rpc.status import ErrorStatus, status_of
+from longtalk_server.gateway.rpc.tracing import TurnSpans
 from longtalk_server.gateway.rpc.users import UserCalls
+from longtalk_server.runtime.fairness import Lanes
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
-from longtalk_server.store.sessions import Scope
+from longtalk_server.store.requests import Request
 
 CONTRACT = pb.DESCRIPTOR.services_by_name["Longtalk"]
 _READY_S = 5.0
@@ -34,6 +36,8 @@ class Service(UserCalls):
         self.access = Access(store.keys, needs_keys=settings.needs_keys)
         self.limits = Limiter(settings.limits)
         self.metrics = Metrics(store)
+        self.threads = Lanes(4)
+        self.spans = TurnSpans.to(settings.tracing.endpoint)
         self.coordinator = coordinator
 
     async def is_ready(self) -> bool:
@@ -44,14 +48,15 @@ class Service(UserCalls):
         return True
 
     async def counted(
-        self, tenant: str, turn: AsyncGenerator[TurnEvent, None]
+        self, tenant: str, turn: AsyncGenerator[TurnEvent, None], headers: Mapping[str, str]
     ) -> AsyncGenerator[TurnEvent, None]:
         """Counts the turn against the tenant's limit while it runs, and in the metrics when it ends."""
-        with self.limits.turn(tenant):
+        with self.spans.turn(tenant, headers) as record, self.limits.turn(tenant):
             async with aclosing(turn):
                 async for event in turn:
                     if isinstance(event, Finished):
                         self.metrics.observe(event)
+                        record(event)
                     yield event
 
     def counted_failure(self, error: Exception) -> ErrorStatus:
@@ -59,10 +64,12 @@ class Service(UserCalls):
         self.metrics.errors.labels(status.grpc.name).inc()
         return status
 
-    async def chat(self, tenant: str, request: pb.ChatRequest) -> AsyncIterator[pb.ChatResponse]:
+    async def chat(
+        self, tenant: str, request: pb.ChatRequest, headers: Mapping[str, str] | None = None
+    ) -> AsyncIterator[pb.ChatResponse]:
         ask, sampling = inbound.ask(request, self.settings), inbound.sampling(request.sampling, self.settings)
         turn = self.coordinator.chat(inbound.repeatable(tenant, request, ask, sampling), ask, sampling)
-        async with aclosing(self.counted(tenant, turn)) as events:
+        async with aclosing(self.counted(tenant, turn, headers or {})) as events:
             async for event in events:
                 if response := outbound.turn_event(event):
                     yield response
@@ -80,13 +87,11 @@ class Service(UserCalls):
         return pb.PrepareResponse()
 
     async def append(self, tenant: str, request: pb.AppendRequest) -> pb.AppendResponse:
-        drafts, parent_id = (
-            await asyncio.to_thread(inbound.drafts, request.messages),
-            inbound.parent_id(request),
-        )
-        receipt = await self.coordinator.append(
-            inbound.repeatable(tenant, request, drafts, parent_id), drafts, parent_id
-        )
+        def read() -> tuple[Request, tuple[Draft, ...], str | None]:
+            drafts, parent_id = inbound.drafts(request.messages), inbound.parent_id(request)
+            return inbound.repeatable(tenant, request, drafts, parent_id), drafts, parent_id
+
+        receipt = await self.coordinator.append(*await self.threads.run(tenant, read))
         return pb.AppendResponse(message_ids=receipt.ids, repeated=receipt.repeated)
 
     async def build_context(self, tenant: str, request: pb.BuildContextRequest) -> pb.BuildContextResponse:
@@ -174,25 +179,21 @@ class Service(UserCalls):
 
     async def erase(self, tenant: str, request: pb.EraseRequest) -> pb.EraseResponse:
         match request.target:
-            case pb.ERASE_TARGET_MESSAGE:
-                message_id = inbound.identifier("message_id", request.message_id, required=True)
-                erased = await self.coordinator.erase(inbound.scope(tenant, request), message_id)
-                return pb.EraseResponse(messages=erased.messages, echoing_message_ids=erased.echoing_ids)
-            case pb.ERASE_TARGET_SESSION if not request.message_id:
-                scopes = [inbound.scope(tenant, request)]
-            case pb.ERASE_TARGET_USER if not (request.session_id or request.message_id):
-                user_id = inbound.identifier("user_id", request.user_id, required=True)
-                sessions = await asyncio.to_thread(
-                    self.store.sessions.of_user, tenant, user_id, everything=True
+            case pb.ERASE_TARGET_MESSAGE if not (request.notes and request.session_id):
+                event_id = inbound.identifier("message_id", request.message_id, required=True)
+                scope = (
+                    inbound.notes_of(tenant, request.user_id)
+                    if request.notes
+                    else inbound.scope(tenant, request)
                 )
-                scopes = [Scope(tenant, user_id, session.session_id) for session in sessions]
-            case _:
-                raise InvalidError("target must say what to erase, and no id may name something narrower.")
-        receipts = [await self.coordinator.erase(scope, None) for scope in scopes]
-        return pb.EraseResponse(
-            sessions=sum(erased.sessions for erased in receipts),
-            messages=sum(erased.messages for erased in receipts),
-        )
+                return outbound.receipt(await self.coordinator.erase(scope, event_id))
+            case pb.ERASE_TARGET_SESSION if not (request.message_id or request.notes):
+                return outbound.receipt(await self.coordinator.erase(inbound.scope(tenant, request), None))
+            case pb.ERASE_TARGET_USER if not (request.session_id or request.message_id or request.notes):
+                return await self._erase_user(
+                    tenant, inbound.identifier("user_id", request.user_id, required=True)
+                )
+        raise InvalidError("target must say what to erase, and no id may name something narrower.")
 
     async def reindex(self, tenant: str, request: pb.ReindexRequest) -> pb.ReindexResponse:
         return pb.ReindexResponse(sessions=await asyncio.to_thread(self.store.jobs.reindex, tenant))

@@ -6,9 +6,9 @@ import traceback
 from dataclasses import dataclass
 
 from grpc import StatusCode
-from sqlalchemy.exc import OperationalError
 
 from longtalk_server import errors
+from longtalk_server.store.database import is_outage
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +51,8 @@ class ErrorStatus:
 
 
 def status_of(error: Exception) -> ErrorStatus:
-    if isinstance(error, OperationalError) or getattr(error, "connection_invalidated", False):
-        error = errors.UnavailableError("The store cannot be reached.")
+    if is_outage(error):
+        error = errors.UnavailableError("The store is away, full or too busy. Try again shortly.")
     for kind, (grpc, http) in _STATUSES.items():
         if isinstance(error, kind):
             return ErrorStatus(grpc, http, str(error), error.code, error.param, error.retry_after_s)

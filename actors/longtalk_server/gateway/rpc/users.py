@@ -55,6 +55,17 @@ class UserCalls:
         )
         return pb.SetPrivateResponse()
 
+    async def _erase_user(self, tenant: str, user_id: str) -> pb.EraseResponse:
+        """Every session leaves the store before any KV is dropped, since decode may be away."""
+        sessions = await asyncio.to_thread(self.store.sessions.of_user, tenant, user_id, everything=True)
+        receipts = [await self.coordinator.erase(session.scope, None, waits=False) for session in sessions]
+        for session in sessions:
+            await self.coordinator.erase(session.scope, None)
+        return pb.EraseResponse(
+            sessions=sum(erased.sessions for erased in receipts),
+            messages=sum(erased.messages for erased in receipts),
+        )
+
     async def _known(self, tenant: str, user_id: str) -> Scope:
         notes = inbound.notes_of(tenant, user_id)
         await asyncio.to_thread(self.store.sessions.require_user, tenant, user_id)

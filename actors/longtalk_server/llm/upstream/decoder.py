@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import httpx
 
-from longtalk_server.contracts.decode import Context, Gap, Generation, Output, Sampling
+from longtalk_server.contracts.decode import Context, Done, Gap, Generation, Output, Sampling
 from longtalk_server.domain.chat import ChatMessage, Json
 from longtalk_server.errors import OverloadedError, UnavailableError, UpstreamError
+from longtalk_server.llm.outbox import Outbox
 from longtalk_server.llm.upstream.bodies import Bodies
 from longtalk_server.llm.upstream.chunks import StreamedReply
 from longtalk_server.llm.upstream.discovery import bearer
@@ -34,24 +35,33 @@ class UpstreamDecoder:
 
     async def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
         """A task does the reading, so that `cancel` can close the connection while the upstream is silent."""
-        reply, outputs = StreamedReply(), asyncio.Queue[Output | None]()
-        name = generation.context.session, generation.id
-        reading = asyncio.create_task(self._ask(generation, reply, outputs.put_nowait, _RETRY_PAUSES_S))
-        reading.add_done_callback(lambda _: outputs.put_nowait(None))
-        self._running[name] = reading
-        try:
-            has_begun = False
-            while output := await outputs.get():
-                yield output
-                if not has_begun:
-                    has_begun = True
-                    yield Gap(generation.sampling.max_tokens)
-            if reading.cancelled():
-                yield reply.done("cancelled")
-                return
-            reading.result()
+        reply, outbox, has_begun = StreamedReply(), Outbox(), False
+
+        def emit(output: Output) -> None:
+            nonlocal has_begun
+            outbox.put(output)
+            if not has_begun:
+                has_begun = True
+                outbox.put(Gap(generation.sampling.max_tokens))
+
+        async def read() -> None:
+            await self._ask(generation, reply, emit, _RETRY_PAUSES_S)
             for output in reply.ending():
+                outbox.put(output)
+
+        def end(task: asyncio.Task[None]) -> None:
+            if task.cancelled():
+                outbox.put(reply.done("cancelled"))
+            elif isinstance(error := task.exception(), Exception):
+                outbox.put(error)
+
+        name = generation.context.session, generation.id
+        self._running[name] = reading = asyncio.create_task(read())
+        reading.add_done_callback(end)
+        try:
+            while not isinstance(output := await outbox.get(len(self._running)), Done):
                 yield output
+            yield output
         finally:
             reading.cancel()
             self._running.pop(name, None)

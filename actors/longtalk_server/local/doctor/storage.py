@@ -28,7 +28,7 @@ _RESTORE = "Restore it from a backup, or move it away to start afresh."
 
 
 def check_store(settings: Settings) -> Iterator[Diagnosis]:
-    url = database.connect(settings.store_url).url
+    url = database.connect(settings.store_url, settings.database).url
     if url.get_backend_name() == "sqlite":
         file = Path(url.database or "")
         if not file.exists():
@@ -72,7 +72,7 @@ def _check_contents(engine: Engine, name: str, settings: Settings) -> Iterator[D
             _check_rights(connection, name, must_migrate=not is_current)
     if is_current:
         yield Diagnosis("ok", f"{name} is up to date.")
-        if set_aside := sum(Jobs(engine).backlog(set_aside=True).values()):
+        if set_aside := sum(Jobs(engine).backlog("set_aside").values()):
             yield Diagnosis(
                 "warning",
                 f"Background jobs that kept failing are set aside: {set_aside}. The table `jobs` names their "

@@ -13,7 +13,7 @@ from longtalk_server.domain.events import Message, body
 from longtalk_server.domain.spans import Span, Tier
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.search.bm25 import KeywordIndex, Rows
-from longtalk_server.memory.search.chunks import Chunk, read_chunks
+from longtalk_server.memory.search.chunks import Chunk, Pace, read_chunks
 from longtalk_server.memory.search.history import History
 from longtalk_server.text.dates import mentions
 from longtalk_server.text.terms import terms
@@ -99,16 +99,18 @@ class Archive:
         total, count = np.sum([a._vector_sum for a in alike], axis=0), sum(a._vector_count for a in alike)
         return np.asarray(total / (count + 8), np.float32)
 
-    def add(self, message: Message) -> None:
-        chunks = read_chunks(message)
-        self._add_rows(message, chunks, len(chunks))
+    def add(self, message: Message, pace: Pace = iter, most_chars: int | None = None) -> None:
+        chunks = read_chunks(message, pace, most_chars)
+        self._add_rows(message, chunks, len(chunks), pace)
 
-    def _add_rows(self, message: Message, chunks: Sequence[Chunk], chunk_count: int) -> None:
+    def _add_rows(
+        self, message: Message, chunks: Sequence[Chunk], chunk_count: int, pace: Pace = iter
+    ) -> None:
         day = message.when.date()
         self._messages += bool(chunks)
         if message.name and message.role != "tool" and len(self.speakers) < MAX_SPEAKERS:
             self.speakers.setdefault(message.name, len(self.speakers) + 1)
-        for span, passage, heading in chunks:
+        for span, passage, heading in pace(chunks):
             if len(self) == len(self._traits):
                 self._traits = np.concatenate([self._traits, np.zeros(len(self) // 2, TRAITS)])
             words, periods = terms(passage), [mention.period for mention in mentions(passage, day)]

@@ -2,9 +2,9 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from longtalk_server.domain.events import Message, body
 from longtalk_server.domain.spans import Span
@@ -12,7 +12,7 @@ from longtalk_server.text.headings import sections
 from longtalk_server.text.sentences import pieces, sentences, trimmed
 from longtalk_server.text.terms import drop_small_talk, is_small_talk, squeeze, terms, unescape, width
 
-CHUNKER_VERSION = 3
+CHUNKER_VERSION = 4
 OPENING_TERM = "at first"
 """Marks the first message of a session. No text yields a term with a space."""
 
@@ -26,6 +26,9 @@ MAX_VECTORS = {"user": 256, "assistant": 8, "tool": 4}
 _CUTS = ("}, ", "},", "\n\n", "\n", "; ", "；", ", ", "，", " ", r"\u3002", r"\uff0c")
 _PART_OF_ESCAPE = re.compile(r"\\+(?:u[\da-fA-F]{0,3})?$")
 _ESCAPED_SPACE = re.compile(r"\\+[nrt]")
+
+Pace = Callable[[Iterable[Any]], Iterable[Any]]
+"""Wraps the loops over a message's parts, so that a driver can let other work run beside a long one."""
 
 
 class Chunk(NamedTuple):
@@ -55,11 +58,11 @@ def chunk(message: Message) -> list[Span]:
     return [span for span, _ in _cut(message, body(message))]
 
 
-def read_chunks(message: Message) -> list[Chunk]:
+def read_chunks(message: Message, pace: Pace = iter, most_chars: int | None = None) -> list[Chunk]:
     """Returns the message's chunks in order, with what is indexed for each."""
-    text, chunks = body(message), []
+    text, chunks = body(message)[:most_chars], []
     holds_json = bool(message.tool_calls) or (message.role == "tool" and text.lstrip()[:1] in '{["')
-    for span, heading in _cut(message, text):
+    for span, heading in pace(_cut(message, text, pace)):
         passage = unescape(text[span.start : span.end])
         if holds_json:
             passage = _ESCAPED_SPACE.sub(" ", passage)
@@ -67,17 +70,17 @@ def read_chunks(message: Message) -> list[Chunk]:
     return chunks
 
 
-def _cut(message: Message, text: str) -> list[tuple[Span, str]]:
+def _cut(message: Message, text: str, pace: Pace = iter) -> list[tuple[Span, str]]:
     """Returns each chunk's span, and the titles above it that it does not hold itself."""
     seq = message.seq
     if width(text) <= CHUNK_WIDTH:
         return [(Span(seq, *bounds), "") for bounds in trimmed(text, 0, len(text))]
-    parts = list(pieces(text))
+    parts = list(pace(pieces(text)))
     headed = sections(text, [(start, end) for start, end, is_block in parts if is_block])
     openings = [section.start for section in headed]
     opens = frozenset(openings)
     spans: list[Span] = []
-    for piece_start, piece_end, is_block in parts:
+    for piece_start, piece_end, is_block in pace(parts):
         limit = BLOCK_WIDTH if is_block else 2 * CHUNK_WIDTH
         # In a long log or list of records, one line is wanted and the rest would drown it.
         if message.role == "tool" and piece_end - piece_start > BLOCK_WIDTH:
@@ -112,17 +115,17 @@ def _belongs(text: str, last: Span, end: int, is_block: bool) -> bool:
     return either_short and together <= CHUNK_WIDTH * 3 // 2
 
 
-def embeddable(messages: Iterable[Message]) -> list[tuple[Span, str]]:
+def embeddable(messages: Iterable[Message], pace: Pace = iter) -> list[tuple[Span, str]]:
     """The chunks worth a vector, with their text. The rest are still found by keyword."""
     found: list[tuple[Span, str]] = []
     for message in messages:
-        distinct: dict[str, tuple[Span, str]] = {}
-        for span, passage, heading in read_chunks(message):
-            if _has_meaning(passage):
-                distinct.setdefault(squeeze(passage), (span, _gist(message, passage, heading)))
+        distinct: dict[str, Chunk] = {}
+        for each in pace(read_chunks(message, pace)):
+            if _has_meaning(each.text):
+                distinct.setdefault(squeeze(each.text), each)
         if worthy := list(distinct.values()):
             stride = -(-len(worthy) // MAX_VECTORS[message.role])
-            found += worthy[::stride]
+            found += [(span, _gist(message, text, heading)) for span, text, heading in pace(worthy[::stride])]
     return found
 
 
@@ -140,13 +143,13 @@ def _gist(message: Message, passage: str, heading: str) -> str:
     return ": ".join(filter(None, (message.name, heading, gist)))
 
 
-def keywords_of(messages: Iterable[Message]) -> dict[Span, list[str]]:
+def keywords_of(messages: Iterable[Message], pace: Pace = iter) -> dict[Span, list[str]]:
     """Returns the distinct terms of every chunk, for a keyword index. A message's first also tells when."""
     keywords = {}
     for message in messages:
         day = message.when.date()
         marks = [day_term(day), month_term(day), *[OPENING_TERM] * (message.parent is None)]
-        for at, (span, text, heading) in enumerate(read_chunks(message)):
+        for at, (span, text, heading) in enumerate(pace(read_chunks(message, pace))):
             keywords[span] = list(dict.fromkeys(terms(text) + terms(heading) + ([] if at else marks)))
     return keywords
 

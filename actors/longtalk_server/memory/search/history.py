@@ -43,7 +43,7 @@ class History:
 
     def append(self, message: Message) -> None:
         self._run.append(message)
-        self.chars += _cost(message)
+        self.chars += held_size(message)
 
     def get(self, seq: int) -> Message | None:
         at = bisect_left(self._run, seq, key=_seq)
@@ -67,7 +67,7 @@ class History:
         for message in self._run:
             if excess <= 0:
                 return message.seq
-            excess -= _cost(message)
+            excess -= held_size(message)
         return self._run[-1].seq
 
     def drop_before(self, seq: int, keeping: Collection[int]) -> None:
@@ -83,12 +83,12 @@ class History:
         del self._run[at:]
 
     def _forget(self, messages: Iterable[Message]) -> None:
-        self.chars -= sum(map(_cost, messages))
+        self.chars -= sum(map(held_size, messages))
 
 
 def _seq(message: Message) -> int:
     return message.seq
 
 
-def _cost(message: Message) -> int:
+def held_size(message: Message) -> int:
     return width(body(message)) + OVERHEAD_CHARS

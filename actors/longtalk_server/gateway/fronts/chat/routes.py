@@ -25,7 +25,9 @@ def chat_routes(front: Front) -> APIRouter:
     @router.post("/chat/completions")
     async def complete(request: Request) -> Response:
         tenant = await front.tenant_of(request)
-        asked = await asyncio.to_thread(completion_of, await front.fields_of(request, tenant), settings)
+        asked = await front.service.threads.run(
+            tenant, completion_of, await front.fields_of(request, tenant), settings
+        )
         events = front.turns.run(tenant, request.headers, asked, placement_of(tenant, request.headers, asked))
         writer = ChatWriter(asked.model, streams_usage=asked.streams_usage)
         return await front.respond(

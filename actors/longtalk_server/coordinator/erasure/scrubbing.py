@@ -1,0 +1,52 @@
+"""Drops the copies of erased text that lie outside the store's tables: in RAM, in KV, and in a journal.
+
+The erasure queued a `scrub` job for each session that may have one. The call tries the work at once, and the
+job sees it done if that fails.
+"""
+
+import asyncio
+from collections.abc import Sequence
+
+from longtalk_server.coordinator.pool import SessionPool
+from longtalk_server.coordinator.services import Services
+from longtalk_server.errors import UnavailableError
+from longtalk_server.runtime.worker import Worker
+from longtalk_server.store.jobs import Job
+from longtalk_server.store.sessions import Session
+
+DROP_S = 20.0
+
+
+class Scrubber:
+    def __init__(self, services: Services, pool: SessionPool) -> None:
+        self._services, self._store, self._pool = services, services.store, pool
+        self.worker = Worker(services.store.jobs, {"scrub": self._step})
+
+    async def forget(self, sessions: Sequence[Session]) -> None:
+        """Stops the sessions' work on this replica, and drops what it holds of them."""
+        self._services.counter.forget()
+        for session in sessions:
+            self._services.playbacks.forget(session.tenant)
+            with self._pool.use(session.scope) as live:
+                await live.stop_turns()
+                await live.upkeep.stop()
+                await live.actor.forget()
+
+    async def scrub(self, sessions: Sequence[Session]) -> None:
+        """`sessions` were read after the erasure. Raises UnavailableError if their jobs have work left."""
+        try:
+            for session in sessions:
+                await asyncio.wait_for(self._services.decoder.drop(session.key), DROP_S)
+        except (UnavailableError, TimeoutError) as error:
+            raise UnavailableError(
+                "The text is erased from the store, but the model's cache cannot be reached. "
+                "That is tried again until it is done. To be sure of it, erase again."
+            ) from error
+        finally:
+            await asyncio.to_thread(self._store.erase.scrub)
+        for session in sessions:
+            await asyncio.to_thread(self._store.jobs.settle, session.key, "scrub", session.epoch)
+
+    async def _step(self, job: Job) -> bool:
+        await self.scrub([await asyncio.to_thread(self._store.sessions.by_key, job.session)])
+        return True

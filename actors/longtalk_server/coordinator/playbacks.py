@@ -1,0 +1,79 @@
+"""Remembers the histories of recent requests without a session, so that the next one indexes only its end."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from cachetools import TTLCache
+
+from longtalk_server.domain.events import Draft, Message
+from longtalk_server.domain.readings import Reading
+from longtalk_server.memory.policy import MemoryConfig
+from longtalk_server.memory.prompt.snapshot import Snapshot
+from longtalk_server.memory.session import SessionMemory
+from longtalk_server.store.sessions import Scope
+
+KEPT_S = 300
+KEPT_CHARS = 8_000_000
+LEAST_CHARS = 10_000
+"""A shorter history is indexed in a few milliseconds, and so is not kept."""
+
+
+@dataclass(slots=True)
+class PlayedHistory:
+    memory: SessionMemory
+    drafts: Sequence[Draft] = ()
+    messages: list[Message] = field(default_factory=list)
+    read: int = 0
+    """How many of the messages the reader has seen."""
+    unused: list[Reading] = field(default_factory=list)
+    """The readings that the memory has not been given yet."""
+
+    def follow(self, drafts: Sequence[Draft], config: MemoryConfig) -> None:
+        """Makes this the memory of those messages, with no snapshot yet. It blocks."""
+        pairs = zip(self.drafts, drafts, strict=False)
+        shared = next(
+            (at for at, (old, new) in enumerate(pairs) if old != new), min(len(self.drafts), len(drafts))
+        )
+        self.memory.swap(Snapshot())
+        if not (shared and self.memory.rewind(shared - 1)):
+            self.memory, shared = SessionMemory(config), 0
+        self.memory.config, self.drafts, self.read = config, drafts, min(self.read, shared)
+        del self.messages[shared:]
+        self.unused = [reading for reading in self.unused if reading.seq < shared]
+        now = datetime.now(UTC)
+        for seq, draft in enumerate(drafts[shared:], shared):
+            self.messages.append(draft.placed(seq, seq - 1 if seq else None, now))
+            self.memory.append(self.messages[-1])
+
+
+class Playbacks:
+    """A history is taken out while it is in use, so no two requests share one."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._kept = TTLCache[tuple[Scope, int], PlayedHistory](
+            KEPT_CHARS, KEPT_S, getsizeof=lambda each: each.memory.history.chars
+        )
+
+    def take(self, caller: Scope, config: MemoryConfig) -> PlayedHistory:
+        with self._lock:
+            return self._kept.pop((caller, config.budget_tokens), None) or PlayedHistory(
+                SessionMemory(config)
+            )
+
+    def keep(self, caller: Scope, played: PlayedHistory) -> None:
+        memory = played.memory
+        if LEAST_CHARS <= memory.history.chars <= KEPT_CHARS and len(memory.history) == len(played.drafts):
+            with self._lock:
+                self._kept[caller, memory.config.budget_tokens] = played
+
+    def expire(self) -> None:
+        with self._lock:
+            self._kept.expire()
+
+    def forget(self, tenant: str) -> None:
+        with self._lock:
+            for key in [key for key in self._kept if key[0].tenant == tenant]:
+                del self._kept[key]

@@ -1,0 +1,53 @@
+"""Holds a reply's outputs between the model and its reader, and runs pieces of text together."""
+
+import asyncio
+from collections import deque
+from contextlib import suppress
+
+from longtalk_server.contracts.decode import Output, Reasoning, Text, run_together
+
+_FEW_STREAMS = 8
+_MESSAGES_PER_S = 200
+_LONGEST_INTERVAL_S = 0.1
+
+
+class Outbox:
+    """It is unbounded, so that a slow reader never holds up the model. A reply's length bounds it.
+
+    Each message costs about a millisecond on its way through Serve. So when a replica has many streams, each
+    sends its text at intervals. The first piece, and anything that is not text, never waits.
+    """
+
+    def __init__(self) -> None:
+        self._outputs = deque[Output | Exception]()
+        self._any, self._urgent = asyncio.Event(), asyncio.Event()
+        self._sent_s: float | None = None
+
+    def put(self, output: Output | Exception) -> None:
+        if self._outputs and (both := run_together(self._outputs[-1], output)):
+            self._outputs[-1] = both
+        else:
+            self._outputs.append(output)
+        self._any.set()
+        if not isinstance(output, Text | Reasoning):
+            self._urgent.set()
+
+    async def get(self, streams: int) -> Output:
+        """Raises an exception that was put in. `streams` counts the replica's replies."""
+        now_s = asyncio.get_running_loop().time
+        await self._any.wait()
+        if streams > _FEW_STREAMS and self._sent_s is not None:
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(
+                    self._sent_s + min(streams / _MESSAGES_PER_S, _LONGEST_INTERVAL_S)
+                ):
+                    await self._urgent.wait()
+        output = self._outputs.popleft()
+        if not self._outputs:
+            self._any.clear()
+            self._urgent.clear()
+        if isinstance(output, Exception):
+            raise output
+        if isinstance(output, Text | Reasoning):
+            self._sent_s = now_s()
+        return output

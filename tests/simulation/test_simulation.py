@@ -1,0 +1,74 @@
+"""The seed fixes the faults and their order. Threads still interleave freely, so runs differ."""
+
+import asyncio
+import logging
+import random
+from uuid import uuid4
+
+import pytest
+
+from longtalk_server.gateway.rpc import inbound
+from longtalk_server.store import erasure
+from longtalk_server.store.requests import Request
+from simulation.checker import problems
+from simulation.clients import Clients
+from simulation.world import FAULTS, World, hurry
+
+
+@pytest.fixture
+def simulate(tmp_path, monkeypatch, caplog):
+    hurry(monkeypatch)
+    caplog.set_level(logging.ERROR, "longtalk_server")
+
+    async def befall(world, clients, kinds, count, rng):
+        """Two faults may overlap. Some call gets through between one pair and the next."""
+        order = [kind for _ in range(count) for kind in rng.sample(kinds, len(kinds))][:count]
+        while order:
+            clients.progress.clear()
+            await clients.progress.wait()
+            await asyncio.sleep(rng.uniform(0, 0.2))
+            together = [order.pop() for _ in range(min(rng.randint(1, 2), len(order)))]
+            await asyncio.gather(*(world.inject(kind, random.Random(rng.random())) for kind in together))
+        clients.stopping = True
+
+    async def simulate(count, url="", kinds=FAULTS, seed=0):
+        world = World(tmp_path, url)
+        clients = Clients(world, random.Random(seed))
+        try:
+            await asyncio.gather(clients.run(), befall(world, clients, kinds, count, random.Random(seed)))
+            async with asyncio.timeout(60):
+                for _ in range(2):  # Upkeep may queue a job just after the queue has emptied.
+                    await asyncio.sleep(0.3)
+                    while world.store.jobs.backlog().keys() - {"purge"}:  # noqa: ASYNC110
+                        await asyncio.sleep(0.1)
+            history = clients.history
+            erased = sum(write.erasing for write in history.writes)
+            print(f"{count} faults, {history.calls} calls, {erased} erasures, {history.retries} retries")
+            return [*problems(history, world), *world.store.jobs.backlog("set_aside")]
+        finally:
+            await world.close()
+
+    return simulate
+
+
+async def test_each_kind_of_fault_twice(simulate):
+    assert await simulate(2 * len(FAULTS)) == []
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(1500)
+async def test_a_thousand_faults(simulate, store_url):
+    assert await simulate(1000, store_url) == []
+
+
+async def test_the_checker_finds_a_retry_that_stores_twice(simulate, monkeypatch):
+    monkeypatch.setattr(
+        inbound, "repeatable", lambda tenant, given, *_: Request.of(inbound.scope(tenant, given), uuid4().hex)
+    )
+    assert any(problem.startswith("doubled") for problem in await simulate(8, kinds=["lost_reply"]))
+
+
+@pytest.mark.soak
+async def test_the_checker_finds_an_erasure_that_other_replicas_never_hear_of(simulate, monkeypatch):
+    monkeypatch.setattr(erasure, "_fence", lambda *_: None)
+    assert any("in a later prompt" in problem for problem in await simulate(60))
