@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 SESSION ?= default
+LOWEST ?= build/lowest
 BIN := $(VENV)/bin
 
-.PHONY: install run test soak lint stubs pin
+.PHONY: install run test soak lint stubs pin lowest
 
 install: $(VENV)/.installed
 
@@ -43,3 +44,9 @@ pin:
 	build/pin/bin/pip install --quiet --upgrade pip
 	build/pin/bin/pip install --quiet torch==2.13.0 ".[server,postgres]" --group dev
 	build/pin/bin/pip freeze --exclude longtalk | grep -Ev '^(nvidia-|cuda-|triton)' | sed 's/+cpu$$//' > requirements.txt
+
+# Installs the lowest versions that pyproject.toml allows, for tests/deploy/test_lowest.py.
+lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(PYTHON) .ci/lowest.py > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/pip install --quiet --only-binary :all: --constraint $(LOWEST)/constraints.txt ".[server,postgres]"
