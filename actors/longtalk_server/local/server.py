@@ -62,27 +62,18 @@ def running(settings: Settings, report: Callable[[str], None]) -> Iterator[None]
         with _scratch(settings.data) as scratch:
             os.environ.update(_TUNING | dict(os.environ))
             os.environ.update(loopback.confinement(scratch / "home"))
-            host = str(settings.host)
             report("Starting Ray")
             import ray
             from ray import serve
 
             try:
-                with ThreadPoolExecutor(1) as meanwhile:  # Starting Ray is mostly waiting.
-                    meanwhile.submit(import_module, "longtalk_server.app")
-                    _start_ray(scratch, {settings.grpc_port: host})
-                from longtalk_server.app import GRPC_SERVICERS, graph
+                try:
+                    _start_serve(settings, scratch)
+                except Exception as error:
+                    cause = (str(error).strip().splitlines() or [""])[-1]
+                    raise SetupError(f"Ray did not start. {type(error).__name__}: {cause}") from None
+                from longtalk_server.app import graph
 
-                logging.getLogger("ray.serve").setLevel(logging.ERROR)
-                serve.start(
-                    http_options={"host": host, "port": settings.http_port},
-                    grpc_options={
-                        "port": settings.grpc_port,
-                        "grpc_servicer_functions": GRPC_SERVICERS,
-                        "enable_reflection": True,
-                    },
-                    logging_config={"log_level": "WARNING", "enable_access_log": False},
-                )
                 report("Starting the six actors, and loading the models")
                 try:
                     with _reporting_actors(report):
@@ -96,6 +87,26 @@ def running(settings: Settings, report: Callable[[str], None]) -> Iterator[None]
                     serve.delete("longtalk")  # Returns once the replicas have drained.
             finally:
                 ray.shutdown()
+
+
+def _start_serve(settings: Settings, scratch: Path) -> None:
+    from ray import serve
+
+    with ThreadPoolExecutor(1) as meanwhile:  # Starting Ray is mostly waiting.
+        meanwhile.submit(import_module, "longtalk_server.app")
+        _start_ray(scratch, {settings.grpc_port: str(settings.host)})
+    from longtalk_server.app import GRPC_SERVICERS
+
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)
+    serve.start(
+        http_options={"host": str(settings.host), "port": settings.http_port},
+        grpc_options={
+            "port": settings.grpc_port,
+            "grpc_servicer_functions": GRPC_SERVICERS,
+            "enable_reflection": True,
+        },
+        logging_config={"log_level": "WARNING", "enable_access_log": False},
+    )
 
 
 def _start_ray(scratch: Path, hosts_by_port: dict[int, str]) -> None:
