@@ -81,6 +81,7 @@ class Pod:
         for name in "tmp", *(volume["name"] for volume in self._spec["volumes"]):
             (self._folder / name).mkdir()
             (self._folder / name).chmod(0o1777)
+        shutil.copytree(Path(__file__).with_name("pod"), self._folder / "tmp/pod")
         if self._cluster.encoders:
             (self._folder / "models/longtalk").mkdir()
             shutil.chown(self._folder / "models/longtalk", self.uid)
@@ -90,7 +91,6 @@ class Pod:
         paths = {"home": image.home(self.uid), "tmp": "/tmp", "hosts": "/etc/hosts"}
         paths |= {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
         mounts = [flag for name, path in paths.items() for flag in ("--bind", self._folder / name, path)]
-        mounts += ["--ro-bind", Path(__file__).with_name("pod"), "/tmp/pod"]
         for folder in cluster.encoders:
             mounts += ["--ro-bind", folder, f"{paths['models']}/longtalk/{folder.name}"]
         env = (

@@ -1,7 +1,7 @@
 # Needs the Prometheus operator, and Grafana's dashboard sidecar.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
-resources: [podmonitor.yaml]
+resources: [podmonitor.yaml, alerts.yaml]
 configMapGenerator:
   - name: longtalk-dashboard
     files: [longtalk.json=dashboard.json]
