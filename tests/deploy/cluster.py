@@ -41,11 +41,10 @@ class Pod:
         self._ray, self.uid = self._spec["containers"][0], self._spec["securityContext"]["runAsUser"]
         self._lay_out()
         self._output = self._folder / "output"
-        with self._output.open("a") as output:
-            shutil.chown(self._output, self.uid)  # As a container runtime does.
+        with self._open(self._output) as output:
             for container in self._spec.get("initContainers", []):
-                assert self._start(container, stdout=output, stderr=output).wait(120) == 0, self.logs()
-            self.process = self._start(self._ray, stdout=output, stderr=output)
+                assert self._start(container, output).wait(120) == 0, self.logs()
+            self.process = self._start(self._ray, output)
 
     def logs(self):
         """What `kubectl logs` shows."""
@@ -54,9 +53,8 @@ class Pod:
     def run(self, *command):
         """Like `kubectl exec`. Returns the exit status and the output."""
         container = self._ray | {"command": command, "args": []}
-        process = self._start(container, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-        output, _ = process.communicate(timeout=120)
-        return process.returncode, output
+        with self._open(file := self._folder / f"exec-{secrets.token_hex(4)}") as output:
+            return self._start(container, output).wait(120), file.read_text()
 
     def passes(self, probe):
         request = self._ray[probe]["httpGet"]
@@ -86,7 +84,13 @@ class Pod:
             (self._folder / "models/longtalk").mkdir()
             shutil.chown(self._folder / "models/longtalk", self.uid)
 
-    def _start(self, container, **pipes):
+    def _open(self, file):
+        """A container's output belongs to its user."""
+        file.touch()
+        shutil.chown(file, self.uid)
+        return file.open("a")
+
+    def _start(self, container, output):
         cluster, image = self._cluster, self._cluster.image
         paths = {"home": image.home(self.uid), "tmp": "/tmp", "hosts": "/etc/hosts"}
         paths |= {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
@@ -97,7 +101,7 @@ class Pod:
             image.config["env"] | {"HOME": paths["home"]} | cluster.variables(container) | self._confinement()
         )
         command = image.command([*container["command"], *container["args"]], self.uid, mounts)
-        return psutil.Popen(command, env=env, stdin=subprocess.DEVNULL, **pipes)
+        return psutil.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
 
     def _confinement(self):
         """The only variables that a real pod lacks. They keep Ray on loopback."""

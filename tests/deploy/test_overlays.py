@@ -18,7 +18,7 @@ import yaml
 
 from deploy.cluster import Cluster
 from deploy.image import ROOT, Image
-from launch import MODEL, jobs_waiting
+from launch import MODEL, free_ports, jobs_waiting
 from longtalk import Client
 from longtalk_server.llm.hub import fetch_weights
 from longtalk_server.settings import Settings
@@ -36,7 +36,7 @@ SERVES_TRIES = 4
 @pytest.fixture
 def outside():
     """The services, none of them started. The hub offers one small model under the overlays' names."""
-    models = dict.fromkeys([Settings().model, LARGE_MODEL], fetch_weights(MODEL))
+    models = dict.fromkeys([Settings().model, Settings().tracker.encoder, LARGE_MODEL], fetch_weights(MODEL))
     with Postgres() as postgres, Hub(models) as hub, Upstream(LARGE_MODEL) as upstream:
         yield SimpleNamespace(postgres=postgres, hub=hub, upstream=upstream)
 
@@ -107,8 +107,12 @@ def test_without_auth_options_the_head_aborts(make_cluster):
         cluster.start()
 
 
-def test_the_cpu_overlay_waits_for_postgresql_then_chats_and_logs(make_cluster, outside):
-    cluster = make_cluster("cpu", LONGTALK_DECODE__THREADS="1")  # The machine may lack a pod's four cores.
+def test_the_cpu_overlay_waits_for_postgresql_but_not_milvus_then_chats_and_logs(make_cluster, outside):
+    cluster = make_cluster(
+        "cpu",
+        LONGTALK_DECODE__THREADS="1",  # The machine may lack a pod's four cores.
+        LONGTALK_INDEXER__URI=f"http://127.0.0.1:{free_ports(1)[0]}",
+    )
     outside.hub.start()
     cluster.start()
     start_late(cluster, cluster.pods[0], "PostgreSQL", outside.postgres, SERVES_TRIES + 1)
@@ -120,7 +124,7 @@ def test_the_cpu_overlay_waits_for_postgresql_then_chats_and_logs(make_cluster, 
     assert any(line.get("session_id") == "main" for line in lines)
     assert "France" not in logs
     status, report = cluster.of("decode")[0].run("longtalk", "doctor")
-    assert (status, "is up to date" in report) == (0, True), report
+    assert (status, "is up to date" in report, "warning index" in report) == (0, True, True), report
     assert_confined(cluster)
 
 
@@ -185,6 +189,7 @@ def test_the_vllm_overlay_waits_for_its_services_and_scales(make_cluster, outsid
             session = client.session(f"held {number}")
             session.ask("Thanks")
             assert len(list(session.messages())) == 4
+        session.erase()  # Its jobs end only once each decode replica has dropped the session.
 
         cluster.wait_for(lambda: not cluster.replicas()["summariser"] and not jobs_waiting(url))
         memory = client.session("import 0").memory()

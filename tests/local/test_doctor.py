@@ -141,7 +141,7 @@ def test_an_index_that_is_cut_short_or_away_is_only_a_warning(doctor, file, monk
     (index := file.parent / "milvus.db").mkdir()
     (index / "data.parquet").write_bytes(b"PAR1 rows")
     status, found = doctor()
-    assert (status, "Delete it" in found["index"]) == (0, True)
+    assert (status, "cut short" in found["index"]) == (0, True)
     monkeypatch.setattr(storage, "_TIMEOUT_S", 0.1)
     monkeypatch.setenv("LONGTALK_INDEXER__URI", f"http://127.0.0.1:{free_ports(1)[0]}")
     status, found = doctor()

@@ -60,7 +60,7 @@ def check_ports(settings: Settings) -> None:
 
 
 def check_keys(settings: Settings) -> None:
-    with closing(Store(settings.store_url)) as store:
+    with closing(Store(settings.store_url, database=settings.database)) as store:
         check_access(settings, has_keys=bool(store.keys.all()))
 
 

@@ -43,7 +43,7 @@ def open_store(settings: Settings) -> Store:
     """Returns the store with its schema up to date."""
     if not settings.store.get_secret_value():
         make_folder(settings.data)
-    (store := Store(settings.store_url)).migrate()
+    (store := Store(settings.store_url, database=settings.database)).migrate()
     return store
 
 

@@ -28,9 +28,9 @@ _RESTORE = "Restore it from a backup, or move it away to start afresh."
 
 
 def check_store(settings: Settings) -> Iterator[Diagnosis]:
-    url = database.connect(settings.store_url, settings.database).url
-    if url.get_backend_name() == "sqlite":
-        file = Path(url.database or "")
+    engine = database.connect(settings.store_url, settings.database)
+    if engine.name == "sqlite":
+        file = Path(engine.url.database or "")
         if not file.exists():
             if settings.store.get_secret_value() and not os.access(file.parent, os.W_OK):
                 raise SetupError(f"{file} cannot be made. Make its folder, or change --store.")
@@ -39,8 +39,8 @@ def check_store(settings: Settings) -> Iterator[Diagnosis]:
             return
         engine, name, remedy = _read_only(file), str(file), _RESTORE
     else:
-        engine = create_engine(url, connect_args={"connect_timeout": _TIMEOUT_S})
-        name, remedy = str(url), "Check that PostgreSQL runs, and the host, user and password in --store."
+        name = str(engine.url)
+        remedy = "Check that PostgreSQL runs, and the host, user and password in --store."
     try:
         yield from _check_contents(engine, name, settings)
     except DBAPIError as error:
@@ -109,12 +109,10 @@ def check_index(settings: Settings) -> Iterator[Diagnosis]:
         yield Diagnosis("ok", f"Milvus Lite will make {folder}, and fill it from the store.")
     elif preflight.is_owned(settings.data):
         yield Diagnosis("ok", f"The running server has {folder}, so it is not opened.")
-    elif not (folder.is_dir() and os.access(folder, os.W_OK)) or not all(
-        map(_is_whole, folder.rglob("*.parquet"))
-    ):
-        yield Diagnosis(
-            "warning", f"{folder} is damaged or read-only. Delete it: it is rebuilt from the store."
-        )
+    elif not (folder.is_dir() and os.access(folder, os.W_OK)):
+        yield Diagnosis("warning", f"{folder} is no folder that this user can write. Delete it, or own it.")
+    elif not all(map(_is_whole, folder.rglob("*.parquet"))):
+        yield Diagnosis("warning", f"A file in {folder} is cut short. The next start rebuilds the index.")
     else:
         yield Diagnosis("ok", f"The data files in {folder} are whole.")
 
