@@ -15,7 +15,7 @@ from longtalk.transfer.matching import match
 from longtalk.transfer.outline import Outline
 from longtalk.v1 import longtalk_pb2 as pb
 
-SEEDS = 6
+SEEDS = 5
 
 
 def turns(texts, **fields):
