@@ -15,7 +15,8 @@ from longtalk.transfer.matching import match
 from longtalk.transfer.outline import Outline
 from longtalk.v1 import longtalk_pb2 as pb
 
-SEEDS = 5
+SEEDS = 8
+STORIES = []
 
 
 def turns(texts, **fields):
@@ -63,24 +64,34 @@ def run(command, client, tmp_path):
     return Importer(command, client, tmp_path / "chat.jsonl")
 
 
-async def test_a_grown_file_stores_only_its_new_messages(run):
+def story(tell):
+    """The stories share one server, which takes longer to start and stop than any of them to run."""
+    STORIES.append(tell)
+    return tell
+
+
+@story
+async def a_grown_file_stores_only_its_new_messages(run):
     await run(turns("abcdefghij"))
     again = await run(turns("abcdefghijkl"))
-    assert again.out == "Imported 2 messages into the session 's'. 10 were there already.\n"
+    assert again.out == f"Imported 2 messages into the session {run.session.id!r}. 10 were there already.\n"
     assert "Imported 0" in (await run(turns("abcd"))).out
     assert await run.stored() == await run.branch() == "abcdefghijkl"
 
 
-async def test_an_edit_starts_a_branch_once(run):
+@story
+async def an_edit_starts_a_branch_once(run):
     await run(turns("abcdef"))
-    assert "3 messages of 's' are now on another branch" in (await run(turns("abcXef"))).err
+    edited = await run(turns("abcXef"))
+    assert edited.err == f"3 messages of {run.session.id!r} are now on another branch."
     await run(turns("abcXefg"))
     assert (await run.stored(), await run.branch()) == ("abcdefXefg", "abcXefg")
     await run(turns("YbcXefg"))
     assert await run.branch() == "YbcXefg"
 
 
-async def test_a_different_file_continues_the_session_and_can_grow_there(run):
+@story
+async def a_different_file_continues_the_session_and_can_grow_there(run):
     system = [{"role": "system", "content": "S"}]
     await run(system + turns("abcdef"))
     await run(system + turns("abwxyz"))
@@ -89,7 +100,8 @@ async def test_a_different_file_continues_the_session_and_can_grow_there(run):
     assert await run.stored() == await run.branch() == "SabcdefSabwxyz12"
 
 
-async def test_times_tell_equal_words_apart_but_bring_nothing_back(run):
+@story
+async def times_tell_equal_words_apart_but_bring_nothing_back(run):
     await run(turns("ab", time="2024-03-01T09:00:00Z"))
     await run(turns("ab", time="2024-03-02T09:00:00Z"))
     assert await run.branch() == "abab"
@@ -100,7 +112,8 @@ async def test_times_tell_equal_words_apart_but_bring_nothing_back(run):
     assert await run.branch() == "ababc_e"
 
 
-async def test_chat_keeps_the_head_until_the_file_has_news(run):
+@story
+async def chat_keeps_the_head_until_the_file_has_news(run):
     await run(turns("ab"))
     await run.session.ask("Q")
     chatted = await run.branch()
@@ -111,7 +124,8 @@ async def test_chat_keeps_the_head_until_the_file_has_news(run):
     assert (await run.stored(), await run.branch()) == (chatted + "cd", "abcd")
 
 
-async def test_what_the_first_release_stored_is_recognised(run):
+@story
+async def what_the_first_release_stored_is_recognised(run):
     """It dropped reasoning and providers' fields, and stored a grown file whole again."""
     await run.session.append(turns("ab"), request_id="import-1")
     await run.session.append(turns("abcd"), request_id="import-2")
@@ -119,7 +133,8 @@ async def test_what_the_first_release_stored_is_recognised(run):
     assert await run.stored() == await run.branch() == "ababcde"
 
 
-async def test_an_erased_message_never_comes_back(run):
+@story
+async def an_erased_message_never_comes_back(run):
     for erased, changed, branch in [
         ("aef", "abcdefgh12", "_bcd__gh12"),
         ("abcdefgh", "abcdefgh12", "________12"),
@@ -138,7 +153,8 @@ async def test_an_erased_message_never_comes_back(run):
         assert await run.branch() == branch
 
 
-async def test_tombstones_take_nothing_from_a_different_file(run):
+@story
+async def tombstones_take_nothing_from_a_different_file(run):
     await run(turns("abcd"))
     await run(turns("xy"))
     await run.erase(*"xy")
@@ -147,7 +163,8 @@ async def test_tombstones_take_nothing_from_a_different_file(run):
     assert await run.stored() == await run.branch() == "abcd__12"
 
 
-async def test_a_new_sibling_of_an_erased_reply_and_a_new_root_are_stored(run):
+@story
+async def a_new_sibling_of_an_erased_reply_and_a_new_root_are_stored(run):
     def line(text, parent, role="assistant"):
         return {"id": text, "parent_id": parent, "role": role, "content": text}
 
@@ -161,7 +178,8 @@ async def test_a_new_sibling_of_an_erased_reply_and_a_new_root_are_stored(run):
     assert await run.branch() == "z"
 
 
-async def test_pins_and_slots_are_set_once_and_later_changes_hold(run):
+@story
+async def pins_and_slots_are_set_once_and_later_changes_hold(run):
     def slot(value):
         return {"slot_set": {"attribute": "room", "value": value}}
 
@@ -186,12 +204,20 @@ async def test_pins_and_slots_are_set_once_and_later_changes_hold(run):
     assert await state() == ([], ["2"])
 
 
-async def test_a_sessions_own_export_adds_nothing_to_it(run):
+@story
+async def a_sessions_own_export_adds_nothing_to_it(run):
     await run.session.ask("Q")
     await run.session.pin("Note")
     log = await run.log()
     await run([json.loads(export_line(event)) for event in log])
     assert await run.log() == log
+
+
+async def test_every_story_in_a_session_of_its_own(run):
+    assert STORIES
+    for tell in STORIES:
+        run.use(tell.__name__)
+        await tell(run)
 
 
 async def test_an_import_that_was_cut_off_is_resumed(run, address, monkeypatch):
