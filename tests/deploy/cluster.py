@@ -80,9 +80,9 @@ class Pod:
             (self._folder / name).mkdir()
             (self._folder / name).chmod(0o1777)
         shutil.copytree(Path(__file__).with_name("pod"), self._folder / "tmp/pod")
-        if self._cluster.encoders:
-            (self._folder / "models/longtalk").mkdir()
-            shutil.chown(self._folder / "models/longtalk", self.uid)
+        for encoder in self._cluster.encoders if self.group == "serving" else ():
+            shutil.copytree(encoder, self._folder / "models/longtalk" / encoder.name)
+        subprocess.run(["chown", "-R", str(self.uid), self._folder / "models"], check=True)
 
     def _open(self, file):
         """A container's output belongs to its user."""
@@ -95,8 +95,6 @@ class Pod:
         paths = {"home": image.home(self.uid), "tmp": "/tmp", "hosts": "/etc/hosts"}
         paths |= {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
         mounts = [flag for name, path in paths.items() for flag in ("--bind", self._folder / name, path)]
-        for folder in cluster.encoders:
-            mounts += ["--ro-bind", folder, f"{paths['models']}/longtalk/{folder.name}"]
         env = (
             image.config["env"] | {"HOME": paths["home"]} | cluster.variables(container) | self._confinement()
         )
@@ -117,7 +115,7 @@ class Pod:
 
 class Cluster:
     def __init__(self, manifests, secret, image, folder, encoders=()):
-        """`encoders` are folders of converted encoders to put in each pod's cache, which saves a minute."""
+        """`encoders` are folders of converted encoders for the serving pods' caches, which saves minutes."""
         found = kuberay.by_kind(manifests)
         self.image, self.folder, self.encoders, self.pods = image, folder, encoders, []
         self.spec = found["RayService", "longtalk"]["spec"]
@@ -204,4 +202,5 @@ class Cluster:
         for pod in self.pods:
             pod.process.wait()
             print(f"== {pod.name}\n{pod.logs()}")  # pytest shows it after a failure.
+            shutil.rmtree(self.folder / pod.name / "models")
         self._serve.close()

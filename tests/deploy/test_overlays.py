@@ -71,7 +71,7 @@ def connect(cluster):
 
     def is_running():
         application = cluster.application()
-        assert application["status"] != "DEPLOY_FAILED", application
+        assert application["status"] != "DEPLOY_FAILED", application["message"]
         return application["status"] == "RUNNING"
 
     cluster.wait_for(is_running)
