@@ -42,7 +42,7 @@ class Image:
             *("--bind", self.root, "/", *shared, "--ro-bind", sys.base_prefix, sys.base_prefix),
             *("--dev", "/dev", "--perms", "1777", "--tmpfs", "/dev/shm", "--proc", "/proc"),
             *("--ro-bind", "/sys", "/sys", *mounts),
-            *("setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", "--pdeathsig=keep"),
+            *("setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", "--pdeathsig=KILL"),
             *arguments,
         ]
 
