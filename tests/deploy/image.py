@@ -38,11 +38,13 @@ class Image:
         shared = [flag for path in (*_SYSTEM, *host_paths) for flag in ("--ro-bind-try", path, path)]
         Path(self.root, sys.base_prefix.lstrip("/")).mkdir(parents=True, exist_ok=True)
         return [
-            *(shutil.which("bwrap"), "--die-with-parent", "--unshare-pid", "--as-pid-1", "--chdir", "/"),
+            # bubblewrap cannot signal another user's process, so an outer namespace ends it with the caller.
+            *("setpriv", "--pdeathsig=KILL", "unshare", "--pid", "--mount-proc", "--fork", "--kill-child"),
+            *(shutil.which("bwrap"), "--unshare-pid", "--as-pid-1", "--chdir", "/"),
             *("--bind", self.root, "/", *shared, "--ro-bind", sys.base_prefix, sys.base_prefix),
             *("--dev", "/dev", "--perms", "1777", "--tmpfs", "/dev/shm", "--proc", "/proc"),
             *("--ro-bind", "/sys", "/sys", *mounts),
-            *("setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", "--pdeathsig=KILL"),
+            *("setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"),
             *arguments,
         ]
 

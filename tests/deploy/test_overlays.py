@@ -91,7 +91,7 @@ def assert_confined(cluster):
     processes, addresses = [process for pod in cluster.pods for process in pod.processes()], set()
     for process in processes:
         with suppress(psutil.NoSuchProcess):
-            assert 0 not in process.uids()
+            assert 0 not in process.uids() or process.name() == "bwrap"
             addresses |= {
                 end.ip for each in process.net_connections() for end in (each.laddr, each.raddr) if end
             }
