@@ -44,12 +44,12 @@ def texts(role, chars):
 
 
 @contextmanager
-def serving(*flags, checkout=None):
+def serving(*flags, checkout=None, env=None):
     """Yields a server, of this release or of another, in front of a stand-in upstream."""
     (port,) = free_ports(1)
     with tempfile.TemporaryDirectory() as folder:
         (replies := Path(folder, "replies")).write_text("\n".join(texts("assistant", REPLY_CHARS)))
-        env = {"PYTHONPATH": f"{checkout}/actors:{checkout}/client"} if checkout else {}
+        env = {"PYTHONPATH": f"{checkout}/actors:{checkout}/client"} if checkout else env
         upstream = f"http://127.0.0.1:{port}/v1"
         server = Server(
             Path(folder), "--upstream", upstream, "--model", "standin", "--budget", 2048, *flags, env=env

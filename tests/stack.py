@@ -27,6 +27,7 @@ from longtalk_server.settings import Settings
 from longtalk_server.settings.sections import TrackerSettings
 from longtalk_server.store import Store
 from longtalk_server.store.schema import metadata
+from longtalk_server.summariser.describer import Describer
 from longtalk_server.summariser.summariser import Summariser
 from longtalk_server.text.terms import terms
 from longtalk_server.tracker.tracker import Tracker
@@ -181,6 +182,7 @@ class Stack:
             self.memory = replace(self.memory, heads=None)
         self.summariser = Summariser(self.memory, self.store, self.tracker, None)
         self.indexer = Indexer(self.settings, self.store, self.tracker, self.tracker.info)
+        self.describer = Describer(self.store, "auto", self.decoder if self.settings.sees else None)
         self.coordinators = []
         self.service = self.replica()
 
@@ -211,6 +213,7 @@ class Stack:
         for live in self._live():
             await asyncio.gather(*(task for _, task in live.turns.values()))
             await live.upkeep.stop()
+        self.describer.local.close()
         self.indexer.close()
         self.store.close()
 

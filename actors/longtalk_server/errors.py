@@ -17,7 +17,7 @@ class InvalidError(LongtalkError):
 
 
 class TooLargeError(InvalidError):
-    """A new message cannot fit the budget, or a size limit."""
+    """A request is past a size limit, or leaves the budget no room."""
 
 
 class ContextOverflowError(TooLargeError):

@@ -124,5 +124,5 @@ spec:
                 readinessProbe: *ready
                 livenessProbe: *alive
                 resources:
-                  requests: {cpu: "1", memory: 2Gi}
-                  limits: {memory: 2Gi}
+                  requests: {cpu: "1", memory: 4Gi} # A vision model may run beside it.
+                  limits: {memory: 4Gi}

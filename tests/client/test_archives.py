@@ -13,8 +13,9 @@ from longtalk import InvalidRequestError
 from longtalk.cli import history
 from longtalk.transfer import importing, records, sources
 from longtalk.transfer.importing import Import
+from pictures import image_bytes
 
-PNG = b"\x89PNG\r\n\x1a\n"
+PNG = image_bytes()
 LINE = '{"role": "user", "content": "Hi"}\n'
 
 

@@ -7,11 +7,12 @@ from zipfile import ZipFile
 
 import pytest
 
-from longtalk.transfer.builder import MAX_MESSAGE_BYTES
+from longtalk.transfer import builder
 from longtalk.transfer.formats import read_conversations
 from longtalk.transfer.readers.html_text import html_to_text
+from pictures import data_url, image_bytes
 
-PNG = b"\x89PNG\r\n\x1a\n" + bytes(8)
+PNG = image_bytes()
 PNG_TEXT = base64.b64encode(PNG).decode()
 PNG_URL = f"data:image/png;base64,{PNG_TEXT}"
 
@@ -70,17 +71,26 @@ def test_anthropics_blocks_become_reasoning_calls_results_and_images(read):
     ]
 
 
-def test_an_image_that_cannot_be_kept_leaves_its_message_and_a_mark(read):
-    half = "data:image/png;base64," + base64.b64encode(PNG + bytes(MAX_MESSAGE_BYTES // 2)).decode()
-    urls = [half, half, "data:image/png;base64,PHN2Zy8+", "data:image/png;base64,A", PNG_URL]
+def test_an_image_that_cannot_be_kept_leaves_its_message_and_a_mark(read, monkeypatch):
+    monkeypatch.setattr(builder, "MAX_IMAGES_BYTES", 10_000)
+    half = "data:image/png;base64," + base64.b64encode(PNG + bytes(5_000)).decode()
+    urls = [
+        half,
+        half,
+        "data:image/png;base64,PHN2Zy8+",
+        "data:image/png;base64,A",
+        data_url(PNG[:45]),
+        PNG_URL,
+    ]
     parts = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
     (conversation,) = read({"role": "user", "content": [*parts, text("Which?")]})
-    marks = ["[Image not imported: image/png]"] * 3
+    marks = ["[Image not imported: image/png]"] * 4
     assert branch(conversation) == [("user", half, *marks, PNG_URL, "Which?")]
     assert [cause.rpartition(": ")[2] for cause in conversation.skipped] == [
         "it would put its message over the size limit",
         "it is not a PNG, JPEG, GIF or WebP",
         "it is damaged",
+        "it is damaged, or is no PNG, JPEG, GIF or WebP",
     ]
 
 

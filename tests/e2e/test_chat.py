@@ -135,7 +135,7 @@ def test_control_tokens_in_a_message_stay_text(client):
 
 
 def test_bad_input_gets_its_status(server, session):
-    for text, cause in ("", "empty"), ("word " * 5000, "tokens"), ("x" * (33 << 20), "too large"):
+    for text, cause in ("", "empty"), ("x" * (33 << 20), "too large"):
         with pytest.raises(InvalidRequestError, match=cause):
             session.ask(text)
     with pytest.raises(NotFoundError, match="no session"):

@@ -120,6 +120,8 @@ class Done:
     decode_ms: float = 0.0
     stop: str = ""
     """The stop string that ended the reply, if that is known."""
+    is_blind: bool = False
+    """The upstream refuses images, so it was given their descriptions."""
 
 
 Piece = Text | Reasoning | CallPiece | ToolCall | Unread

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Literal, TypeVar
 
 from longtalk_server.contracts.decode import Context
+from longtalk_server.coordinator.replying import with_images
 from longtalk_server.coordinator.services import Services
 from longtalk_server.coordinator.working_set import WorkingSet
 from longtalk_server.runtime.fairness import Pacer
@@ -53,7 +54,8 @@ class SessionActor:
         """Prefills text that was read at `epoch`. An erasure since then came too early to drop that KV."""
         if not self.services.settings.warms:
             return
-        await self.services.decoder.warm(context, urgent=urgent)
+        messages = await with_images(self.services, context.tenant, context.messages)
+        await self.services.decoder.warm(replace(context, messages=messages), urgent=urgent)
         if (await asyncio.to_thread(self.services.store.sessions.by_key, context.session)).epoch != epoch:
             await self.services.decoder.drop(context.session)
 

@@ -14,6 +14,7 @@ from longtalk_server.coordinator.erasure.receipts import erase_event
 from longtalk_server.coordinator.erasure.scrubbing import Scrubber
 from longtalk_server.coordinator.far_search import catch_up_profile
 from longtalk_server.coordinator.pool import LiveSession, SessionPool
+from longtalk_server.coordinator.replying import lacks, with_images
 from longtalk_server.coordinator.retrieval import Retrieval
 from longtalk_server.coordinator.searching import READ_PATIENCE, Results, search_session, search_user
 from longtalk_server.coordinator.services import Services
@@ -28,12 +29,13 @@ from longtalk_server.memory.inspection import Tiers, list_tiers
 from longtalk_server.memory.prompt.snapshot import Prompt
 from longtalk_server.runtime.fairness import Pacer
 from longtalk_server.runtime.worker import detached
-from longtalk_server.store.far import Reach
 from longtalk_server.store.requests import Receipt, Request
+from longtalk_server.store.search.far import Reach
 from longtalk_server.store.sessions import Scope, Session
 
 MAX_WAITING_TURNS = 8
 _INSPECTION_WAIT_S = 3.0
+_BULK_MESSAGES, _BULK_CHARS = 400, 500_000
 
 
 class Coordinator:
@@ -104,7 +106,10 @@ class Coordinator:
                 receipt = await when_free(
                     live.actor, lambda: self._store.requests.append(request, drafts, parent_id)
                 )
-            live.upkeep.wake()
+            if len(drafts) >= _BULK_MESSAGES or sum(len(draft.text) for draft in drafts) >= _BULK_CHARS:
+                live.upkeep.wake_when_quiet()
+            else:
+                live.upkeep.wake()
             return receipt
 
     async def build_context(self, scope: Scope, ask: Ask) -> BuiltContext:
@@ -115,7 +120,8 @@ class Coordinator:
             with self.pool.use(scope) as live:
                 prompt, retrieval = await self._foresee(live, ask)
             degraded = retrieval.degraded
-        return BuiltContext(prompt.messages, prompt.tokens, prompt.snapshot.version, degraded)
+        messages = await with_images(self._services, scope.tenant, prompt.messages, ask)
+        return BuiltContext(messages, prompt.tokens, prompt.snapshot.version, degraded + lacks(ask, prompt))
 
     async def _foresee(self, live: LiveSession, ask: Ask) -> tuple[Prompt, Retrieval]:
         """The prompt that a turn would have."""
@@ -174,7 +180,7 @@ class Coordinator:
         self, scope: Scope, event_id: str | None, *, unused_since: float = math.inf, waits: bool = True
     ) -> Erased:
         """A repeat still drops the copies: last time, decode may have been down."""
-        erased, affected = await self._services.threads.run(
+        erased, affected = await self._services.erasures.run(
             scope.tenant, self._erase, scope, event_id, unused_since
         )
         await self.scrubber.forget(affected)

@@ -13,7 +13,7 @@ from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.profile import Profile
 from longtalk_server.memory.search.far import LEADS, Far, Lead, Postings, around, best_leads, wanted_terms
 from longtalk_server.memory.search.query import Query
-from longtalk_server.store.far import Reach
+from longtalk_server.store.search.far import Reach
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from cachetools import TTLCache
@@ -32,6 +32,7 @@ class PlayedHistory:
 
     def follow(self, drafts: Sequence[Draft], config: MemoryConfig) -> None:
         """Makes this the memory of those messages, with no snapshot yet. It blocks."""
+        drafts = [replace(draft, uploads={}) if draft.uploads else draft for draft in drafts]
         pairs = zip(self.drafts, drafts, strict=False)
         shared = next(
             (at for at, (old, new) in enumerate(pairs) if old != new), min(len(self.drafts), len(drafts))

@@ -5,20 +5,41 @@ import json
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 from longtalk.messages import provider_fields
 from longtalk_server.contracts.coordinator import Ask, TurnEvent
 from longtalk_server.contracts.decode import Context, Done, Reasoning, Sampling, Text, Unread
 from longtalk_server.coordinator.services import Services
-from longtalk_server.domain.chat import Json, ToolCall
+from longtalk_server.domain.chat import ChatMessage, Json, ToolCall, with_urls
 from longtalk_server.domain.deltas import joined
 from longtalk_server.domain.events import Draft, MessageStatus, Part
 from longtalk_server.llm.estimate import Estimate, was_cut
 from longtalk_server.llm.upstream.verbatim import restored
+from longtalk_server.memory.prompt.snapshot import Prompt
 
 log = logging.getLogger(__name__)
 
-PROMPT_CUT = "prompt_cut"
+PROMPT_CUT, MESSAGE_CUT, IMAGE_UNSEEN = "prompt_cut", "message_cut", "image_unseen"
+
+
+async def with_images(
+    services: Services, tenant: str, messages: tuple[ChatMessage, ...], ask: Ask | None = None
+) -> tuple[ChatMessage, ...]:
+    """Puts each stored image's `data:` URL in place of its name."""
+    if not (names := {image.url for message in messages for image in message.images}):
+        return messages
+    urls = {name: url for draft in (ask.drafts if ask else ()) for name, url in draft.uploads.items()}
+    urls |= await services.threads.run(tenant, services.store.images.urls, tenant, names - urls.keys())
+    return tuple(with_urls(message, urls) for message in messages)
+
+
+def lacks(ask: Ask, prompt: Prompt) -> tuple[str, ...]:
+    """Returns what is `degraded` about the request's own message."""
+    results = takewhile(lambda draft: draft.role == "tool", reversed(ask.drafts))
+    own = {image.url for draft in (*results, *ask.drafts[-1:]) for image in draft.images}
+    is_unseen = not own <= {image.url for message in prompt.messages for image in message.images}
+    return (MESSAGE_CUT,) * prompt.is_cut + (IMAGE_UNSEEN,) * is_unseen
 
 
 async def as_sent(services: Services, ask: Ask, context: Context, sampling: Sampling, room: int) -> Sampling:
@@ -35,6 +56,10 @@ def check_count(services: Services, context: Context, done: Done) -> tuple[str, 
     """Learns from an upstream's count of the prompt, unless it shows a cut. Returns what is `degraded`."""
     if not services.settings.upstream:
         return ()
+    if any(
+        message.images for message in context.messages
+    ):  # Their tokens are not known, so nothing is learned.
+        return (IMAGE_UNSEEN,) * done.is_blind
     if was_cut(context, done.prompt_tokens):
         log.warning(
             "The upstream read only %d tokens of a longer prompt. Raise its context length "

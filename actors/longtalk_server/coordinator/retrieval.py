@@ -11,7 +11,7 @@ from longtalk_server.coordinator.far_search import FarSearch
 from longtalk_server.coordinator.working_set import WorkingSet
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest
 from longtalk_server.memory.search.far import LEADS
-from longtalk_server.store.far import Reach
+from longtalk_server.store.search.far import Reach
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from longtalk_server.domain.events import Message
 from longtalk_server.memory.inspection import Hit, search_memory
 from longtalk_server.memory.search.far import LEADS, Far
 from longtalk_server.memory.session import SessionMemory
-from longtalk_server.store.far import Reach
+from longtalk_server.store.search.far import Reach
 
 READ_PATIENCE = 5
 """A search is not on the way to a first token, so it waits this many deadlines for a peer."""

@@ -27,6 +27,7 @@ class Services:
     indexer: Indexing
     gaps: Gaps = field(default_factory=Gaps)
     threads: Lanes = field(default_factory=lambda: Lanes(4))
+    erasures: Lanes = field(default_factory=lambda: Lanes(2))
     tracking: Lanes = field(default_factory=lambda: Lanes(16))
     """As wide as the tracker's batch."""
     playbacks: Playbacks = field(default_factory=Playbacks)

@@ -14,9 +14,9 @@ from longtalk_server.contracts.decode import Done, Gap, Generation, Sampling, co
 from longtalk_server.coordinator.actor import LEAST_BUDGET_TOKENS
 from longtalk_server.coordinator.far_search import FarSearch
 from longtalk_server.coordinator.playbacks import PlayedHistory
-from longtalk_server.coordinator.replying import as_sent, check_count
+from longtalk_server.coordinator.replying import as_sent, check_count, lacks, with_images
 from longtalk_server.coordinator.services import Services
-from longtalk_server.domain.chat import ChatMessage, Instructions
+from longtalk_server.domain.chat import ChatMessage, Instructions, described
 from longtalk_server.domain.events import as_chat
 from longtalk_server.domain.readings import Reading
 from longtalk_server.errors import ContextOverflowError
@@ -27,7 +27,7 @@ from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.upkeep import plan_upkeep
 from longtalk_server.runtime.fairness import Pacer
 from longtalk_server.runtime.worker import detached
-from longtalk_server.store.far import Reach
+from longtalk_server.store.search.far import Reach
 from longtalk_server.store.sessions import Scope
 
 _READ_BATCH = 16
@@ -45,12 +45,13 @@ async def answer_stateless(
     async def answer(
         services: Services, prompt: Prompt, degraded: tuple[str, ...]
     ) -> AsyncGenerator[TurnEvent]:
-        context = replace(context_of(caller.tenant, key, ask.instructions, prompt.messages), recurs=False)
+        messages = await with_images(services, caller.tenant, prompt.messages, ask)
+        context = replace(context_of(caller.tenant, key, ask.instructions, messages), recurs=False)
         sent = await as_sent(services, ask, context, sampling, services.memory.budget_tokens - prompt.tokens)
         async for output in services.decoder.generate(Generation(key, context, sent)):
             elapsed_ms = 1000 * (time.perf_counter() - began)
             if isinstance(output, Done):
-                degraded += check_count(services, context, output)
+                degraded += lacks(ask, prompt) + check_count(services, context, output)
                 yield Finished(key, output, 0, timings_ms | {"total": elapsed_ms}, degraded)
             elif isinstance(output, Gap):
                 report_gap(output)
@@ -105,8 +106,9 @@ def prompt_size(services: Services, ask: Ask) -> int:
     system = system_message(instructions.system)
     said = [*system, *paired(reasoning_in_loop([as_chat(draft) for draft in ask.drafts]))]
     if budget.size(instructions, said) > budget.tokens:
-        return max(budget.tokens, budget.size(instructions, [*system, said[-1]]))
-    size = services.counter.count_prompt(said, instructions.tools)
+        return budget.tokens
+    size = services.counter.count_prompt(list(map(described, said)), instructions.tools)
+    size += budget.sees * sum(image.tokens for message in said for image in message.images)
     if instructions.prefill:  # It has no marks of its own, so those of a one-token message are taken off.
         begun, letter = (
             budget.measure(ChatMessage("assistant", text)) for text in (instructions.prefill, "x")

@@ -18,7 +18,15 @@ from longtalk_server.contracts.coordinator import Ask, Finished, Started
 from longtalk_server.contracts.decode import Done, Gap, Generation, Reasoning, Sampling, Text, context_of
 from longtalk_server.coordinator.actor import SessionActor
 from longtalk_server.coordinator.feed import Feed
-from longtalk_server.coordinator.replying import apportioned, as_sent, check_count, reply_of
+from longtalk_server.coordinator.replying import (
+    PROMPT_CUT,
+    apportioned,
+    as_sent,
+    check_count,
+    lacks,
+    reply_of,
+    with_images,
+)
 from longtalk_server.coordinator.retrieval import Retrieval
 from longtalk_server.domain.events import Draft, MessageStatus
 from longtalk_server.errors import ConflictError, ContextOverflowError, ErasedError, UnavailableError
@@ -135,13 +143,14 @@ class Turn:
         self._provenance = Provenance(instructions.lasting, prompt.trace, borrows=bool(prompt.lenders))
         self._prompt_tokens = prompt.tokens
         self._lap("recall")
-        version = prompt.snapshot.version
-        context = context_of(self._actor.scope.tenant, lease.key, instructions, prompt.messages, version)
+        version, tenant = prompt.snapshot.version, self._actor.scope.tenant
+        messages = await with_images(services, tenant, prompt.messages, self._ask)
+        context = context_of(tenant, lease.key, instructions, messages, version)
         room = self._actor.budget_tokens - prompt.tokens
         sampling = await as_sent(services, self._ask, context, self._sampling, room)
         done = await self._decode(Generation(lease.reply_id, context, sampling))
-        if cut := check_count(services, context, done):
-            retrieval.degraded += cut
+        retrieval.degraded += lacks(self._ask, prompt) + (noticed := check_count(services, context, done))
+        if PROMPT_CUT in noticed:
             # Context lengths are powers of two, and a cut prompt has more than half of that.
             await self._actor.shrink((1 << (done.prompt_tokens - 1).bit_length()) * 3 // 4)
         elif services.settings.upstream and done.prompt_tokens:

@@ -19,6 +19,7 @@ from longtalk_server.runtime.worker import detached
 
 log = logging.getLogger(__name__)
 
+QUIET_S = 1.0
 _COMPACTION_WAIT_S = 5.0
 """A swap waits this long for the newest messages to be read and summarised."""
 _PEER_TIMEOUT_S = 120.0
@@ -42,6 +43,16 @@ class Upkeep:
         """Notes that the session has grown."""
         self._start("jobs", self._release_jobs)
         self._start("tail", self._warm_tail)
+
+    def wake_when_quiet(self) -> None:
+        """Waits for the last batch of an import, since only its newest text will be held."""
+
+        async def wait() -> None:
+            await asyncio.sleep(QUIET_S)
+            if "quiet" not in self._due:
+                self.wake()
+
+        self._start("quiet", wait)
 
     async def stop(self) -> None:
         self._due.clear()

@@ -75,7 +75,9 @@ class WorkingSet:
     def follow(self, session: Session, leaf: int | None) -> bool:
         """Catches up with the store, on the path down to `leaf`. False means: wake the session anew."""
         seen, memory, derived = self.session, self.memory, self._store.derived
-        if session.epoch != seen.epoch or (seen.encoder and session.encoder != seen.encoder):
+        if (session.epoch, session.described) != (seen.epoch, seen.described):
+            return False
+        if seen.encoder and session.encoder != seen.encoder:
             return False
         path = self.path if leaf == memory.leaf else self._store.log.path(session.key, leaf)
         shared = path.last_shared(self.path)

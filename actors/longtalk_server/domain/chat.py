@@ -1,8 +1,11 @@
 """A prompt as a model receives it, and the way its size is measured."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
+
+from longtalk_server.domain.images import STORED, Picture
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -71,6 +74,21 @@ class ChatMessage:
     reasoning: str = ""
     extra: str = ""
     """As in `ToolCall`."""
+    images: tuple[Picture, ...] = ()
+
+
+def described(message: ChatMessage) -> ChatMessage:
+    """Returns the message for a model that does not see, with a caption in place of each image."""
+    if not message.images:
+        return message
+    captions = (image.caption for image in message.images if not image.is_quoted)
+    return replace(message, content="\n".join(filter(None, (message.content, *captions))), images=())
+
+
+def with_urls(message: ChatMessage, urls: Mapping[str, str]) -> ChatMessage:
+    """Replaces the names of stored images. One that `urls` lacks is left out."""
+    kept = (each for each in message.images if each.url in urls or not each.url.startswith(STORED))
+    return replace(message, images=tuple(replace(each, url=urls.get(each.url, each.url)) for each in kept))
 
 
 class TokenCounter(Protocol):

@@ -9,9 +9,11 @@ from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
+from itertools import chain, repeat
 from typing import Literal, TypeVar
 
-from longtalk_server.domain.chat import ChatMessage, Role, ToolCall
+from longtalk_server.domain.chat import ChatMessage, Role, ToolCall, described
+from longtalk_server.domain.images import Picture
 
 MessageStatus = Literal["complete", "cancelled", "failed", "erased"]
 
@@ -39,14 +41,20 @@ class Draft:
     metadata: Mapping[str, str] = field(default_factory=dict)
     time: datetime | None = None
     """When the author says that it was written, with the author's UTC offset."""
+    uploads: Mapping[str, str] = field(default_factory=dict)
+    """The `data:` URL behind each stored image that `parts` names. The log keeps these apart."""
 
     @property
     def text(self) -> str:
         return "\n".join(part.value for part in self.parts if part.kind == "text")
 
+    @property
+    def images(self) -> tuple[Picture, ...]:
+        return tuple(Picture(part.value) for part in self.parts if part.kind == "image_url")
+
     def placed(self, seq: int, parent: int | None, received: datetime, message_id: str = "") -> "Message":
         """Returns the draft as a message at that place in a log."""
-        given = {each.name: getattr(self, each.name) for each in fields(Draft)}
+        given = {each.name: getattr(self, each.name) for each in fields(Draft) if each.name != "uploads"}
         return Message(**given, id=message_id, seq=seq, parent=parent, received=received)
 
 
@@ -58,6 +66,13 @@ class Message(Draft):
     seq: int
     parent: int | None
     received: datetime
+    descriptions: tuple[str, ...] = ()
+    """What a model has made of each image so far. The store adds them as it reads, and the log has none."""
+
+    @property
+    def images(self) -> tuple[Picture, ...]:
+        urls = (part.value for part in self.parts if part.kind == "image_url")
+        return tuple(map(Picture, urls, chain(self.descriptions, repeat(""))))
 
     @property
     def when(self) -> datetime:
@@ -151,18 +166,24 @@ class Path:
 
 
 def body(message: Draft) -> str:
-    """All that memory may use of a message: its text, then a line for each tool call."""
+    """All that memory may use of a message: its text, its images' captions, and a line for each tool call."""
     if message.role == "system" or message.status in ("erased", "failed"):
         return ""
     calls = "".join(f"\n{call.name}({call.arguments})" for call in message.tool_calls)
-    return message.text + calls
+    if not (images := message.images):
+        return message.text + calls
+    return "\n".join(filter(None, (message.text, *(image.caption for image in images)))) + calls
 
 
 def as_chat(message: Draft) -> ChatMessage:
     """Leaves out calls that were cut off, which servers refuse, and reasoning that led to no call."""
     calls = tuple(call for call in message.tool_calls if not call.is_cut_off)
-    thought = (message.reasoning, message.extra) if calls else ()
-    return ChatMessage(message.role, message.text, message.name, calls, message.tool_call_id, *thought)
+    thought = (message.reasoning, message.extra) if calls else ("", "")
+    chat = ChatMessage(
+        message.role, message.text, message.name, calls, message.tool_call_id, *thought, images=message.images
+    )
+    is_shown = message.role in ("user", "tool") and all(image.can_be_sent for image in chat.images)
+    return chat if is_shown else described(chat)
 
 
 def without_reasoning(message: AnyMessage) -> AnyMessage:
@@ -181,7 +202,9 @@ def visible(messages: Iterable[Message], *, in_call: bool = False) -> list[Messa
                 shown.append(message)
         elif message.role != "system":
             calls = not all(call.is_cut_off for call in message.tool_calls)
-            said = message.status not in ("erased", "failed") and bool(message.text or calls)
+            said = message.status not in ("erased", "failed") and bool(
+                message.text or calls or message.images
+            )
             in_call = said and calls
             if said:
                 shown.append(message)

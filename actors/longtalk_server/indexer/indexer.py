@@ -63,7 +63,7 @@ class Indexer:
         self._milvus.close()
 
     async def _index(self, job: Job) -> bool:
-        session, messages, is_all = await asyncio.to_thread(self._backlog, job.session)
+        session, messages, redone, is_all = await asyncio.to_thread(self._backlog, job.session)
         if not messages:
             return True
         readings = await read_once(self._store, self._tracker, session, messages)
@@ -83,22 +83,29 @@ class Indexer:
                 self._milvus.write(session, list(chunks), matrix)
             except UnavailableError:
                 self._store.jobs.enqueue(session.key, "reindex", 0)
+            indexed, replacing = max(session.indexed, messages[-1].seq), {seq for seq, _ in redone}
+            self._store.images.adopt(session, messages)
             self._store.vectors.save(
-                session, list(chunks), matrix, keywords, indexed=messages[-1].seq, lasts=lasts
+                session, list(chunks), matrix, keywords, indexed=indexed, lasts=lasts, replacing=replacing
             )
+            if redone:
+                self._store.images.note_indexed(session.key, redone)
 
         await asyncio.to_thread(commit)
-        return is_all
+        return is_all and not any(message.images for message in messages)
 
-    def _backlog(self, key: str) -> tuple[Session, list[Message], bool]:
-        """Returns the messages for one step, and whether they are all that wait."""
+    def _backlog(self, key: str) -> tuple[Session, list[Message], list[tuple[int, int]], bool]:
+        """Returns one step's messages, the images that they are indexed again for, and if that is all."""
         session, messages, chars = self._current(key), list[Message](), 0
+        if session.described and (redone := self._store.images.unindexed(session, _STEP_MESSAGES)):
+            again = self._store.log.messages_at(key, {seq for seq, _ in redone})
+            return session, [again[seq] for seq in sorted(again)], redone, False
         for message in self._store.log.messages(key, after=session.indexed):
             if len(messages) == _STEP_MESSAGES or chars > _STEP_CHARS:
-                return session, messages, False
+                return session, messages, [], False
             messages.append(message)
             chars += len(body(message))
-        return session, messages, True
+        return session, messages, [], True
 
     def _cut(self, messages: list[Message]) -> tuple[dict[Span, str], dict[Span, list[str]]]:
         self._pacer.restart()

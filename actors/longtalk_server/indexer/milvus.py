@@ -8,6 +8,7 @@ tenant has up to 16 partitions, and a search or a purge touches one.
 import hashlib
 import json
 import logging
+import math
 import shutil
 import threading
 import time
@@ -115,6 +116,10 @@ class VectorIndex:
         return [VectorHit(key, Span(*map(int, span)), score) for key, *span, score in places]
 
     def close(self) -> None:
+        self._away_until_s = math.inf
+        self._disconnect()
+
+    def _disconnect(self) -> None:
         client, self._client, self._partitions = self._client, None, None
         if client:
             client.close()
@@ -138,22 +143,25 @@ class VectorIndex:
             yield client, partitions
         except (MilvusException, grpc.RpcError, ValueError) as error:  # The last is from a closed channel.
             if client in (None, self._client):
-                self._partitions, self._away_until_s = None, time.monotonic() + AWAY_S
+                self._partitions, self._away_until_s = (
+                    None,
+                    max(time.monotonic() + AWAY_S, self._away_until_s),
+                )
             log.warning("A call to Milvus failed: %s", error)
             raise UnavailableError("Milvus cannot be reached.") from error
 
     def _open(self) -> set[str]:
         """Returns the collection's partitions. Milvus Lite's folder is made anew if it cannot be read."""
         if self.is_lite:
-            self.close()  # After a flush has failed, it refuses every write until it is started again.
+            self._disconnect()  # After a flush has failed, it refuses every write until it is started again.
         client = self._connect()
         try:
             return self._load(client)
         except MilvusException as error:
-            if not self.is_lite:
+            if not self.is_lite or self._away_until_s == math.inf:  # Closing it under a call is no damage.
                 raise
             log.warning("The vector index cannot be read, so it is rebuilt from the store: %s", error)
-        self.close()
+        self._disconnect()
         shutil.rmtree(self._uri)
         return self._load(self._connect())
 

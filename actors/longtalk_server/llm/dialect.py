@@ -133,6 +133,11 @@ def alternate(messages: Sequence[ChatMessage], *, keep_system: bool) -> list[Cha
         if message.role == "assistant" and at_head:
             merged.append(ChatMessage("user", ""))
         if merged and merged[-1].role == message.role != "tool" and not merged[-1].tool_calls:
-            message = replace(message, content=f"{merged.pop().content}\n\n{message.content}")
+            before = merged.pop()
+            message = replace(
+                message,
+                content=f"{before.content}\n\n{message.content}",
+                images=before.images + message.images,
+            )
         merged.append(message)
     return merged

@@ -12,6 +12,8 @@ from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationE
 
 from longtalk_server.errors import SetupError
 
+OPERATORS_OFFLINE = "OPERATORS_HF_HUB_OFFLINE"
+"""Local mode takes its actors offline, and keeps in this variable what the operator had set."""
 _TOKENIZER_FILES = [
     "tokenizer.json",
     "tokenizer_config.json",

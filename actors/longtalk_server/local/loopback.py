@@ -5,6 +5,8 @@ from pathlib import Path
 
 from huggingface_hub import constants as hub
 
+from longtalk_server.llm.hub import OPERATORS_OFFLINE
+
 HOST = "127.0.0.1"
 
 
@@ -13,11 +15,12 @@ def confinement(home: Path) -> dict[str, str]:
     # Unless this file is in HOME, Ray asks cloud metadata addresses where it runs, statistics or not.
     home.mkdir(exist_ok=True)
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-    return dict(  # noqa: C408
+    return dict(
         HOME=str(home),
         HF_HOME=hub.HF_HOME,
         HF_HUB_CACHE=hub.HF_HUB_CACHE,
-        HF_HUB_OFFLINE="1",  # Everything was fetched before.
+        HF_HUB_OFFLINE="1",  # Everything was fetched before, but for a vision model.
+        **{OPERATORS_OFFLINE: str(int(hub.HF_HUB_OFFLINE))},
         RAY_AUTH_TOKEN=secrets.token_hex(),
         RAY_USAGE_STATS_ENABLED="0",
         # Otherwise Ray swaps 127.0.0.1 for the machine's LAN address.

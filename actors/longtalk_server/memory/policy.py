@@ -60,10 +60,13 @@ class MemoryConfig:
     concepts: Concepts
     heads: Heads | None = None
     pace: Pace = iter
+    sees: bool = False
 
     @property
     def budget(self) -> Budget:
-        return Budget(self.counter, self.budget_tokens, self.policy.recall_tokens, self.policy.window_turns)
+        return Budget(
+            self.counter, self.budget_tokens, self.policy.recall_tokens, self.policy.window_turns, self.sees
+        )
 
     @property
     def filler(self) -> SlotFiller:

@@ -26,11 +26,13 @@ from longtalk_server.memory.prompt.reminding import FIRST_CHAT_MESSAGES, Reminde
 from longtalk_server.memory.prompt.render import render
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest, PromptState, Snapshot, Trace
 from longtalk_server.memory.search.archive import Archive
+from longtalk_server.memory.search.chunks import Chunk
 from longtalk_server.memory.search.far import Corpus, Far, FarArchive
 from longtalk_server.memory.search.history import History
 from longtalk_server.memory.search.query import Query
 from longtalk_server.memory.search.retriever import Retriever
 from longtalk_server.memory.search.summaries import SummaryIndex
+from longtalk_server.memory.search.within import needed_first
 from longtalk_server.memory.summary.compaction import Digest, Item
 
 
@@ -51,7 +53,9 @@ class SessionMemory:
 
         self.parser = DiscourseParser(archive)
         budget, without = config.budget, config.policy.without
-        self._freezer = Freezer(budget, history, archive, knowledge, directives, state, without)
+        self._freezer = Freezer(
+            budget, history, archive, knowledge, directives, state, without, self._needed_first
+        )
 
     @property
     def snapshot(self) -> Snapshot:
@@ -205,7 +209,12 @@ class SessionMemory:
     def prefix(self, instructions: Instructions, snapshot: Snapshot | None = None) -> tuple[ChatMessage, ...]:
         """Returns what the next prompt will begin with, under this snapshot or else the current one."""
         snapshot = snapshot or self.snapshot
-        return render(snapshot, instructions, self.history.after(snapshot.through), self.state.traces, None)
+        tail = self.history.after(snapshot.through)
+        return self.config.budget.shown(render(snapshot, instructions, tail, self.state.traces, None))
+
+    def _needed_first(self, message: Message, previous: str) -> list[Chunk]:
+        config = self.config
+        return needed_first(message, previous, config.concepts, config.pace, config.policy.index_chars)
 
     def _drop_before(self, seq: int) -> None:
         self.archive.keep(seq, max(seq, self.leaf or 0))

@@ -98,4 +98,4 @@ def _fitted_to_upstream(settings: Settings, report: Callable[[str], None]) -> Se
 def load_config(settings: Settings, counter: TokenCounter) -> MemoryConfig:
     """Reads the ontologies and the tracker's heads. Raises SetupError if a file cannot be used."""
     concepts, heads = load_concepts(settings.memory.ontologies), load_heads(settings.tracker.weights)
-    return MemoryConfig(settings.memory, counter, settings.budget, concepts, heads)
+    return MemoryConfig(settings.memory, counter, settings.budget, concepts, heads, sees=settings.sees)

@@ -112,6 +112,11 @@ class Settings(BaseSettings):
         return not (self.host.is_loopback or self.allow_anonymous)
 
     @property
+    def sees(self) -> bool:
+        """Whether prompts hold images, and not their descriptions."""
+        return bool(self.upstream) and self.remote.vision
+
+    @property
     def warms(self) -> bool:
         """Whether prompts are prefilled ahead of their turns."""
         return not self.upstream or self.remote.warm

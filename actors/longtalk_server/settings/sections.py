@@ -136,6 +136,10 @@ class RemoteSettings(_Section):
         description="Warm the upstream's prefix cache with one-token requests, at low priority where it has "
         "priorities. A hosted API bills them.",
     )
+    vision: bool = Field(
+        default=True,
+        description="Send images to the upstream. Otherwise, or if it refuses them, it gets descriptions.",
+    )
     extra_body: dict[str, JsonValue] = Field(
         default={}, description="Fields to add to every request to the upstream, unless the client sets them."
     )
@@ -152,6 +156,12 @@ class SummariserSettings(_Section):
     )
     model: str = Field(default="", description="The model to ask there.")
     key: SecretStr = Field(default=SecretStr(""), description="The API key there.")
+    vision_model: str = Field(
+        default="auto",
+        min_length=1,
+        description="What describes images: a Hugging Face name or a folder, or `none`. "
+        "`auto` is the upstream if it sees, and otherwise SmolVLM-256M-Instruct.",
+    )
 
 
 class IndexerSettings(_Section):

@@ -9,16 +9,17 @@ from longtalk_server.store.database import connect, migrate
 from longtalk_server.store.derived import Derived
 from longtalk_server.store.erasure import Eraser
 from longtalk_server.store.expiry import Expiry
-from longtalk_server.store.far import FarStore
 from longtalk_server.store.handles import Handles
+from longtalk_server.store.images import Images
 from longtalk_server.store.jobs import Jobs
 from longtalk_server.store.keys import Keys
 from longtalk_server.store.log import Log
 from longtalk_server.store.profiles import Profiles
 from longtalk_server.store.readings import ReadingStore
 from longtalk_server.store.requests import Requests
+from longtalk_server.store.search.far import FarStore
+from longtalk_server.store.search.vectors import VectorStore
 from longtalk_server.store.sessions import Sessions
-from longtalk_server.store.vectors import VectorStore
 
 
 class Store:
@@ -27,6 +28,7 @@ class Store:
         self.sessions = Sessions(engine)
         self.log = Log(engine)
         self.requests = Requests(engine)
+        self.images = Images(engine)
         self.handles = Handles(engine)
         self.derived = Derived(engine, sizing)
         self.readings = ReadingStore(engine)

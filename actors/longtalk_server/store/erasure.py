@@ -19,7 +19,7 @@ from longtalk_server.errors import ConflictError, UnavailableError
 from longtalk_server.store import jobs, schema
 from longtalk_server.store.database import upsert
 from longtalk_server.store.handles import forget_in_handles
-from longtalk_server.store.keywords import purge_keywords
+from longtalk_server.store.images import remove_images
 from longtalk_server.store.log import EventWriter, encode, lookup
 from longtalk_server.store.profiles import withdraw
 from longtalk_server.store.schema import (
@@ -36,6 +36,7 @@ from longtalk_server.store.schema import (
     snapshots,
     traces,
 )
+from longtalk_server.store.search.keywords import purge_keywords
 from longtalk_server.store.sessions import Scope, Session, writing
 
 PURGE_S = 300.0
@@ -65,6 +66,7 @@ class Eraser:
                 kept = {name: getattr(event, name) for name in ("id", "seq", "parent", "received", "role")}
                 _overwrite(connection, key, "message", Message(**kept, status="erased"))
                 EventWriter(connection, session).event(replace(receipt, seq=session.version))
+                remove_images(connection, session, seq)
                 forget_in_handles(connection, key, seq, event.text if event.role == "system" else "")
             else:
                 _overwrite(connection, key, "erasure", replace(receipt, seq=seq))
@@ -90,6 +92,7 @@ class Eraser:
         with writing(self._engine, scope, create=False) as (connection, session):
             if session.updated >= unused_since:
                 return False
+            remove_images(connection, session)
             for table in schema.metadata.sorted_tables:
                 if "session" in table.c:
                     connection.execute(delete(table).filter_by(session=session.key))

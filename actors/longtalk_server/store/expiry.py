@@ -4,7 +4,7 @@ A prompt is rendered from its snapshot and the traces since. So these go togethe
 old too, or once the whole session has had no reply for that long.
 """
 
-from sqlalchemy import Engine, delete, exists, func, select
+from sqlalchemy import Engine, delete, exists, func, select, union
 
 from longtalk_server.store.schema import handles, instructions, sessions, snapshots, traces
 
@@ -27,13 +27,19 @@ class Expiry:
             is_active = exists().where(recent.c.session == traces.c.session, recent.c.created >= made_before)
             is_over = (traces.c.reply <= covered.scalar_subquery()) | ~is_active
             expired = traces.c.session.in_(keys), traces.c.created < made_before, is_over
-            touched = set(connection.scalars(delete(traces).where(*expired).returning(traces.c.session)))
             is_replaced = exists().where(
                 old.c.session == snapshots.c.session, old.c.version > snapshots.c.version, is_old
             )
-            connection.execute(delete(snapshots).where(snapshots.c.session.in_(keys), is_replaced))
-            # With the sessions locked, no reply can begin to use instructions that are about to go.
-            connection.execute(select(sessions.c.key).where(sessions.c.key.in_(touched)).with_for_update())
+            due = union(
+                select(traces.c.session).where(*expired),
+                select(snapshots.c.session).where(snapshots.c.session.in_(keys), is_replaced),
+            )
+            # Every writer locks its session first. So no reply can begin to use instructions that are about
+            # to go. A session that is locked is left for the next sweep.
+            idle = select(sessions.c.key).where(sessions.c.key.in_(connection.scalars(due).all()))
+            touched = connection.scalars(idle.with_for_update(skip_locked=True)).all()
+            connection.execute(delete(traces).where(traces.c.session.in_(touched), *expired))
+            connection.execute(delete(snapshots).where(snapshots.c.session.in_(touched), is_replaced))
             unused = (
                 ~exists().where(table.c.session == instructions.c.session, named == instructions.c.hash)
                 for table, named in ((traces, traces.c.instructions), (handles, handles.c.shared))

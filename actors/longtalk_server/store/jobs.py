@@ -11,7 +11,7 @@ from longtalk_server.store.database import upsert
 from longtalk_server.store.schema import jobs, sessions
 from longtalk_server.store.sessions import Session
 
-JobKind = Literal["compact", "profile", "index", "reindex", "purge", "scrub"]
+JobKind = Literal["compact", "profile", "index", "reindex", "purge", "scrub", "describe"]
 JobState = Literal["waiting", "failing", "set_aside"]
 
 ERASING: frozenset[JobKind] = frozenset({"reindex", "purge", "scrub"})

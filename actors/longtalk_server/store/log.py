@@ -25,6 +25,7 @@ from longtalk_server.domain.events import (
 )
 from longtalk_server.errors import NotFoundError
 from longtalk_server.store import jobs
+from longtalk_server.store.images import add_images, with_descriptions
 from longtalk_server.store.schema import PAST_THE_END, events, sessions
 from longtalk_server.store.sessions import Session
 
@@ -92,6 +93,8 @@ class EventWriter:
             parent = stored[-1].seq
         self.head = parent
         self._insert([{**_row(message, message.id), **run} for message in stored], messages=len(stored))
+        uploads = {name: url for draft in drafts for name, url in draft.uploads.items()}
+        add_images(self._connection, self._session, stored, uploads)
         jobs.enqueue(self._connection, self._key, "index", stored[-1].seq)
         return stored
 
@@ -128,7 +131,7 @@ def lookup(connection: Connection, key: str, event_id: str, kinds: Collection[st
     row = connection.execute(_BY_ID, {"key": key, "id": event_id}).first()
     if row is None or row.kind not in kinds:
         raise NotFoundError(f"The session has no {next(iter(kinds))} {event_id!r}.")
-    return _decode(row)
+    return with_descriptions(connection, key, [_decode(row)])[0]
 
 
 def path_to(connection: Connection, key: str, leaf: int | None) -> Path:
@@ -166,7 +169,8 @@ class Log:
             return {}
         with self._engine.connect() as connection:
             rows = connection.execute(_BODIES, {"key": key, "seqs": list(seqs)}).all()
-        return {each.seq: each for each in map(_decode, rows) if isinstance(each, Message)}
+            found = with_descriptions(connection, key, list(map(_decode, rows)))
+        return {each.seq: each for each in found if isinstance(each, Message)}
 
     def ids(self, key: str, seqs: Collection[int]) -> dict[int, str]:
         with self._engine.connect() as connection:
@@ -211,8 +215,8 @@ class Log:
                 rows = connection.execute(
                     query, {"key": key, "after": after, "before": before, "most": most}
                 ).all()
-            for row in rows:
-                yield row.id, _decode(row)
+                found = with_descriptions(connection, key, list(map(_decode, rows)))
+            yield from zip((row.id for row in rows), found, strict=True)
             if len(rows) < most:
                 return
             after, before = (after, rows[-1].seq) if newest_first else (rows[-1].seq, before)

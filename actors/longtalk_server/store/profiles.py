@@ -15,10 +15,10 @@ from longtalk_server.domain.spans import Span
 from longtalk_server.errors import ConflictError
 from longtalk_server.memory.facts.profile import Entry, Profile
 from longtalk_server.store.database import upsert
-from longtalk_server.store.far import Places, at
 from longtalk_server.store.jobs import enqueue_profile
 from longtalk_server.store.schema import profile_entries as entries
 from longtalk_server.store.schema import profiles, sessions
+from longtalk_server.store.search.far import Places, at
 from longtalk_server.store.sessions import Scope, Session, writing
 
 WORTHIEST = 128

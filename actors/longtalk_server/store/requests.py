@@ -6,6 +6,7 @@ across replicas, and its expiry frees the session when a replica dies.
 """
 
 import hashlib
+import json
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -25,7 +26,9 @@ from longtalk_server.store.schema import events, requests
 from longtalk_server.store.sessions import Scope, Session, lock, writing
 
 LEASE_S = 15.0
-_ADDITIONS = rb'"(?:(?:extra|prefill|reasoning|verbatim)":""|(?:custom|is_private|one_call|thinks)":false)'
+_ADDITIONS = (
+    rb'"(?:(?:extra|prefill|reasoning|verbatim)":""|(?:custom|is_private|one_call|thinks)":false|uploads":{})'
+)
 _UNUSED_ADDITIONS = re.compile(b"%s,|,%s(?=})" % (_ADDITIONS, _ADDITIONS))
 """Fields that the first release lacked. While unused they are left out, so that its fingerprints hold."""
 
@@ -49,8 +52,18 @@ class Request:
 
     @classmethod
     def of(cls, scope: Scope, request_id: str, *body: object) -> "Request":
-        fields = _UNUSED_ADDITIONS.sub(b"", msgspec.json.encode(body, order="sorted"))
-        return cls(scope, request_id, hashlib.sha256(fields).hexdigest())
+        fields = msgspec.json.encode(body, order="sorted")
+        if b'"uploads":{"' in fields:
+            fields = msgspec.json.encode(json.loads(fields, object_hook=_with_images_in_place))
+        return cls(scope, request_id, hashlib.sha256(_UNUSED_ADDITIONS.sub(b"", fields)).hexdigest())
+
+
+def _with_images_in_place(fields: dict[str, Any]) -> dict[str, Any]:
+    """Gives a draft the form that its caller sent, which is the one that the first release hashed."""
+    if isinstance(uploads := fields.get("uploads"), dict):
+        parts = [part | {"value": uploads.get(part["value"], part["value"])} for part in fields["parts"]]
+        return fields | {"parts": parts, "uploads": {}}
+    return fields
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,5 @@
-"""The tables. `sessions`, `events`, `requests`, `handles`, `borrowings` and `api_keys` are permanent.
+"""The tables. `sessions`, `events`, `requests`, `handles`, `borrowings`, `images`, `pictures` and `api_keys`
+are permanent.
 
 Every write to a session first updates its row in `sessions`. That takes the lock which orders
 writers, on SQLite and PostgreSQL alike, and compares the epoch that the writer last saw.
@@ -50,6 +51,7 @@ sessions = Table(
     Column("updated", Double, nullable=False),
     Column("private", Boolean, nullable=False, server_default=false()),  # kept out of its user's memory
     Column("chunks", Integer, nullable=False, server_default="0"),  # how many the keyword index was given
+    Column("described", Integer, nullable=False, server_default="0"),  # raised by each image's description
     Index("sessions_by_scope", "tenant", "user_id", "session_id", unique=True),
 )
 
@@ -83,6 +85,29 @@ requests = Table(
     Column("lease", Double),
     Column("cancelled", Boolean, nullable=False, default=False),
     Index("requests_running", "session", "lease"),
+)
+
+images = Table(
+    "images",
+    metadata,
+    Column("tenant", String(256), primary_key=True),
+    Column("hash", String(64), primary_key=True),
+    Column("uses", Integer, nullable=False),  # how many rows of `pictures` it is stored for
+    Column("header", String(128), nullable=False),  # the `data:` URL up to its comma
+    Column("body", LargeBinary, nullable=False),
+)
+
+pictures = Table(  # Each image of each message.
+    "pictures",
+    metadata,
+    _session(),
+    Column("seq", Integer, primary_key=True, autoincrement=False),
+    Column("place", Integer, primary_key=True, autoincrement=False),
+    Column("hash", String(64), nullable=False),
+    Column("is_stored", Boolean, nullable=False),  # otherwise the message has its URL
+    Column("description", Text),  # null until a model has been asked
+    Column("is_indexed", Boolean, nullable=False),  # the message's chunks have the description
+    Index("pictures_by_hash", "hash"),
 )
 
 instructions = Table(

@@ -64,6 +64,7 @@ class Session:
     updated: float
     private: bool
     chunks: int
+    described: int
 
     @property
     def owner(self) -> str:

@@ -24,7 +24,7 @@ class BacklogPolicy:
 
     def __init__(self, sessions_per_replica: int) -> None:
         self._sessions_per_replica = sessions_per_replica
-        self._jobs = Store(load_settings().store_url).jobs
+        self._jobs = Store.of(load_settings()).jobs
         self._backlog = 0
         self._reading: threading.Thread | None = None
 
@@ -37,7 +37,7 @@ class BacklogPolicy:
     def _read(self) -> None:
         try:
             backlog = self._jobs.backlog()
-            self._backlog = max(backlog.get("compact", 0), backlog.get("profile", 0))
+            self._backlog = max(backlog.get(kind, 0) for kind in ("compact", "profile", "describe"))
         except Exception as error:
             log.warning("The backlog cannot be read, so the last count stands: %s", type(error).__name__)
         time.sleep(_READ_EVERY_S)

@@ -16,6 +16,7 @@ from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import Settings
 from longtalk_server.settings.sections import RemoteSettings
 from longtalk_server.store import Store
+from longtalk_server.summariser.describer import Describer
 from longtalk_server.summariser.summariser import Summariser
 
 
@@ -34,5 +35,8 @@ class SummariserReplica(Summariser):
         super().__init__(
             load_config(settings, load_counter(settings)), store, cast(Tracking, Remote(tracker)), writer
         )
+        describer = Describer(store, own.vision_model, remote_decoder(decode) if settings.sees else None)
         os.nice(15)  # Ray has no priority between actors, so the kernel is asked.
-        self._polling = [asyncio.create_task(worker.poll()) for worker in (self.worker, self.profiler)]
+        self._polling = [
+            asyncio.create_task(worker.poll()) for worker in (self.worker, self.profiler, describer.worker)
+        ]

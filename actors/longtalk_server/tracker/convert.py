@@ -42,6 +42,8 @@ def convert(name: str, folder: Path) -> None:
         use_external_data_format=True,
     )
     full.unlink()
+    for file in folder.iterdir():
+        file.chmod(0o644)  # ONNX keeps the weights from other users, who may share the cache.
 
 
 if __name__ == "__main__":

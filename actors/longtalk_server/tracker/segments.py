@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator
 
+from longtalk_server.text.headings import sections
 from longtalk_server.text.sentences import prose, trimmed
 from longtalk_server.text.terms import width
 
 Bounds = tuple[int, int]
 
 MAX_CHARS = 32_000
+DOCUMENT_WIDTH = 12_000
 MAX_WIDTH = 320
 """A longer sentence is cut at its commas, so that each piece can be read and quoted whole."""
 USER_SENTENCES = 48, 16
@@ -28,8 +30,9 @@ _PAUSE = re.compile(r"[,;]\s|[，；]")
 
 def segment(text: str, *, by_user: bool) -> list[Bounds]:
     """Returns the bounds of the sentences to read."""
-    if len(text) > MAX_CHARS:
-        text = text[:MAX_CHARS]
+    text = (
+        _without_document(text[:MAX_CHARS], is_whole=len(text) <= MAX_CHARS) if by_user else text[:MAX_CHARS]
+    )
     # Blanking keeps every offset. Some clients wrap the user's own words, and only those tags go.
     text = _MARKUP.sub(_blank, _OWN_WORDS.sub(_blank, text))
     first, last = USER_SENTENCES if by_user else REPLY_SENTENCES
@@ -42,6 +45,15 @@ def after_lead_in(text: str, bounds: Bounds) -> list[Bounds]:
     start, end = bounds
     colon = _LEAD_IN.search(text, start, end)
     return [(start, colon.start() + 1), (colon.end(), end)] if colon else [bounds]
+
+
+def _without_document(text: str, *, is_whole: bool) -> str:
+    """Blanks a pasted document, which is a long text under several headings, up to a short closing line."""
+    if width(text) < DOCUMENT_WIDTH or len(headed := sections(text)) < 3:
+        return text
+    closing = text.rstrip().rpartition("\n")[2]
+    end = text.rindex(closing) if is_whole and width(closing) <= MAX_WIDTH else len(text)
+    return text[: headed[0].start].ljust(end, "\n") + text[end:]
 
 
 def _blank(found: re.Match[str]) -> str:

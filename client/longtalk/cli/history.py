@@ -101,38 +101,6 @@ def sessions(address: Address = None, user_id: UserId = "") -> None:
             print(session.session_id, session.message_count, session.update_time, *private, sep="\t")
 
 
-def forget(
-    session_id: OptionalSessionId = None,
-    address: Address = None,
-    user_id: UserId = "",
-    message_id: Annotated[
-        str | None, typer.Option("--message", metavar="ID", help="Erase only this message.")
-    ] = None,
-    item_id: Annotated[
-        str | None, typer.Option("--item", metavar="ID", help="Forget this item of the user's profile.")
-    ] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
-) -> None:
-    """Erase a session or one message for good, with all that derives from it. Or forget a profile's item."""
-    if item_id is not None and session_id is None and message_id is None:
-        user_id = named_user(user_id)
-        with connect(address) as client:
-            client.user(user_id).forget(item_id)
-        print("The item is forgotten. The log keeps its words until they are erased.")
-        return
-    if item_id is not None or session_id is None:
-        raise typer.BadParameter("Give either --session ID, or --user ID and --item ID.")
-    if not yes:
-        what = "the session" if message_id is None else f"the message {message_id!r} of the session"
-        typer.confirm(f"Erase {what} {session_id!r} for good?", abort=True, err=True)
-    with connect(address) as client:
-        session = client.session(session_id, user_id=user_id)
-        receipt = session.erase() if message_id is None else session.erase_message(message_id)
-    print(f"Messages erased: {receipt.messages:,}.")
-    if receipt.echoing_message_ids:
-        print("These remain, and repeat some of its words:", *receipt.echoing_message_ids, sep="\n  ")
-
-
 def reindex(address: Address = None) -> None:
     """Rebuild the vector index from the store, embedding again if the encoder has changed."""
     with connect(address) as client:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
+from longtalk._images import checked_size
+from longtalk.errors import InvalidRequestError
 from longtalk.transfer import marks
 from longtalk.transfer.sources import READ_ERRORS, Source
 
@@ -62,12 +64,12 @@ class Attachment:
     def mark(self) -> dict[str, Any]:
         return {"type": "text", "text": marks.missing(self.name, is_image=self.is_image)}
 
-    def part(self, room_bytes: int) -> tuple[dict[str, Any], int]:
-        """Returns a part in OpenAI's shape, with its size. Raises LeftOutError."""
+    def part(self, text_room: int, image_room: int) -> tuple[dict[str, Any], int]:
+        """Returns a part in OpenAI's shape, with its size. The rooms are in bytes. Raises LeftOutError."""
         if self.read is None:
             raise LeftOutError("the export holds no image or text for it")
         too_large = LeftOutError("it would put its message over the size limit")
-        if self.size > room_bytes:
+        if self.size > max(text_room, image_room):
             raise too_large
         try:
             data = self.read()
@@ -75,14 +77,18 @@ class Attachment:
             raise LeftOutError("it is damaged") from None
         part: dict[str, Any]
         if kind := next((kind for kind, start in _IMAGE_STARTS.items() if start.match(data)), None):
-            value = f"data:{kind};base64,{base64.b64encode(data).decode()}"
+            try:
+                checked_size(data)
+            except InvalidRequestError as error:
+                raise LeftOutError(f"it {error}") from None
+            value, room = f"data:{kind};base64,{base64.b64encode(data).decode()}", image_room
             part = {"type": "image_url", "image_url": {"url": value}}
         elif self.is_image:
             raise LeftOutError("it is not a PNG, JPEG, GIF or WebP")
         else:
-            value = marks.attached(self.name, _text(data))
+            value, room = marks.attached(self.name, _text(data)), text_room
             part = {"type": "text", "text": value}
-        if (size := len(value.encode())) > room_bytes:
+        if (size := len(value.encode())) > room:
             raise too_large
         return part, size
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from google.protobuf.json_format import ParseError
 
+from longtalk._images import MAX_IMAGES
 from longtalk.errors import InvalidRequestError
 from longtalk.messages import to_message
 from longtalk.transfer.attachments import Attachment, LeftOutError
@@ -16,6 +17,8 @@ from longtalk.v1 import longtalk_pb2 as pb
 # These are the server's limits. They are checked here so that an import does not fail halfway.
 MAX_MESSAGE_BYTES = 4 << 20
 MAX_NOTE_CHARS = 2_000
+MAX_IMAGES_BYTES = 25 << 20
+"""What the images of a message may take in base64, so that its request stays under 32 MiB."""
 IDENTIFIER = re.compile(r"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{0,256}")
 
 _AGAIN = "\0"
@@ -131,7 +134,7 @@ class Builder:
             raise InvalidRequestError("only the assistant makes tool calls")
         if not (IDENTIFIER.fullmatch(message.name) and IDENTIFIER.fullmatch(message.tool_call_id)):
             raise InvalidRequestError("its name or tool_call_id is too long, or holds a control character")
-        if message.ByteSize() > MAX_MESSAGE_BYTES:
+        if message.ByteSize() - sum(len(part.image_url) for part in message.parts) > MAX_MESSAGE_BYTES:
             raise InvalidRequestError(f"the message is over {MAX_MESSAGE_BYTES:,} bytes")
         return message
 
@@ -139,11 +142,15 @@ class Builder:
         """The message's own text gets its room first. An attachment that is left out leaves a mark."""
         parts = [part.mark() if isinstance(part, Attachment) else part for part in content]
         room = MAX_MESSAGE_BYTES - to_message(fields | {"content": parts}).ByteSize()
+        image_room, images = MAX_IMAGES_BYTES, 0
         for index, part in enumerate(content):
             if isinstance(part, Attachment):
                 try:
-                    parts[index], size = part.part(room)
-                    room -= size
+                    parts[index], size = part.part(room, image_room * (images < MAX_IMAGES))
+                    if parts[index]["type"] == "text":
+                        room -= size
+                    else:
+                        image_room, images = image_room - size, images + 1
                 except LeftOutError as error:
                     kind = "image" if part.is_image else "attachment"
                     self.skip(f"{self._place}, only the {kind} {part.name[:80]!r}", str(error))

@@ -135,6 +135,7 @@ class Message(_message.Message):
     RECEIVE_TIME_FIELD_NUMBER: _builtins.int
     REASONING_FIELD_NUMBER: _builtins.int
     EXTRA_FIELD_NUMBER: _builtins.int
+    IMAGE_DESCRIPTIONS_FIELD_NUMBER: _builtins.int
     role: _builtins.str
     """"user", "assistant", "tool" or "system". A stored system message never reaches a prompt."""
     content: _builtins.str
@@ -159,7 +160,7 @@ class Message(_message.Message):
     """Fields that a provider needs back within a tool loop, such as thought signatures, as a JSON object."""
     @_builtins.property
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Part]:
-        """Set instead of `content` for a message in several parts. Images are stored, but not shown to the model."""
+        """Set instead of `content` for a message in several parts. A model that does not see gets an image's description."""
 
     @_builtins.property
     def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___ToolCall]:
@@ -168,6 +169,10 @@ class Message(_message.Message):
     @_builtins.property
     def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Yours. Stored and returned, and never read."""
+
+    @_builtins.property
+    def image_descriptions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Output only. What a vision model made of each image, or nothing while it has not been described."""
 
     def __init__(
         self,
@@ -186,10 +191,11 @@ class Message(_message.Message):
         receive_time: _builtins.str = ...,
         reasoning: _builtins.str = ...,
         extra: _builtins.str = ...,
+        image_descriptions: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "extra", b"extra", "id", b"id", "metadata", b"metadata", "name", b"name", "parent_id", b"parent_id", "parts", b"parts", "reasoning", b"reasoning", "receive_time", b"receive_time", "role", b"role", "status", b"status", "time", b"time", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "extra", b"extra", "id", b"id", "image_descriptions", b"image_descriptions", "metadata", b"metadata", "name", b"name", "parent_id", b"parent_id", "parts", b"parts", "reasoning", b"reasoning", "receive_time", b"receive_time", "role", b"role", "status", b"status", "time", b"time", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -205,6 +211,7 @@ class Part(_message.Message):
     IMAGE_URL_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     image_url: _builtins.str
+    """A `data:` URL of a PNG, JPEG, GIF or WebP, or a web address, which only an upstream ever fetches."""
     def __init__(
         self,
         *,
@@ -597,7 +604,8 @@ class Finished(_message.Message):
     @_builtins.property
     def degraded(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The parts that this turn did without, such as "tracker" or "indexer". "prompt_cut" means that
-        the upstream read only part of the prompt.
+        the upstream read only part of the prompt, "message_cut" that the user's message was longer than the
+        budget, and "image_unseen" that the model does not see images.
         """
 
     def __init__(
@@ -1584,7 +1592,7 @@ class Entity(_message.Message):
     MESSAGE_IDS_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     kind: _builtins.str
-    """"term", "name", "identifier", "quantity" or "citation"."""
+    """"term", "name", "identifier", "quantity", "citation" or "image"."""
     activity: _builtins.float
     """1 for a use in the newest message, halved for every four messages back, and added up."""
     @_builtins.property

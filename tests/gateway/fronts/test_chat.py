@@ -136,6 +136,7 @@ async def test_a_client_that_still_holds_erased_text_does_not_bring_it_back(site
         lambda history: [*history[:3], {"role": "assistant", "content": "Reworded."}, *history[4:]],
         lambda history: [user("Before all"), NOTED, *history],
         lambda history: history[2:],
+        lambda history: [*history[:2], *history[4:]],
         lambda history: history[4:],
         lambda history: [user("First, again"), *history[1:5], {"role": "assistant", "content": "Reworded."}],
     ],
@@ -145,6 +146,7 @@ async def test_a_client_that_still_holds_erased_text_does_not_bring_it_back(site
         "previous edited",
         "inserted",
         "trimmed",
+        "previous deleted",
         "trimmed to it",
         "both sides",
     ],
@@ -166,6 +168,33 @@ async def test_erased_text_stays_erased_when_the_client_changes_its_history(site
         assert await session.log() == [
             (m["role"], m["content"] * ("marzipan" not in m["content"])) for m in history
         ]
+
+
+async def erased_from(site, places):
+    history = [
+        {"role": role, "content": f"{role} says {thing}"}
+        for thing in ("oak", "elm", "ash", "yew")
+        for role in ("user", "assistant")
+    ]
+    await (session := site.stack.session()).append(messages=history)
+    stored = (await session.list_messages()).messages
+    for place in places:
+        await session.erase(target=pb.ERASE_TARGET_MESSAGE, message_id=stored[place].id)
+    return history
+
+
+async def test_an_erased_last_exchange_stays_erased_when_the_one_before_it_is_deleted(site):
+    history = await erased_from(site, [6, 7])
+    await site.create([*history[:4], *history[6:], user("Go on")])
+    assert "yew" not in str([site.stack.decoder.prompt, await site.stack.session().list_events()])
+
+
+@pytest.mark.parametrize("kept", [0, 4])
+async def test_a_clients_own_summary_is_not_taken_for_an_erased_message(site, kept):
+    history = await erased_from(site, [2])
+    own = [user("So far: trees."), NOTED, user("The ladder is in the barn."), NOTED][: 4 - kept // 2]
+    await site.create([*own, *history[8 - kept :], user("Go on")])
+    assert (await site.stack.session().log())[: len(own)] == [(m["role"], m["content"]) for m in own]
 
 
 async def test_an_idempotency_key_gets_the_stored_reply(site):
@@ -198,7 +227,7 @@ async def test_what_cannot_be_honoured_is_refused_by_name(site):
         ({"messages": [image]}, "image"),
         ({"messages": [NOTED]}, "last message"),
         ({"messages": [{"role": "wizard"}]}, "messages[0].role"),
-        ({"messages": [user("word " * 3000)]}, "tokens"),
+        ({"messages": [{"role": "system", "content": "word " * 3000}, user("Hi")]}, "tokens"),
         ({"tools": [{"type": "custom"}]}, "tools"),
         ({"priority": -5}, "operator"),
     ]:

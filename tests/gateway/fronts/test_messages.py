@@ -127,7 +127,7 @@ async def test_errors_have_anthropics_shape_and_its_key_header_works(relay):
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ""}}
     for options, cause in [
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "web_search_20250305"),
-        ({"messages": [{"role": "user", "content": [image]}]}, "messages.0.content.0"),
+        ({"messages": [{"role": "user", "content": [image]}]}, "image"),
         ({"messages": [{"role": "user", "content": [{"type": "tool_result"}]}]}, "tool_use_id"),
         ({"messages": [{"role": "tool", "content": "x"}]}, "messages.0.role"),
         ({"max_tokens": -1}, "max_tokens"),

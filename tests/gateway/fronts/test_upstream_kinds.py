@@ -134,7 +134,7 @@ async def test_tokens_are_counted_by_the_upstream_or_else_said_to_be_estimated(m
     ).prompt_tokens == 957
     assert len(counted) == before
     with pytest.raises(openai.BadRequestError, match="by an estimate"):
-        await make_site(relayed=True, budget=1200).create(text, "other")
+        await make_site(relayed=True, budget=1200).create([text[0] | {"role": "system"}, *text], "other")
 
 
 async def test_explain_adds_up_to_the_upstreams_count(relay):

@@ -9,7 +9,6 @@ from stack import chatter
 BAD_CHATS = [
     ({"text": ""}, "is empty"),
     ({"text": " \n"}, "is empty"),
-    ({"text": "word " * 2000}, "tokens"),
     ({"text": "x" * (5 << 20)}, "bytes"),
     ({"text": "Hi", "session_id": ""}, "session_id is required"),
     ({"text": "Hi", "session_id": "s" * 257}, "limit is 256"),

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from longtalk_server.contracts.coordinator import Erased, Remnant
 from longtalk_server.coordinator.erasure.echoes import EchoSearch
 from longtalk_server.domain.events import Correction, Erasure, Event, Message, Pin
+from longtalk_server.domain.images import hash_of_image
 from longtalk_server.errors import NotFoundError
 from longtalk_server.memory.search.chunks import Pace
 from longtalk_server.store import Store
@@ -13,6 +14,8 @@ from longtalk_server.store.erasure import ERASABLE, is_erased
 from longtalk_server.store.sessions import Session
 
 MOST_SEARCHED_CHARS = 20_000_000
+_DOUBLING_CHARS = 8_000
+"""An erased text of this length costs twice as much to compare as a sentence, so half as much is searched."""
 _EXCERPT_CHARS = 200
 
 
@@ -45,7 +48,7 @@ def _search(
 ) -> tuple[Erasure, dict[tuple[str, str], str]]:
     """Returns the receipt to store, and the sentence that makes each echo one."""
     search = EchoSearch[tuple[str, str, bool]](_all_text(erased), erased.received)
-    room, unsearched = MOST_SEARCHED_CHARS, 0
+    room, unsearched = MOST_SEARCHED_CHARS // (1 + len(_all_text(erased)) // _DOUBLING_CHARS), 0
     for key in _in_reach(store, session):
         for event_id, event in store.log.events(key) if room >= 0 else ():
             if (text := _all_text(event)) and (key, event.seq) != (session.key, erased.seq):
@@ -78,8 +81,13 @@ def _in_reach(store: Store, session: Session) -> list[str]:
 def _all_text(event: Event) -> str:
     match event:
         case Message():
+            # An image's hash is a rare identifier, so the same image in another message is an echo.
+            images = (f"#{hash_of_image(each.url)[:16]}\n{each.description}" for each in event.images)
             return "\n".join(
-                filter(None, (event.text, event.reasoning, *(call.arguments for call in event.tool_calls)))
+                filter(
+                    None,
+                    (event.text, event.reasoning, *(call.arguments for call in event.tool_calls), *images),
+                )
             )
         case Pin():
             return event.text

@@ -155,8 +155,6 @@ def _ask(body: _Body, settings: Settings, translated: bool) -> Ask:
     for index, fields in enumerate(body.messages):
         place = f"messages[{index}]"
         drafts.append(inbound.openai_draft(fields, place, may_be_empty=index < len(body.messages) - 1))
-        if any(part.kind == "image_url" for part in drafts[-1].parts):
-            raise InvalidError(f"{place} holds an image, and Longtalk passes only text to the model.")
     system = [draft.text for draft in drafts if draft.role == "system"]
     history = [draft for draft in drafts if draft.role != "system"]
     continues = history and history[-1].role == "assistant" and not history[-1].tool_calls

@@ -15,7 +15,7 @@ from longtalk_server.store import Store
 from longtalk_server.store.sessions import Session
 
 _CACHED_MESSAGES = 500_000
-_MOST_UNMATCHED = 4
+_TOMBSTONES = frozenset((b"user", b"assistant", b"tool"))
 
 
 def canonical(message: Draft) -> bytes:
@@ -28,6 +28,7 @@ def canonical(message: Draft) -> bytes:
         message.tool_call_id,
         json.dumps(calls, sort_keys=True) if calls else "",
         message.text.strip(),
+        *(part.value for part in message.parts if part.kind == "image_url"),
     )
     return hashlib.blake2b("\0".join(fields).encode(errors="replace"), digest_size=16).digest()
 
@@ -63,17 +64,20 @@ def _still_erased(branch: list[bytes], history: Sequence[Draft], forms: list[byt
     """Yields the places in the history that line up with the branch's tombstones.
 
     A tombstone has no text to compare, nor a hash from which text could be guessed. So it is placed by its
-    distance from the nearest messages that both have, or from their starts.
+    distance from the nearest messages that both have, or from their ends. Where the two differ in length,
+    that distance may only span other tombstones, since anything else may be a client's own summary.
     """
-    for change, start, end, own_start, own_end in SequenceMatcher(None, branch, forms).get_opcodes():
+    changes = SequenceMatcher(None, branch, forms).get_opcodes()
+    for change, start, end, own_start, own_end in changes if len(changes) > 1 else ():
+        is_in_step = end - start == own_end - own_start
         for at in range(start, end) if change == "replace" else ():
-            # Each is a distance, and the place that it gives. The ends of the two are no landmark.
-            ways = [(at - start, own_start + at - start)]
-            ways += [(end - 1 - at, own_end - end + at)] if end < len(branch) else []
-            is_in_step = end - start == own_end - own_start
-            for distance, place in sorted(ways):
+            if branch[at] not in _TOMBSTONES:
+                continue
+            ways = [(branch[start:at], own_start + at - start), (branch[at + 1 : end], own_end - end + at)]
+            # The history may go on past the branch's end, so that is the last landmark to try.
+            for between, place in sorted(ways, key=lambda way: len(way[0])) if end < len(branch) else ways:
                 fits = own_start <= place < own_end and branch[at] == history[place].role.encode()
-                if fits and (is_in_step or distance <= _MOST_UNMATCHED):
+                if fits and (is_in_step or _TOMBSTONES.issuperset(between)):
                     yield place
                     break
 

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, Protocol, cast, get_args
 from uuid import uuid4
 
+from longtalk._images import MAX_IMAGES
 from longtalk.errors import InvalidRequestError
 from longtalk.messages import PROVIDER_FIELDS, REASONING_FIELDS, to_message, to_tool
 from longtalk.v1 import longtalk_pb2 as pb
@@ -18,6 +19,7 @@ from longtalk_server.domain.chat import Instructions, Role, Tool, ToolCall
 from longtalk_server.domain.events import Draft, MessageStatus, Part
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import InvalidError, TooLargeError
+from longtalk_server.gateway.rpc.uploads import name_of
 from longtalk_server.settings import Settings
 from longtalk_server.store.requests import Request
 from longtalk_server.store.sessions import Scope
@@ -162,7 +164,10 @@ def drafts(messages: Sequence[pb.Message]) -> tuple[Draft, ...]:
 
 
 def draft(message: pb.Message, place: str, *, may_be_empty: bool = False) -> Draft:
-    if (size := message.ByteSize()) > MAX_MESSAGE_BYTES:
+    urls = [part.image_url for part in message.parts if part.image_url]
+    if len(urls) > MAX_IMAGES:
+        raise TooLargeError(f"{place} has {len(urls):,} images; the limit is {MAX_IMAGES}.")
+    if (size := message.ByteSize() - sum(map(len, urls))) > MAX_MESSAGE_BYTES:
         raise TooLargeError(f"{place} has {size:,} bytes; the limit is {MAX_MESSAGE_BYTES:,}.")
     if message.role not in get_args(Role):
         raise InvalidError(f"{place} needs one of the roles {', '.join(get_args(Role))}.")
@@ -173,8 +178,9 @@ def draft(message: pb.Message, place: str, *, may_be_empty: bool = False) -> Dra
     role, status = cast(Role, message.role), STATUSES[message.status]
     if status == "erased":
         return Draft(role=role, status=status)
+    names = {url: name_of(url, place) for url in urls}
     parts = tuple(
-        Part("image_url", p.image_url) if p.image_url else Part("text", p.text) for p in message.parts
+        Part("image_url", names[p.image_url]) if p.image_url else Part("text", p.text) for p in message.parts
     )
     new = Draft(
         role=role,
@@ -190,6 +196,7 @@ def draft(message: pb.Message, place: str, *, may_be_empty: bool = False) -> Dra
         status=status,
         metadata=dict(message.metadata),
         time=_time(message.time, place) if message.time else None,
+        uploads={name: url for url, name in names.items() if name != url},
     )
     if message.content not in ("", new.text):
         raise InvalidError(f"{place} has both content and parts, and they differ.")

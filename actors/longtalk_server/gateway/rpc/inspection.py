@@ -6,6 +6,7 @@ import msgspec
 
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.contracts.coordinator import Finished
+from longtalk_server.domain.chat import described, with_urls
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import InvalidError, NotFoundError
@@ -98,7 +99,7 @@ def audit(store: Store, scope: Scope, report: Audit) -> pb.AuditResponse:
     )
 
 
-def explain(store: Store, tenant: str, request: pb.ExplainRequest) -> pb.ExplainResponse:
+def explain(store: Store, tenant: str, request: pb.ExplainRequest, *, sees: bool) -> pb.ExplainResponse:
     """Renders the prompt from the parts that were stored with the reply. Nothing is ranked again."""
     session = store.sessions.require(inbound.scope(tenant, request))
     key = session.key
@@ -123,9 +124,13 @@ def explain(store: Store, tenant: str, request: pb.ExplainRequest) -> pb.Explain
         (record, False) for record in trace.candidates
     ]
     sources = store.log.messages_at(key, {record.span.seq for record, _ in considered if not record.session})
+    prompt = render(snapshot, provenance.instructions, tail, traces, trace)
+    urls = store.images.urls(tenant, [image.url for each in prompt for image in each.images if sees])
     return pb.ExplainResponse(
         reply_id=reply.id,
-        prompt=map(outbound.prompt_message, render(snapshot, provenance.instructions, tail, traces, trace)),
+        prompt=[
+            outbound.prompt_message(with_urls(each, urls) if sees else described(each)) for each in prompt
+        ],
         snapshot_version=snapshot.version,
         tokens=trace.tokens,
         candidates=[

@@ -1,14 +1,15 @@
 """Paged reads, straight from the store. All calls block."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from longtalk.v1 import longtalk_pb2 as pb
-from longtalk_server.domain.events import Event, Message
+from longtalk_server.domain.events import Event, Message, Part
 from longtalk_server.errors import InvalidError
 from longtalk_server.gateway.rpc import inbound, outbound
 from longtalk_server.memory.facts.profile import Profile
 from longtalk_server.store import Store
-from longtalk_server.store.sessions import owner_of
+from longtalk_server.store.sessions import Session, owner_of
 
 _PAGE_CHARS = 250_000
 """Keeps a page of ordinary messages well under the 4 MiB that gRPC clients accept by default."""
@@ -50,7 +51,7 @@ def messages(store: Store, tenant: str, request: pb.ListMessagesRequest) -> pb.L
     found = store.log.messages(
         session.key, store.log.path(session.key, session.head), after=_after(request.page_token)
     )
-    page, token = _page(store, session.key, ((message.id, message) for message in found), request.page_size)
+    page, token = _page(store, session, ((message.id, message) for message in found), request.page_size)
     return pb.ListMessagesResponse(messages=[event.message for event in page], next_page_token=token)
 
 
@@ -61,25 +62,34 @@ def events(store: Store, tenant: str, request: pb.ListEventsRequest) -> pb.ListE
     if request.notes and not store.sessions.find(scope):
         store.sessions.require_user(tenant, request.user_id)
         return pb.ListEventsResponse()
-    key = store.sessions.require(scope).key
+    session = store.sessions.require(scope)
     page, token = _page(
-        store, key, store.log.events(key, after=_after(request.page_token)), request.page_size
+        store, session, store.log.events(session.key, after=_after(request.page_token)), request.page_size
     )
     return pb.ListEventsResponse(events=page, next_page_token=token)
 
 
 def _page(
-    store: Store, key: str, found: Iterable[tuple[str, Event]], page_size: int
+    store: Store, session: Session, found: Iterable[tuple[str, Event]], page_size: int
 ) -> tuple[list[pb.Event], str]:
     size, chars, token = _page_size(page_size), 0, ""
     page: list[tuple[str, Event]] = []
     for event_id, event in found:
-        chars += len(event.text) if isinstance(event, Message) else 0
+        if isinstance(event, Message):
+            urls = store.images.urls(session.tenant, [image.url for image in event.images])
+            parts = (
+                part if part.kind == "text" else Part(part.kind, urls.get(part.value, part.value))
+                for part in event.parts
+            )
+            event = replace(event, parts=tuple(parts))
+            chars += sum(len(part.value) for part in event.parts)
         if page and (len(page) == size or chars > _PAGE_CHARS):
             token = str(page[-1][1].seq)
             break
         page.append((event_id, event))
-    ids = store.log.ids(key, [seq for _, event in page if (seq := outbound.referent(event)) is not None])
+    ids = store.log.ids(
+        session.key, [seq for _, event in page if (seq := outbound.referent(event)) is not None]
+    )
     return [outbound.event(event_id, event, ids) for event_id, event in page], token
 
 

@@ -9,6 +9,7 @@ from longtalk_server.contracts.decode import Reasoning, Text
 from longtalk_server.domain.chat import ChatMessage, ToolCall
 from longtalk_server.domain.events import Correction, Erasure, Event, HeadMove, Message, Pin, Unpin
 from longtalk_server.domain.spans import NOTES
+from longtalk_server.llm.upstream.shapes import shape
 from longtalk_server.memory.facts.profile import Profile, ProfileThread
 from longtalk_server.store.sessions import Session, User
 
@@ -57,9 +58,14 @@ def finished_turn(finished: Finished) -> pb.Finished:
 
 
 def prompt_message(message: ChatMessage) -> pb.Message:
+    parts = shape(message)["content"] if message.images else ()
     return pb.Message(
         role=message.role,
         content=message.content,
+        parts=[
+            pb.Part(text=each["text"]) if "text" in each else pb.Part(image_url=each["image_url"]["url"])
+            for each in parts
+        ],
         name=message.name,
         tool_calls=map(_tool_call, message.tool_calls),
         tool_call_id=message.tool_call_id,
@@ -85,6 +91,7 @@ def message(stored: Message, ids: Ids) -> pb.Message:
         metadata=stored.metadata,
         time=stored.time.isoformat() if stored.time else "",
         receive_time=stored.received.isoformat(),
+        image_descriptions=stored.descriptions,
     )
 
 

@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, suppress
 
 from longtalk.v1 import longtalk_pb2 as pb
-from longtalk_server.contracts.coordinator import Coordinating, Finished, TurnEvent
+from longtalk_server.contracts.coordinator import Ask, Coordinating, Finished, TurnEvent
 from longtalk_server.domain.events import Draft, Part
 from longtalk_server.errors import InvalidError
 from longtalk_server.gateway.rpc import inbound, inspection, listing, outbound
@@ -67,12 +67,18 @@ class Service(UserCalls):
     async def chat(
         self, tenant: str, request: pb.ChatRequest, headers: Mapping[str, str] | None = None
     ) -> AsyncIterator[pb.ChatResponse]:
-        ask, sampling = inbound.ask(request, self.settings), inbound.sampling(request.sampling, self.settings)
+        ask, sampling = await self._ask(tenant, request), inbound.sampling(request.sampling, self.settings)
         turn = self.coordinator.chat(inbound.repeatable(tenant, request, ask, sampling), ask, sampling)
         async with aclosing(self.counted(tenant, turn, headers or {})) as events:
             async for event in events:
                 if response := outbound.turn_event(event):
                     yield response
+
+    async def _ask(self, tenant: str, request: pb.ChatRequest | pb.BuildContextRequest) -> Ask:
+        """Messages may hold images, which take time to check."""
+        if request.messages:
+            return await self.threads.run(tenant, inbound.ask, request, self.settings)
+        return inbound.ask(request, self.settings)
 
     async def cancel(self, tenant: str, request: pb.CancelRequest) -> pb.CancelResponse:
         request_id = inbound.identifier("request_id", request.request_id)
@@ -96,7 +102,7 @@ class Service(UserCalls):
 
     async def build_context(self, tenant: str, request: pb.BuildContextRequest) -> pb.BuildContextResponse:
         built = await self.coordinator.build_context(
-            inbound.scope(tenant, request), inbound.ask(request, self.settings)
+            inbound.scope(tenant, request), await self._ask(tenant, request)
         )
         return pb.BuildContextResponse(
             messages=map(outbound.prompt_message, built.messages),
@@ -128,7 +134,9 @@ class Service(UserCalls):
         )
 
     async def explain(self, tenant: str, request: pb.ExplainRequest) -> pb.ExplainResponse:
-        return await asyncio.to_thread(inspection.explain, self.store, tenant, request)
+        return await asyncio.to_thread(
+            inspection.explain, self.store, tenant, request, sees=self.settings.sees
+        )
 
     async def audit(self, tenant: str, request: pb.AuditRequest) -> pb.AuditResponse:
         scope, samples = (

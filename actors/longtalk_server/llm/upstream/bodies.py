@@ -3,19 +3,28 @@
 import hashlib
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
-from longtalk.messages import openai_shape
+from cachetools import TTLCache
+
 from longtalk_server.contracts.decode import Context, Generation
-from longtalk_server.domain.chat import Json
+from longtalk_server.domain.chat import Json, described
 from longtalk_server.llm.dialect import alternate, tool_definition
 from longtalk_server.llm.upstream.refusals import RefusalError
+from longtalk_server.llm.upstream.shapes import shape, without_tools_images
 from longtalk_server.settings.sections import RemoteSettings
 
 _LIMITS = ("max_tokens", "max_completion_tokens")
 _UNKNOWN_FIELD = re.compile(
     r"unsupported|unknown|unrecognized|not (supported|permitted|allowed)", re.IGNORECASE
 )
+_NO_VISION = re.compile(
+    r"^(?=.*(?:image|multi-?modal|vision))(?=.*(?:support|not an? |unknown variant|at most 0|not enabled))",
+    re.IGNORECASE,
+)
+"""No server has a code for it. The words may be about one image, so the finding is a session's and lapses."""
+_BLIND_S = 600
 _LOW_PRIORITY = {"vllm": 1, "sglang": 0}
 """vLLM runs the lower number first, and takes 0 for an unmarked request. SGLang runs the higher first."""
 _SGLANG_USUAL_PRIORITY = 1
@@ -30,6 +39,7 @@ class Body:
     """The fields that Longtalk added, and can do without."""
     dropped: set[str] = field(default_factory=set)
     is_limit_renamed: bool = False
+    is_blind: bool = False
 
     @property
     def limit(self) -> str:
@@ -39,6 +49,29 @@ class Body:
     def rename_limit(self, name: str) -> None:
         if self.limit:
             self.fields[name] = self.fields.pop(self.limit)
+
+    def describe_images(self) -> bool:
+        """Puts captions in place of the images, if there are any."""
+        if not any(message.images for message in self.context.messages):
+            return False
+        self.context = replace(self.context, messages=tuple(map(described, self.context.messages)))
+        self.fields["messages"], self.is_blind = list(map(shape, self.context.messages)), True
+        return True
+
+    def describe_earlier_images(self) -> bool:
+        """Keeps only the request's own images, so that a dead link or a limit does not fail later turns."""
+        messages = self.context.messages
+        results = len(list(takewhile(lambda message: message.role == "tool", reversed(messages))))
+        own = max(results, 1)
+        kept = (
+            *map(described, messages[:-own]),
+            *(replace(m, images=tuple(i for i in m.images if not i.is_quoted)) for m in messages[-own:]),
+        )
+        if kept == messages:
+            return False
+        self.context = replace(self.context, messages=kept)
+        self.fields["messages"] = list(without_tools_images(map(shape, kept)))
+        return True
 
     def mend(self, refusal: RefusalError) -> bool:
         """Changes what the refusal may be about. Returns False if nothing is left to try."""
@@ -51,6 +84,8 @@ class Body:
             return True
         if refusal.status not in (400, 422, 500):
             return False
+        if _NO_VISION.search(refusal.text) and (self.describe_earlier_images() or self.describe_images()):
+            return True
         if self.limit and refusal.names(self.limit) and _UNKNOWN_FIELD.search(refusal.text):
             if self.is_limit_renamed:
                 return False
@@ -58,9 +93,11 @@ class Body:
             self.is_limit_renamed = True
             return True
         # Templates such as Gemma's insist that roles alternate, and a failed turn leaves two users' messages.
-        alternating = list(map(openai_shape, alternate(self.context.messages, keep_system=True)))
+        alternating = list(
+            without_tools_images(map(shape, alternate(self.context.messages, keep_system=True)))
+        )
         if _roles(alternating) == _roles(self.fields["messages"]):
-            return False
+            return self.describe_earlier_images()
         self.fields["messages"] = alternating
         return True
 
@@ -72,10 +109,11 @@ class Bodies:
         self._model, self._settings = model, settings
         self._dropped: dict[str, set[str]] = {}
         self._limits: dict[str, str] = {}
+        self._blind = TTLCache[tuple[str, str, str], bool](10_000, _BLIND_S)
 
     def write(self, generation: Generation) -> Body:
         context, given = generation.context, json.loads(generation.sampling.forwarded)
-        fields: Json = {"model": self._model, "messages": list(map(openai_shape, context.messages))}
+        fields: Json = {"model": self._model, "messages": list(map(shape, context.messages))}
         if context.tools:
             fields["tools"] = [tool_definition(tool) for tool in context.tools]
         if (
@@ -88,11 +126,14 @@ class Bodies:
         if given.keys() & _LIMITS:
             defaults = {name: value for name, value in defaults.items() if name not in _LIMITS}
         fields |= defaults | given | {"stream": True} | self._salt(context)
+        fields["messages"] = list(without_tools_images(fields["messages"]))
 
         model = str(fields["model"])
         unwanted = self._dropped.get(model, set()) | fields.keys()
         hints = {name: value for name, value in self._hints(generation).items() if name not in unwanted}
         body = Body(fields | hints, context, set(hints))
+        if (model, context.tenant, context.session) in self._blind:
+            body.describe_images()
         if name := self._limits.get(model, "max_tokens" if self._settings.kind == "ollama" else ""):
             body.rename_limit(name)
         return body
@@ -100,6 +141,8 @@ class Bodies:
     def learn(self, body: Body, completion_tokens: int) -> None:
         """Takes note of a body that was answered."""
         model = str(body.fields["model"])
+        if body.is_blind:
+            self._blind.setdefault((model, body.context.tenant, body.context.session), True)
         if body.dropped:
             self._dropped[model] = self._dropped.get(model, set()) | body.dropped
         if body.is_limit_renamed:

@@ -10,7 +10,7 @@ from longtalk_server.contracts.decode import Context, Done, Gap, Generation, Out
 from longtalk_server.domain.chat import ChatMessage, Json
 from longtalk_server.errors import OverloadedError, UnavailableError, UpstreamError
 from longtalk_server.llm.outbox import Outbox
-from longtalk_server.llm.upstream.bodies import Bodies
+from longtalk_server.llm.upstream.bodies import Bodies, Body
 from longtalk_server.llm.upstream.chunks import StreamedReply
 from longtalk_server.llm.upstream.discovery import bearer
 from longtalk_server.llm.upstream.refusals import RefusalError
@@ -45,9 +45,9 @@ class UpstreamDecoder:
                 outbox.put(Gap(generation.sampling.max_tokens))
 
         async def read() -> None:
-            await self._ask(generation, reply, emit, _RETRY_PAUSES_S)
+            body = await self._ask(generation, reply, emit, _RETRY_PAUSES_S)
             for output in reply.ending():
-                outbox.put(output)
+                outbox.put(replace(output, is_blind=body.is_blind) if isinstance(output, Done) else output)
 
         def end(task: asyncio.Task[None]) -> None:
             if task.cancelled():
@@ -93,13 +93,14 @@ class UpstreamDecoder:
         reply: StreamedReply,
         emit: Callable[[Output], None],
         pauses_s: Iterable[float],
-    ) -> None:
+    ) -> Body:
         """Until the reply has begun, mends a refused request, and retries one that may yet succeed."""
         body, pauses_s = self._bodies.write(generation), iter(pauses_s)
         while True:
             try:
                 await self._read(body.fields, reply, emit)
-                return self._bodies.learn(body, reply.usage.completion_tokens)
+                self._bodies.learn(body, reply.usage.completion_tokens)
+                return body
             except RefusalError as refusal:
                 if not reply.has_begun and body.mend(refusal):
                     continue

@@ -8,9 +8,10 @@ redacted matches none of the client's, so nothing that memory took out comes bac
 import json
 from collections.abc import Callable, Sequence
 
-from longtalk.messages import PROVIDER_FIELDS, REASONING_FIELDS, openai_shape
+from longtalk.messages import PROVIDER_FIELDS, REASONING_FIELDS
 from longtalk_server.contracts.decode import Context
 from longtalk_server.domain.chat import ChatMessage, Json, parsed_arguments
+from longtalk_server.llm.upstream.shapes import image_part, image_parts, shape, text_part
 
 _SYSTEM_ROLES = ("system", "developer")
 
@@ -33,7 +34,7 @@ def restored(context: Context, sent: Sequence[Json], room: int, count: Callable[
     for message in reversed(prompt):
         found = next((at for at in reversed(range(end)) if _is_same(message, sent[places[at]])), None)
         if found is None:
-            newest_first.append(openai_shape(message))
+            newest_first.append(shape(message))
             continue
         own, end = sent[places[found]], found
         if (thought := _reasoning(own)) and (added := count(thought) - count(message.reasoning)) <= room:
@@ -43,7 +44,7 @@ def restored(context: Context, sent: Sequence[Json], room: int, count: Callable[
         newest_first += [_completed(own, message), *instructions_before(places[found])]
 
     if len(places) == len(sent):
-        return [*([openai_shape(head)] if head else []), *reversed(newest_first)]
+        return [*([shape(head)] if head else []), *reversed(newest_first)]
     notes = head.content.removeprefix(context.system or "").lstrip("\n") if head else ""
     return [*_with_notes([sent[at] for at in sorted(unplaced)], notes), *reversed(newest_first)]
 
@@ -53,6 +54,10 @@ def _is_same(message: ChatMessage, own: Json) -> bool:
     if message.role != own["role"] or message.tool_call_id != (own.get("tool_call_id") or ""):
         return False
     if message.role != "tool" and message.name != (own.get("name") or ""):
+        return False
+    if [each.url for each in message.images if not each.is_quoted] != [
+        p["image_url"]["url"] for p in image_parts(own)
+    ]:
         return False
     calls = own.get("tool_calls") or []
     if [call.id for call in message.tool_calls] != [call.get("id") for call in calls]:
@@ -75,12 +80,15 @@ def _recalled(message: ChatMessage, own: Json) -> str:
 
 def _completed(own: Json, message: ChatMessage) -> Json:
     """Adds the recalled text, and whatever the client left out of what a tool loop needs back."""
-    shape, own = openai_shape(message), dict(own)
+    written, own = shape(message), dict(own)
     if recalled := _recalled(message, own):
         content = own["content"]
-        own["content"] = message.content if isinstance(content, str) else [_part(recalled), *content]
+        own["content"] = message.content if isinstance(content, str) else [text_part(recalled), *content]
+    if quoted := [image_part(each) for each in message.images if each.is_quoted]:
+        content = own["content"]
+        own["content"] = [*quoted, *([text_part(content)] if isinstance(content, str) else content)]
     needed = PROVIDER_FIELDS + (() if _reasoning(own) else REASONING_FIELDS)
-    own |= {name: shape[name] for name in needed if name in shape and not own.get(name)}
+    own |= {name: written[name] for name in needed if name in written and not own.get(name)}
     if message.tool_calls:
         pairs = zip(message.tool_calls, own["tool_calls"], strict=True)
         own["tool_calls"] = [json.loads(call.extra or "{}") | theirs for call, theirs in pairs]
@@ -93,7 +101,7 @@ def _with_notes(leading: list[Json], notes: str) -> list[Json]:
     *others, last = leading or [{"role": "system"}]
     content = last.get("content") or ""
     if isinstance(content, list):
-        return [*others, last | {"content": [*content, _part(notes)]}]
+        return [*others, last | {"content": [*content, text_part(notes)]}]
     return [*others, last | {"content": "\n\n".join(filter(None, (content, notes)))}]
 
 
@@ -101,12 +109,10 @@ def _text(message: Json) -> str:
     content = message.get("content") or message.get("refusal") or ""
     if isinstance(content, str):
         return content
-    return "\n".join(part.get("text", part.get("refusal", "")) for part in content)
+    return "\n".join(
+        part.get("text", part.get("refusal", "")) for part in content if part.get("type") != "image_url"
+    )
 
 
 def _reasoning(message: Json) -> str:
     return next((str(message[name]) for name in REASONING_FIELDS if message.get(name)), "")
-
-
-def _part(text: str) -> Json:
-    return {"type": "text", "text": text}

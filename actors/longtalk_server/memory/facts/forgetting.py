@@ -98,5 +98,6 @@ class Forgotten:
             replace(call, arguments="{}") if self.hides(message.seq, call.arguments) else call
             for call in message.tool_calls
         )
-        same = text == message.text and calls == message.tool_calls
+        hidden = any(self.hides(message.seq, image.description) for image in message.images)
+        same = text == message.text and calls == message.tool_calls and not hidden
         return message if same else replace(message, parts=(Part("text", text),), tool_calls=calls)

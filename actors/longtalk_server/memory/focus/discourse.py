@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, chain, compress, islice
-from typing import Any, NamedTuple, Self, TypeVar, cast
+from typing import Any, Literal, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
 from longtalk_server.domain.events import Message, body
+from longtalk_server.domain.images import MARK
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.search.archive import Archive
 from longtalk_server.memory.search.bm25 import Scores
@@ -24,6 +25,7 @@ T = TypeVar("T")
 
 CONTEXT_MESSAGES = 32
 MAX_ENTITIES = 32
+_IMAGE_CHARS = 60
 READ_CHARS = 1_200
 """Of a longer message, only the beginning and the end are read."""
 HALF_LIFE_MESSAGES = 4
@@ -75,7 +77,7 @@ class Utterance:
 
     @classmethod
     def of(cls, message: Message) -> Self:
-        text = body(message)
+        text = MARK.sub("", body(message)) if message.images else body(message)
         if len(text) > READ_CHARS:
             text = f"{text[: READ_CHARS * 2 // 3]}\n{text[-READ_CHARS // 3 :]}"
         pointers = [found["english"] or found["chinese"] or "" for found in _POINTER.finditer(text)]
@@ -126,7 +128,7 @@ class Utterance:
 @dataclass(frozen=True, slots=True)
 class Entity:
     text: str
-    kind: EntityKind
+    kind: EntityKind | Literal["image"]
     sources: tuple[int, ...]
     """The recent messages that hold it, newest first."""
     activity: float
@@ -282,4 +284,14 @@ class DiscourseParser:
                 context.antecedents, context.held, context.activity, strict=True
             )
         )
-        return tuple(sorted(entities, key=lambda entity: -entity.activity))
+        images = (
+            Entity(
+                image.description[:_IMAGE_CHARS] or "Image",
+                "image",
+                (message.seq,),
+                2 ** (-at / HALF_LIFE_MESSAGES),
+            )
+            for at, message in enumerate(reversed(history.after(-1, CONTEXT_MESSAGES)))
+            for image in message.images
+        )
+        return tuple(sorted((*entities, *images), key=lambda entity: -entity.activity))

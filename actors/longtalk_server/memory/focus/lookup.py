@@ -1,19 +1,30 @@
 """The first half of building a prompt: searches the past for what the user's message needs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.vectors import Vectors
+from longtalk_server.memory.facts.forgetting import MARK as FORGOTTEN
 from longtalk_server.memory.focus.discourse import DiscourseParser
 from longtalk_server.memory.focus.features import gate_features
-from longtalk_server.memory.focus.gate import is_lookup, recall_share
+from longtalk_server.memory.focus.gate import FOUND, is_lookup, recall_share
 from longtalk_server.memory.focus.heads import Heads
+from longtalk_server.memory.focus.pictures import Reference, Shown
 from longtalk_server.memory.focus.tracking import Focus
+from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.overview import Overview
-from longtalk_server.memory.search.query import Query
+from longtalk_server.memory.search.query import MAX_CHARS, Query
 from longtalk_server.memory.search.retriever import Retriever
 from longtalk_server.memory.search.scorer import Candidate
+from longtalk_server.memory.search.within import named_section
+
+_IMAGE_WEIGHT = 0.5
+"""Every caption has the word "image", so a message that refers to one searches for that too."""
+_BEST_MATCHES = 5
+_LEAD = 1.0
+"""How far the image that a message names is ranked above its best match."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +42,10 @@ class Findings:
     focus: Focus
     levels: tuple[str, ...]
     """The question under study, the method branch and the detail, after this message."""
+    pictured: Shown | None = None
+    """The image that the message is about."""
+    section: Passage | None = None
+    """The section of an earlier document that the message names by its heading."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,14 +70,64 @@ class Lookup:
         heads, context = None if vector is None else self.heads, self.parser.parse(recent, vector)
         focus = Focus.of(context, heads)
         previous = next((message.text for message in reversed(earlier) if message.role == "user"), "")
-        query = self.retriever.query(asking.text, asking.when.date(), previous, focus.meant)
+        reference = Reference.of(asking, self.retriever.history)
+        meant = {**focus.meant, "image": _IMAGE_WEIGHT} if reference and reference.fitting else focus.meant
+        query = self.retriever.query(asking.text, asking.when.date(), previous, meant)
         attended = focus.weights if focus.referents else None
         overview = Overview.of(asking.text) if query.asks or not query.statements > 1 else Overview()
         candidates = self.retriever.search(query, vector, attended=attended, overview=overview)
         chance = heads["gate"].chance(gate_features(context, query, candidates)) if heads else None
         share = 1.0 if overview else recall_share(query, candidates, chance)
+        pictured = None
+        if reference and (pictured := reference.resolve(asking.text, self._with_images(candidates))):
+            best = max((candidate.score for candidate in candidates), default=1.0)
+            named = Candidate(
+                pictured.passage, best + _LEAD, {"attention": 1.0, "keywords": 1.0, "message": 1.0}
+            )
+            if self.retriever.without_forgotten(named) is named:
+                candidates, share = [named, *candidates], 1.0
+            else:
+                pictured = None
+        elif share and candidates and candidates[0].coverage >= FOUND:
+            pictured = next((shown for _, shown in self._with_images(candidates[:1])), None)
+        section = None if query.statements > 1 else self._named_section(asking, candidates)
+        share = 1.0 if section else share
         needs_none = query.small_talk or overview or (share and is_lookup(query, candidates))
         standing = [] if needs_none else self.retriever.standing(query, vector)
         return Findings(
-            asking, query, candidates, standing, overview, share, focus, focus.levels(context, levels)
+            asking,
+            query,
+            candidates,
+            standing,
+            overview,
+            share,
+            focus,
+            focus.levels(context, levels),
+            pictured,
+            section,
         )
+
+    def _source(self, passage: Passage) -> Message | None:
+        held = None if passage.session else self.retriever.history.get(passage.span.seq)
+        return held or self.retriever.corpus.far.message(passage.session, passage.span.seq)
+
+    def _named_section(self, asking: Message, candidates: Sequence[Candidate]) -> Passage | None:
+        passages = [each.passage for each in candidates if each.passage.tier == "archive"]
+        for passage in {(each.session, each.span.seq): each for each in passages}.values():
+            matches = [each.span for each in passages[:_BEST_MATCHES] if each.session == passage.session]
+            if (message := self._source(passage)) and (
+                span := named_section(message, asking.text[:MAX_CHARS], matches)
+            ):
+                return Passage.of(message, span, passage.session)
+        return None
+
+    def _with_images(self, candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, Shown]]:
+        for candidate in candidates:
+            session, span, message = (
+                candidate.passage.session,
+                candidate.passage.span,
+                self._source(candidate.passage),
+            )
+            for image in message.images if message and FORGOTTEN not in candidate.passage.text else ():
+                if (shown := Shown(cast(Message, message), image, session)).passage.span.overlaps(span):
+                    yield candidate, shown

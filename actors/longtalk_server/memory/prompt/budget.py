@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from longtalk_server.domain.chat import ChatMessage, Instructions, TokenCounter
+from longtalk_server.domain.chat import ChatMessage, Instructions, TokenCounter, described
 from longtalk_server.domain.events import Draft, as_chat
 from longtalk_server.errors import TooLargeError
 from longtalk_server.memory.prompt.render import system_message
 
 MAX_CHARS_PER_TOKEN = 32
+LEAST_ABRIDGED_TOKENS = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,8 +82,16 @@ class Budget:
     tokens: int
     recall_tokens: int
     window_turns: int
+    sees: bool = False
+
+    def shown(self, messages: Iterable[ChatMessage]) -> tuple[ChatMessage, ...]:
+        """Returns the messages as the model gets them."""
+        return tuple(messages if self.sees else map(described, messages))
 
     def measure(self, message: ChatMessage) -> int:
+        """An image counts with its caption, which takes its place if the upstream turns out not to see."""
+        if message.images:
+            return self.measure(described(message)) + self.sees * sum(each.tokens for each in message.images)
         # Tokenising a pasted book takes a second, only to learn that it does not fit.
         if len(message.content) > MAX_CHARS_PER_TOKEN * self.tokens:
             return len(message.content)
@@ -103,10 +112,7 @@ class Budget:
         return Shares(self.tokens - fixed, self.recall_tokens, self.window_turns)
 
     def check_fits(self, instructions: Instructions, draft: Draft | None = None) -> None:
-        """Raises TooLargeError if the instructions fill the budget, or leave no room for the draft.
-
-        A tool's result is never refused for its length: nobody could shorten it, so it is excerpted.
-        """
+        """Raises TooLargeError if the instructions fill the budget, or leave no room for even an excerpt."""
         if (room := self.shares(instructions).room) <= 0:
             parts = (
                 "system prompt, tools and reply to continue"
@@ -114,7 +120,12 @@ class Budget:
                 else "system prompt and tools"
             )
             raise TooLargeError(f"The {parts} fill the budget of {self.tokens} tokens.{self._caveat}")
-        if draft and draft.role != "tool" and self.measure(as_chat(draft)) > room:
+        if (
+            draft
+            and draft.role != "tool"
+            and room < LEAST_ABRIDGED_TOKENS
+            and self.measure(as_chat(draft)) > room
+        ):
             raise TooLargeError(
                 f"The message is longer than the {room} tokens that the budget leaves for it.{self._caveat}"
             )

@@ -1,18 +1,21 @@
 """Shortens one message to a number of tokens, and marks what it leaves out."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import accumulate, islice
 
-from longtalk_server.domain.chat import ChatMessage
-from longtalk_server.domain.events import Message, body
+from longtalk_server.domain.chat import ChatMessage, described
+from longtalk_server.domain.events import Message, as_chat, body
 from longtalk_server.domain.spans import Span
+from longtalk_server.memory.prompt.budget import Budget
+from longtalk_server.memory.search.chunks import Chunk
 
 OMISSION = "\n[… {count} characters omitted …]\n"
 SHORT_OMISSION = "[…]"
 OMITTED_ITEMS = "[… {count} items omitted …]"
+OMITTED_IMAGES = "[… {count} images omitted …]"
 OMITTED_ARGUMENTS = '{"omitted": "too long"}'
 
 _LEAST_CHARS = 8
@@ -23,6 +26,10 @@ _BRIEF_ARGUMENT_CHARS = 96
 _CHARS_PER_ITEM = 8
 """A list or an object in a call's arguments keeps one item for this many characters that a string keeps."""
 _TRIES = 8
+_EDGE_SHARE = 8
+"""The opening and the end of an abridged message each get one part in so many of its room."""
+_MARK_TOKENS = 12
+_SAMPLE_CHARS = 1_000
 
 Measure = Callable[[ChatMessage], int]
 
@@ -46,6 +53,11 @@ class Excerpter:
     """A mark that follows the text in every form."""
 
     @cached_property
+    def _in_words(self) -> ChatMessage:
+        """Every form but the whole has captions in place of images."""
+        return described(self.chat)
+
+    @cached_property
     def whole(self) -> WindowEntry:
         return self._entry(self.chat, (Span(self.message.seq, 0, len(body(self.message))),))
 
@@ -63,7 +75,7 @@ class Excerpter:
         """Returns the fullest form that fits, or else the least. Long arguments give way before the text."""
         if self.whole.tokens <= room:
             return self.whole
-        text_chars, calls = len(self.chat.content), self.chat.tool_calls
+        text_chars, calls = len(self._in_words.content), self.chat.tool_calls
         if calls and self._cut(text_chars, _BRIEF_ARGUMENT_CHARS).tokens <= room:
             longest = max(len(self.chat.reasoning), *(len(call.arguments) for call in calls))
             return _fullest(lambda n: self._cut(text_chars, _BRIEF_ARGUMENT_CHARS + n), longest, room)
@@ -76,7 +88,7 @@ class Excerpter:
 
     def _cut(self, text_chars: int, argument_chars: int | None) -> WindowEntry:
         """Keeps that much of the text, and of the reasoning and each argument. None keeps no arguments."""
-        seq, text = self.message.seq, self.chat.content
+        seq, text = self.message.seq, self._in_words.content
         content, front, back = _excerpt(text, text_chars)
         calls = tuple(
             replace(
@@ -88,11 +100,62 @@ class Excerpter:
         shown = Span(seq, 0, front), Span(seq, back, end)
         # Some providers refuse a tool loop whose reasoning is missing, so a little of it always stays.
         reasoning = _excerpt(self.chat.reasoning, argument_chars or _LEAST_CHARS)[0]
-        return self._entry(replace(self.chat, content=content, tool_calls=calls, reasoning=reasoning), shown)
+        return self._entry(
+            replace(self._in_words, content=content, tool_calls=calls, reasoning=reasoning), shown
+        )
 
     def _entry(self, chat: ChatMessage, shown: tuple[Span, ...]) -> WindowEntry:
         chat = replace(chat, content=chat.content + self.ending)
         return WindowEntry(self.message.seq, chat, shown, self.measure(chat))
+
+
+def abridged(message: Message, wanted: Sequence[Chunk], budget: Budget, room: int) -> WindowEntry:
+    """Returns a long message's opening, its end, and as many of the wanted chunks as fit."""
+    chat, seq, text = as_chat(message), message.seq, message.text
+    spent = accumulate(budget.measure(replace(chat, content="", images=(image,))) for image in chat.images)
+    images = chat.images[: sum(tokens <= room * 2 // 3 for tokens in spent)]
+    lost = f"\n{OMITTED_IMAGES.format(count=len(chat.images) - len(images))}" if images != chat.images else ""
+    chat = replace(chat, content=lost, images=images)
+    free = room - budget.measure(chat)
+    sample = text[:_SAMPLE_CHARS] + text[-_SAMPLE_CHARS:]
+    chars_per_token = len(sample) / max(budget.counter.count(sample), 1)
+    edge = int(chars_per_token * free / _EDGE_SHARE)
+    taken = [
+        Chunk(Span(seq, 0, min(edge, len(text))), "", ""),
+        Chunk(Span(seq, max(len(text) - edge, 0), len(text)), "", ""),
+    ]
+    free -= 2 * free // _EDGE_SHARE
+    for chunk in wanted:
+        if free <= _MARK_TOKENS:
+            break
+        if chunk.span.end <= len(text) and not any(each.span.covers(chunk.span) for each in taken[:2]):
+            free -= budget.counter.count(chunk.text) + _MARK_TOKENS
+            taken.append(chunk)
+    while True:
+        content, shown = _joined(text, taken)
+        entry = WindowEntry(seq, cut := replace(chat, content=content + lost), shown, budget.measure(cut))
+        if entry.tokens <= room or not taken:
+            return entry
+        last = taken.pop()
+        excess = int(chars_per_token * (entry.tokens - room)) + _LEAST_CHARS
+        if last.span.end - last.span.start > 4 * _LEAST_CHARS + excess:
+            taken.append(last._replace(span=replace(last.span, end=last.span.end - excess)))
+
+
+def _joined(text: str, chunks: Sequence[Chunk]) -> tuple[str, tuple[Span, ...]]:
+    """Returns the chunks' text in order. Each gap's mark names the heading that the next is under."""
+    content, shown = "", list[Span]()
+    for span, _, heading in sorted(chunks):
+        end = shown[-1].end if shown else 0
+        if shown and span.start <= end + _LEAST_CHARS:
+            content += text[end : span.end]
+            shown[-1] = replace(shown[-1], end=max(end, span.end))
+            continue
+        gap = OMISSION.format(count=span.start - end) + (f"[{heading}]\n" if heading else "")
+        content += gap * bool(span.start) + text[span.start : span.end]
+        shown.append(span)
+    rest = len(text) - (shown[-1].end if shown else 0)
+    return content + OMISSION.format(count=rest) * bool(rest), tuple(shown)
 
 
 def _tokens(entry: WindowEntry) -> int:

@@ -1,9 +1,9 @@
 """Builds the next snapshot, whether in a pause or because a turn found no room under the current one."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 
-from longtalk_server.domain.events import as_chat, visible
+from longtalk_server.domain.events import Message, as_chat, visible
 from longtalk_server.domain.spans import Span, Tier
 from longtalk_server.memory.facts.directives import Directives
 from longtalk_server.memory.facts.identifiers import identifiers
@@ -12,12 +12,14 @@ from longtalk_server.memory.focus import topics
 from longtalk_server.memory.focus.topics import Exchange
 from longtalk_server.memory.prompt import window
 from longtalk_server.memory.prompt.budget import Budget
+from longtalk_server.memory.prompt.excerpts import WindowEntry, abridged
 from longtalk_server.memory.prompt.lookback import recent_messages
 from longtalk_server.memory.prompt.notes import Notes, NoteWriter
 from longtalk_server.memory.prompt.pairing import paired, reasoning_in_loop
 from longtalk_server.memory.prompt.render import system_message
 from longtalk_server.memory.prompt.snapshot import ProfileNotes, PromptRequest, PromptState, Snapshot
 from longtalk_server.memory.search.archive import Archive
+from longtalk_server.memory.search.chunks import Chunk
 from longtalk_server.memory.search.history import History
 from longtalk_server.memory.summary.pyramid import Pyramid
 
@@ -35,6 +37,8 @@ class Freezer:
     directives: Directives
     state: PromptState
     without: Collection[Tier]
+    needed_first: Callable[[Message, str], list[Chunk]]
+    """Orders a long message's chunks, given the user's message before it."""
 
     def freeze(self, request: PromptRequest, pyramid: Pyramid, profile: ProfileNotes) -> Snapshot:
         """Returns a snapshot that fits the budget with its tail, provided that the instructions alone do.
@@ -46,11 +50,14 @@ class Freezer:
         messages = recent_messages(self.history, previous, request.pending)
         recent = topics.turns(reasoning_in_loop(visible(messages)))[-LOOK_BACK_TURNS:]
         through, room = messages[-1].seq if messages else previous.through, shares.room
+        is_overlong = False
         if recent and _is_open(recent[-1]) and recent[-1][0].seq > previous.through:
             tokens = sum(map(budget.measure, paired([as_chat(message) for message in recent[-1]])))
             if tokens <= (room if len(recent[-1]) == 1 else room // 3):
                 opening = recent.pop()[0]
                 through, room = -1 if opening.parent is None else opening.parent, room - tokens
+        if recent and _is_open(recent[-1]) and through == messages[-1].seq:
+            is_overlong = budget.measure(as_chat(recent[-1][0])) > room
         # A long message squeezes recall first, then the head.
         head_room = min(
             shares.snapshot + widen * shares.next_message, max(room - shares.recall, room * 2 // 3)
@@ -81,7 +88,11 @@ class Freezer:
         caps = window.WindowCaps.of(
             shares, steadiness, head_room, notes_tokens, ends_in_result=ends_in_result
         )
-        entries = window.choose(turns, self._activity(turns, recalled), budget.measure, caps)
+        activity = self._activity(turns, recalled)
+        if is_overlong:
+            entries = self._around_long(turns, activity, caps, room - profile.tokens - notes_tokens - 8)
+        else:
+            entries = window.choose(turns, activity, budget.measure, caps)
         shown = tuple(span for entry in entries for span in entry.shown)
         window_tokens = sum(entry.tokens for entry in entries)
         cap_tokens = head_room - window_tokens - 8 if window_tokens <= caps.steps else head_room * 3 // 5
@@ -116,6 +127,22 @@ class Freezer:
             hidden=len(self.knowledge.threads.hidden),
             profile=profile,
         )
+
+    def _around_long(
+        self, turns: Sequence[Exchange], activity: Sequence[float], caps: window.WindowCaps, room: int
+    ) -> list[WindowEntry]:
+        """A message that is longer than the budget gets the room that its tool loop or a few turns leave."""
+        *earlier, (message, *steps) = turns
+        if steps:
+            chosen = window.choose(turns, activity, self.budget.measure, caps)
+            entries = [each for each in chosen if each.seq != message.seq]
+            room -= (room - sum(each.tokens for each in chosen)) // 3  # For the next steps.
+        else:
+            caps = replace(caps, usual=room // 5, newest_turn=room // 5, steps=room // 5)
+            entries = window.choose(earlier, activity[:-1], self.budget.measure, caps)
+        wanted = self.needed_first(message, earlier[-1][0].text if earlier else "")
+        entries.append(abridged(message, wanted, self.budget, room - sum(each.tokens for each in entries)))
+        return sorted(entries, key=lambda each: each.seq)
 
     def _older_turns(self, seqs: Collection[int], recent: Sequence[Exchange], through: int) -> list[Exchange]:
         """The plain exchanges, from before the recent turns, that those messages belong to."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from longtalk_server.domain.chat import ChatMessage
 from longtalk_server.domain.events import as_chat
+from longtalk_server.domain.images import Picture
 from longtalk_server.errors import TooLargeError
 from longtalk_server.memory.facts.directives import Directives
 from longtalk_server.memory.focus.lookup import Findings
@@ -72,14 +73,22 @@ class Packer:
         asking = findings.asking if findings and asked > snapshot.through else None
         changes = self.directives.notices(directed, snapshot.through) if asking else ()
         notices = [f"[Notice] {defuse(change)}" for change in changes]
+        images = self._recalled_image(findings, rendered) if findings and asking else ()
 
         def ending(recall: Recall) -> tuple[str, tuple[ChatMessage, ...], int]:
             """The added text, the last message with that text before it, and the whole prompt's size."""
             text = "\n".join(filter(None, (recall.text, *notices)))
-            last = (with_recall(as_chat(asking), text),) if asking and text else rendered[-1:]
+            last = (
+                (with_recall(as_chat(asking), text, images),)
+                if asking and (text or images)
+                else rendered[-1:]
+            )
             return text, last, settled_tokens + sum(map(budget.measure, last))
 
         text, last, size = ending(recall := Recall())
+        if images and size > budget.tokens and is_new:  # Its description must do.
+            images = ()
+            text, last, size = ending(recall)
         bare_size, wanted = size, int(shares.most_recall * findings.recall_share) if findings else 0
         if not is_new and size + (wanted // 4 if snapshot.has_past else 0) > budget.tokens:
             return None
@@ -111,10 +120,21 @@ class Packer:
             regions=findings.focus.regions if findings else (),
             tokens={"system": fixed, **head_tokens, "tail": tail_tokens, "recall": size - bare_size},
             kept="\n".join(filter(None, (recall.kept, *notices))),
+            images=images,
+            images_from=findings.pictured.session if images and findings and findings.pictured else "",
         )
         found = (candidate.passage for candidate in (findings.candidates if findings else ()))
         ranked = tuple(dict.fromkeys(passage.sources[-1] for passage in found if passage.sources))
-        return Prompt((*rendered[:-1], *last), trace, size, ranked, snapshot)
+        is_cut = findings is not None and not asking and as_chat(findings.asking) not in snapshot.window
+        return Prompt(budget.shown((*rendered[:-1], *last)), trace, size, ranked, snapshot, is_cut)
+
+    def _recalled_image(self, findings: Findings, rendered: Sequence[ChatMessage]) -> tuple[Picture, ...]:
+        """Returns the image that the message is about, if the model sees and the prompt lacks it."""
+        image = findings.pictured and findings.pictured.image
+        in_view = {each.url for message in rendered for each in message.images}
+        if image and self.budget.sees and image.can_be_sent and image.url not in in_view:
+            return (Picture(image.url, is_quoted=True),)
+        return ()
 
 
 def _in_prompt(snapshot: Snapshot, earlier: Sequence[Trace]) -> Callable[[Passage], bool]:

@@ -50,7 +50,9 @@ def pair(step: Sequence[ChatMessage]) -> Pairing:
 def quote_stray(result: ChatMessage) -> ChatMessage:
     """Puts a result that has no call in a user's message, which may stand anywhere, and says what it is."""
     return ChatMessage(
-        "user", f"[Result of {result.name or result.tool_call_id or 'a tool'}]\n{result.content}"
+        "user",
+        f"[Result of {result.name or result.tool_call_id or 'a tool'}]\n{result.content}",
+        images=result.images,
     )
 
 

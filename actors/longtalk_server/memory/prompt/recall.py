@@ -23,7 +23,7 @@ from longtalk_server.memory.search.cutting import cut_down
 from longtalk_server.memory.search.far import Far
 from longtalk_server.memory.search.history import History
 from longtalk_server.memory.search.query import Query
-from longtalk_server.memory.search.scorer import Candidate
+from longtalk_server.memory.search.scorer import WEIGHTS, Candidate
 from longtalk_server.memory.search.standing import passage_of
 from longtalk_server.text.sentences import is_question, sentences
 from longtalk_server.text.terms import width
@@ -43,7 +43,10 @@ MIN_SHARE_OF_BEST = 0.38
 """Below this share of the best one's relevance, a passage matches only incidental words."""
 SAME_MESSAGE = 0.15
 """What a passage's odds are multiplied by for each better one from its message."""
+SECTION_SHARE = 0.7
+"""A section that is asked for by its heading goes first, and may take this share of the allowance."""
 CANDIDATES_KEPT = 16
+_MOST_CHARS_PER_TOKEN = 6
 _LABEL_TOKENS = 6
 _ATTENTION_SHARE = 0.036
 """A quote costs its text, its labels, and this share of the allowance for the model's attention."""
@@ -89,12 +92,17 @@ class Quoter:
 
         standing_tokens = min(int(most_tokens * STANDING_SHARE), cap_tokens)
         is_task = findings.query.delegates or not findings.query.asks
-        self._add_standing(taken, findings.standing[: None if is_task else BEFORE_MATCHES], standing_tokens)
+        if not findings.section:
+            self._add_standing(
+                taken, findings.standing[: None if is_task else BEFORE_MATCHES], standing_tokens
+            )
 
         allowed = min(int(most_tokens * findings.recall_share), cap_tokens)
         temperature = WIDE_TEMPERATURE if findings.overview else TEMPERATURE
         best = candidates[0].relevance if candidates and not findings.overview else 0
         cuts = _CUT_DOWN if most_tokens <= _NARROW_TOKENS else 1
+        if findings.section:
+            self._add_section(taken, findings.section, int(allowed * SECTION_SHARE))
         floor = max(MIN_RELEVANCE, MIN_SHARE_OF_BEST * best)
         for at, odds_per_token in self._by_worth(candidates, temperature, most_tokens):
             candidate = candidates[at]
@@ -135,6 +143,19 @@ class Quoter:
             said = candidate.passage
             if taken.is_new(said) and (said.session or not self.knowledge.superseding(said.span)):
                 taken.add(candidate, self._whole([said]), cap_tokens)
+
+    def _add_section(self, taken: Selection, section: Passage, cap_tokens: int) -> None:
+        """Quotes as much of the section as fits, from its heading on, and in whole sentences."""
+        ends = [end for _, end in sentences(section.text[: _MOST_CHARS_PER_TOKEN * cap_tokens])]
+        while ends:
+            end, span = ends[-1], section.span
+            text = section.text[:end] + " […]" * (end < len(section.text))
+            part = replace(section, text=text, span=replace(span, end=span.start + end))
+            if taken.is_new(part) and taken.add(
+                Candidate(part, WEIGHTS["heading"], {"heading": 1}), self._whole([part]), cap_tokens
+            ):
+                return
+            ends = [each for each in ends if each <= end * 0.85]
 
     def _whole(self, passages: Sequence[Passage]) -> list[Passage]:
         """Returns the passages with the later sentences that revise them, and without what was forgotten."""

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from longtalk_server.domain.chat import ChatMessage, Instructions
 from longtalk_server.domain.events import Message, as_chat, visible
+from longtalk_server.domain.images import Picture
 from longtalk_server.memory.prompt.pairing import paired, reasoning_in_loop
 from longtalk_server.memory.prompt.snapshot import Snapshot, Trace, left_in_tail
 
@@ -21,9 +22,12 @@ def system_message(system: str, *notes: str) -> tuple[ChatMessage, ...]:
     return (ChatMessage("system", content),) if content else ()
 
 
-def with_recall(message: ChatMessage, recalled: str) -> ChatMessage:
-    """Puts the recalled text in the user's own message, since many templates insist that roles alternate."""
-    return replace(message, content=f"{recalled}\n\n{message.content}") if recalled else message
+def with_recall(message: ChatMessage, recalled: str, images: tuple[Picture, ...] = ()) -> ChatMessage:
+    """Puts what is recalled in the user's own message, since many templates insist that roles alternate."""
+    content = f"{recalled}\n\n{message.content}" if recalled else message.content
+    return (
+        replace(message, content=content, images=images + message.images) if recalled or images else message
+    )
 
 
 def render(
@@ -40,11 +44,13 @@ def render(
     tail = [message for message in tail if message.seq > snapshot.through]
     added = (*left_in_tail(tail, traces, snapshot), trace)
     recalled = {
-        t.before: t.text for t in added if t and t.before is not None and t.snapshot == snapshot.version
+        t.before: (t.text, t.images)
+        for t in added
+        if t and t.before is not None and t.snapshot == snapshot.version
     }
     last = snapshot.window[-1] if snapshot.window else None
     in_call = last is not None and (last.role == "tool" or bool(last.tool_calls))
-    said = (with_recall(as_chat(m), recalled.get(m.seq, "")) for m in visible(tail, in_call=in_call))
+    said = (with_recall(as_chat(m), *recalled.get(m.seq, ("", ()))) for m in visible(tail, in_call=in_call))
     return (
         *system_message(instructions.system, snapshot.profile.text, snapshot.notes),
         *paired(reasoning_in_loop([*snapshot.window, *said]), is_open=trace is None),

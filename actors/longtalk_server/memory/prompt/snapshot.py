@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from longtalk_server.domain.chat import ChatMessage, Instructions
 from longtalk_server.domain.events import Message
+from longtalk_server.domain.images import Picture
 from longtalk_server.domain.spans import Span, Tier
 from longtalk_server.text.terms import width
 
@@ -95,6 +96,10 @@ class Trace:
     tokens: dict[str, int] = field(default_factory=dict)
     kept: str | None = None
     """The part of `text` that later turns need too: standing facts and notices. None means all of it."""
+    images: tuple[Picture, ...] = ()
+    """The recalled images, for a model that sees."""
+    images_from: str = ""
+    """Their session, if that is another."""
 
     def after(self, reply: Message) -> "Trace":
         """Returns the trace as later prompts show it, which is without the evidence that the reply has used.
@@ -104,7 +109,9 @@ class Trace:
         """
         if self.kept is None or reply.tool_calls or width(reply.text) >= width(self.text) - width(self.kept):
             return self
-        return replace(self, text=self.kept, recalled=tuple(each for each in self.recalled if each.is_kept))
+        return replace(
+            self, text=self.kept, images=(), recalled=tuple(each for each in self.recalled if each.is_kept)
+        )
 
 
 def left_in_tail(tail: Iterable[Message], traces: Mapping[int, Trace], snapshot: Snapshot) -> list[Trace]:
@@ -121,11 +128,14 @@ class Prompt:
     ranked: tuple[int, ...]
     """The messages that match the user's, best first, whether or not they were recalled."""
     snapshot: Snapshot
+    is_cut: bool = False
+    """The user's message is longer than the budget, so the prompt holds only parts of it."""
 
     @property
     def lenders(self) -> set[str]:
         """The other sessions whose text this turn or its snapshot quotes."""
-        return {*self.snapshot.profile.sessions, *(record.session for record in self.trace.recalled)} - {""}
+        recalled = (record.session for record in self.trace.recalled)
+        return {*self.snapshot.profile.sessions, *recalled, self.trace.images_from} - {""}
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from datetime import date
 from typing import Any, NamedTuple
 
 from longtalk_server.domain.events import Message, body
+from longtalk_server.domain.images import MARK
 from longtalk_server.domain.spans import Span
 from longtalk_server.text.headings import sections
 from longtalk_server.text.sentences import pieces, sentences, trimmed
@@ -60,10 +61,12 @@ def chunk(message: Message) -> list[Span]:
 
 def read_chunks(message: Message, pace: Pace = iter, most_chars: int | None = None) -> list[Chunk]:
     """Returns the message's chunks in order, with what is indexed for each."""
-    text, chunks = body(message)[:most_chars], []
+    text, chunks, has_images = body(message)[:most_chars], [], bool(message.images)
     holds_json = bool(message.tool_calls) or (message.role == "tool" and text.lstrip()[:1] in '{["')
     for span, heading in pace(_cut(message, text, pace)):
         passage = unescape(text[span.start : span.end])
+        if has_images:
+            passage = MARK.sub("", passage)
         if holds_json:
             passage = _ESCAPED_SPACE.sub(" ", passage)
         chunks.append(Chunk(span, passage, heading))

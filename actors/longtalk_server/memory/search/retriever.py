@@ -85,7 +85,7 @@ class Retriever:
                 opening=overview.opening * (self.history.holds_all_after(-1)),
             )
             table.fill(vector, hints)
-        found = map(self._without_forgotten, _admitted(query, rank(tables, externals, limit)))
+        found = map(self.without_forgotten, _admitted(query, rank(tables, externals, limit)))
         return [candidate for candidate in found if candidate]
 
     def standing(self, query: Query, vector: Vectors | None) -> list[Candidate]:
@@ -93,9 +93,9 @@ class Retriever:
         if "slots" in self.without:
             return []
         found = bearing_on(query, vector, self.knowledge, self.corpus)
-        return [each for each in _admitted(query, found) if self._without_forgotten(each) is each]
+        return [each for each in _admitted(query, found) if self.without_forgotten(each) is each]
 
-    def _without_forgotten(self, candidate: Candidate) -> Candidate | None:
+    def without_forgotten(self, candidate: Candidate) -> Candidate | None:
         passage = candidate.passage
         text = self.knowledge.redact(passage.session, passage.span, passage.day, passage.text)
         if text == passage.text:

@@ -30,6 +30,7 @@ WEIGHTS = {
     "standing": 0.2,  # It states a rule or a fact that still holds, which bears on more than it names.
     "summary": 3.0,  # It states a goal, a decision or a result, and the query asks for a summary.
     "position": 3.0,  # It opens the conversation, and the query asks about the start.
+    "heading": 3.0,  # It is a document's section whose title the query names.
     "phrase": 0.35,
     "lead": 0.5,  # It shares rare words with the best rows, beyond the query's.
     "attention": 0.5,  # The tracker's weight for its message, when the query refers to something.

@@ -7,9 +7,11 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from longtalk_server.domain.chat import Json
+from longtalk_server.domain.images import Picture
 from longtalk_server.gateway.fronts.completion import reasoning_field
 from longtalk_server.gateway.fronts.fields import refused, unsupported, validated
 from longtalk_server.llm.fields import Fields, without_nulls
+from longtalk_server.llm.upstream.shapes import image_part, text_part
 from longtalk_server.settings import Settings
 
 _HINTS = {"cache_control", "context_management", "diagnostics", "inference_geo", "service_tier", "speed"}
@@ -126,10 +128,28 @@ def _results_and_text(turn: _Turn, place: str) -> Iterator[Json]:
     for at, block in enumerate(turn.content):
         if block.get("type") == "tool_result":
             result = validated(_ToolResult, block, f"{place}.{at}")
-            text = "Error: " * result.is_error + _text(result.content, f"{place}.{at}.content")
-            yield {"role": "tool", "tool_call_id": result.tool_use_id, "content": text}
+            content = _content(result.content, f"{place}.{at}.content", "Error: " * result.is_error)
+            yield {"role": "tool", "tool_call_id": result.tool_use_id, "content": content}
     if others or not turn.content:
-        yield {"role": turn.role, "content": _text(others, place)}
+        yield {"role": turn.role, "content": _content(others, place)}
+
+
+def _content(blocks: list[Json], place: str, prefix: str = "") -> str | list[Json]:
+    if not any(block.get("type") == "image" for block in blocks):
+        return prefix + _text(blocks, place)
+    return [
+        *([text_part(prefix)] if prefix else []),
+        *(_part(block, f"{place}.{at}") for at, block in enumerate(blocks)),
+    ]
+
+
+def _part(block: Json, place: str) -> Json:
+    match block:
+        case {"type": "image", "source": {"type": "base64", "media_type": str(kind), "data": str(data)}}:
+            return image_part(Picture(f"data:{kind};base64,{data}"))
+        case {"type": "image", "source": {"type": "url", "url": str(url)}}:
+            return image_part(Picture(url))
+    return text_part(_block_text(block, place))
 
 
 def _reply(turn: _Turn, place: str, settings: Settings) -> Json:
@@ -159,7 +179,8 @@ def _block_text(block: Json, place: str) -> str:
             return text
     kind = str(block.get("type"))[:64]
     raise refused(
-        place, f"{place} is a block of the type {kind!r}, and Longtalk passes only text to the model."
+        place,
+        f"{place} is a block of the type {kind!r}, and Longtalk takes only text, and images by data or URL.",
     )
 
 

@@ -8,9 +8,11 @@ from pydantic import AliasChoices, BeforeValidator, Field
 
 from longtalk_server.domain.chat import Json
 from longtalk_server.domain.events import Message
+from longtalk_server.domain.images import STORED, Picture
 from longtalk_server.gateway.fronts.blocks import Block
 from longtalk_server.gateway.fronts.fields import refused, validated
 from longtalk_server.llm.fields import Fields
+from longtalk_server.llm.upstream.shapes import text_part
 
 ITEM_ID = re.compile(r"[a-z]+_(?P<message>[0-9a-f]{32})_\d+")
 """An item's id holds that of its message, and its place there."""
@@ -68,7 +70,7 @@ def to_messages(
                     reply()["content"] += _text(said.content, f"{place}.content", "")
                 else:  # Many servers and templates know no developer.
                     role = "user" if said.role == "user" else "system"
-                    messages.append({"role": role, "content": _text(said.content, f"{place}.content", "\n")})
+                    messages.append({"role": role, "content": _content(said.content, f"{place}.content")})
             case "reasoning":
                 thought = validated(_ReasoningItem, item, place)
                 if text := _text(thought.content or thought.summary, place, ""):
@@ -80,13 +82,25 @@ def to_messages(
                 reply().setdefault("tool_calls", []).append(shape)
             case "function_call_output" | "custom_tool_call_output":
                 result = validated(_OutputItem, item, place)
-                text = _text(result.output, f"{place}.output", "\n")
-                messages.append({"role": "tool", "tool_call_id": result.call_id, "content": text})
+                content = _content(result.output, f"{place}.output")
+                messages.append({"role": "tool", "tool_call_id": result.call_id, "content": content})
             case kind:
                 raise refused(
                     place, f"{place} has the type {str(kind)[:64]!r}, which Longtalk does not take."
                 )
     return messages
+
+
+def _content(parts: Sequence[Json], place: str) -> str | list[Json]:
+    def translated(part: Json) -> Json:
+        match part:
+            case {"type": "input_image", "image_url": str(url)}:
+                detail = {"detail": part["detail"]} if part.get("detail") else {}
+                return {"type": "image_url", "image_url": {"url": url, **detail}}
+        return text_part(_text([part], place, ""))
+
+    has_images = any(part.get("type") == "input_image" for part in parts)
+    return list(map(translated, parts)) if has_images else _text(parts, place, "\n")
 
 
 def _text(parts: Sequence[Json], place: str, separator: str) -> str:
@@ -95,7 +109,8 @@ def _text(parts: Sequence[Json], place: str, separator: str) -> str:
         if not isinstance(text := part.get("text", part.get("refusal")), str):
             kind = str(part.get("type"))[:64]
             raise refused(
-                place, f"{place}.{at} has the type {kind!r}, and Longtalk passes only text to the model."
+                place,
+                f"{place}.{at} has the type {kind!r}, and Longtalk takes only text, and images by their URL.",
             )
         texts.append(text)
     return separator.join(texts)
@@ -135,6 +150,12 @@ def item_of(message_id: str, block: Block, status: str = "completed", *, summari
     return {"type": "function_call", "id": f"fc_{suffix}", "arguments": text, **called}
 
 
+def _image_item(image: Picture) -> Json:
+    """Like OpenAI, a listing leaves an image's bytes out."""
+    is_stored = image.url.startswith(STORED)
+    return {"type": "input_image", "detail": "auto", "image_url": None if is_stored else image.url}
+
+
 def stored_items(message: Message, *, summarised: bool = False, is_refusal: bool = False) -> list[Json]:
     """Returns the items of a message in the log. One that was erased or has failed has none."""
     if message.status in ("erased", "failed"):
@@ -143,7 +164,8 @@ def stored_items(message: Message, *, summarised: bool = False, is_refusal: bool
         result = {"call_id": message.tool_call_id, "output": message.text, "status": "completed"}
         return [{"type": "function_call_output", "id": f"fco_{message.id}_0", **result}]
     if message.role != "assistant":
-        said = {"role": message.role, "content": [{"type": "input_text", "text": message.text}]}
+        texts = [{"type": "input_text", "text": message.text}] if message.text or not message.images else []
+        said = {"role": message.role, "content": [*texts, *map(_image_item, message.images)]}
         return [{"type": "message", "id": f"msg_{message.id}_0", **said, "status": "completed"}]
     blocks = [Block("reasoning", 0, message.reasoning)] if message.reasoning else []
     if message.text:

@@ -13,20 +13,21 @@ from dataclasses import replace
 from itertools import islice
 from uuid import uuid4
 
-from longtalk.messages import openai_shape
-from longtalk_server.domain.chat import Json
+from longtalk_server.domain.chat import Json, described, with_urls
 from longtalk_server.domain.events import Draft, Message, as_chat, visible
 from longtalk_server.errors import NotFoundError
 from longtalk_server.gateway.fronts.completion import MAX_HISTORY
 from longtalk_server.gateway.fronts.responses.items import ITEM_ID, stored_items
 from longtalk_server.gateway.fronts.transcripts import canonical
 from longtalk_server.gateway.fronts.turns import Placement
+from longtalk_server.llm.upstream.shapes import shape
 from longtalk_server.store import Store
 from longtalk_server.store.handles import Handle
 from longtalk_server.store.sessions import Scope, Session
 
 OWN_SESSION = "responses-"
 """The start of the id of a session that was made for a response."""
+_MOST_IMAGES = 8
 _MADE_HERE = re.compile(r"conv_[0-9a-f]{32}")
 
 
@@ -119,7 +120,14 @@ class ResponseState:
                 log.messages(session.key, log.path(session.key, leaf), newest_first=True), MAX_HISTORY // 2
             )
         )
-        return [openai_shape(as_chat(message)) for message in visible(reversed(newest))], session.private
+        chats = [as_chat(message) for message in visible(reversed(newest))]
+        recent = [image.url for chat in chats for image in chat.images][-_MOST_IMAGES:]
+        urls = self._store.images.urls(self.tenant, recent)
+        shown = (
+            with_urls(chat, urls) if all(each.url in recent for each in chat.images) else described(chat)
+            for chat in chats
+        )
+        return list(map(shape, shown)), session.private
 
     def own_messages(self, session: Session, handle: Handle) -> list[Message]:
         """Returns a response's reply, and the messages that its request added."""

@@ -11,11 +11,12 @@ from longtalk_server.domain.events import Message, Path
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.search.far import MAX_POSTINGS, FarMessage, Lead, Postings
-from longtalk_server.store.keywords import postings_query, word
+from longtalk_server.store.images import with_descriptions
 from longtalk_server.store.log import path_to
 from longtalk_server.store.schema import chunks, embeddings, events, sessions
+from longtalk_server.store.search.keywords import postings_query, word
+from longtalk_server.store.search.vectors import decode_vectors
 from longtalk_server.store.sessions import Session, owner_of
-from longtalk_server.store.vectors import decode_vectors
 
 Places = Mapping[str, Collection[int]]
 """Seqs, by the key of their session."""
@@ -86,7 +87,7 @@ class FarStore:
             )
             found = defaultdict[str, list[FarMessage]](list)
             for key, body in connection.execute(bodies).all():
-                message = msgspec.json.decode(body, type=Message)
+                (message,) = with_descriptions(connection, key, [msgspec.json.decode(body, type=Message)])
                 if message.status != "erased":
                     place = key, message.seq
                     found[key].append(FarMessage(lenders[key][0], message, sorted(spans[place]), rows[place]))

@@ -13,8 +13,8 @@ from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors, from_int8, to_int8
 from longtalk_server.errors import ConflictError
 from longtalk_server.store.jobs import enqueue_profile
-from longtalk_server.store.keywords import add_chunks, chunk_rows
 from longtalk_server.store.schema import chunks, embeddings, old_vectors, sessions
+from longtalk_server.store.search.keywords import add_chunks, chunk_rows
 from longtalk_server.store.sessions import Session, lock
 
 _CHUNKS_AT_ONCE = 400
@@ -53,11 +53,20 @@ class VectorStore:
         *,
         indexed: int,
         lasts: bool,
+        replacing: Collection[int] = (),
     ) -> None:
         """Stores vectors and keywords, and notes that the messages up to `indexed` have theirs.
 
         `session.encoder` made them. If anything in them `lasts`, the user's profile is due to take it in.
+        The messages in `replacing` first lose those that they had.
         """
+        if replacing:
+            with self._engine.begin() as connection:
+                lock(connection, session.key, epoch=session.epoch)
+                for table in embeddings, chunks:
+                    connection.execute(
+                        delete(table).filter_by(session=session.key).where(table.c.seq.in_(replacing))
+                    )
         bodies = defaultdict(list)
         for span, code in zip(spans, to_int8(matrix), strict=True):
             bodies[span.seq].append((span.start, span.end, code.tobytes()))

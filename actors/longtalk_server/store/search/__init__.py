@@ -1,0 +1,1 @@
+"""The indexes that a search reads: keywords and vectors."""
