@@ -117,6 +117,9 @@ class VectorIndex:
 
     def close(self) -> None:
         self._away_until_s = math.inf
+        # A call that is opening the collection would try to reconnect for seconds, so it may finish first.
+        if self._checking.acquire(timeout=_SEARCH_S):
+            self._checking.release()
         self._disconnect()
 
     def _disconnect(self) -> None:
