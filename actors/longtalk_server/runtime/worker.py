@@ -56,6 +56,8 @@ class Worker:
             try:
                 await self.drain()
             except Exception as error:
+                if isinstance(error, RuntimeError) and str(error).endswith("shutdown"):
+                    return  # The process is exiting, and Python starts no more threads.
                 log.warning("The job queue cannot be reached: %s", type(error).__name__)
             await asyncio.sleep(_POLL_S)
 
