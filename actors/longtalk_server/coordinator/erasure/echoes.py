@@ -74,7 +74,8 @@ class EchoSearch(Generic[T]):
         closest = 0.5 * bool(self._values & (rare | _with_digits(new)))
         for wanted in self._wanted if rare or len(common) >= _REPEATED_TERMS else ():
             if shared := common & wanted:
-                share, own_share = (self._weight(shared) / self._weight(whole) for whole in (wanted, own))
+                weight = self._weight(shared)
+                share, own_share = weight / self._weight(wanted), weight / self._weight(own)
                 is_repeated = len(shared) >= _REPEATED_TERMS and max(share, own_share) >= _REPEATED_SHARE
                 is_gist = len(shared) > 1 and shared & rare and share >= _REPEATED_SHARE
                 is_taken_up = shared & rare & new and share + own_share >= _NEW_TERM_SHARE

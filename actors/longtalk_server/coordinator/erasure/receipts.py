@@ -47,8 +47,9 @@ def _search(
     store: Store, session: Session, erased: Event, pace: Pace
 ) -> tuple[Erasure, dict[tuple[str, str], str]]:
     """Returns the receipt to store, and the sentence that makes each echo one."""
-    search = EchoSearch[tuple[str, str, bool]](_all_text(erased), erased.received)
-    room, unsearched = MOST_SEARCHED_CHARS // (1 + len(_all_text(erased)) // _DOUBLING_CHARS), 0
+    wanted = _all_text(erased)
+    search = EchoSearch[tuple[str, str, bool]](wanted, erased.received)
+    room, unsearched = MOST_SEARCHED_CHARS // (1 + len(wanted) // _DOUBLING_CHARS), 0
     for key in _in_reach(store, session):
         for event_id, event in store.log.events(key) if room >= 0 else ():
             if (text := _all_text(event)) and (key, event.seq) != (session.key, erased.seq):

@@ -68,7 +68,9 @@ def _still_erased(branch: list[bytes], history: Sequence[Draft], forms: list[byt
     that distance may only span other tombstones, since anything else may be a client's own summary.
     """
     changes = SequenceMatcher(None, branch, forms).get_opcodes()
-    for change, start, end, own_start, own_end in changes if len(changes) > 1 else ():
+    if len(changes) == 1:  # They are the same, or have nothing to line up by.
+        return
+    for change, start, end, own_start, own_end in changes:
         is_in_step = end - start == own_end - own_start
         for at in range(start, end) if change == "replace" else ():
             if branch[at] not in _TOMBSTONES:
@@ -145,5 +147,6 @@ class Transcripts:
             else:
                 form = message.role.encode() if message.status == "erased" else canonical(message)
                 tree.children[parent, form].append(message.seq)
-                tree.erased += [message.seq] * (message.status == "erased")
+                if message.status == "erased":
+                    tree.erased.append(message.seq)
         return tree

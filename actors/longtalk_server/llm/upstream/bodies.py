@@ -3,13 +3,14 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from cachetools import TTLCache
 
 from longtalk_server.contracts.decode import Context, Generation
-from longtalk_server.domain.chat import Json, described
+from longtalk_server.domain.chat import ChatMessage, Json, described
 from longtalk_server.llm.dialect import alternate, tool_definition
 from longtalk_server.llm.upstream.refusals import RefusalError
 from longtalk_server.llm.upstream.shapes import shape, without_tools_images
@@ -54,8 +55,8 @@ class Body:
         """Puts captions in place of the images, if there are any."""
         if not any(message.images for message in self.context.messages):
             return False
-        self.context = replace(self.context, messages=tuple(map(described, self.context.messages)))
-        self.fields["messages"], self.is_blind = list(map(shape, self.context.messages)), True
+        self._send(tuple(map(described, self.context.messages)))
+        self.is_blind = True
         return True
 
     def describe_earlier_images(self) -> bool:
@@ -69,9 +70,12 @@ class Body:
         )
         if kept == messages:
             return False
-        self.context = replace(self.context, messages=kept)
-        self.fields["messages"] = list(without_tools_images(map(shape, kept)))
+        self._send(kept)
         return True
+
+    def _send(self, messages: tuple[ChatMessage, ...]) -> None:
+        self.context = replace(self.context, messages=messages)
+        self.fields["messages"] = _written(messages)
 
     def mend(self, refusal: RefusalError) -> bool:
         """Changes what the refusal may be about. Returns False if nothing is left to try."""
@@ -93,9 +97,7 @@ class Body:
             self.is_limit_renamed = True
             return True
         # Templates such as Gemma's insist that roles alternate, and a failed turn leaves two users' messages.
-        alternating = list(
-            without_tools_images(map(shape, alternate(self.context.messages, keep_system=True)))
-        )
+        alternating = _written(alternate(self.context.messages, keep_system=True))
         if _roles(alternating) == _roles(self.fields["messages"]):
             return self.describe_earlier_images()
         self.fields["messages"] = alternating
@@ -165,6 +167,10 @@ class Bodies:
         secret = self._settings.cache_salt.get_secret_value()
         is_salted = secret or self._settings.kind in ("vllm", "sglang")
         return {"cache_salt": _digest(secret, context.tenant)} if is_salted else {}
+
+
+def _written(messages: Iterable[ChatMessage]) -> list[Json]:
+    return list(without_tools_images(map(shape, messages)))
 
 
 def _roles(messages: list[Json]) -> list[str]:
