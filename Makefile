@@ -3,8 +3,9 @@ VENV ?= .venv
 SESSION ?= default
 LOWEST ?= build/lowest
 BIN := $(VENV)/bin
+INSPECTOR := $(CURDIR)/actors/longtalk_server/gateway/inspector
 
-.PHONY: install run test soak lint stubs pin lowest
+.PHONY: install run test soak lint stubs vendor pin lowest
 
 install: $(VENV)/.installed
 
@@ -37,6 +38,16 @@ lint: $(VENV)/.test-tools
 stubs:
 	PATH="$(BIN):$$PATH" python -m grpc_tools.protoc -Iprotos longtalk/v1/longtalk.proto \
 		--python_out=client --grpc_python_out=client --mypy_out=quiet:client --mypy_grpc_out=quiet:client
+
+# After a change to the inspector's libraries. Only this needs Node.
+vendor:
+	rm -rf build/vendor $(INSPECTOR)/static/vendor && mkdir -p build && cp -r $(INSPECTOR)/vendor build/vendor
+	cd build/vendor && npm install --silent --omit-lockfile-registry-resolved && cp package-lock.json $(INSPECTOR)/vendor
+	cd build/vendor && npx esbuild libraries.js --bundle --minify --format=esm --legal-comments=none \
+		--loader:.woff2=file --asset-names=[name] --outdir=$(INSPECTOR)/static/vendor
+	cd build/vendor/node_modules && for package in $$(npm ls --omit=dev --all --parseable | sed -n 's|.*/node_modules/||p'); do \
+		case $$package in @types/*|argparse) ;; *) echo "==== $$package"; cat $$package/LICENSE*;; esac; \
+	done > $(INSPECTOR)/static/vendor/LICENSES.txt
 
 # Pins what a new environment gets for pyproject.toml today.
 pin:

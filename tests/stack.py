@@ -128,7 +128,7 @@ class ScriptedDecoder:
         self.words = ["Noted", ",", " thanks", "."]
         self.gate = asyncio.Event()
         self.gate.set()
-        self.error, self.forecast = None, 64
+        self.error, self.forecast, self.cache_miss = None, 64, ""
         self.generations, self.warmed, self.dropped = [], [], []
         self._cancelled = set()
 
@@ -146,7 +146,8 @@ class ScriptedDecoder:
             raise self.error
         for word in self.words[1:]:
             yield Text(word) if isinstance(word, str) else word
-        yield Done("stop" if isinstance(self.words[-1], str) else "tool_calls", tokens, 0, len(self.words))
+        reason = "stop" if isinstance(self.words[-1], str) else "tool_calls"
+        yield Done(reason, tokens, 0, len(self.words), self.cache_miss)
 
     async def cancel(self, session, generation_id):
         self._cancelled.add(generation_id)

@@ -60,7 +60,7 @@ async def test_a_pin_is_stored_without_a_count_while_the_coordinator_is_down(sta
     async def down(scope):
         raise UnavailableError
 
-    monkeypatch.setattr(stack.service.coordinator, "pins_left_out", down)
+    monkeypatch.setattr(stack.service.coordinator, "omitted_pins", down)
     pinned = await stack.session().pin(text="Be brief.")
     assert not pinned.HasField("pins_left_out")
     assert [pin.id for pin in (await stack.session().get_memory()).pins] == [pinned.pin_id]

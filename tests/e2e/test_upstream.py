@@ -10,9 +10,12 @@ from pathlib import Path
 import pytest
 from anthropic import Anthropic
 from openai import AuthenticationError, OpenAI
+from playwright.async_api import expect
 
+from browser import inspecting
 from launch import Server, llama_server, longtalk
 from longtalk import UnauthenticatedError
+from stack import KEY
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +112,41 @@ def test_both_ports_want_the_key(relay):
     with pytest.raises(AuthenticationError):
         OpenAI(base_url=f"{relay.url}/v1", api_key="wrong").models.list()
     assert "main" in relay.run("sessions", env={"LONGTALK_API_KEY": relay.key}).stdout
+
+
+async def test_the_inspector_signs_in_chats_and_shows_llama_cpps_own_count(relay):
+    with relay.client(api_key=relay.key) as client:
+        session = client.session("diary", user_id="ada")
+        walk = "We walked along the river and then came home again before dark."
+        told = [
+            ("user", "I'm allergic to hazelnuts."),
+            ("assistant", KEY),
+            *[("user", walk), ("assistant", walk)] * 30,
+        ]
+        session.append([{"role": role, "content": text} for role, text in told])
+        async with inspecting(relay.url) as web:
+            await web.answer_sign_in([("", "wrong"), ("", relay.key)])
+            await web.page.goto(relay.url)
+            await web.link("ada").first.click()
+            await expect(web.card("hazelnuts")).to_contain_text("Said in diary")
+            await web.link("diary", web.page.get_by_role("list", name="sessions")).click()
+            await web.say("Where is the spare key? Answer in a few words.")
+            await expect(web.card("walnut cabinet").first).to_contain_text("#2", timeout=120_000)
+            reported = session.explain().finished.prompt_tokens
+            assert await web.legend_and_total() == (reported, reported)
+            await web.type("Words of the message", "#2")
+            await web.link("Message #2").click()
+            await expect(web.verdict).to_contain_text("recalled for this turn")
+            for tab, shown in (
+                ("Turns", f"{reported}"),
+                ("Memory", "Threads"),
+                ("Find", "exact text"),
+                ("Try", "Nothing"),
+            ):
+                await web.tab(tab)
+                await expect(web.panel).to_contain_text(shown)
+            await web.type("Question to try", "What hangs behind the cabinet?")
+            await expect(web.verdict).to_contain_text("It would be in the prompt")
 
 
 def test_the_recipes_in_the_docs_run(relay):

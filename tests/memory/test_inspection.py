@@ -3,24 +3,7 @@
 from dataclasses import replace
 
 from longtalk_server.memory.audit import audit
-from longtalk_server.memory.inspection import explain_message
 from memory.talk import Talk
-
-
-def test_explain_tells_why_a_message_was_or_was_not_there():
-    talk = Talk()
-    key, oboe = talk.say("We left the spare key under the fern."), talk.say("My neighbour plays the oboe.")
-    rule = talk.say("Never quote prices in dollars.")
-    talk.age()
-    prompt = talk.ask("Where is the spare key?")
-
-    def why(seq):
-        return explain_message(seq, prompt.snapshot, (), prompt.trace)
-
-    assert "recalled for this turn" in why(key)
-    assert "source of a slot" in why(rule)
-    assert "in the window" in why(talk.seq)
-    assert why(oboe).startswith("Not in the prompt")
 
 
 def test_an_audit_reports_altered_lines_and_missed_values():

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Protocol
 
 from longtalk_server.contracts.decode import Done, Piece, Sampling
@@ -9,8 +10,12 @@ from longtalk_server.domain.chat import ChatMessage, Instructions
 from longtalk_server.domain.events import Correction, Draft, Message, Pin
 from longtalk_server.memory.audit import Audit
 from longtalk_server.memory.inspection import Hit, Tiers
+from longtalk_server.memory.prompt.snapshot import Prompt
 from longtalk_server.store.requests import Receipt, Request
 from longtalk_server.store.sessions import Scope
+
+PROMPT_CUT, MESSAGE_CUT, IMAGE_UNSEEN = "prompt_cut", "message_cut", "image_unseen"
+"""What `degraded` may name besides a part of the server. The proto explains each."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +120,9 @@ class Coordinating(Protocol):
 
     async def build_context(self, scope: Scope, ask: Ask) -> BuiltContext: ...
 
+    async def preview(self, scope: Scope, ask: Ask) -> tuple[Prompt, tuple[str, ...]]:
+        """Returns the prompt that a turn would have, with its trace, and the parts that it did without."""
+
     async def count_tokens(self, *, ask: Ask) -> int:
         """Returns the size of the drafts as a prompt, or the budget if they would be shortened to fit it."""
 
@@ -129,8 +137,11 @@ class Coordinating(Protocol):
 
     async def tiers(self, scope: Scope) -> Tiers: ...
 
-    async def pins_left_out(self, scope: Scope) -> int:
-        """Returns how many of the session's pins a snapshot would have no room for, if it were made now."""
+    async def omitted_pins(self, scope: Scope) -> tuple[int, ...]:
+        """Returns the seqs of the pins that a snapshot would have no room for, if it were made now."""
+
+    async def forgotten_since(self, scope: Scope, message: Message) -> datetime | None:
+        """Returns when it was first asked to forget anything that the session's message says."""
 
     async def audit(self, scope: Scope, samples: int, seed: int) -> Audit: ...
 

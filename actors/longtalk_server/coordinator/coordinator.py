@@ -21,7 +21,7 @@ from longtalk_server.coordinator.services import Services
 from longtalk_server.coordinator.stateless import answer_stateless, prompt_size, stateless_prompt
 from longtalk_server.coordinator.turn import Turn, when_free
 from longtalk_server.domain.chat import Instructions
-from longtalk_server.domain.events import Draft
+from longtalk_server.domain.events import Draft, Message, body
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import OverloadedError, ReusedIdError
 from longtalk_server.memory.audit import Audit, audit
@@ -113,6 +113,11 @@ class Coordinator:
             return receipt
 
     async def build_context(self, scope: Scope, ask: Ask) -> BuiltContext:
+        prompt, degraded = await self.preview(scope, ask)
+        messages = await with_images(self._services, scope.tenant, prompt.messages, ask)
+        return BuiltContext(messages, prompt.tokens, prompt.snapshot.version, degraded)
+
+    async def preview(self, scope: Scope, ask: Ask) -> tuple[Prompt, tuple[str, ...]]:
         opens = ask.across_sessions and not ask.parent_id
         if opens and not await asyncio.to_thread(self._store.sessions.find, scope):
             prompt, degraded = await stateless_prompt(self._services, scope, ask)
@@ -120,8 +125,7 @@ class Coordinator:
             with self.pool.use(scope) as live:
                 prompt, retrieval = await self._foresee(live, ask)
             degraded = retrieval.degraded
-        messages = await with_images(self._services, scope.tenant, prompt.messages, ask)
-        return BuiltContext(messages, prompt.tokens, prompt.snapshot.version, degraded + lacks(ask, prompt))
+        return prompt, degraded + lacks(ask, prompt)
 
     async def _foresee(self, live: LiveSession, ask: Ask) -> tuple[Prompt, Retrieval]:
         """The prompt that a turn would have."""
@@ -159,11 +163,17 @@ class Coordinator:
         with self.pool.use(scope) as live:
             return await live.actor.ask(lambda working: list_tiers(working.memory))
 
-    async def pins_left_out(self, scope: Scope) -> int:
+    async def omitted_pins(self, scope: Scope) -> tuple[int, ...]:
         with self.pool.use(scope) as live:
             instructions = live.upkeep.instructions or Instructions(self._services.settings.system)
             snapshot = await live.actor.ask(lambda working: working.memory.next_snapshot(instructions))
-        return snapshot.pins_left_out
+        return snapshot.omitted_pins
+
+    async def forgotten_since(self, scope: Scope, message: Message) -> datetime | None:
+        with self.pool.use(scope) as live:
+            return await live.actor.ask(
+                lambda w: w.memory.threads.forgotten.since(message.seq, body(message))
+            )
 
     async def audit(self, scope: Scope, samples: int, seed: int) -> Audit:
         await self._await_reader(scope)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from longtalk.messages import provider_fields
-from longtalk_server.contracts.coordinator import Ask, TurnEvent
+from longtalk_server.contracts.coordinator import IMAGE_UNSEEN, MESSAGE_CUT, PROMPT_CUT, Ask, TurnEvent
 from longtalk_server.contracts.decode import Context, Done, Reasoning, Sampling, Text, Unread
 from longtalk_server.coordinator.services import Services
 from longtalk_server.domain.chat import ChatMessage, Json, ToolCall, with_urls
@@ -19,8 +19,6 @@ from longtalk_server.llm.upstream.verbatim import restored
 from longtalk_server.memory.prompt.snapshot import Prompt
 
 log = logging.getLogger(__name__)
-
-PROMPT_CUT, MESSAGE_CUT, IMAGE_UNSEEN = "prompt_cut", "message_cut", "image_unseen"
 
 
 async def with_images(
@@ -70,14 +68,6 @@ def check_count(services: Services, context: Context, done: Done) -> tuple[str, 
     if isinstance(services.counter, Estimate):
         services.counter.correct(context, done.prompt_tokens)
     return ()
-
-
-def apportioned(tokens: dict[str, int], total: int) -> dict[str, int]:
-    """Scales the tiers' sizes so that they add up to the total."""
-    scale = total / max(sum(tokens.values()), 1)
-    scaled = {tier: round(size * scale) for tier, size in tokens.items()}
-    largest = max(scaled, key=scaled.__getitem__)
-    return scaled | {largest: scaled[largest] + total - sum(scaled.values())}
 
 
 def reply_of(events: Sequence[TurnEvent], prefill: str, status: MessageStatus) -> Draft:

@@ -14,13 +14,11 @@ from typing import TypeVar
 
 import msgspec
 
-from longtalk_server.contracts.coordinator import Ask, Finished, Started
+from longtalk_server.contracts.coordinator import PROMPT_CUT, Ask, Finished, Started
 from longtalk_server.contracts.decode import Done, Gap, Generation, Reasoning, Sampling, Text, context_of
 from longtalk_server.coordinator.actor import SessionActor
 from longtalk_server.coordinator.feed import Feed
 from longtalk_server.coordinator.replying import (
-    PROMPT_CUT,
-    apportioned,
     as_sent,
     check_count,
     lacks,
@@ -30,6 +28,7 @@ from longtalk_server.coordinator.replying import (
 from longtalk_server.coordinator.retrieval import Retrieval
 from longtalk_server.domain.events import Draft, MessageStatus
 from longtalk_server.errors import ConflictError, ContextOverflowError, ErasedError, UnavailableError
+from longtalk_server.memory.prompt.budget import apportioned
 from longtalk_server.memory.prompt.snapshot import Snapshot
 from longtalk_server.store.derived import Provenance
 from longtalk_server.store.requests import Answered, BusyError, Lease, Request

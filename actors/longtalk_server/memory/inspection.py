@@ -1,23 +1,26 @@
-"""What memory shows of itself: the hits of a search, each tier's content, and why a prompt was as it was."""
+"""What memory shows of itself: the hits of a search, and each tier's content."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import chain, islice
 
 from longtalk_server.domain.events import visible
-from longtalk_server.domain.readings import CHANGES, SURE
+from longtalk_server.domain.readings import CHANGES, SURE, Statement
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.claims import claims
 from longtalk_server.memory.facts.directives import Pinned
 from longtalk_server.memory.facts.ledger import Fact, Ledger
+from longtalk_server.memory.facts.threads import Threads
 from longtalk_server.memory.facts.values import fact_of
 from longtalk_server.memory.focus.discourse import Entity
-from longtalk_server.memory.prompt.snapshot import Considered, Snapshot, Trace
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.far import Far
 from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.summary.pyramid import SummaryLine
+
+MOST_THREADS = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +44,13 @@ class Slot:
 
 
 @dataclass(frozen=True, slots=True)
+class ThreadState:
+    said: tuple[Statement, ...]
+    worth: float
+    is_ended: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Tiers:
     window: tuple[int, ...]
     """The messages that are in the prompt as messages: the snapshot's window, then the tail."""
@@ -57,6 +67,7 @@ class Tiers:
     """The question under study, the method branch and the detail, as far as there are any."""
     entities: tuple[Entity, ...] = ()
     """The entities of the recent messages, the most active first."""
+    threads: tuple[ThreadState, ...] = ()
 
 
 def search_memory(
@@ -109,31 +120,14 @@ def list_tiers(memory: SessionMemory) -> Tiers:
         overflow=dict(snapshot.overflow),
         focus=tuple(level for level in memory.state.levels if not hides(-1, level)),
         entities=tuple(e for e in memory.parser.entities(memory.history) if not hides(e.sources[0], e.text)),
+        threads=tuple(islice(_list_threads(threads), MOST_THREADS)),
     )
 
 
-def explain_message(seq: int, snapshot: Snapshot, earlier: Iterable[Trace], trace: Trace | None) -> str:
-    """Why a message on the path before a reply was, or was not, in that reply's prompt."""
-    if seq > snapshot.through:
-        return "In the prompt, verbatim: it came after the last swap."
-    places = []
-    if seq in snapshot.sources:
-        parts = sum(span.seq == seq for span in snapshot.shown)
-        places.append("in the window" if parts == 1 else "in the window, as an excerpt")
-    if seq in snapshot.slot_sources:
-        places.append("as the source of a slot or pin")
-    if seq in snapshot.summary_sources:
-        places.append("as the source of a summary line")
-    for when, traces in (("this turn", [trace] if trace else []), ("an earlier turn", earlier)):
-        recalled = (record for t in traces if t.snapshot == snapshot.version for record in t.recalled)
-        if record := _citing(seq, recalled):
-            places.append(f"recalled for {when} with score {record.score:.2f} ({record.reason})")
-    if places:
-        return f"In the prompt: {'; '.join(places)}."
-    if trace and (record := _citing(seq, trace.candidates)):
-        return f"Not in the prompt: it had left the window, and scored {record.score:.2f} ({record.reason})."
-    return "Not in the prompt: it had left the window, and was not among this turn's best matches."
-
-
-def _citing(seq: int, records: Iterable[Considered]) -> Considered | None:
-    return next((record for record in records if seq in record.sources and not record.session), None)
+def _list_threads(threads: Threads) -> Iterator[ThreadState]:
+    """Yields the threads that hold, the worthiest first, and then those that have ended."""
+    ended = ((thread, 0.0) for thread in reversed(threads.revised()) if thread.is_ended)
+    for thread, worth in chain(threads.standing(), ended):
+        said = (member.statement for member in thread.members)
+        if kept := tuple(each for each in said if not threads.forgotten.holds(each)):
+            yield ThreadState(kept, worth, thread.is_ended)

@@ -4,6 +4,7 @@ from typing import Self
 
 from longtalk_server.settings import Settings
 from longtalk_server.settings.sections import DatabaseSettings
+from longtalk_server.store.browsing import Browsing
 from longtalk_server.store.counters import Counters
 from longtalk_server.store.database import connect, migrate
 from longtalk_server.store.derived import Derived
@@ -26,6 +27,7 @@ class Store:
     def __init__(self, url: str, sizing: str = "", database: DatabaseSettings | None = None) -> None:
         self._engine = engine = connect(url, database or DatabaseSettings())
         self.sessions = Sessions(engine)
+        self.browsing = Browsing(engine)
         self.log = Log(engine)
         self.requests = Requests(engine)
         self.images = Images(engine)

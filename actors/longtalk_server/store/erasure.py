@@ -8,14 +8,15 @@ and `reindex` and `purge` for the vectors.
 import math
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 
 from msgspec import json
 from sqlalchemy import Connection, Engine, Select, delete, literal, select, update
 
-from longtalk_server.domain.events import Erasure, Event, Message, Unpin
+from longtalk_server.domain.events import Correction, Erasure, Event, Message, Pin, Unpin
 from longtalk_server.domain.spans import NOTES
-from longtalk_server.errors import ConflictError, UnavailableError
+from longtalk_server.errors import ConflictError, NotFoundError, UnavailableError
 from longtalk_server.store import jobs, schema
 from longtalk_server.store.database import upsert
 from longtalk_server.store.handles import forget_in_handles
@@ -106,6 +107,24 @@ class Eraser:
             withdraw(connection, session, erased=True)
             _fence(connection, session)
         return True
+
+    def echoes(self, key: str, receipt: Erasure) -> list[tuple[Session, str, Message | Pin | Correction]]:
+        """Returns the echoes on that session's receipt that have not been erased since, each with its id."""
+        places = [*((key, each) for each in receipt.echoes), *receipt.other_echoes]
+        found = []
+        with self._engine.connect() as connection:
+            rows = connection.execute(select(sessions).where(sessions.c.key.in_({key for key, _ in places})))
+            holders = {row.key: Session(*row) for row in rows if not row.erased}
+            for holder, echo_id in places:
+                with suppress(NotFoundError):  # Its session was erased.
+                    echo = lookup(connection, holder, echo_id, ERASABLE)
+                    if (
+                        holder in holders
+                        and isinstance(echo, Message | Pin | Correction)
+                        and not is_erased(echo)
+                    ):
+                        found.append((holders[holder], echo_id, echo))
+        return found
 
     def borrow(self, session: Session, lenders: Collection[str], epoch: int) -> None:
         """Notes that the session quotes these others of its user's, so that their erasures reach it.

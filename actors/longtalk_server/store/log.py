@@ -192,10 +192,22 @@ class Log:
     def directives(self, key: str, *, after: int = -1) -> list[Directive]:
         return [cast(Directive, directive) for _, directive in self._scan(key, _DIRECTIVES, after)]
 
+    def pins(self, key: str, *, before: int = PAST_THE_END) -> dict[int, int]:
+        """Returns the seq of the newest pin that held on each pinned message, before that event."""
+        pins = dict[int, int | None]()
+        for _, event in self._scan(key, ("pin", "unpin"), -1, before):
+            if isinstance(event, Pin):
+                pins[event.seq] = event.message
+            elif isinstance(event, Unpin):
+                pins.pop(event.pin, None)
+        return {message: pin for pin, message in pins.items() if message is not None}
+
+    def erasures(self, key: str, *, after: int = -1) -> Iterator[Erasure]:
+        return (cast(Erasure, event) for _, event in self._scan(key, ("erasure",), after))
+
     def erasure(self, key: str, seq: int) -> Erasure | None:
         """Returns the record of that event's erasure. A message that was imported as erased has none."""
-        erasures = (cast(Erasure, event) for _, event in self._scan(key, ("erasure",), seq - 1))
-        return next((erasure for erasure in erasures if erasure.message == seq), None)
+        return next((each for each in self.erasures(key, after=seq - 1) if each.message == seq), None)
 
     def events(self, key: str, *, after: int = -1) -> Iterator[tuple[str, Event]]:
         """Every event past `after`, with its id."""

@@ -7,7 +7,6 @@ from longtalk_server.contracts.coordinator import Erased, Remnant
 from longtalk_server.coordinator.erasure.echoes import EchoSearch
 from longtalk_server.domain.events import Correction, Erasure, Event, Message, Pin
 from longtalk_server.domain.images import hash_of_image
-from longtalk_server.errors import NotFoundError
 from longtalk_server.memory.search.chunks import Pace
 from longtalk_server.store import Store
 from longtalk_server.store.erasure import ERASABLE, is_erased
@@ -28,17 +27,10 @@ def erase_event(store: Store, session: Session, event_id: str, pace: Pace) -> Er
         is_new = store.erase.event(session.scope, event_id, receipt)
     if not (stored := store.log.erasure(session.key, event.seq)):
         return Erased(0)
-    places = [*((session.key, each) for each in stored.echoes), *stored.other_echoes]
-    names = {key: store.sessions.by_key(key).session_id for key in {key for key, _ in places}}
     remnants = []
-    for key, echo_id in places:
-        try:
-            echo = store.log.event(key, echo_id)
-        except NotFoundError:  # Its session was erased.
-            continue
-        if isinstance(echo, Message | Pin | Correction) and not is_erased(echo):
-            excerpt = sentences.get((key, echo_id)) or _all_text(echo)
-            remnants.append(Remnant(names[key], echo_id, echo, excerpt[:_EXCERPT_CHARS]))
+    for holder, echo_id, echo in store.erase.echoes(session.key, stored):
+        excerpt = sentences.get((holder.key, echo_id)) or _all_text(echo)
+        remnants.append(Remnant(holder.session_id, echo_id, echo, excerpt[:_EXCERPT_CHARS]))
     erased = Erased(int(is_new and isinstance(event, Message)), stored.echoes)
     return replace(erased, remnants=tuple(remnants), unsearched=stored.unsearched)
 

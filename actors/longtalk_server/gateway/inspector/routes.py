@@ -1,40 +1,72 @@
-"""The page's files, and the contract's calls as JSON for the page to make."""
+"""The inspector's routes. The page reads through views, and writes through the contract's calls as JSON."""
 
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable
-from pathlib import Path
 from typing import Any
 
+import msgspec
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 from google.protobuf.json_format import MessageToDict, Parse, ParseError
 from google.protobuf.message import Message
 from pydantic.alias_generators import to_snake
 
 from longtalk.v1 import longtalk_pb2 as pb
+from longtalk_server.domain.chat import Json
 from longtalk_server.errors import InvalidError, NotFoundError
+from longtalk_server.gateway.inspector.pages import TenantOf, page_routes
+from longtalk_server.gateway.inspector.views import conversation, lists, memory, prompts
+from longtalk_server.gateway.inspector.views.where import Where
 from longtalk_server.gateway.rpc.body import json_body
 from longtalk_server.gateway.rpc.headers import ACROSS_SESSIONS, across_sessions, switch
 from longtalk_server.gateway.rpc.service import CONTRACT, Service
 from longtalk_server.gateway.rpc.status import status_of
+from longtalk_server.store import Store
 
-_FILES = {file.name: file for file in Path(__file__).with_name("static").iterdir()}
 _RECALLING = ("Chat", "Prepare", "BuildContext", "Search")
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
-    "Cache-Control": "no-cache",
+_STORE_VIEWS: dict[str, Callable[[Store, Where], Json]] = {
+    "users": lists.users,
+    "sessions": lists.sessions,
+    "find": lists.find,
+    "transcript": conversation.transcript,
+    "message": conversation.message,
+    "turns": conversation.turns,
+    "echoes": memory.echoes,
 }
 
 
-def inspector_routes(service: Service, tenant_of: Callable[[Request], Awaitable[str]]) -> APIRouter:
-    router = APIRouter(prefix="/inspector")
+async def _server(service: Service, where: Where) -> Json:
+    across = service.settings.memory.across_sessions
+    return {"tenant": where.tenant, "hasKeys": not service.access.is_open, "across": across}
 
-    @router.get("/{name:path}")
-    async def file(name: str, request: Request) -> Response:
-        await tenant_of(request)
-        if not (path := _FILES.get(name or "index.html")):
-            raise NotFoundError("The inspector has no such file.")
-        return FileResponse(path, headers=_HEADERS)
+
+_SERVICE_VIEWS: dict[str, Callable[[Service, Where], Awaitable[Json]]] = {
+    "server": _server,
+    "memory": memory.tiers,
+    "why": prompts.why,
+    "try": prompts.attempt,
+}
+
+
+def inspector_routes(service: Service, tenant_of: TenantOf) -> APIRouter:
+    router = APIRouter(prefix="/inspector")
+    router.include_router(page_routes(service.store, tenant_of))
+
+    @router.post("/views/{name}")
+    async def view(name: str, request: Request) -> Response:
+        tenant = await tenant_of(request)
+        body = await json_body(request, service.settings.limits.of(tenant))
+        try:
+            where = msgspec.structs.replace(msgspec.json.decode(body, type=Where), tenant=tenant)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise InvalidError(f"The body is not an address of the page: {error}.") from None
+        if name in _STORE_VIEWS:
+            shown = await service.threads.run(tenant, _STORE_VIEWS[name], service.store, where)
+        elif name in _SERVICE_VIEWS:
+            shown = await _SERVICE_VIEWS[name](service, where)
+        else:
+            raise NotFoundError("There is no such view.")
+        return Response(msgspec.json.encode(shown), media_type="application/json")
 
     @router.post("/rpc/{name}")
     async def call(name: str, request: Request) -> Response:

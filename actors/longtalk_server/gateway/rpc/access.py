@@ -40,9 +40,10 @@ class Access:
 
 
 def _secret(authorization: str) -> str:
-    """A browser sends the key as the password of Basic authentication."""
+    """A browser sends the key by Basic authentication, in whichever of its two boxes the user typed it."""
     scheme, _, credentials = authorization.partition(" ")
     if scheme.lower() == "basic":
         with suppress(ValueError):
-            return base64.b64decode(credentials).decode().partition(":")[2]
+            name, _, password = base64.b64decode(credentials).decode().partition(":")
+            return (password or name).strip()
     return credentials.strip()

@@ -1,22 +1,21 @@
-"""Shows what memory holds, and why a prompt was what it was. All calls block."""
+"""Shows what memory holds, and why a prompt was what it was. All calls but `explain` block."""
 
+import asyncio
 from collections.abc import Iterable
 
-import msgspec
-
 from longtalk.v1 import longtalk_pb2 as pb
-from longtalk_server.contracts.coordinator import Finished
+from longtalk_server.contracts.coordinator import Coordinating
 from longtalk_server.domain.chat import described, with_urls
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import InvalidError, NotFoundError
 from longtalk_server.gateway.rpc import inbound, outbound
+from longtalk_server.gateway.rpc.records import PromptRecord, recorded, verdict_on
 from longtalk_server.memory.audit import Audit
 from longtalk_server.memory.facts.ledger import Fact
 from longtalk_server.memory.focus.discourse import Entity
-from longtalk_server.memory.inspection import Slot, Tiers, explain_message
-from longtalk_server.memory.prompt.render import render
-from longtalk_server.memory.prompt.snapshot import Considered, left_in_tail
+from longtalk_server.memory.inspection import Slot, Tiers
+from longtalk_server.memory.prompt.snapshot import Considered
 from longtalk_server.memory.summary.pyramid import SummaryLine
 from longtalk_server.store import Store
 from longtalk_server.store.sessions import Scope, Session
@@ -99,47 +98,39 @@ def audit(store: Store, scope: Scope, report: Audit) -> pb.AuditResponse:
     )
 
 
-def explain(store: Store, tenant: str, request: pb.ExplainRequest, *, sees: bool) -> pb.ExplainResponse:
-    """Renders the prompt from the parts that were stored with the reply. Nothing is ranked again."""
-    session = store.sessions.require(inbound.scope(tenant, request))
-    key = session.key
-    reply = _reply(store, session, inbound.identifier("reply_id", request.reply_id))
-    provenance = store.derived.provenance(key, reply.seq)
-    snapshot = provenance and store.derived.snapshot(key, provenance.trace.snapshot)
-    if not (provenance and snapshot):
-        raise NotFoundError(
-            "That reply has no record of its prompt: it was imported, or the record expired or was erased."
-        )
-    trace, path = provenance.trace, store.log.path(key, reply.parent)
-    tail = list(store.log.messages(key, path, after=snapshot.through))
-    traces = store.derived.traces(key, after=snapshot.through, through=reply.seq - 1)
-    traces = {seq: earlier for seq, earlier in traces.items() if seq in path}
-    verdict, outcome = "", store.requests.outcome(key, reply.seq)
-    if request.message_id:
-        seq = store.log.message(key, inbound.identifier("message_id", request.message_id)).seq
-        off_path = "Not in the prompt: it came later, or lies on another branch."
-        earlier = left_in_tail(tail, traces, snapshot)
-        verdict = explain_message(seq, snapshot, earlier, trace) if seq in path else off_path
-    considered = [(record, True) for record in trace.recalled] + [
-        (record, False) for record in trace.candidates
-    ]
-    sources = store.log.messages_at(key, {record.span.seq for record, _ in considered if not record.session})
-    prompt = render(snapshot, provenance.instructions, tail, traces, trace)
-    urls = store.images.urls(tenant, [image.url for each in prompt for image in each.images if sees])
+async def explain(
+    store: Store, coordinator: Coordinating, tenant: str, request: pb.ExplainRequest, *, sees: bool
+) -> pb.ExplainResponse:
+    session = await asyncio.to_thread(store.sessions.require, inbound.scope(tenant, request))
+    reply = await asyncio.to_thread(_reply, store, session, inbound.identifier("reply_id", request.reply_id))
+    record = await asyncio.to_thread(recorded, store, session, reply)
+    response = await asyncio.to_thread(_explanation, store, session, record, sees)
+    response.reply_id = reply.id
+    if message_id := inbound.identifier("message_id", request.message_id):
+        message = await asyncio.to_thread(store.log.message, session.key, message_id)
+        response.verdict = str(await verdict_on(store, coordinator, record, session, message))
+    return response
+
+
+def _explanation(store: Store, session: Session, record: PromptRecord, sees: bool) -> pb.ExplainResponse:
+    trace, prompt = record.makeup.trace, record.messages
+    considered = [(each, True) for each in trace.recalled] + [(each, False) for each in trace.candidates]
+    sources = store.log.messages_at(
+        session.key, {each.span.seq for each, _ in considered if not each.session}
+    )
+    urls = store.images.urls(session.tenant, [image.url for each in prompt for image in each.images if sees])
     return pb.ExplainResponse(
-        reply_id=reply.id,
         prompt=[
             outbound.prompt_message(with_urls(each, urls) if sees else described(each)) for each in prompt
         ],
-        snapshot_version=snapshot.version,
+        snapshot_version=record.makeup.snapshot.version,
         tokens=trace.tokens,
         candidates=[
-            _candidate(record, recalled, None if record.session else sources.get(record.span.seq))
-            for record, recalled in considered
+            _candidate(each, recalled, None if each.session else sources.get(each.span.seq))
+            for each, recalled in considered
         ],
-        verdict=verdict,
         focus=trace.focus,
-        finished=outbound.finished_turn(msgspec.json.decode(outcome, type=Finished)) if outcome else None,
+        finished=outbound.finished_turn(record.finished) if record.finished else None,
     )
 
 

@@ -134,8 +134,8 @@ class Service(UserCalls):
         )
 
     async def explain(self, tenant: str, request: pb.ExplainRequest) -> pb.ExplainResponse:
-        return await asyncio.to_thread(
-            inspection.explain, self.store, tenant, request, sees=self.settings.sees
+        return await inspection.explain(
+            self.store, self.coordinator, tenant, request, sees=self.settings.sees
         )
 
     async def audit(self, tenant: str, request: pb.AuditRequest) -> pb.AuditResponse:
@@ -162,7 +162,7 @@ class Service(UserCalls):
         # The pin is stored, so a coordinator that is down, slow or older must not fail the call.
         with suppress(Exception):
             async with asyncio.timeout(_PIN_COUNT_S):
-                response.pins_left_out = await self.coordinator.pins_left_out(once.scope)
+                response.pins_left_out = len(await self.coordinator.omitted_pins(once.scope))
         return response
 
     async def unpin(self, tenant: str, request: pb.UnpinRequest) -> pb.UnpinResponse:

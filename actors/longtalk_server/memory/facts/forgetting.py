@@ -27,8 +27,10 @@ class _Secret:
     exact: frozenset[str]
     reply_ends: float
     """The user's next message after the sentence. Before it, any shared word is an echo."""
-    asked: datetime | None
-    """When the request was made, if that was outside the session."""
+    asked: datetime
+    """When the request to forget was made."""
+    is_outside: bool
+    """The request was made outside the session, so only its time orders it among the messages."""
     until: float = math.inf
     """The user's next message after the request. What they tell again from then on is remembered."""
 
@@ -56,20 +58,22 @@ class Forgotten:
         """Each statement comes with the seq at which the reply to it ends."""
         self.last = request.span.seq
         for statement, reply_ends in (*statements, (request, math.inf)):
-            self.hide(statement, reply_ends)
+            self.hide(statement, request.when, reply_ends, is_outside=False)
 
-    def hide(self, statement: Statement, reply_ends: float = math.inf, asked: datetime | None = None) -> None:
+    def hide(
+        self, statement: Statement, asked: datetime, reply_ends: float = math.inf, *, is_outside: bool = True
+    ) -> None:
         text = statement.text
         words = frozenset(term for term in terms(text) if not is_character(term))
         exact = (each for each in key_entities(text) if len(each) >= MIN_SECRET_CHARS and not each.isalpha())
         self._secrets.append(
-            _Secret(statement.span, squeeze(text), words, frozenset(exact), reply_ends, asked)
+            _Secret(statement.span, squeeze(text), words, frozenset(exact), reply_ends, asked, is_outside)
         )
 
     def user_spoke(self, seq: int, when: datetime) -> None:
         for secret in self._secrets:
             secret.reply_ends = min(secret.reply_ends, seq)
-            if secret.asked is None or secret.asked < when:
+            if not secret.is_outside or secret.asked < when:
                 secret.until = min(secret.until, seq)
 
     def reaches_past(self, seq: int) -> bool:
@@ -81,6 +85,12 @@ class Forgotten:
 
     def hides(self, seq: int, text: str) -> bool:
         return self.redact(seq, text) != text
+
+    def since(self, seq: int, text: str) -> datetime | None:
+        """Returns the time of the first request that hides any of that message's text."""
+        said = [text[start:end] for start, end in sentences(text)] if self.reaches_past(seq) else []
+        hiding = (secret for secret in self._secrets if any(secret.is_in(seq, each) for each in said))
+        return min((secret.asked for secret in hiding), default=None)
 
     def redact(self, seq: int, text: str, but: Collection[str] = ()) -> str:
         """Returns text from that message with a mark in place of each sentence that is hidden."""

@@ -131,6 +131,8 @@ class Profile:
 def secrets_of(hidden: Iterable[Entry], session: str) -> Forgotten:
     """Returns what hides the entries and their echoes in that session."""
     forgotten = Forgotten()
-    for said in (entry.statement for entry in hidden):
-        forgotten.hide(said, reply_ends=said.span.seq + 2 if said.session == session else 0)
+    for entry in hidden:
+        said = entry.statement
+        reply_ends = said.span.seq + 2 if said.session == session else 0
+        forgotten.hide(said, entry.hidden_at or said.when, reply_ends)
     return forgotten

@@ -227,7 +227,7 @@ class Threads:
                 self._worth.pop(thread, None)
                 thread, link = Thread(), 0
             if asked := self.hidden.get(statement.span):
-                self.forgotten.hide(statement, asked=asked)
+                self.forgotten.hide(statement, asked)
             thread.joined.append(Member(statement, link, values))
             self._placed.append((statement, thread))
             self._linker.add(statement)

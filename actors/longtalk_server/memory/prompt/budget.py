@@ -135,3 +135,11 @@ class Budget:
         if self.counter.is_exact:
             return ""
         return " That is by an estimate, which may be high. With the setting remote.tokenizer, it is counted."
+
+
+def apportioned(tokens: dict[str, int], total: int) -> dict[str, int]:
+    """Scales the tiers' sizes so that they add up to the total."""
+    scale = total / max(sum(tokens.values()), 1)
+    scaled = {tier: round(size * scale) for tier, size in tokens.items()}
+    largest = max(scaled, key=scaled.__getitem__)
+    return scaled | {largest: scaled[largest] + total - sum(scaled.values())}

@@ -126,6 +126,7 @@ class Freezer:
             read=self.knowledge.threads.through,
             hidden=len(self.knowledge.threads.hidden),
             profile=profile,
+            omitted_pins=tuple(pin.seq for pin in pins if pin.seq not in notes.pins),
         )
 
     def _around_long(

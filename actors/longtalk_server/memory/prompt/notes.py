@@ -28,6 +28,7 @@ class Notes:
     slot_sources: set[int] = field(default_factory=set)
     summary_sources: set[int] = field(default_factory=set)
     overflow: dict[str, int] = field(default_factory=dict)
+    pins: set[int] = field(default_factory=set)
 
     @property
     def text(self) -> str:
@@ -115,6 +116,8 @@ class NoteWriter:
                 lines.append(line)
                 spent, misfits = spent + cost, 0
                 notes.slot_sources.update(_sources(entry))
+                if isinstance(entry, Pinned):
+                    notes.pins.add(entry.seq)
             elif (misfits := misfits + 1) == MISFITS:
                 break
         if len(lines) < len(entries):

@@ -126,7 +126,8 @@ class Packer:
         found = (candidate.passage for candidate in (findings.candidates if findings else ()))
         ranked = tuple(dict.fromkeys(passage.sources[-1] for passage in found if passage.sources))
         is_cut = findings is not None and not asking and as_chat(findings.asking) not in snapshot.window
-        return Prompt(budget.shown((*rendered[:-1], *last)), trace, size, ranked, snapshot, is_cut)
+        messages = budget.shown((*rendered[:-1], *last))
+        return Prompt(messages, trace, size, ranked, snapshot, is_cut, tuple(earlier))
 
     def _recalled_image(self, findings: Findings, rendered: Sequence[ChatMessage]) -> tuple[Picture, ...]:
         """Returns the image that the message is about, if the model sees and the prompt lacks it."""

@@ -16,7 +16,7 @@ from longtalk_server.memory.focus.lookup import Findings
 from longtalk_server.memory.prompt.quotes import write_quotes
 from longtalk_server.memory.prompt.reminding import FIRST_CHAT_TOKENS, Reminder
 from longtalk_server.memory.prompt.selection import Quoted, Selection, holds
-from longtalk_server.memory.prompt.snapshot import Considered
+from longtalk_server.memory.prompt.snapshot import Considered, LeftOut
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.chunks import CHUNK_WIDTH, chunk
 from longtalk_server.memory.search.cutting import cut_down
@@ -86,7 +86,7 @@ class Quoter:
 
         `most_tokens` is what any turn may recall, and `cap_tokens` what this one has room for.
         """
-        candidates, verdicts, misfits = findings.candidates, dict[int, str](), 0
+        candidates, verdicts, misfits = findings.candidates, dict[int, LeftOut](), 0
         is_shown = self.reminder.loosened(in_prompt) if self.reminder else in_prompt
         taken = Selection(self.knowledge, self.count, is_shown)
 
@@ -108,17 +108,17 @@ class Quoter:
             candidate = candidates[at]
             options = self._options(findings.query, candidate.passage, at, cuts) if misfits < _MISFITS else ()
             if is_shown(candidate.passage):
-                verdicts[at] = "already in the prompt"
+                verdicts[at] = LeftOut.SHOWN
             elif not allowed:
-                verdicts[at] = "the turn needed no recall, or had no room for any"
+                verdicts[at] = LeftOut.NO_ROOM if findings.recall_share else LeftOut.NOT_NEEDED
             elif at and candidate.relevance < floor:
-                verdicts[at] = "too little to do with the message"
+                verdicts[at] = LeftOut.UNRELATED
             elif odds_per_token < MIN_ODDS_PER_TOKEN:
-                verdicts[at] = "too far below the best match for its length"
+                verdicts[at] = LeftOut.OUTRANKED
             elif not taken.is_new(candidate.passage):
-                verdicts[at] = "says the same as a better match"
+                verdicts[at] = LeftOut.REPEATED
             elif not any(taken.add(candidate, self._whole(o), allowed, dated=at < _DATED) for o in options):
-                verdicts[at], misfits = "no room left", misfits + 1
+                verdicts[at], misfits = LeftOut.NO_ROOM, misfits + 1
 
         self._add_standing(taken, findings.standing, standing_tokens)
         for candidate in self.reminder.lines(candidates) if self.reminder else ():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 
 from longtalk_server.domain.chat import ChatMessage, Instructions
 from longtalk_server.domain.events import Message
@@ -49,6 +50,8 @@ class Snapshot:
     hidden: int = 0
     """How many of the session's sentences had been forgotten from outside it by then."""
     profile: ProfileNotes = ProfileNotes()
+    omitted_pins: tuple[int, ...] = ()
+    """The seqs of the pins that `overflow` counts."""
 
     @property
     def has_past(self) -> bool:
@@ -60,12 +63,24 @@ class Snapshot:
         return self.overflow.get("pins", 0)
 
 
+class LeftOut(StrEnum):
+    """Why a passage that the search found was not recalled."""
+
+    SHOWN = "already in the prompt"
+    NOT_NEEDED = "the turn needed no recall"
+    UNRELATED = "too little to do with the message"
+    OUTRANKED = "too far below the best match for its length"
+    REPEATED = "says the same as a better match"
+    NO_ROOM = "no room left"
+
+
 @dataclass(frozen=True, slots=True)
 class Considered:
     span: Span
     tier: Tier
     score: float
     reason: str
+    """The features that count most. For a passage that was left out, the cause and "; " come first."""
     session: str = ""
     sources: tuple[int, ...] = ()
     is_kept: bool = False
@@ -100,6 +115,8 @@ class Trace:
     """The recalled images, for a model that sees."""
     images_from: str = ""
     """Their session, if that is another."""
+    across: bool | None = None
+    """Whether the request used the memory of the user. Older traces do not say."""
 
     def after(self, reply: Message) -> "Trace":
         """Returns the trace as later prompts show it, which is without the evidence that the reply has used.
@@ -130,6 +147,8 @@ class Prompt:
     snapshot: Snapshot
     is_cut: bool = False
     """The user's message is longer than the budget, so the prompt holds only parts of it."""
+    earlier: tuple[Trace, ...] = ()
+    """What the tail still shows of earlier turns' traces."""
 
     @property
     def lenders(self) -> set[str]:

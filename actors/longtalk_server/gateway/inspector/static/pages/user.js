@@ -1,0 +1,48 @@
+// One user: their profile, and their sessions.
+
+import { html } from "../vendor/libraries.js";
+import { address, go } from "../core/address.js";
+import { call } from "../core/api.js";
+import { userName } from "../core/words.js";
+import { FindPanel } from "../panels/find.js";
+import { ProfilePanel } from "../panels/profile.js";
+import { TryPanel, useAccount } from "../panels/why.js";
+import { Action, SearchBox, Tabs, Title, confirmed } from "../parts/controls.js";
+import { NewSession, SessionList } from "../parts/lists.js";
+
+export function UserPage({ server, user }) {
+  const tabs = user ? { profile: "Profile", try: "Try", find: "Find" } : { find: "Find" };
+  const tab = Object.hasOwn(tabs, address.value.tab) ? address.value.tab : Object.keys(tabs)[0];
+  const account = useAccount({ user });
+
+  async function erase() {
+    if (!(await confirmed("Erase", `the user ${user}, with all their sessions?`))) return;
+    await call("Erase", { userId: user, target: "ERASE_TARGET_USER" });
+    go("#");
+  }
+
+  return html`
+    <main class="page">
+      <header class="row">
+        <${Title}>${userName(user)}<//>
+        ${user
+          ? html`<${Action} class="danger" run=${erase}>Erase user<//>`
+          : html`<p class="quiet">Sessions that name no user have no profile.</p>`}
+      </header>
+      <div class="halves uneven">
+        <section class="panel">
+          <${Tabs} tabs=${tabs} current=${tab} label="About the user" />
+          ${tab === "profile" && html`<${ProfilePanel} server=${server} user=${user} />`}
+          ${tab === "try" && html`<${TryPanel} account=${account} />`}
+          ${tab === "find" && html`<${FindPanel} />`}
+        </section>
+        <section class="sessions">
+          <h2>Sessions</h2>
+          <${NewSession} user=${user} />
+          <${SearchBox} label="Search sessions" field="search" pages=${["page"]} />
+          <${SessionList} user=${user} />
+        </section>
+      </div>
+    </main>
+  `;
+}

@@ -1,0 +1,40 @@
+// Finds messages by their text: on every branch of the session, and in the user's other sessions.
+
+import { html } from "../vendor/libraries.js";
+import { address, pageIn, toMessage } from "../core/address.js";
+import { useView } from "../core/loading.js";
+import { Loaded, Pager, SearchBox, Time } from "../parts/controls.js";
+
+/** `linkTo` says where a hit leads. By default that is the message. */
+export function Finder({ label, linkTo = (hit) => toMessage(hit.number, hit.session) }) {
+  const { user = "", session, find = "" } = address.value;
+  const found = useView("find", find.trim() && { user, session, search: find, page: pageIn("findPage") });
+  const numbered = session && find.match(/^#(\d{1,9})$/)?.[1];
+  const row = (hit) => html`
+    <li>
+      <a href=${linkTo(hit)}>
+        <span class="row">
+          <b>${hit.session === session ? "" : `${hit.session} `}#${hit.number}</b>
+          <span class="quiet">${hit.speaker}</span>
+          <${Time} time=${hit.time} />
+        </span>
+        <span>${hit.before}<mark>${hit.match}</mark>${hit.after}</span>
+      </a>
+    </li>
+  `;
+  return html`
+    <${SearchBox} label=${label} field="find" pages=${["findPage"]} />
+    ${numbered && html`<p class="more"><a href=${linkTo({ session, number: numbered })}>Message #${numbered}</a></p>`}
+    <${Loaded} view=${found}>${({ rows, hasMore, isPartial }) => html`
+      <ul class="links hits" aria-label="Messages found">${rows.map(row)}</ul>
+      ${!rows.length && !numbered && html`<p class="quiet empty">No message holds that text.</p>`}
+      ${isPartial && html`<p class="warning">There are so many messages that the oldest were not searched.</p>`}
+      <${Pager} field="findPage" hasMore=${hasMore} />
+    `}<//>
+  `;
+}
+
+export const FindPanel = () => html`
+  <${Finder} label=${address.value.session ? "Text to find, or a number such as #12" : "Text to find"} />
+  <p class="quiet hint">This looks for the exact text, on every branch. To see what memory would find, use Try.</p>
+`;

@@ -1,0 +1,118 @@
+// The messages around the one in view, and the turn that is under way.
+
+import { html, useLayoutEffect, useRef } from "../vendor/libraries.js";
+import { address, here, isNarrow } from "../core/address.js";
+import { change, useView } from "../core/loading.js";
+import { Content } from "./content.js";
+import { Action } from "./controls.js";
+import { Message } from "./message.js";
+
+const FOLLOWING_PX = 120;
+
+const isNamed = (message, name) => String(message.number) === name || message.id === name;
+
+/** Loads other messages only when the address names one that is not well inside those already here. */
+export function useTranscript(user, session) {
+  const { leaf, at } = address.value;
+  const [asked, held] = [useRef(), useRef([])];
+  const isHeld = held.current.slice(1, -1).some((message) => isNamed(message, at));
+  if (!isHeld || asked.current.leaf !== leaf) asked.current = { leaf, at };
+  const transcript = useView("transcript", { user, session, ...asked.current });
+  held.current = transcript.data?.messages ?? [];
+  return transcript;
+}
+
+/** The arrow keys step from message to message, as do J and K. */
+function step(event) {
+  const way = { ArrowDown: "next", j: "next", ArrowUp: "previous", k: "previous" }[event.key];
+  if (!way || event.target.matches("textarea, pre, table") || event.ctrlKey || event.metaKey) return;
+  const from = event.target.closest(".message");
+  const next = from ? from[`${way}ElementSibling`] : event.currentTarget.querySelector("[aria-current], li.message:last-child");
+  if (next) event.preventDefault();
+  next?.focus();
+}
+
+function BranchBanner({ transcript: { isCurrent, leaf }, scope }) {
+  if (isCurrent || !leaf) return null;
+  return html`
+    <p class="banner row">
+      This is another branch than the one that the session continues.
+      <${Action} run=${() => change("MoveHead", { ...scope, messageId: leaf.id })}>Continue this one<//>
+      <a href=${here({ leaf: null, at: null, reply: null })}>Show the current one</a>
+    </p>
+  `;
+}
+
+function PendingTurn({ chat: { outbox, takeBack }, messages }) {
+  const { request, started, reply, error } = outbox.turn;
+  const isStored = (id) => messages.some((message) => message.id === id);
+  const asked = { role: "user", text: request.text, reasoning: "", images: [], calls: [] };
+  const state = started ? "sent" : error ? "not sent" : "sending";
+  return html`
+    ${request.text && !isStored(started?.parentId) && html`
+      <li class="message user ${started ? "" : "unsent"}">
+        <header class="row"><b>user</b><span class="tag">${state}</span></header>
+        <${Content} message=${asked} />
+      </li>
+    `}
+    ${started && reply && !isStored(started.messageId) && html`
+      <li class="message assistant" aria-busy=${!error}>
+        <header class="row"><b>assistant</b><span class="tag">${error ? "broken off" : "writing"}</span></header>
+        <${Content} message=${reply} />
+      </li>
+    `}
+    ${error && html`
+      <li>
+        <p class="warning row" role="alert">
+          ${error}
+          <button onClick=${() => outbox.retry()}>Retry</button>
+          <button onClick=${takeBack}>${started || !request.text ? "Dismiss" : "Take it back"}</button>
+        </p>
+      </li>
+    `}
+  `;
+}
+
+export function Transcript({ transcript, chat, account }) {
+  const { messages, hasEarlier, hasLater, leaf, onward, isCurrent } = transcript;
+  const [list, isFollowing, { at, tab }] = [useRef(), useRef(true), address.value];
+  const [inView, turn] = [messages.find((message) => isNamed(message, at)), chat.outbox.turn];
+  const isHidden = isNarrow.value && Boolean(tab);
+
+  useLayoutEffect(() => {
+    const row = inView && document.getElementById(`m${inView.number}`);
+    const [box, frame] = [row?.getBoundingClientRect(), list.current.getBoundingClientRect()];
+    if (row && (box.bottom <= frame.top || box.top >= frame.bottom)) {
+      row.scrollIntoView({ block: box.height > frame.height ? "start" : "center" });
+    }
+    isFollowing.current = !at;
+  }, [at, inView?.number, messages[0]?.number, isHidden, turn?.request]);
+
+  useLayoutEffect(() => {
+    if (isFollowing.current && !at) list.current.scrollTop = list.current.scrollHeight;
+  }, [transcript, account, at, turn, isHidden]);
+
+  function scrolled({ target }) {
+    isFollowing.current = target.scrollHeight - target.scrollTop - target.clientHeight < FOLLOWING_PX;
+  }
+
+  const around = (message) => here({ at: message.number, leaf: isCurrent ? null : leaf.number });
+  return html`
+    <${BranchBanner} transcript=${transcript} scope=${chat.outbox.scope} />
+    <div id="messages" ref=${list} tabindex="0" role="region" aria-label="Messages" onScroll=${scrolled} onKeyDown=${step}>
+      ${hasEarlier && html`<p class="row more"><a href=${around(messages[0])}>Show earlier messages</a></p>`}
+      ${!messages.length && !turn && html`<p class="quiet empty">Nothing has been said here yet.</p>`}
+      <ol>
+        ${messages.map((message) => html`
+          <${Message} key=${message.id} ...${{ message, chat, account }} isInView=${message === inView} />
+        `)}
+        ${turn && (turn.error || !hasLater) && html`<${PendingTurn} chat=${chat} messages=${messages} />`}
+      </ol>
+      ${hasLater && html`<p class="row more"><a href=${around(messages.at(-1))}>Show later messages</a></p>`}
+      ${onward && !hasLater && html`
+        <p class="row more"><a href=${here({ leaf: onward, at: onward })}>Later messages go on from here, to #${onward}</a></p>
+      `}
+    </div>
+    ${hasLater && html`<a class="button newest" href=${here({ at: null, leaf: isCurrent ? null : leaf.number })}>↓ Newest</a>`}
+  `;
+}

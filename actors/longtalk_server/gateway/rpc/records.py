@@ -1,0 +1,107 @@
+"""A prompt with what it was made from, whether it was sent or only tried, and verdicts on messages."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+import msgspec
+
+from longtalk_server.contracts.coordinator import Coordinating, Finished
+from longtalk_server.domain.chat import ChatMessage, Instructions
+from longtalk_server.domain.events import Message, Path, visible
+from longtalk_server.errors import NotFoundError
+from longtalk_server.memory.explaining import Inquiry, Makeup, Verdict, judge
+from longtalk_server.memory.prompt.render import render
+from longtalk_server.memory.prompt.snapshot import Prompt, left_in_tail
+from longtalk_server.store import Store
+from longtalk_server.store.sessions import Session
+
+_FORGOTTEN_WAIT_S = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class PromptRecord:
+    session: Session | None
+    """None for a prompt that was tried in a session that does not exist."""
+    path: Path
+    instructions: Instructions
+    messages: tuple[ChatMessage, ...]
+    makeup: Makeup
+    reply: Message | None = None
+    finished: Finished | None = None
+
+
+def recorded(store: Store, session: Session, reply: Message) -> PromptRecord:
+    """Renders a reply's prompt from the parts that were stored with it. It blocks."""
+    key = session.key
+    provenance = store.derived.provenance(key, reply.seq)
+    snapshot = provenance and store.derived.snapshot(key, provenance.trace.snapshot)
+    if not (provenance and snapshot):
+        raise NotFoundError(
+            "That reply has no record of its prompt: it was imported, or the record expired or was erased."
+        )
+    trace, path = provenance.trace, store.log.path(key, reply.parent)
+    tail = list(store.log.messages(key, path, after=snapshot.through))
+    traces = store.derived.traces(key, after=snapshot.through, through=reply.seq - 1)
+    traces = {seq: earlier for seq, earlier in traces.items() if seq in path}
+    outcome = store.requests.outcome(key, reply.seq)
+    finished = msgspec.json.decode(outcome, type=Finished) if outcome else None
+    asked = next(store.log.messages(key, path, newest_first=True))
+    makeup = Makeup(
+        snapshot,
+        trace,
+        tuple(left_in_tail(tail, traces, snapshot)),
+        _shown(tail),
+        store.log.pins(key, before=reply.seq),
+        asked.text if asked.role == "user" else None,
+        finished.degraded if finished else (),
+    )
+    messages = render(snapshot, provenance.instructions, tail, traces, trace)
+    return PromptRecord(session, path, provenance.instructions, messages, makeup, reply, finished)
+
+
+def previewed(
+    store: Store, session: Session | None, prompt: Prompt, instructions: Instructions
+) -> PromptRecord:
+    """Returns the record of a prompt that was built at the session's head, and not sent. It blocks."""
+    makeup, path = Makeup(prompt.snapshot, prompt.trace, prompt.earlier), Path()
+    if session:
+        path = store.log.path(session.key, session.head)
+        tail = list(store.log.messages(session.key, path, after=prompt.snapshot.through))
+        makeup = replace(makeup, tail=_shown(tail), pins=store.log.pins(session.key))
+    return PromptRecord(session, path, instructions, prompt.messages, makeup)
+
+
+async def verdict_on(
+    store: Store, coordinator: Coordinating, record: PromptRecord, holder: Session, message: Message
+) -> Verdict:
+    """Judges a message of `holder`, which is the prompt's own session or another of its user's."""
+    built = record.reply.received if record.reply else datetime.now(UTC)
+    inquiry = await asyncio.to_thread(_inquiry, store, record, holder, message)
+    # Only a coordinator knows what was forgotten. The rest of the verdict holds without one.
+    with suppress(Exception):
+        async with asyncio.timeout(_FORGOTTEN_WAIT_S):
+            since = await coordinator.forgotten_since(holder.scope, message)
+            inquiry = replace(inquiry, is_forgotten=since is not None and since <= built)
+    return await asyncio.to_thread(judge, inquiry, record.makeup)
+
+
+def _inquiry(store: Store, record: PromptRecord, holder: Session, message: Message) -> Inquiry:
+    own, reply = record.session, record.reply
+    if own and own.key == holder.key:
+        if reply and message.seq >= reply.seq:
+            return Inquiry(message, standing="later")
+        return Inquiry(message, standing="before" if message.seq in record.path else "other branch")
+    inquiry = Inquiry(message, holder.session_id)
+    if reply and message.received > reply.received:
+        return replace(inquiry, standing="later")
+    if holder.private or (own and own.private):
+        return replace(inquiry, standing="private")
+    if message.seq not in store.log.path(holder.key, holder.head):
+        return replace(inquiry, standing="left behind")
+    return inquiry
+
+
+def _shown(tail: list[Message]) -> tuple[int, ...]:
+    return tuple(message.seq for message in visible(tail, in_call=True))

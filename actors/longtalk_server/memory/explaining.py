@@ -1,0 +1,233 @@
+"""Tells in plain words whether a message was in a prompt, and why.
+
+It reads what was recorded when the prompt was built, and ranks nothing again.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from string import punctuation
+from typing import Literal
+
+from longtalk_server.domain.events import Message, body
+from longtalk_server.domain.spans import Span
+from longtalk_server.memory.prompt.snapshot import Considered, LeftOut, Snapshot, Trace
+from longtalk_server.text.sentences import sentences
+from longtalk_server.text.terms import is_character, is_chinese, terms
+
+Place = Literal["tail", "window", "notes", "summary", "recall"]
+
+_NAMED_WORDS = 5
+_CAUSES: dict[str, str] = {
+    LeftOut.SHOWN: "the prompt held the same passage already",
+    LeftOut.NOT_NEEDED: "the question did not seem to be about the past",
+    LeftOut.UNRELATED: "the match was too weak",
+    LeftOut.OUTRANKED: "other passages matched much better for their length",
+    LeftOut.REPEATED: "a better match says the same",
+    LeftOut.NO_ROOM: "no room was left for recall",
+}
+_MATCHES = {
+    "keywords": "shares words with the question",
+    "meaning": "is near the question in meaning",
+    "message": "is in a message with the question's words",
+    "exchange": "is in an exchange with the question's words",
+    "answer": "answers a message that matches",
+    "opening": "opens its message",
+    "neighbour": "stands next to a match",
+    "speaker": "is by the speaker whom the question names",
+    "date": "is from the time that the question names",
+    "form": "holds the kind of figure or date that is asked for",
+    "substance": "has substance",
+    "verbosity": "is one part of a long reply",
+    "key": "gives a value that the question names",
+    "standing": "states a rule or fact that still holds",
+    "summary": "states a goal, decision or result, and a summary is asked for",
+    "position": "opens the conversation, and the start is asked about",
+    "heading": "is the section that the question names",
+    "phrase": "shares a phrase with the question",
+    "lead": "shares rare words with the best matches",
+    "attention": "is what the question seems to refer to",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Makeup:
+    """What one prompt was made from."""
+
+    snapshot: Snapshot
+    trace: Trace
+    earlier: tuple[Trace, ...] = ()
+    """What the tail still showed of earlier turns' traces."""
+    tail: tuple[int, ...] = ()
+    pins: Mapping[int, int] = field(default_factory=dict)
+    """The seq of the pin on each pinned message."""
+    question: str | None = None
+    """The user's message, or None if the prompt ends in a tool's result."""
+    degraded: tuple[str, ...] = ()
+
+    def places(self) -> dict[int, list[Place]]:
+        """Returns the parts of the prompt in which each of the session's own messages stands."""
+        snapshot, traces = self.snapshot, (self.trace, *self.earlier)
+        noticed = (seq for seq, pin in self.pins.items() if snapshot.directed < pin <= self.trace.directed)
+        held: dict[Place, Iterable[int]] = {
+            "tail": self.tail,
+            "window": snapshot.sources,
+            "notes": (*snapshot.slot_sources, *(seq for seq in noticed if seq <= snapshot.through)),
+            "summary": snapshot.summary_sources,
+            "recall": (
+                seq for t in traces for each in t.recalled if not each.session for seq in each.sources
+            ),
+        }
+        places = defaultdict[int, list[Place]](list)
+        for place, seqs in held.items():
+            for seq in set(seqs):
+                places[seq].append(place)
+        return dict(places)
+
+
+@dataclass(frozen=True, slots=True)
+class Inquiry:
+    """A message that is asked about, and how it stood to the prompt."""
+
+    message: Message
+    session: str = ""
+    """The message's session, if that is another than the prompt's."""
+    standing: Literal["before", "later", "other branch", "private", "left behind"] = "before"
+    """The last two tell how another session stands today, which may have changed since the prompt."""
+    is_forgotten: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    is_shown: bool
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{'In the prompt' if self.is_shown else 'Not in the prompt'}: {self.reason}"
+
+
+def judge(inquiry: Inquiry, makeup: Makeup) -> Verdict:
+    if obstacle := _obstacle(inquiry, makeup):
+        return Verdict(False, obstacle)
+    forgotten = " Sentences that were forgotten on request are kept out." * inquiry.is_forgotten
+    if ways := list(_ways_in(inquiry, makeup)):
+        return Verdict(True, f"it was {', and it was '.join(ways)}.{forgotten}")
+    if inquiry.is_forgotten:
+        return Verdict(False, "it holds something that was forgotten on request, which no prompt may show.")
+    if inquiry.session:
+        away = "it is in another session, and the prompt's profile did not quote it."
+    elif inquiry.message.seq in makeup.pins:
+        away = "it is pinned, but newer pins or longer notes had taken the room for pins."
+    else:
+        away = "it had left the window of recent turns."
+    return Verdict(False, f"{away} {_why_not_recalled(inquiry, makeup)}")
+
+
+def cause_of(record: Considered) -> str:
+    """Returns why a passage was left out, or nothing if it was recalled."""
+    cause = record.reason.rpartition("; ")[0]
+    return _CAUSES.get(cause, cause)
+
+
+def matches_of(record: Considered) -> list[tuple[str, float]]:
+    """Returns what counted most for a passage, each with what it added to the score."""
+    parts = (part.split() for part in record.reason.rpartition("; ")[2].split(", ") if part)
+    return [(_MATCHES.get(name, name), float(added)) for name, added in parts]
+
+
+def _obstacle(inquiry: Inquiry, makeup: Makeup) -> str:
+    """Returns what kept the message out whatever it says, if anything did."""
+    message = inquiry.message
+    obstacles = {
+        "it was erased.": message.status == "erased",
+        "it did not exist yet.": inquiry.standing == "later",
+        "it lies on another branch, and a prompt sees only its own.": inquiry.standing == "other branch",
+        "it is a stored system message, and only a request's own is sent.": message.role == "system",
+        "it is a reply that failed.": message.status == "failed",
+        "it is empty.": not body(message) and message.role != "tool",
+        "it is in another session, and this turn did not use the memory of the user.": (
+            bool(inquiry.session) and makeup.trace.across is False
+        ),
+    }
+    return next((reason for reason, holds in obstacles.items() if holds), "")
+
+
+def _ways_in(inquiry: Inquiry, makeup: Makeup) -> Iterator[str]:
+    message, snapshot = inquiry.message, makeup.snapshot
+    places = [] if inquiry.session else makeup.places().get(message.seq, [])
+    if "tail" in places:
+        yield "among the newest messages, which are sent word for word"
+    if "window" in places:
+        yield "in the window of recent turns" + " as an excerpt" * _is_part(message, snapshot.shown)
+    if "notes" in places:
+        notes = "\n".join((snapshot.notes, *(trace.text for trace in (*makeup.earlier, makeup.trace))))
+        way = "pinned" if message.seq in makeup.pins else "quoted in the notes"
+        yield way + " in part" * (not all(_quoted(message.text, notes)))
+    if "summary" in places:
+        yield "the source of a line of the summary"
+    if inquiry.session in snapshot.profile.sessions and any(
+        said := _quoted(message.text, snapshot.profile.text)
+    ):
+        yield "quoted in the user's profile" + " in part" * (not all(said))
+    earlier = [record for trace in makeup.earlier for record in trace.recalled]
+    for when, records in ("this turn", makeup.trace.recalled), ("an earlier turn", earlier):
+        if recalled := _citing(inquiry, records):
+            way = f"recalled for {when}" + " in part" * _is_part(message, (each.span for each in recalled))
+            yield way + "".join(
+                f", since it {words}" for words, _ in matches_of(recalled[0])[:1] if when == "this turn"
+            )
+
+
+def _why_not_recalled(inquiry: Inquiry, makeup: Makeup) -> str:
+    trace = makeup.trace
+    for record in _citing(inquiry, trace.candidates)[:1]:
+        best = max(each.score for each in (*trace.recalled, *trace.candidates))
+        return f"The search found it (score {record.score:.2f}, the best {best:.2f}), but {cause_of(record)}."
+    if inquiry.standing == "private":
+        return "A private session shares nothing with the user's others."
+    if inquiry.standing == "left behind":
+        return "Only the current branch of another session is searched, and it is not on that."
+    if makeup.question is None:
+        return "The reply follows a tool's result, and only a user's message starts a search."
+    if trace.before is None:
+        return "The question was so long that it left no room for recall."
+    if any(each.reason.startswith(f"{LeftOut.NOT_NEEDED};") for each in trace.candidates):
+        return f"Nothing was recalled for the question, since {_CAUSES[LeftOut.NOT_NEEDED]}."
+    if words := _shared_words(makeup.question, body(inquiry.message)):
+        named = ", ".join(f"“{word}”" for word in words[:_NAMED_WORDS])
+        ranked = f"It shares {named} with the question, but it was not among the best matches."
+    else:
+        ranked = "It shares no word with the question, and a search by meaning did not bring it up."
+    down = " and the ".join(part for part in ("tracker", "indexer") if part in makeup.degraded)
+    return ranked + f" The {down} did not answer in time, so the search by meaning fell short." * bool(down)
+
+
+def _citing(inquiry: Inquiry, records: Iterable[Considered]) -> list[Considered]:
+    return [
+        each for each in records if each.session == inquiry.session and inquiry.message.seq in each.sources
+    ]
+
+
+def _is_part(message: Message, spans: Iterable[Span]) -> bool:
+    """Whether the spans leave out any of the message's sentences."""
+    own = [span for span in spans if span.seq == message.seq]
+    said = (Span(message.seq, start, end) for start, end in sentences(message.text))
+    return not all(any(span.covers(sentence) for span in own) for sentence in said)
+
+
+def _quoted(text: str, notes: str) -> list[bool]:
+    """Returns whether the notes hold each of the text's sentences, less those that say nothing."""
+    said = (text[start:end] for start, end in sentences(text))
+    return [sentence in notes for sentence in said if terms(sentence)]
+
+
+def _shared_words(question: str, text: str) -> list[str]:
+    """Returns the question's words whose terms the text has too, as the question spells them."""
+    held = set(terms(text))
+    shared = (
+        term if is_chinese(word) else word.strip(punctuation)
+        for word in question.split()
+        for term in terms(word)
+        if term in held and not is_character(term)
+    )
+    return list(dict.fromkeys(shared))

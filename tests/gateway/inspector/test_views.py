@@ -1,0 +1,112 @@
+"""The routes behind the page, without a browser."""
+
+import random
+
+import pytest
+
+from longtalk_server.gateway.inspector.views import lists
+from longtalk_server.gateway.rpc import access
+from pictures import image_bytes, picture
+
+VIEWS = (
+    "server",
+    "users",
+    "sessions",
+    "find",
+    "transcript",
+    "message",
+    "turns",
+    "echoes",
+    "memory",
+    "why",
+    "try",
+)
+
+
+async def view(site, name, **where):
+    response = await site.http.post(f"/inspector/views/{name}", json=where)
+    assert response.status_code == 200, response.text
+    return response.json()
+
+
+async def test_views_and_images_need_a_key_and_keep_to_its_tenant(site, monkeypatch):
+    monkeypatch.setattr(access, "REFRESH_S", 0)
+    acme, rival = ({"Authorization": f"Bearer {site.stack.store.keys.create(n)}"} for n in ("acme", "rival"))
+    parts = [{"text": "My locker code is 4471."}, {"image_url": picture()}]
+    await site.stack.session("gym", "ada", "acme").say(messages=[{"role": "user", "parts": parts}])
+    where = {"tenant": "acme", "user": "ada", "session": "gym", "at": "1", "about": "1", "question": "code?"}
+    for name in VIEWS:
+        own, other, nobody = [
+            await site.http.post(f"/inspector/views/{name}", json=where, headers=key)
+            for key in (acme, rival, {})
+        ]
+        assert (own.status_code, nobody.status_code) == (200, 401), name
+        assert "4471" not in other.text
+        assert '"ada"' not in other.text
+    message = (await site.http.post("/inspector/views/message", json=where, headers=acme)).json()
+    own, other, nobody = [
+        await site.http.get(f"/inspector/{message['images'][0]['source']}", headers=key)
+        for key in (acme, rival, {})
+    ]
+    assert (own.content, other.status_code, nobody.status_code) == (image_bytes(), 404, 401)
+
+
+@pytest.mark.parametrize(
+    ("name", "where", "status", "words"),
+    [
+        ("transcript", {"session": "main", "at": "99"}, 404, "no message #99"),
+        ("transcript", {"session": "main", "at": "0"}, 404, "no message #0"),
+        ("transcript", {"session": "main", "leaf": "9" * 30}, 404, "no message"),
+        ("transcript", {"session": "\x1fnotes"}, 400, "control character"),
+        ("users", {"page": -1}, 400, "no such page"),
+        ("users", {"page": "x"}, 400, "page"),
+        ("try", {"session": "main", "question": " "}, 400, "question is empty"),
+        ("try", {"question": "Hello?"}, 400, "a session or a user"),
+        ("nothing", {}, 404, "no such view"),
+    ],
+)
+async def test_a_bad_address_is_named(site, name, where, status, words):
+    await site.stack.session().say("Hello")
+    response = await site.http.post(f"/inspector/views/{name}", json=where)
+    assert (response.status_code, words in response.json()["error"]["message"]) == (status, True)
+
+
+async def test_in_a_random_tree_versions_and_branches_agree_with_the_parents(make_site, store_url):
+    site, rng, parents = make_site(url=store_url), random.Random(3), {}
+    session = site.stack.session()
+    for step in range(25):
+        parent = rng.choice(["", *parents][-6:] if step % 2 else ["", *parents])
+        chain = [{"role": "user", "content": "Hello"}] * rng.randint(1, 3)
+        ids = (await session.append(messages=chain, parent_id=parent)).message_ids
+        parents |= dict(zip(ids, [parent, *ids], strict=False))
+        if step % 4 == 0:
+            await session.pin(text="A gap in the numbers")
+    number = {event.id: at for at, event in enumerate((await session.list_events(page_size=1000)).events, 1)}
+
+    def line(message):
+        return [*line(parents[message]), message] if message else []
+
+    current = line([*parents][-1])
+    for message, parent in parents.items():
+        rows = (await view(site, "transcript", session="main", at=message))["messages"]
+        through = [line(each) for each in parents if message in line(each)]
+        assert [row["id"] for row in rows] == (current if message in current else through[-1])
+        versions = next(row["versions"] for row in rows if row["id"] == message)
+        assert versions == [number[each] for each in parents if parents[each] == parent]
+
+
+async def test_lists_and_searches_on_either_database(make_site, store_url, monkeypatch):
+    site = make_site(url=store_url)
+    for user, session in ("Ada", "a_1"), ("", "ab1"), ("Ada", "成都"):
+        await site.stack.session(session, user).say(f"Ärger in {session}")
+    assert [(u["user"], u["sessions"]) for u in (await view(site, "users"))["rows"]] == [("Ada", 2), ("", 1)]
+    assert [s["session"] for s in (await view(site, "sessions", search="A_"))["rows"]] == ["a_1"]
+    assert (await view(site, "turns", user="Ada", session="成都"))["rows"][0]["number"] == 2
+    found = await view(site, "find", user="Ada", session="a_1", search="ärger")
+    assert ([hit["session"] for hit in found["rows"]], found["isPartial"]) == (["a_1", "成都"], False)
+    monkeypatch.setattr(lists, "MOST_SEARCHED_MESSAGES", 2)
+    assert (await view(site, "find", user="Ada", search="a_1")) == {
+        "rows": [],
+        "hasMore": False,
+        "isPartial": True,
+    }
