@@ -1,4 +1,4 @@
-"""The settings and their defaults. docs/settings.md lists the same, and a test compares the two."""
+"""The settings and their defaults. A test checks that docs/settings.md lists every one."""
 
 import hashlib
 from ipaddress import IPv4Address
@@ -40,7 +40,9 @@ class Settings(BaseSettings):
         description="The address of both ports. Beyond loopback, calls need an API key.",
     )
     allow_anonymous: bool = Field(
-        default=False, description="Serve everyone beyond loopback too, for as long as the store has no key."
+        default=False,
+        description="Accept calls without an API key beyond loopback too, "
+        "for as long as the store has no key.",
     )
     grpc_port: int = Field(default=50051, ge=1, le=65535, description="The gRPC port.")
     http_port: int = Field(default=8000, ge=1, le=65535, description="The HTTP port.")
@@ -58,11 +60,15 @@ class Settings(BaseSettings):
     budget: int = Field(
         default=2048,
         ge=256,
-        description="The most tokens in a prompt. The reply's come on top. "
+        description="The most tokens in a prompt. The reply does not count towards it. "
         "Unless it is set, an upstream gets one that suits its model.",
     )
-    max_tokens: int = Field(default=512, ge=1, description="The longest reply, unless the request says.")
-    temperature: float = Field(default=0, ge=0, le=2, description="The temperature, unless the request says.")
+    max_tokens: int = Field(
+        default=512, ge=1, description="The longest reply in tokens, unless the request sets it."
+    )
+    temperature: float = Field(
+        default=0, ge=0, le=2, description="The temperature, unless the request sets it."
+    )
     system: str = Field(
         default="",
         description="The system prompt, unless the request has one. "
@@ -72,13 +78,17 @@ class Settings(BaseSettings):
         default=SecretStr(""), description="A SQLAlchemy URL. If empty, SQLite in the data folder."
     )
     retention_days: float = Field(
-        default=0, ge=0, description="Erase a session this long after its last write. 0 keeps all for good."
+        default=0,
+        ge=0,
+        description="Erase a session this long after its last write. 0 keeps sessions for good.",
     )
     explain_days: float = Field(
         default=30, ge=0, description="How long the record of a reply's prompt is kept. 0 keeps it for good."
     )
     log_file: Path | None = Field(
-        default=None, description="By default, `longtalk.log` in the data folder, or stderr on a cluster."
+        default=None,
+        description="Where the log goes. By default, `longtalk.log` in the data folder, "
+        "or stderr on a cluster.",
     )
     log_level: Literal["info", "warning", "error"] = Field(
         default="warning", description="At `info`, there is a line for each turn."
@@ -123,7 +133,7 @@ class Settings(BaseSettings):
 
     @property
     def sizing(self) -> str:
-        """What snapshots and digests depend on. When it changes, they are rebuilt."""
+        """A stamp of the settings that snapshots and digests depend on. When it changes, they are rebuilt."""
         memory = self.memory
         sources = [
             repr(memory.slots).encode(),

@@ -15,7 +15,7 @@ class _Section(BaseModel):
 
 FULL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 FAST = "fast"
-"""A shallow student of the full encoder reads live messages, and the full one all that is kept."""
+"""With this setting, a distilled encoder embeds a turn's own message, and the full one all that is stored."""
 
 
 class TrackerSettings(_Section):
@@ -25,7 +25,7 @@ class TrackerSettings(_Section):
         FULL,
         min_length=1,
         description="A sentence encoder with mean pooling: its name on the model hub, or a folder. "
-        "`fast` keeps the default encoder, and reads the message that a user waits on with a distilled copy.",
+        "`fast` keeps the default encoder, but encodes a turn's own message with a distilled copy.",
     )
     weights: Path | None = Field(
         None, description="Heads from `longtalk train-tracker`, in place of those that ship."
@@ -115,7 +115,7 @@ class RemoteSettings(_Section):
     kind: UpstreamKind = Field(
         default="auto",
         description="`vllm`, `sglang`, `llamacpp`, `ollama`, `openai` or `other`. "
-        "`auto` tells by the upstream's list of models at start-up.",
+        "`auto` detects it at start-up, from the upstream's address and list of models.",
     )
     key: SecretStr = Field(
         default=SecretStr(""), description="The upstream's API key. Give it as `LONGTALK_REMOTE__KEY`."
@@ -147,20 +147,22 @@ class RemoteSettings(_Section):
 
 class SummariserSettings(_Section):
     use_model: bool = Field(
-        default=False, description="Let the chat model or `upstream` read and summarise too, at low priority."
+        default=False,
+        description="Let the chat model, built in or upstream, help to take notes and summarise, "
+        "at low priority.",
     )
     upstream: str = Field(
         default="",
         pattern=URL_PATTERN,
-        description="An OpenAI-compatible base URL that does so instead. Setting it is enough.",
+        description="An OpenAI-compatible base URL that does that work, even without `use_model`.",
     )
-    model: str = Field(default="", description="The model to ask there.")
-    key: SecretStr = Field(default=SecretStr(""), description="The API key there.")
+    model: str = Field(default="", description="The model to ask `summariser.upstream` for.")
+    key: SecretStr = Field(default=SecretStr(""), description="The API key of `summariser.upstream`.")
     vision_model: str = Field(
         default="auto",
         min_length=1,
         description="What describes images: a Hugging Face name or a folder, or `none`. "
-        "`auto` is the upstream if it sees, and otherwise SmolVLM-256M-Instruct.",
+        "`auto` is the upstream if it accepts images, and otherwise SmolVLM-256M-Instruct.",
     )
 
 
@@ -170,7 +172,9 @@ class IndexerSettings(_Section):
 
 
 class DatabaseSettings(_Section):
-    connections: int = Field(default=5, ge=1, description="The most that one replica opens to the store.")
+    connections: int = Field(
+        default=5, ge=1, description="The most connections that one replica opens to the store."
+    )
     timeout_s: float = Field(
         default=30, ge=1, description="How long a call waits for a connection, a lock or a statement."
     )
@@ -192,11 +196,19 @@ class TenantLimits(_Section):
 
 class LimitSettings(_Section):
     calls_per_s: float = Field(
-        default=500, gt=0, description="For each tenant at each gateway. Two seconds' worth may come at once."
+        default=500,
+        gt=0,
+        description="The rate of calls, for each tenant at each gateway. "
+        "Two seconds' worth may come at once.",
     )
-    concurrent_turns: int = Field(default=512, ge=1, description="For each tenant at each gateway.")
+    concurrent_turns: int = Field(
+        default=512, ge=1, description="Turns under way at once, for each tenant at each gateway."
+    )
     request_bytes: int = Field(
-        default=_MOST_REQUEST_BYTES, ge=1024, le=_MOST_REQUEST_BYTES, description="The largest request."
+        default=_MOST_REQUEST_BYTES,
+        ge=1024,
+        le=_MOST_REQUEST_BYTES,
+        description="The largest request. It can only be lowered.",
     )
     tenants: dict[str, TenantLimits] = Field(
         default={}, description="Other values of the three above for single tenants: `[limits.tenants.NAME]`."
