@@ -18,7 +18,7 @@ _CGROUP_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 class ThreadBudget:
     def __init__(self, fixed: int) -> None:
-        """A `fixed` count other than 0 is never changed."""
+        """`fixed` is the number of threads to use, or 0 to follow the number of free cores."""
         self._fixed = fixed
         everything = range(os.cpu_count() or 1)
         self._cores = set(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else everything)
@@ -43,7 +43,7 @@ class ThreadBudget:
 
 
 def _quota_cores() -> int:
-    """A container's CPU limit, which its list of cores does not show."""
+    """Returns a container's CPU limit in cores, which its affinity mask does not show."""
     with contextlib.suppress(OSError, ValueError):
         quota, period = map(int, _CGROUP_QUOTA.read_text().split())
         return max(1, min(quota // period, MOST_THREADS))

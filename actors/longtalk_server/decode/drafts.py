@@ -1,4 +1,4 @@
-"""Guesses how a reply goes on from where its last tokens stood before, since replies often copy."""
+"""Drafts tokens for speculative decoding by prompt lookup, since replies often copy from their prompt."""
 
 from collections.abc import Sequence
 

@@ -26,7 +26,7 @@ from longtalk_server.llm.template import ChatTemplate
 _GAP_EVERY_TOKENS = 32
 _LOADING_POLL_S = 0.002
 _MOST_DRAFTING = 2
-"""A step of more streams is bound by arithmetic, so more rows are no longer nearly free."""
+"""The most streams that draft in one step. A larger batch is compute-bound, so drafts would slow it."""
 
 
 class Engine:
@@ -37,7 +37,7 @@ class Engine:
         self._scheduler = Scheduler(limits, self._claim, self._release)
         self.forecaster = Forecaster()
         self._max_length = min(model.max_positions, pool.store.tokens)
-        # Elsewhere a draft would change the rounding, and so perhaps the reply.
+        # Without batch invariance, a draft would change the rounding, and so perhaps the reply.
         self._draft_tokens = draft_tokens if model.is_batch_invariant else 0
         named_end = template.control_ids.get(template.named_tokens.get("eos_token", ""))
         self._end_ids = model.end_ids if named_end is None else model.end_ids | {named_end}
@@ -48,7 +48,7 @@ class Engine:
         return [*self._scheduler.running, *self._scheduler.waiting]
 
     def prepare(self, request: DecodeRequest) -> DecodeJob:
-        """Renders and tokenises the prompt. This alone may be called from any thread."""
+        """Renders and tokenises the prompt. It is the only method that any thread may call."""
         context, sampling = request.context, request.sampling
         if sampling and not (
             sampling.max_tokens > 0 and sampling.temperature >= 0 and 0 <= sampling.top_p <= 1
@@ -72,13 +72,13 @@ class Engine:
         )
 
     def submit(self, job: DecodeJob) -> None:
-        """Queues the job. It ends earlier warming of the same KV, and carries on from there."""
+        """Queues the job. It cancels any warming of the same KV, and reuses what that has computed."""
         request = job.request
         for other in [other for other in self.jobs if other.request.owner == request.owner]:
             if not other.request.sampling:
                 self._finish(other, "cancelled")
             elif not request.sampling:
-                # It has to wait for that reply, and must not hold up the users' queue meanwhile.
+                # This warming must wait for the other job's reply, and not hold up users meanwhile.
                 job.request = replace(request, background=True)
         self._scheduler.add(job)
 
@@ -105,7 +105,7 @@ class Engine:
         if self._scheduler.waiting and not self._scheduler.running:
             # With the device to itself, only warming can fail to fit: beside its session's KV.
             self._finish(min(self._scheduler.waiting, key=lambda job: job.background), "length")
-        self._take_in_kv()
+        self._settle_loaded_kv()
         if plan := self._scheduler.plan():
             started_s = time.perf_counter()
             try:
@@ -142,8 +142,8 @@ class Engine:
     def _extend(self, job: DecodeJob, more: int = 0) -> bool:
         return job.lease is not None and self.pool.extend(job.lease.entry, len(job.tokens) + more)
 
-    def _take_in_kv(self) -> None:
-        """Notes what each new job found in the cache, once that is on the device. It waits only if idle."""
+    def _settle_loaded_kv(self) -> None:
+        """Records each new job's cache hit once its KV has loaded. Blocks only if every job is loading."""
         leases = {job: job.lease for job in self._scheduler.running if job.lease}
         loading = [each.loading for each in leases.values() if each.loading]
         if loading and len(loading) == len(leases):
@@ -188,17 +188,17 @@ class Engine:
     def _advance(self, job: DecodeJob, choice: Choice) -> None:
         job.first_token_s = job.first_token_s or time.perf_counter()
         job.tokens.append(choice.token)
-        job.trace.add(choice.entropy, choice.end_logprob)
+        job.features.add(choice.entropy, choice.end_logprob)
         ended = choice.token in self._end_ids
         for piece in () if ended else job.reply.add(choice.token):
             job.request.emit(piece)
         allowed = job.max_tokens - job.completion_tokens
         if ended or job.reply.stopped or not allowed:
             if not job.background:
-                self.forecaster.learn(job.trace)
+                self.forecaster.learn(job.features)
             self._finish(job, "stop" if ended or job.reply.stopped else "length")
             return
-        job.tokens_left = self.forecaster.tokens_left(job.trace.rows[-1], allowed)
+        job.tokens_left = self.forecaster.tokens_left(job.features.rows[-1], allowed)
         if job.completion_tokens % _GAP_EVERY_TOKENS == 1 and not job.background:
             job.request.emit(Gap(job.tokens_left))
 
@@ -212,7 +212,7 @@ class Engine:
 
 
 def prompt_tokens(template: ChatTemplate, context: Context, sampling: Sampling | None) -> list[int]:
-    """Without `sampling`, these are the tokens to warm: what the next prompt will begin with."""
+    """Returns the prompt's tokens. Without `sampling`, returns those that the next prompt will begin with."""
     messages = context.messages
     if context.continues:
         return [
@@ -224,7 +224,7 @@ def prompt_tokens(template: ChatTemplate, context: Context, sampling: Sampling |
     tokens = template.encode(messages, context.tools, open_reply=False)
     if messages[-1].role != "assistant" or messages[-1].tool_calls:
         return tokens
-    # Templates such as Qwen3's write the last reply otherwise than they will once a message follows it.
+    # Templates such as Qwen3's render the last reply differently once a message follows it.
     one = template.encode([*messages, ChatMessage("user", "x")], context.tools)
     if one[: len(tokens)] == tokens:
         return tokens

@@ -40,14 +40,14 @@ class Forecaster:
         self._moments = np.zeros(_FEATURES)
         self._weights = np.zeros(_FEATURES)
 
-    def tokens_left(self, signs: tuple[float, ...], at_most: int) -> int:
-        """The forecast at one row of a trace."""
-        log_ratio = min(float(self._weights @ signs), 10.0)
+    def tokens_left(self, row: tuple[float, ...], at_most: int) -> int:
+        """Returns the forecast for one row of `ReplyFeatures`."""
+        log_ratio = min(float(self._weights @ row), 10.0)
         return min(round(_PRIOR_TOKENS * math.exp(log_ratio)), at_most)
 
-    def learn(self, trace: ReplyFeatures) -> None:
-        """Takes a reply that ran to its end. Long or short, it has the weight of one."""
-        rows = np.array(trace.rows)  # [tokens, features]
+    def learn(self, features: ReplyFeatures) -> None:
+        """Refits to a reply that ran to its end. Every reply has the same weight, whatever its length."""
+        rows = np.array(features.rows)  # [tokens, features]
         if not len(rows) or not np.isfinite(rows).all():
             return
         targets = np.log(np.arange(len(rows), 0, -1) / _PRIOR_TOKENS)

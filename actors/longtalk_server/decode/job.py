@@ -18,14 +18,14 @@ _SIDE_SNAPSHOT = -1
 
 @dataclass(frozen=True, slots=True, eq=False)
 class DecodeRequest:
-    """All that the event loop and the engine's thread share."""
+    """A request to the engine. It is the only state that the event loop and the engine's thread share."""
 
     context: Context
     sampling: Sampling | None
     """How to sample the reply, or None if the request only prefills."""
     background: bool
     emit: Callable[[Output | Exception], None]
-    """Never blocks. Its last call is with `Done` or an error."""
+    """Receives each output, and last `Done` or an error. It must not block."""
     id: str = ""
     cancelled: threading.Event = field(default_factory=threading.Event)
     arrived_s: float = field(default_factory=time.perf_counter)
@@ -46,7 +46,7 @@ class DecodeJob:
     max_tokens: int
     reply: Reply
     seed: int
-    trace: ReplyFeatures = field(default_factory=ReplyFeatures)
+    features: ReplyFeatures = field(default_factory=ReplyFeatures)
     tokens_left: int | None = None
     lease: CacheLease | None = None
     cached_tokens: int = 0
@@ -65,7 +65,7 @@ class DecodeJob:
 
     @property
     def pending(self) -> int:
-        """Nothing is pending while its KV is on the way."""
+        """The number of tokens that are known but not computed, or 0 while the job's KV is loading."""
         if self.lease and self.lease.loading:
             return 0
         computed = len(self.lease.entry.tokens) if self.lease else 0
@@ -76,7 +76,7 @@ class DecodeJob:
         return len(self.tokens) - self.prompt_tokens
 
     def seed_for(self, ahead: int) -> int:
-        """Each place in the reply has its own seed, so a draft that is thrown away changes no draw."""
+        """Each position in the reply has its own seed, so a draft that is thrown away changes no draw."""
         return random.Random(f"{self.seed} {self.completion_tokens + ahead}").getrandbits(63)
 
     def done(self, reason: FinishReason) -> Done:

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 class LocalDecoder:
-    """Call it from one event loop."""
+    """The engine's asyncio interface. Call it from one event loop."""
 
     def __init__(
         self, model: Model, template: ChatTemplate, settings: DecodeSettings, kv_folder: Path | None = None
@@ -44,7 +44,7 @@ class LocalDecoder:
         chunk = settings.prefill_chunk_tokens or _CHUNK_TOKENS[model.layout.device.type]
         limits = StepLimits(settings.max_batch, chunk, settings.background_policy, settings.background_share)
         self.engine = Engine(model, template, pool, limits, settings.draft_tokens)
-        """Belongs to the model's thread while any request is open."""
+        """Only the model's thread may use the engine while any request is open."""
         self._open: set[DecodeRequest] = set()
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._tokenising = ThreadPoolExecutor(1, thread_name_prefix="tokenise")
@@ -69,12 +69,12 @@ class LocalDecoder:
                 request.cancelled.set()
 
     async def warm(self, context: Context, *, urgent: bool = False) -> None:
-        """Also returns when a later request takes this KV over, or if it cannot fit beside the KV in use."""
+        """Prefills the context. Returns early if a later request takes its KV over, or if it cannot fit."""
         async with contextlib.aclosing(self._stream(context, None, not urgent)) as outputs:
             await anext(outputs)
 
     async def drop(self, session: str, *, scrub: bool = True) -> None:
-        """Also cancels the session's requests."""
+        """Cancels the session's requests and frees its KV. `scrub` also overwrites the freed pages."""
         for request in list(self._open):
             if request.context.session == session:
                 request.cancelled.set()
@@ -101,8 +101,7 @@ class LocalDecoder:
     async def _stream(
         self, context: Context, sampling: Sampling | None, background: bool, request_id: str = ""
     ) -> AsyncGenerator[Output, None]:
-        # Background work has a queue of its own, so that it never gets a user refused.
-        # So has each tenant, and for the same reason.
+        # Each tenant has one queue for users and one for background work, so that none can fill another's.
         queue_of = background, context.tenant
         alike = sum((other.background, other.context.tenant) == queue_of for other in list(self._open))
         if alike >= self._settings.max_batch + self._settings.max_queue:

@@ -11,7 +11,7 @@ from longtalk_server.contracts.decode import Sampling
 
 _GREEDY_BELOW = 1e-4
 _LIKELIEST = 256
-_NEVER = -80
+_LOGIT_FLOOR = -80
 """A logit so far below the highest has no weight. Without this floor, minus infinity would give NaN."""
 _SPLITMIX = tuple(n - 2**64 for n in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
 """The constants of SplitMix64 (Steele et al. 2014), as signed integers."""
@@ -21,7 +21,7 @@ _SPLITMIX = tuple(n - 2**64 for n in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x
 class Choice:
     token: int
     entropy: float
-    """Of the model's own distribution, in nats."""
+    """The entropy of the model's distribution before any temperature, in nats."""
     end_logprob: float
     """How likely the model was to end the reply here."""
 
@@ -46,10 +46,10 @@ def _summarise(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _summarise_on_cpu(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Does the same row by row, which stays in the cache and takes a quarter of the time."""
+    """Computes `_summarise` row by row, which stays in the CPU's cache and takes a quarter of the time."""
     rows = []
     for row in logits.numpy():
-        shifted = np.maximum(row - row[token := row.argmax()], _NEVER)
+        shifted = np.maximum(row - row[token := row.argmax()], _LOGIT_FLOOR)
         total = (weights := np.exp(shifted)).sum()
         rows.append(
             (token, np.log(total) - np.einsum("i,i", weights, shifted) / total, np.log(total) + row[token])

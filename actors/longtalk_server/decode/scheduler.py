@@ -17,9 +17,9 @@ from typing import Generic, Protocol, TypeVar
 from longtalk_server.contracts.decode import SHORT_FORECAST_TOKENS
 from longtalk_server.settings.sections import BackgroundPolicy
 
-# With this much unspent time, a slice runs whatever else is going on.
-_OWED_S = 0.5
-# Background work that has been kept out for this long takes a place, and is not put out again.
+# With this much unspent credit, a slice of background work runs even outside a gap.
+_MOST_CREDIT_S = 0.5
+# A background job that has waited through this much load is admitted, and is not preempted again.
 _PATIENCE_S = 30.0
 
 
@@ -84,7 +84,7 @@ class Scheduler(Generic[W]):
                     self._put_back(self.running[-1])
 
     def admit(self) -> None:
-        """Starts waiting jobs in their order of arrival, but users' first, and tenants by turns."""
+        """Starts waiting jobs: users' first, round-robin among tenants, and otherwise in order of arrival."""
         places, turns = Counter(job.tenant for job in self.running if not job.background), dict[W, int]()
         for job in self.waiting:
             if not job.background:
@@ -122,7 +122,7 @@ class Scheduler(Generic[W]):
         return plan
 
     def record(self, plan: dict[W, int], seconds: float) -> None:
-        """Settles the account of background work after a step."""
+        """Updates the credit of background work after a step that took `seconds`."""
         self._busy_s += seconds
         total = sum(plan.values())
         live = sum(count for job, count in plan.items() if not job.background)
@@ -138,14 +138,14 @@ class Scheduler(Generic[W]):
             spent_s = max(extra_s, 2 * self._limits.background_share * seconds)
         earned_s = self._limits.background_share * seconds
         waits = live < total or any(job.background for job in self.running)
-        self._credit_s = min(self._credit_s + earned_s - spent_s, _OWED_S if waits else 0.0)
+        self._credit_s = min(self._credit_s + earned_s - spent_s, _MOST_CREDIT_S if waits else 0.0)
 
     def _background_room(self, live: list[W]) -> int:
         chunk, policy = self._limits.chunk_tokens, self._limits.policy
         if not live or policy == "unthrottled":
             return max(chunk // 4, 1)
         in_gap = all((job.tokens_left or 0) >= SHORT_FORECAST_TOKENS for job in live)
-        if policy == "gap" and (self._credit_s >= _OWED_S or (in_gap and self._credit_s > 0)):
+        if policy == "gap" and (self._credit_s >= _MOST_CREDIT_S or (in_gap and self._credit_s > 0)):
             return max(chunk // 32, 1)
         return 0
 

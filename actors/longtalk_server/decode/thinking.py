@@ -17,9 +17,8 @@ _KNOWN = (
     ThoughtMarks("<think>", "</think>"),  # Qwen, DeepSeek, GLM
     ThoughtMarks("[THINK]", "[/THINK]"),  # Mistral
     ThoughtMarks("<|channel>thought", "<channel|>"),  # Gemma 4
-    ThoughtMarks(
-        "<|channel|>analysis<|message|>", "<|end|>", (f"<|start|>assistant{_FINAL}", _FINAL)
-    ),  # gpt-oss
+    # gpt-oss
+    ThoughtMarks("<|channel|>analysis<|message|>", "<|end|>", (f"<|start|>assistant{_FINAL}", _FINAL)),
 )
 
 
@@ -28,7 +27,7 @@ def marks_of(template_source: str) -> ThoughtMarks | None:
 
 
 class Thinking:
-    """Reasoning can only lead a reply, so the same marks further on are text."""
+    """Splits a streamed reply into reasoning and answer. Marks count only at the start of the reply."""
 
     def __init__(self, marks: ThoughtMarks | None, prompt_end: str) -> None:
         """Some templates open the reasoning themselves, which the prompt's end shows."""

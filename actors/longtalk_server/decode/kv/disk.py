@@ -65,7 +65,7 @@ class Disk:
 
     @staticmethod
     def read(file: Path) -> Tensor:
-        """Raises one of `UNREADABLE`."""
+        """Returns the file's pages. Raises one of `UNREADABLE` if it is missing or damaged."""
         with safe_open(file, "pt") as saved:
             pages: Tensor = saved.get_tensor("pages")
             return pages

@@ -31,7 +31,7 @@ class Mover:
         self._leaving: Future[Any] | None = None
 
     def to_host(self, pages: Sequence[int]) -> HostKV:
-        """The pages may be reused as soon as this returns."""
+        """Starts copying the pages to host memory. They may be reused as soon as this returns."""
         if self._leaving:  # At most one copy beyond the budgets waits in memory.
             self._leaving.exception()
         self._leaving = self._submit(self._store.read(pages).cpu)
@@ -68,7 +68,7 @@ class Mover:
         self._thread.shutdown()
 
     def _submit(self, work: Callable[[], T]) -> Future[T]:
-        """The work follows all that the model has queued on the device, and is over when its future is."""
+        """Runs the work after the model's queued kernels. Its future resolves once the device is done."""
         if (stream := self._stream) is None:
             return self._thread.submit(work)
         queued = torch.cuda.current_stream(stream.device).record_event()

@@ -1,4 +1,4 @@
-"""All KV on the device, as pages of one allocation, and the count of each page's users."""
+"""All KV on the device, as pages of one allocation, with a reference count for each page."""
 
 import heapq
 import math
@@ -34,7 +34,7 @@ class PageStore:
         """On a CPU, a page takes memory only once it is used, and the lowest free page is used first."""
         self.layout, self.pages = layout, pages
         self.spare_page = pages
-        """One more page, which belongs to no sequence."""
+        """An extra page that belongs to no sequence. The padding rows of a CUDA graph write to it."""
         allocate = torch.empty if layout.device.type == "cpu" else torch.zeros
         shape = layout.planes, pages + 1, layout.page_tokens * layout.width
         self.planes = allocate(shape, dtype=layout.dtype, device=layout.device)

@@ -34,7 +34,7 @@ class CacheEntry:
     tokens: list[int]
     """The tokens whose KV is computed."""
     saved: HostKV | Path | None = None
-    """Its KV, once that has left the device."""
+    """The entry's KV in host memory or on disk, or None while it is on the device."""
     pages: list[int] = field(default_factory=list)
     busy: bool = False
     instructions: Sequence[int] = ()
@@ -51,7 +51,7 @@ class CacheRequest:
     owner: Owner
     tokens: list[int]
     generates: bool
-    """Whether the job writes a reply. Its last token is then computed anew, and older snapshots go."""
+    """Whether the job writes a reply. If so, its last token is recomputed and older snapshots are freed."""
     instructions: Sequence[int] = ()
     """The system prompt and tools, encoded alone. Sessions of a tenant that have the same share that KV."""
 
@@ -189,7 +189,7 @@ class KVPool:
     def _take_after(
         self, partial: list[int], wanted: int, spent: list[CacheEntry], kept: list[CacheEntry]
     ) -> list[int]:
-        """The first page is the one that the prefix fills in part, or a copy of it if others use it."""
+        """Returns `wanted` pages, beginning with the prefix's `partial` page or, if shared, a copy of it."""
         self._forget(*spent)
 
         def is_ours() -> bool:
@@ -214,7 +214,7 @@ class KVPool:
             self._demote(entry, CacheTier.HOST, sparing)
 
     def _make_room(self, tier: CacheTier, pages: int, sparing: Sequence[CacheEntry] = ()) -> bool:
-        """Moves entries down until so many more pages fit. False, and moves none, if they cannot."""
+        """Demotes idle entries until `pages` more fit the tier. If they cannot fit, only returns False."""
         excess, idle = self.used_pages(tier) + pages - self.budget_pages[tier], self._idle(tier, sparing)
         if sum(map(self._size, idle)) < excess:
             return False

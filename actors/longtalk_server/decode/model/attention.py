@@ -38,9 +38,9 @@ class StepInputs(NamedTuple):
     rows: Tensor
     starts: Tensor
     lengths: Tensor
-    """Each sequence's, with its new tokens."""
+    """The length of each sequence, including its new tokens."""
     tables: Tensor
-    """[sequences, pages]."""
+    """The page table of each sequence: [sequences, pages]."""
 
 
 def step_numbers(segments: Sequence[Segment], page_tokens: int, table_width: int) -> list[list[int]]:
@@ -81,7 +81,7 @@ class Batch:
     inputs: StepInputs
     most_queries: int = 1
     segments: Sequence[Segment] = ()
-    """Only the reference needs them. Without them, attention is by the varlen kernel."""
+    """The segments, for the reference attention. If there are none, the varlen kernel is used."""
     give_up: Callable[[], bool] | None = None
     shapes: list[tuple[int, int]] = field(default_factory=list)
     """Heads and head_dim of the keys and values seen so far, which also tells the layer."""
@@ -192,7 +192,7 @@ def _attend_segment(
 
 
 def _causal_mask(count: int, seen: int, window: int, group: int, *, like: Tensor) -> Tensor:
-    """Added to the scores: [group * count, seen]."""
+    """Returns the mask to add to the attention scores: [group * count, seen]."""
     positions = torch.arange(seen, device=like.device)
     distance = positions[-count:, None] - positions
     hidden = (distance < 0) | (distance >= window)

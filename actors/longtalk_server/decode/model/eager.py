@@ -20,7 +20,7 @@ from longtalk_server.decode.model.weights import Pack, pack_plain
 log = logging.getLogger(__name__)
 
 PAGE_TOKENS = {"cpu": 32, "cuda": 256}
-"""Flash attention takes no smaller page."""
+"""The tokens in a page of KV, by device. On a GPU, flash attention takes no smaller page."""
 _ROUNDING = 0.1
 """Two ways to compute the same logits in 16 bits differ by less than this share of their size."""
 

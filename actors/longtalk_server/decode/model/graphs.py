@@ -47,7 +47,7 @@ class FixedSteps:
         return len(segments) <= max(self._steps) and all(len(s.tokens) == s.logits == 1 for s in segments)
 
     def __call__(self, segments: Sequence[Segment]) -> Tensor:
-        """The logits hold only until the next step."""
+        """Runs the step and returns its logits, which the next step overwrites."""
         size = min(size for size in self._steps if size >= len(segments))
         joined, run = self._steps[size]
         joined.copy_(joined_numbers(self._numbers(segments, size)))
@@ -69,9 +69,8 @@ def cuda_capture() -> Capture:
     def capture(step: Callable[[], Tensor]) -> Callable[[], Tensor]:
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
-            for _ in range(
-                2
-            ):  # Libraries set up their workspaces, and the compiler runs, before the capture.
+            # Libraries set up their workspaces, and the compiler runs, before the capture.
+            for _ in range(2):
                 step()
         torch.cuda.current_stream().wait_stream(stream)
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), pool=pool, stream=stream):

@@ -48,7 +48,7 @@ class Model:
                 f"The model does not fit in the memory of {device}: {first_line(error)}"
             ) from error
         self.identity = f"{name}-{type(self.network).__name__}-{pack.__name__}-{self.layout}"
-        """Equal only for models whose KV can be exchanged."""
+        """A stamp that is equal only for models that can use each other's saved KV."""
         if settings.compile:
             self._compile(pack)
         _return_freed_memory()
@@ -68,7 +68,7 @@ class Model:
         return self.network(store, segments, give_up)
 
     def use_threads(self, count: int) -> None:
-        """Call it from the thread that runs the model, since OpenMP keeps a count for each caller."""
+        """Sets the number of threads. Call it from the model's thread, since OpenMP's count is per caller."""
         if isinstance(self.network, FusedLlama):
             self.network.threads, count = count, 1  # OpenMP's idle threads would spin on the helpers' cores.
         if count != torch.get_num_threads():
@@ -136,7 +136,7 @@ class Model:
             raise SetupError(f"The model cannot be compiled: {first_line(error)}") from error
 
     def _leak_between_sequences(self) -> float:
-        """More than rounding if the model carries state between tokens by any way but attention."""
+        """Returns the relative error of a resumed sequence, which is large if state bypasses the KV cache."""
         tokens, store = [11, 12, 13, 14], PageStore(self.layout, 2)
         whole = self.forward(store, [Segment([0], 0, tokens, 1)])
         resumed = self.forward(store, [Segment([1], 0, [21, 22]), Segment([0], 3, tokens[3:], 1)])
@@ -144,7 +144,7 @@ class Model:
 
 
 def _return_freed_memory() -> None:
-    """glibc would keep the space of the unpacked weights, which is as much again as the model."""
+    """Has glibc release the space of the unpacked weights, which is as much again as the model."""
     with contextlib.suppress(OSError, AttributeError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
 

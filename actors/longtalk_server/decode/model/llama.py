@@ -24,7 +24,7 @@ class _Layer:
     attention_norm: Tensor
     query_key_value: Multiply
     head_norm: Tensor | None
-    """Qwen3's, for the heads of queries and keys together: [heads + kv_heads, 1, head_dim]."""
+    """Qwen3's norm gains, for the heads of queries and keys together: [heads + kv_heads, 1, head_dim]."""
     window: int | None
     output: Multiply
     mlp_norm: Tensor
@@ -47,7 +47,7 @@ class _Layer:
         return query, key, value
 
     def feed_forward(self, hidden: Tensor, mixed: Tensor) -> Tensor:
-        """All that follows attention."""
+        """Applies the output projection and the MLP, each with its residual connection."""
         hidden = self.output(mixed).add_(hidden)
         gate, up = self.gate_up(rms_norm(hidden, hidden.shape[1:], self.mlp_norm, self.epsilon)).chunk(2, -1)
         return self.down(silu(gate).mul_(up)).add_(hidden)

@@ -43,7 +43,7 @@ def first_line(error: Exception) -> str:
 
 
 def fingerprint(folder: Path) -> str:
-    """Weights are too large to hash at each start, so their size and time stand for them."""
+    """Hashes the config, and the weight files' sizes and times. Their contents are too large to hash."""
     weights = [
         (file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in folder.glob("*.safetensors")
     ]

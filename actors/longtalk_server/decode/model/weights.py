@@ -1,4 +1,4 @@
-"""Faster forms of a linear layer. Decoding is bound by reading the weights, so fewer bytes are speed."""
+"""Faster forms of a linear layer. Decoding is bound by reading the weights, so smaller ones are faster."""
 
 import warnings
 from collections.abc import Callable, Sequence

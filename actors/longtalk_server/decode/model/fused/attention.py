@@ -37,7 +37,7 @@ def place(
     slot: int,
     spare: Floats,
 ) -> None:
-    """Turns a token's queries and keys by its position, and writes its keys and values to their slot.
+    """Applies RoPE to a token's queries and keys, and writes its keys and values to their slot.
 
     `gains` are those of a norm for each head of queries and keys, if the model has one. `turns` holds the
     cosines and then the sines. `queries` is [kv_heads, rows * group, head_dim].
@@ -137,7 +137,7 @@ def attend(
 
 @kernel
 def _softmax(scores: Floats) -> None:
-    """Their count is a multiple of 16."""
+    """Applies softmax in place. The number of scores must be a multiple of 16."""
     peak = max_of_vectors(scores, len(scores) // LANES)
     for at in range(len(scores)):
         scores[at] = exp(scores[at] - peak)

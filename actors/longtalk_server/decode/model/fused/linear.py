@@ -34,7 +34,7 @@ class PackedLinear(NamedTuple):
     values: NDArray[np.int8]
     """[layers, outputs * inputs], in the order [outputs / 16, inputs / 4, 16, 4]."""
     scales: Floats
-    """[layers, outputs], like the other two."""
+    """[layers, outputs], like `zeros` and `bias`."""
     zeros: NDArray[np.int32]
     """What an input of zeros adds up to, since inputs are stored with an offset."""
     bias: Floats
@@ -48,7 +48,7 @@ class Quantised(NamedTuple):
 
 @kernel
 def exp(value: np.float32) -> np.float32:
-    """Is good to a millionth, and unlike libm's, it is vectorised."""
+    """Approximates the exponential to a millionth. Unlike libm's, this one can be vectorised."""
     power = (value if value > np.float32(-50) else np.float32(-50)) * np.float32(1.442695041)
     power = power if power < np.float32(120) else np.float32(120)
     whole = np.int32(power + np.float32(127.5))
@@ -62,7 +62,7 @@ def exp(value: np.float32) -> np.float32:
 
 @kernel
 def normalise(values: Floats, gain: Floats, epsilon: np.float32, out: Floats) -> None:
-    """The result must lie apart from the values."""
+    """Writes the RMS norm of `values` to `out`, which must not overlap them."""
     for at in range(len(gain)):
         out[at] = values[at] * values[at]
     scale = np.float32(1) / np.sqrt(add_vectors(out, len(gain) // LANES) / np.float32(len(gain)) + epsilon)

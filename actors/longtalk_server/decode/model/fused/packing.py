@@ -18,7 +18,7 @@ from longtalk_server.decode.model.weights import PACKING_THREADS, ROTATION_WIDTH
 
 _NO_WINDOW = 2**40
 _MOST_SUMMED = 32767 // 127 - RUN
-"""It allows for each weight to be rounded up by a half."""
+"""The largest sum of weights that cannot overflow 16 bits, even if each is rounded up by a half."""
 _SLICE_OUTPUTS = 1024
 """Weights are packed in slices, which stay in the CPU's cache."""
 

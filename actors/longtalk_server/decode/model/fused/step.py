@@ -35,7 +35,7 @@ _NORM_1, _QKV, _PLACE, _ATTEND, _GATHER, _OUTPUT, _NORM_2, _GATE_UP, _GATE, _DOW
 _MULTIPLYING = (_QKV, _OUTPUT, _GATE_UP, _DOWN, _HEAD)
 _TASK_ROWS = 4
 _SPINS = 2000
-"""After so many looks at the counter, a thread offers its core to others between looks."""
+"""After polling the counter this many times, a waiting thread yields its core between polls."""
 COUNTERS, _DONE = 32, 16
 """The two counters lie in different cache lines."""
 
@@ -75,7 +75,7 @@ class StepData(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """One thread's own."""
+    """The working buffers of one thread."""
 
     row: Floats
     sums: NDArray[np.int32]
