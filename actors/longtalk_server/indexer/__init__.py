@@ -1,1 +1,1 @@
-"""Gives chunks their vectors, and is the only client of Milvus."""
+"""The indexer actor, which has new messages read and embedded, and is the only client of Milvus."""

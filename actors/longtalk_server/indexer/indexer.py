@@ -45,7 +45,7 @@ class Indexer:
         )
 
     async def open(self) -> None:
-        """Finds out now if the index is empty or damaged. Without Milvus, the indexer still does the rest."""
+        """Connects to Milvus, and queues a refill if the index is empty or damaged. A failure is ignored."""
         with suppress(Exception):
             await asyncio.to_thread(self._milvus.check)
 
@@ -95,7 +95,7 @@ class Indexer:
         return is_all and not any(message.images for message in messages)
 
     def _backlog(self, key: str) -> tuple[Session, list[Message], list[tuple[int, int]], bool]:
-        """Returns one step's messages, the images that they are indexed again for, and if that is all."""
+        """Returns the session, one step's messages, any newly described images, and whether that is all."""
         session, messages, chars = self._current(key), list[Message](), 0
         if session.described and (redone := self._store.images.unindexed(session, _STEP_MESSAGES)):
             again = self._store.log.messages_at(key, {seq for seq, _ in redone})

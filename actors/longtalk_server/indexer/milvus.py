@@ -31,7 +31,7 @@ AWAY_S = 2.0
 _SEARCH_S, _WRITE_S, _LOAD_S = 5.0, 15.0, 120.0
 _PREFIX = "longtalk_"
 _FLUSH_ROWS = 200
-"""In Milvus Lite, each row that is not yet flushed slows every search."""
+"""Milvus Lite is flushed after this many rows, since each unflushed row slows every search."""
 
 
 def partition_of(tenant: str, user_id: str) -> str:
@@ -39,7 +39,7 @@ def partition_of(tenant: str, user_id: str) -> str:
 
 
 class VectorIndex:
-    """It connects at its first call, and again after any failure."""
+    """A client of the collection. It connects at its first call, and again after any failure."""
 
     def __init__(self, uri: str, token: str, encoder: EncoderInfo, refill: Callable[[], object]) -> None:
         """`refill` is called before an empty collection is made, so that a crash cannot leave it empty."""
@@ -48,7 +48,7 @@ class VectorIndex:
         self._name, self._dimensions = _PREFIX + _hash(encoder.version), encoder.dimensions
         self._client: MilvusClient | None = None
         self._partitions: set[str] | None = None
-        """None until the collection has been checked."""
+        """The collection's partitions, or None until it has been opened."""
         self._checking = threading.Lock()
         self._away_until_s = 0.0
         self._unflushed = 0
@@ -89,7 +89,7 @@ class VectorIndex:
                 client.delete(self._name, filter=wanted, partition_name=partition, timeout=_WRITE_S)
 
     def drop_partition(self, partition: str) -> None:
-        """Milvus Lite keeps a deleted row's bytes for as long as its partition exists."""
+        """Drops a partition, which is the only way to make Milvus Lite free the bytes of deleted rows."""
         with self._calling() as (client, partitions):
             if partition in partitions:
                 client.flush(self._name, timeout=_LOAD_S)  # This empties the write-ahead log.
@@ -184,7 +184,7 @@ class VectorIndex:
         return set(client.list_partitions(self._name, timeout=_WRITE_S) if self.is_lite else ())
 
     def _create(self, client: MilvusClient) -> None:
-        """Another encoder's collection goes, since erasure would not reach it."""
+        """Creates the collection, and drops those of other encoders, which erasure would not reach."""
         for name in client.list_collections(timeout=_WRITE_S):
             if name.startswith(_PREFIX):
                 client.drop_collection(name, timeout=_LOAD_S)

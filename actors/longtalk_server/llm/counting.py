@@ -99,7 +99,7 @@ class UpstreamCounter(Estimate):
             try:
                 one, three, chinese = (self._tokenizer.count(list(map(openai_shape, p)), []) for p in prompts)
             except FAILURES as error:
-                self._away_until_s = time.monotonic() + _AWAY_S if _may_pass(error) else math.inf
+                self._away_until_s = time.monotonic() + _AWAY_S if _is_transient(error) else math.inf
             else:
                 density = 1.15 * (chinese - one + 1) / len(_CHINESE_SAMPLE.encode())
                 self._probe = _Probe(one - 1, math.ceil((three - one) / 2) - 1, density)
@@ -114,7 +114,7 @@ class UpstreamCounter(Estimate):
         try:
             size = self._tokenizer.count(list(map(openai_shape, messages)), list(map(tool_definition, tools)))
         except FAILURES as error:
-            if _may_pass(error):
+            if _is_transient(error):
                 self._away_until_s = time.monotonic() + _AWAY_S
                 return None
             size = 0  # It refuses this text, and would again.
@@ -123,7 +123,7 @@ class UpstreamCounter(Estimate):
         return size
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     if isinstance(error, httpx.HTTPStatusError):
         return error.response.status_code in (429, 502, 503, 504)
     return isinstance(error, httpx.TransportError)

@@ -21,7 +21,7 @@ _RESULT = (
     "The tool{} has run, and returned:\n{}\n\n"
     "Now tell me the answer in plain words, unless you need another tool."
 )
-"""Given the result alone, a small model often makes the same call again."""
+"""A tool's result as a user's message. Given the result alone, a small model often repeats its call."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +61,7 @@ class Dialect:
         )
 
     def with_fallback(self) -> list[Self]:
-        """Templates refuse some tool use, such as parallel calls. As text it always renders."""
+        """Returns this dialect, then one with tools as text, since templates refuse some tool use."""
         return [self, replace(self, tools=False)] if self.tools else [self]
 
     def translate(

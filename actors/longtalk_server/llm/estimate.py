@@ -17,13 +17,13 @@ _MESSAGE_TOKENS = 6
 _FRAME_TOKENS = 32
 _TOOLS_TOKENS = 128
 _MARGIN = 1.05
-_TELLING_TOKENS = 200
-"""A shorter prompt says more about the template than about the tokenizer."""
+_LEAST_CORRECTING_TOKENS = 200
+"""A shorter prompt does not correct the estimate, since its count is mostly the template's."""
 _LEAST_CONTEXT_TOKENS = 1000
 
 
 class Estimate:
-    """Starts on the high side, and then follows the highest of the upstream's recent counts."""
+    """A token counter that starts high, and is then scaled by the counts that the upstream reports."""
 
     def __init__(self) -> None:
         self._ratios: deque[float] = deque(maxlen=64)
@@ -46,7 +46,7 @@ class Estimate:
         return self.count_frame(tools) + sum(map(self.count_message, messages))
 
     def correct(self, context: Context, prompt_tokens: int) -> None:
-        if prompt_tokens >= _TELLING_TOKENS:
+        if prompt_tokens >= _LEAST_CORRECTING_TOKENS:
             guessed = _guess_frame(context.tools) + sum(map(_guess_message, context.messages))
             self._ratios.append(prompt_tokens / guessed)
             self._scale = min(max(_MARGIN * max(self._ratios), 0.6), 2.0)

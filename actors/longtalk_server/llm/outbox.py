@@ -1,4 +1,4 @@
-"""Holds a reply's outputs between the model and its reader, and runs pieces of text together."""
+"""Holds a reply's outputs between the model and its reader, and merges adjacent pieces of text."""
 
 import asyncio
 from collections import deque
@@ -12,7 +12,7 @@ _LONGEST_INTERVAL_S = 0.1
 
 
 class Outbox:
-    """It is unbounded, so that a slow reader never holds up the model. A reply's length bounds it.
+    """A queue of one reply's outputs. It has no size limit, so a slow reader never holds up the model.
 
     Each message costs about a millisecond on its way through Serve. So when a replica has many streams, each
     sends its text at intervals. The first piece, and anything that is not text, never waits.
@@ -33,7 +33,7 @@ class Outbox:
             self._urgent.set()
 
     async def get(self, streams: int) -> Output:
-        """Raises an exception that was put in. `streams` counts the replica's replies."""
+        """Returns the next output, or raises it if it is an error. The replica has `streams` replies open."""
         now_s = asyncio.get_running_loop().time
         await self._any.wait()
         if streams > _FEW_STREAMS and self._sent_s is not None:

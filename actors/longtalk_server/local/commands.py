@@ -69,7 +69,7 @@ def serve(config: Path | None, attached: bool, **flags: object) -> None:
 
 
 def _stop_with_parent() -> None:
-    """`longtalk chat` holds the other end of stdin, which closes however that process ends."""
+    """Stops the server once stdin closes, which happens however the parent `longtalk chat` ends."""
     os.read(sys.stdin.fileno(), 1)
     os.kill(os.getpid(), signal.SIGTERM)
 

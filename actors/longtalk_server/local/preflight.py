@@ -1,4 +1,4 @@
-"""What can go wrong with a start, found before Ray is started and told in a line."""
+"""The checks and downloads that come before Ray starts, so that a failure is reported in one line."""
 
 import errno
 import fcntl
@@ -19,7 +19,7 @@ from longtalk_server.tracker.encoder import prepare
 
 @contextmanager
 def own_folder(data: Path) -> Iterator[None]:
-    """Milvus Lite and the saved KV allow one server a folder."""
+    """Locks the data folder, since two servers cannot share Milvus Lite's files or the saved KV."""
     lock = FileLock(data / "lock", blocking=False)
     make_folder(data)
     try:

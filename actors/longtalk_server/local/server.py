@@ -52,7 +52,7 @@ _TUNING = {
 
 @contextmanager
 def running(settings: Settings, report: Callable[[str], None]) -> Iterator[None]:
-    """The server serves inside this block. It changes the process's environment, so use it once a process."""
+    """Runs the server for the length of the block. It changes the environment, so use it once a process."""
     with preflight.own_folder(settings.data):
         preflight.check_ports(settings)
         check_log_file(settings)
@@ -177,7 +177,7 @@ def _reporting_actors(report: Callable[[str], None]) -> Iterator[None]:
 
 
 def _cause(error: Exception) -> str:
-    """Serve's error only names the deployments that failed. The status of each ends with its traceback."""
+    """Returns the last line of a failed deployment's traceback, which Serve's own error leaves out."""
     from ray import serve
 
     failed = (

@@ -1,1 +1,1 @@
-"""Runs memory over logged conversations, without Ray or a store."""
+"""Replay and training, which run over logged conversations without Ray or a store."""

@@ -1,1 +1,1 @@
-"""What every replica needs to run: Serve handles, the job worker, logging and start-up."""
+"""What every replica needs to run: Serve handles, the job worker, fairness, logging and start-up."""

@@ -16,7 +16,7 @@ _REST_S = 0.03
 
 
 class Lanes:
-    """A tenant has only `width` calls under way at once. The rest queue behind its own, and nobody else's."""
+    """Limits each tenant to `width` calls at once. Its other calls wait, without delaying other tenants."""
 
     def __init__(self, width: int) -> None:
         self._lanes = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(width))
@@ -34,7 +34,7 @@ class Lanes:
 class Pacer:
     """Wraps the loops of long work in a thread, which then rests while others wait.
 
-    A busy thread gives up Python's lock only every 5 ms, and a turn needs that lock hundreds of times.
+    A busy thread gives up the GIL only every 5 ms, and a turn needs the GIL hundreds of times.
     Paced work takes a tenth of the time while others wait, and all of it when nobody does.
     """
 

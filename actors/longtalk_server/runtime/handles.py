@@ -65,9 +65,8 @@ class Remote:
         except RayTaskError as error:
             raise error.cause from None
         except asyncio.CancelledError:
-            if (
-                task := asyncio.current_task()
-            ) and not task.cancelling():  # The call was, and not its caller.
+            # Unless this task is being cancelled, it was Serve that cancelled the call.
+            if (task := asyncio.current_task()) and not task.cancelling():
                 raise UnavailableError(f"The call to the {name} was cancelled.") from None
             raise
         except BackPressureError:

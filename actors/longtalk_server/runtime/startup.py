@@ -30,7 +30,7 @@ def make_folder(data: Path) -> None:
 
 
 def check_log_file(settings: Settings) -> None:
-    """A replica opens the file only at its first line, where a failure would go unseen."""
+    """Raises SetupError if the log cannot be written. A replica would find out later, and say nothing."""
     if not (file := settings.log_file):
         return
     place = file if os.path.lexists(file) else file.parent

@@ -13,7 +13,7 @@ SMALL_MODEL_SYSTEM = (
     "When the user asks about themselves, answer from what they told you earlier."
 )
 _MOST_UPSTREAM_BUDGET = 32_768
-"""That holds a coding agent's tools. More would only slow turns, and raise a hosted API's bill."""
+"""This budget holds a coding agent's tools. More would only slow turns, and raise a hosted API's bill."""
 _BUDGET_FOR_UNKNOWN_LENGTH = 16_384
 
 

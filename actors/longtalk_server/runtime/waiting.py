@@ -58,7 +58,7 @@ PATIENCE: dict[str, Any] = {
 
 @contextmanager
 def logging_failure(name: str) -> Iterator[None]:
-    """Serve keeps the cause of a failed start in its status alone, and an operator reads the logs first."""
+    """Logs the cause of a failed start, which Serve would keep only in its status."""
     try:
         yield
     except Exception as error:

@@ -31,7 +31,7 @@ def detached(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
 
 
 class Worker:
-    """Takes one step at a time, so that a long import cannot hold up other sessions."""
+    """Runs durable jobs one step at a time, so that a long import cannot hold up other sessions."""
 
     def __init__(
         self, jobs: Jobs, steps: dict[JobKind, Step], only_when_due: dict[JobKind, Step] | None = None
@@ -52,6 +52,7 @@ class Worker:
             pass
 
     async def poll(self) -> None:
+        """Runs jobs as they fall due, until the task is cancelled or the process exits."""
         while True:
             try:
                 await self.drain()
@@ -77,8 +78,8 @@ class Worker:
                 log.warning(
                     "The %s job of session %s failed: %s", job.kind, job.session, type(error).__name__
                 )
-                may_pass = isinstance(error, UnavailableError | TimeoutError) or is_outage(error)
-                await asyncio.to_thread(self._jobs.fail, job, type(error).__name__, is_outage=may_pass)
+                is_transient = isinstance(error, UnavailableError | TimeoutError) or is_outage(error)
+                await asyncio.to_thread(self._jobs.fail, job, type(error).__name__, is_outage=is_transient)
             else:
                 await asyncio.to_thread(self._jobs.release, job, done=done)
             finally:

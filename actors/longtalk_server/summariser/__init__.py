@@ -1,1 +1,1 @@
-"""Folds turns into slots, triples and summaries, off the path of any turn."""
+"""The summariser actor, which compacts turns, updates profiles and describes images in the background."""

@@ -10,11 +10,11 @@ from longtalk_server.store.sessions import Session
 from longtalk_server.text.concepts import Concepts
 
 RECENT_EVENTS = 4_000
-"""Of a session's older messages, only those that last are read, and those that the profile holds."""
+"""Before this many newest events, a job reads only lasting messages and those already in the profile."""
 
 
 def update_profile(store: Store, key: str, concepts: Concepts) -> None:
-    """Raises ConflictError if another job or an erasure changed the profile first."""
+    """Rewrites the session's entries. Raises ConflictError if the profile changed in the meantime."""
     owner = store.sessions.by_key(key).owner
     version, _ = store.profiles.counters(owner)
     session, profile = store.sessions.by_key(key), store.profiles.whole(owner)

@@ -76,12 +76,8 @@ def main(name: str) -> None:
     for line in sys.stdin:
         try:
             image = opened(json.loads(line))
-        except (
-            OSError,
-            ValueError,
-            SyntaxError,
-            Image.DecompressionBombError,
-        ):  # The first release checked none.
+        # The gateway checks new images, but an older store may hold unchecked ones.
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
             image = None
         print(json.dumps(describe(*loaded, image) if image else ""), file=answers, flush=True)
 

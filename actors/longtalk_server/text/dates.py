@@ -4,7 +4,7 @@ General date parsers take milliseconds a sentence and return instants. Ranking n
 ("in July", "上个月"), for every message of a session as it wakes.
 
 A wrong date is worse than none, since `resolved` prints it in the prompt. So a match counts only if it is
-a whole expression: one that cuts a word or a number, or that other words of time lean on, is passed over.
+a whole expression: one that cuts a word or a number, or that is part of a longer expression, is skipped.
 """
 
 import calendar

@@ -50,7 +50,7 @@ _LABEL = re.compile(
 
 
 def is_exact(text: str) -> bool:
-    """The text holds a quantity or an identifier."""
+    """Whether the text holds a quantity or an identifier."""
     return bool(QUANTITY.search(text) or IDENTIFIER.search(text))
 
 

@@ -58,6 +58,7 @@ def trimmed(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
 
 
 def pieces(text: str) -> Iterator[tuple[int, int, bool]]:
+    """Yields the bounds of each sentence and each block, such as code, and whether it is a block."""
     position = 0
     for block in _BLOCK.finditer(text):
         yield from ((*bounds, False) for bounds in sentences(text, position, block.start()))

@@ -74,7 +74,7 @@ def is_chinese(text: str) -> bool:
 
 
 def width(text: str) -> int:
-    """A length in which a Chinese character counts three, which is about what it says."""
+    """Returns the length in UTF-8 bytes, since a Chinese character says about as much as three letters."""
     return len(text.encode(errors="replace"))
 
 
@@ -151,7 +151,7 @@ def drop_small_talk(text: str) -> str:
 
 
 def is_small_talk(text: str) -> bool:
-    """Greetings, thanks, acknowledgements and emoji, with nothing else."""
+    """Whether the text holds nothing but greetings, thanks, acknowledgements and emoji."""
     return len(text) < 200 and not terms(drop_small_talk(text))
 
 

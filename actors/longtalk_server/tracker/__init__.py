@@ -1,1 +1,1 @@
-"""Encodes messages, so that memory can rank the past by meaning."""
+"""The tracker actor, which embeds messages for search, and runs the reader over their sentences."""

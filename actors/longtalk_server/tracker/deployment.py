@@ -25,14 +25,14 @@ class TrackerReplica:
     def __init__(self, settings: Settings) -> None:
         self._tracker = _load(settings.tracker)
         self._live = ThreadPoolExecutor(1, "track")
-        self._bulk = ThreadPoolExecutor(1, "embed", initializer=_give_way)
+        self._bulk = ThreadPoolExecutor(1, "embed", initializer=_lower_priority)
 
     async def track(self, text: str) -> Vectors:
         return await self._track_all(text)
 
     @serve.batch(max_batch_size=16, batch_wait_timeout_s=0)
     async def _track_all(self, texts: list[str]) -> list[Vectors]:
-        """Nobody waits for a batch to fill: it is whatever arrived during the last one."""
+        """Encodes the messages that arrived during the last batch, without waiting for more."""
         return await asyncio.wrap_future(self._live.submit(self._tracker.track_all, texts))
 
     async def embed(self, texts: Sequence[str]) -> Vectors:
@@ -56,6 +56,6 @@ def _load(settings: TrackerSettings) -> Tracker:
         raise
 
 
-def _give_way() -> None:
+def _lower_priority() -> None:
     if sys.platform == "linux":  # Elsewhere, this would slow the whole process and not one thread.
         os.nice(15)

@@ -29,7 +29,7 @@ _RULE, _PASTE = ACTS.index("rule"), ACTS.index("paste")
 
 
 class Reader:
-    """Safe to call from several threads."""
+    """Classifies sentences by their act, importance and topic. It is safe to call from several threads."""
 
     def __init__(self, encode: Callable[[tuple[str, ...]], Vectors], weights: Path = SHIPPED_READER) -> None:
         saved = load_file(weights).items()

@@ -20,14 +20,14 @@ Encode = Callable[[tuple[str, ...]], Vectors]
 
 
 class Tracker:
-    """Safe to call from several threads."""
+    """Holds the encoders and the reader. It is safe to call from several threads."""
 
     def __init__(self, live: Encode, archive: Encode, reader: Reader, version: str) -> None:
         """`live` reads the message that a user is waiting on, and `archive` all that is kept."""
         self._live, self._archive = live, archive
         self.reader = reader
         self.version = version
-        """Vectors of different versions cannot be compared."""
+        """The archive encoder's version. Vectors of different versions cannot be compared."""
         self.dimensions = len(archive(("",))[0])
 
     @classmethod
@@ -59,7 +59,7 @@ class Tracker:
 
 
 def _pieces(text: str) -> list[tuple[str, int]]:
-    """Weighted pieces. Of a long message: its opening for the subject, and its end for the point."""
+    """Returns the pieces to encode, with weights. A long message gives its opening and last sentence."""
     ending = text[-MAX_CHARS // 2 :]
     bounds = list(sentences(ending)) if width(text) > SHORT_WIDTH else []
     if not bounds or (last := ending[slice(*bounds[-1])]) == text.strip():

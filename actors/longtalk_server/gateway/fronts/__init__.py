@@ -1,1 +1,1 @@
-"""Three vendors' HTTP APIs, each a thin translation to one `Completion` and back."""
+"""OpenAI's and Anthropic's HTTP APIs. Each is a front: a thin translation to one `Completion` and back."""

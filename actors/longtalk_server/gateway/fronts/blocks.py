@@ -34,7 +34,7 @@ class BlockChange:
 
 
 class Blocks:
-    """An upstream may write several calls at once. Then one streams, and the others wait for their turn."""
+    """Streams one block at a time. If an upstream interleaves several calls, the later ones are buffered."""
 
     def __init__(self) -> None:
         self.all: list[Block] = []

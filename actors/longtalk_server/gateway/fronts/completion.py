@@ -39,13 +39,13 @@ _HINTS = {
     "safety_identifier", "service_tier", "store", "verbosity",
 }  # fmt: skip
 _ONE_REPLY = {"n", "audio", "modalities", "functions", "function_call"}
-"""A turn has one reply, of text and tool calls, so not even an upstream can honour these."""
-_OPERATORS_OWN = {
+"""Parameters that are refused even with an upstream, since a turn has one reply, of text and tool calls."""
+_OPERATOR_ONLY = {
     "cache_salt", "chat_template", "custom_logit_processor", "documents", "ec_transfer_params", "extra_key",
     "id_slot", "input_ids", "kv_transfer_params", "mm_payload", "priority", "rid", "session_params",
     "truncate_prompt_tokens",
 }  # fmt: skip
-"""These would take a tenant past the budget, ahead of other tenants, or into their cache."""
+"""Parameters that would take a tenant past the budget, ahead of other tenants, or into their cache."""
 _LOG_FIELDS = {"time", "timestamp", "created_at", "metadata", "status"}
 """Fields of a message that are Longtalk's own, and so are not forwarded."""
 _MOST_CHARS_PER_TOKEN = 8
@@ -82,18 +82,18 @@ class _CustomTool(Fields):
 @dataclass(frozen=True, slots=True)
 class Completion:
     ask: Ask
-    """Its drafts are the whole history, less the system messages."""
+    """The request for the coordinator. Its drafts are the whole history, less the system messages."""
     sampling: Sampling
     model: str
     user_id: str
     stream: bool
     streams_usage: bool
     is_private: bool = False
-    """Its history is that of a private session, so it does without the memory of its user."""
+    """Whether the history comes from a private session, and so must not use the memory of its user."""
 
 
 def completion_of(fields: Json, settings: Settings, *, translated: bool = False) -> Completion:
-    """`translated` fields were written by another front, and not by the client."""
+    """Validates a chat completion request. It is `translated` if another front wrote its fields."""
     body = validated(_Body, fields)
     _refuse_parameters(body, settings)
     if settings.upstream:
@@ -114,7 +114,7 @@ def _refuse_parameters(body: _Body, settings: Settings) -> None:
     given = {name for name, value in body.unknown.items() if value not in _NO_EFFECT.get(name, ())}
     if names := given & _ONE_REPLY:
         raise unsupported(min(names))
-    if names := given & _OPERATORS_OWN:
+    if names := given & _OPERATOR_ONLY:
         raise unsupported(min(names), "Only the server's operator may set it.")
     if not settings.upstream and (names := given - _HINTS):
         raise unsupported(min(names), "Only an upstream server takes it.")
@@ -133,7 +133,7 @@ def _sampling(body: _Body, settings: Settings) -> Sampling:
 
 
 def _forwarded(fields: Json, body: _Body, settings: Settings) -> tuple[Sampling, str]:
-    """Returns the model's name too. The upstream judges the values, since its limits are its own."""
+    """Returns the sampling to forward and the model's name. The upstream validates the values itself."""
     max_tokens = body.max_completion_tokens or body.max_tokens
     operators = json.loads(inbound.sampling(pb.Sampling(), settings).forwarded)
     if max_tokens:

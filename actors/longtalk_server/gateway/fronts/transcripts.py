@@ -19,7 +19,7 @@ _TOMBSTONES = frozenset((b"user", b"assistant", b"tool"))
 
 
 def canonical(message: Draft) -> bytes:
-    """Equal for messages that differ only in how a client serialises them."""
+    """Returns a hash that is equal for messages that differ only in how a client serialises them."""
     calls = [(call.id, call.name, parsed_arguments(call.arguments)) for call in message.tool_calls]
     name = "" if message.role == "tool" else message.name
     fields = (
@@ -38,9 +38,9 @@ class _Tree:
     epoch: int
     newest: int = -1
     children: dict[tuple[int | None, bytes], list[int]] = field(default_factory=lambda: defaultdict(list))
-    """By parent and canonical form. A tombstone stands under its role alone."""
-    unsaid: dict[int, int | None] = field(default_factory=dict)
-    """Stored system messages, which a history is matched without, and the message before each."""
+    """The messages' seqs, by parent and canonical hash. A tombstone has its role in place of a hash."""
+    skipped: dict[int, int | None] = field(default_factory=dict)
+    """The parent of each stored system message. Matching skips system messages."""
     erased: list[int] = field(default_factory=list)
 
     def branches_with_tombstones(self) -> Iterator[list[bytes]]:
@@ -141,9 +141,9 @@ class Transcripts:
             tree = _Tree(session.epoch)
         for message in self._store.log.messages(session.key, after=tree.newest):
             tree.newest = message.seq
-            parent = None if message.parent is None else tree.unsaid.get(message.parent, message.parent)
+            parent = None if message.parent is None else tree.skipped.get(message.parent, message.parent)
             if message.role == "system":
-                tree.unsaid[message.seq] = parent
+                tree.skipped[message.seq] = parent
             else:
                 form = message.role.encode() if message.status == "erased" else canonical(message)
                 tree.children[parent, form].append(message.seq)

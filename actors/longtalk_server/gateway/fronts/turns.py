@@ -26,7 +26,7 @@ class Placement:
 
     scope: Scope
     known: int | None = None
-    """How many of them the session holds already. None has them matched against its tree."""
+    """How many of the messages the session already holds, or None to match them against its tree."""
     parent_id: str | None = None
     """The message that the others follow, as in `Ask`."""
 
@@ -49,8 +49,8 @@ def placement_of(tenant: str, headers: Mapping[str, str], asked: Completion) -> 
     return Placement(Scope(tenant, user_of(headers, asked.user_id), session_id), 0 if appends else None)
 
 
-def _caller(tenant: str, user_id: str, ask: Ask) -> Scope:
-    """Names a request without a session. One with a history goes where that history's last request went."""
+def _routing_scope(tenant: str, user_id: str, ask: Ask) -> Scope:
+    """Returns a scope to route a request without a session by. A long history keeps to one coordinator."""
     return Scope(
         tenant, user_id, canonical(ask.drafts[0]).hex() if len(ask.drafts) > _SHORT_HISTORY else uuid4().hex
     )
@@ -65,7 +65,7 @@ class Turns:
     async def run(
         self, tenant: str, headers: Mapping[str, str], asked: Completion, place: Placement | None
     ) -> AsyncGenerator[TurnEvent, None]:
-        """Closing the stream cancels the turn."""
+        """Yields the turn's events. Closing the stream cancels a turn that has no idempotency key."""
         service, private = self._service, switch(headers, "X-Longtalk-Private")
         user_id = place.scope.user_id if place else user_of(headers, asked.user_id)
         across = not (is_task(headers) or private or asked.is_private) and across_sessions(
@@ -73,7 +73,7 @@ class Turns:
         )
         ask = replace(asked.ask, across_sessions=across)
         if place is None:
-            turn = service.coordinator.complete(_caller(tenant, user_id, ask), ask, asked.sampling)
+            turn = service.coordinator.complete(_routing_scope(tenant, user_id, ask), ask, asked.sampling)
             async with aclosing(service.counted(tenant, turn, headers)) as events:
                 async for event in events:
                     yield event

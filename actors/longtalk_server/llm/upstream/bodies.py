@@ -24,8 +24,9 @@ _NO_VISION = re.compile(
     r"^(?=.*(?:image|multi-?modal|vision))(?=.*(?:support|not an? |unknown variant|at most 0|not enabled))",
     re.IGNORECASE,
 )
-"""No server has a code for it. The words may be about one image, so the finding is a session's and lapses."""
+"""Matches a refusal of images, for which no server has an error code."""
 _BLIND_S = 600
+"""How long a session gets descriptions after such a refusal, which may have been about only one image."""
 _LOW_PRIORITY = {"vllm": 1, "sglang": 0}
 """vLLM runs the lower number first, and takes 0 for an unmarked request. SGLang runs the higher first."""
 _SGLANG_USUAL_PRIORITY = 1
@@ -141,7 +142,7 @@ class Bodies:
         return body
 
     def learn(self, body: Body, completion_tokens: int) -> None:
-        """Takes note of a body that was answered."""
+        """Remembers the changes that got this body accepted, so that later requests begin with them."""
         model = str(body.fields["model"])
         if body.is_blind:
             self._blind.setdefault((model, body.context.tenant, body.context.session), True)

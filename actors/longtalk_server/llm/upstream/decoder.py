@@ -34,7 +34,7 @@ class UpstreamDecoder:
         self._running: dict[tuple[str, str], asyncio.Task[None]] = {}
 
     async def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
-        """A task does the reading, so that `cancel` can close the connection while the upstream is silent."""
+        """Streams the reply. A task reads it, so that `cancel` works even while the upstream is silent."""
         reply, outbox, has_begun = StreamedReply(), Outbox(), False
 
         def emit(output: Output) -> None:
@@ -113,7 +113,7 @@ class UpstreamDecoder:
             await asyncio.sleep(max(pause_s, error.retry_after_s or 0))
 
     async def _read(self, body: Json, reply: StreamedReply, emit: Callable[[Output], None]) -> None:
-        """The timeout counts from the last chunk, since comments that keep a connection alive say nothing."""
+        """Sends one request and emits its outputs. Chunks reset the timeout, but keep-alives do not."""
         timeout_s, now = self._settings.timeout_s, asyncio.get_running_loop().time
         try:
             async with (
@@ -140,7 +140,7 @@ class UpstreamDecoder:
 
 
 async def _event_data(stream: AsyncIterator[bytes]) -> AsyncIterator[str]:
-    """Splits as bytes, since httpx's lines also break at U+2028, which a reply may hold."""
+    """Yields each server-sent event's data. httpx's own lines break at U+2028, which a reply may hold."""
     rest = b""
     async for received in stream:
         *lines, rest = (rest + received).split(b"\n")

@@ -51,7 +51,7 @@ class RefusalError(Exception):
         return self.param == field or bool(re.search(rf"\b{field}\b", self.text))
 
     def as_error(self) -> LongtalkError:
-        if self.status in (401, 403):  # Its own words may show part of the key.
+        if self.status in (401, 403):  # The upstream's message may show part of the key.
             return UpstreamError(f"The upstream answered {self.status}. Check the setting remote.key.")
         error = self._kind()(f"The upstream answered {self.status}: {self.text[:_SHOWN_CHARS]}")
         error.code, error.param = self.code[:64], self.param[:64]
@@ -71,7 +71,7 @@ class RefusalError(Exception):
 
 
 def _error_fields(body: str) -> Json:
-    """The error stands at the top or under `error`, and Google's within a list."""
+    """Returns the error's fields, which are at the top level or under `error`, and for Google in a list."""
     with suppress(ValueError, RecursionError):
         match json.loads(body):
             case {"error": dict(fields)} | [{"error": dict(fields)}] | ({"message": _} as fields):
@@ -82,7 +82,7 @@ def _error_fields(body: str) -> Json:
 
 
 def _retry_after_s(headers: Mapping[str, str]) -> float | None:
-    """The header gives seconds or a date."""
+    """Reads `Retry-After`, which gives seconds or a date."""
     value = headers.get("retry-after", "")
     with suppress(ValueError):
         return float(value) if math.isfinite(float(value)) and float(value) >= 0 else None

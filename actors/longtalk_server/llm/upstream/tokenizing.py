@@ -16,7 +16,7 @@ class RemoteTokenizer:
             self._fields["chat_template_kwargs"] = variables
 
     def count(self, messages: list[Json], tools: list[Json]) -> int:
-        """Raises one of `discovery.FAILURES`."""
+        """Returns the prompt's size in tokens. Raises one of `discovery.FAILURES` if the upstream cannot."""
         body: Json = self._fields | {"messages": messages} | ({"tools": tools} if tools else {})
         if self._is_llama:  # It tokenises only text, and renders messages at another route.
             body = self._fields | {

@@ -50,7 +50,7 @@ def restored(context: Context, sent: Sequence[Json], room: int, count: Callable[
 
 
 def _is_same(message: ChatMessage, own: Json) -> bool:
-    """A user's message may have recalled text before it."""
+    """Whether the prompt's message is the client's `own`, apart from any recalled text before it."""
     if message.role != own["role"] or message.tool_call_id != (own.get("tool_call_id") or ""):
         return False
     if message.role != "tool" and message.name != (own.get("name") or ""):
@@ -70,7 +70,7 @@ def _is_same(message: ChatMessage, own: Json) -> bool:
 
 
 def _recalled(message: ChatMessage, own: Json) -> str:
-    """Recalled text is whole lines that begin with a mark in brackets."""
+    """Returns the recalled text that the prompt put before the client's `own`, or "" if there is none."""
     text, content = _text(own).strip(), message.content.rstrip()
     if message.role != "user" or not text or not content.startswith("[") or not content.endswith(text):
         return ""

@@ -9,4 +9,4 @@ class Diagnosis:
     level: Literal["ok", "warning", "failed"]
     """After `failed`, the server would not start or could answer no turn."""
     text: str
-    """Unless the level is `ok`, it ends with what to do."""
+    """What was found. Unless the level is `ok`, the text ends with what to do."""

@@ -1,1 +1,1 @@
-"""Fits the tracker's heads and its fast encoder. No serving process imports this package."""
+"""Fits the tracker's heads, its fast encoder and the reader. No serving process imports this package."""

@@ -27,7 +27,7 @@ class Outcome:
     held_out: int
     before: float | None = None
     after: float | None = None
-    """None if there was too little to learn from."""
+    """The held-out score after training, or None if there was too little to learn from."""
 
     @property
     def improved(self) -> bool:
@@ -66,7 +66,7 @@ def adapt(
 
 
 def _is_enough(found: Sequence[Example], count: int) -> bool:
-    """A head that has only ever heard "no" would learn to say nothing else."""
+    """Whether there are `count` examples, and for a yes-or-no head, some of each answer."""
     if found and found[0].task in YES_OR_NO and not 0 < answers(found).sum() < len(found):
         return False
     return len(found) >= count

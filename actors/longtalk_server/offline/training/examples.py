@@ -28,7 +28,7 @@ class Example:
     right: NDArray[np.bool_]
     """For each row, whether it is a right answer."""
     plain: float
-    """What a method without training makes of it: whether the nearest turn is right, or the cosine to it."""
+    """The untrained baseline's result: whether the nearest turn is right, or the cosine to it."""
 
 
 def examples(dialogue: Dialogue, tracker: Tracker, concepts: Concepts) -> Iterator[Example]:

@@ -21,7 +21,7 @@ STEPS = 1_200
 BATCH = 96
 YES_OR_NO: tuple[HeadName, ...] = ("shift", "gate")
 _PENALTY = 2e-3
-"""On the squared distance from zero, or from the head that is being adapted."""
+"""The weight of the L2 penalty on the distance from zero, or from the head that is being adapted."""
 _ADAPTING_EXAMPLES = 50
 """This many examples weigh about as much as the head that is being adapted."""
 

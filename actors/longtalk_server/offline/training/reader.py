@@ -34,7 +34,7 @@ NEIGHBOUR_UNITS = 24
 TOPIC_DIMENSIONS = 128
 _UNKNOWN = -100
 _ACT_WEIGHTS = torch.tensor([{"forget": 2.0, "end": 1.3}.get(act, 1.0) for act in ACTS])
-"""These acts are rare, and to miss one leaves a stale or secret line in every prompt."""
+"""Class weights. `forget` and `end` are rare, and missing one leaves a stale or secret line in prompts."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -93,7 +93,7 @@ def _content(block: Block, text: str) -> Json:
 
 
 def _input(arguments: str) -> Json:
-    """Of a call that was cut off, this is what was written."""
+    """Parses a call's arguments. If they were cut off, returns the part that was written."""
     with suppress(ValueError):
         if isinstance(value := from_json(arguments, allow_partial=True, allow_inf_nan=False), dict):
             return value

@@ -15,7 +15,7 @@ from longtalk_server.llm.upstream.shapes import image_part, text_part
 from longtalk_server.settings import Settings
 
 _HINTS = {"cache_control", "context_management", "diagnostics", "inference_geo", "service_tier", "speed"}
-"""These steer Anthropic's own servers, and have no counterpart."""
+"""Parameters that are dropped, since they steer Anthropic's own servers and have no counterpart."""
 _HOSTED = {"container", "mcp_servers"}
 _EFFORTS = ((4_096, "low"), (16_384, "medium"))
 """A thinking budget below so many tokens stands for that effort, and a larger one for "high"."""

@@ -15,7 +15,7 @@ from longtalk_server.llm.fields import Fields
 from longtalk_server.llm.upstream.shapes import text_part
 
 ITEM_ID = re.compile(r"[a-z]+_(?P<message>[0-9a-f]{32})_\d+")
-"""An item's id holds that of its message, and its place there."""
+"""An item's id holds its message's id, and its index within that message."""
 
 _Parts = Annotated[
     list[Json],

@@ -20,7 +20,7 @@ class ItemPage(Fields):
 
 
 def list_items(log: Log, key: str, leaf: int | None, page: ItemPage) -> Json:
-    """Blocks. Only the messages of the page are read."""
+    """Returns one page of items, reading only that page's messages. It is a blocking call."""
     items = list(islice(_items(log, key, leaf, page), page.limit + 1))
     return item_list(items[: page.limit], has_more=len(items) > page.limit)
 

@@ -10,8 +10,8 @@ from longtalk_server.llm.fields import Fields, without_nulls
 from longtalk_server.settings import Settings
 
 _HINTS = {"context_management", "include", "max_tool_calls", "stream_options", "truncation"}
-"""Longtalk fits every prompt to its budget, and has no hosted tools to count or report on."""
-_NEVER = ("background", "prompt", "top_logprobs", "moderation")
+"""Parameters that are dropped, since Longtalk fits every prompt to its budget and has no hosted tools."""
+_REFUSED = ("background", "prompt", "top_logprobs", "moderation")
 _CLIENT_TOOLS = ("function", "custom")
 _ECHOED = ("temperature", "top_p", "user", "safety_identifier", "prompt_cache_key")
 
@@ -52,7 +52,7 @@ class ResponsesRequest(Fields):
 
     def chat_fields(self, messages: list[Json], settings: Settings) -> Json:
         """Fields that are not named here mean the same in both APIs, and go on unchanged."""
-        if never := [name for name in _NEVER if self.unknown.get(name)]:
+        if never := [name for name in _REFUSED if self.unknown.get(name)]:
             raise unsupported(never[0])
         fields: Json = {
             "messages": [{"role": "system", "content": self.instructions}, *messages]
@@ -70,7 +70,7 @@ class ResponsesRequest(Fields):
             fields["tools"] = [_tool(tool, f"tools.{at}") for at, tool in enumerate(self.tools)]
             fields["tool_choice"] = _tool_choice(self.tool_choice)
             fields["parallel_tool_calls"] = self.parallel_tool_calls
-        others = {name: value for name, value in self.unknown.items() if name not in _HINTS.union(_NEVER)}
+        others = {name: value for name, value in self.unknown.items() if name not in _HINTS.union(_REFUSED)}
         return others | without_nulls(fields)
 
     def configuration(self) -> Json:

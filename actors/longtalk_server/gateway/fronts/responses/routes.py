@@ -94,7 +94,7 @@ def responses_routes(front: Front) -> APIRouter:
 def _plan(
     fields: Json, headers: Mapping[str, str], state: ResponseState, settings: Settings, stores: bool
 ) -> _Planned:
-    """Blocks. Reads the request, and finds the session that it belongs to, if any."""
+    """Reads the request, and finds the session that it belongs to, if any. It is a blocking call."""
     given = validated(ResponsesRequest, fields)
     if given.previous_response_id and given.conversation:
         raise refused("conversation", "Give previous_response_id or conversation, not both.")

@@ -91,7 +91,7 @@ class ResponseState:
         return Placement(Scope(self.tenant, user_id, OWN_SESSION + name), 0, "")
 
     def save(self, scope: Scope, handle: Handle, history: Sequence[Draft] | None) -> None:
-        """`history` is all that the reply follows, if the client sent that and may send it again."""
+        """Stores a response's handle. With the client's whole `history`, `for_history` can find it again."""
         reply = self._store.log.message(
             self._store.sessions.require(scope).key, handle.id.removeprefix("resp_")
         )
@@ -146,7 +146,7 @@ class ResponseState:
         )
 
     def _session(self, handle: Handle, user_id: str) -> Session | None:
-        """Returns None if the request names another user than the session's."""
+        """Returns the handle's session, or None if it belongs to another user than the request names."""
         session = self._store.sessions.by_key(handle.session)
         return None if user_id and session.user_id not in ("", user_id) else session
 
