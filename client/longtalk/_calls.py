@@ -92,12 +92,16 @@ def append(
 ) -> Call[pb.AppendResponse]:
     """Stores messages without generating a reply."""
     chain = [to_message(message) for message in messages]
-    return Call("Append", pb.AppendRequest(**_once(scope, request_id), messages=chain, parent_id=parent_id))
+    return Call(
+        "Append", pb.AppendRequest(**_with_id(scope, request_id), messages=chain, parent_id=parent_id)
+    )
 
 
 def move_head(scope: Scope, message_id: str, *, request_id: str = "") -> Call[None]:
     """Makes the next turn continue from that message."""
-    return Call("MoveHead", pb.MoveHeadRequest(**_once(scope, request_id), message_id=message_id), _nothing)
+    return Call(
+        "MoveHead", pb.MoveHeadRequest(**_with_id(scope, request_id), message_id=message_id), _nothing
+    )
 
 
 def build_context(
@@ -174,19 +178,21 @@ def pin(
     if text and message_id:
         raise InvalidRequestError("Pin either a text or a message, not both.")
     target: Scope = {"message_id": message_id} if message_id else {"text": text}
-    request = pb.PinRequest(**_once(scope, request_id), **target)
+    request = pb.PinRequest(**_with_id(scope, request_id), **target)
     return Call("Pin", request, PinId.of)
 
 
 def unpin(scope: Scope, pin_id: str, *, request_id: str = "") -> Call[None]:
-    return Call("Unpin", pb.UnpinRequest(**_once(scope, request_id), pin_id=pin_id), _nothing)
+    return Call("Unpin", pb.UnpinRequest(**_with_id(scope, request_id), pin_id=pin_id), _nothing)
 
 
 def set_slot(
     scope: Scope, attribute: str, value: str | None, *, entity: str = "", request_id: str = ""
 ) -> Call[None]:
     """Sets or corrects a slot. None empties it."""
-    request = pb.SetSlotRequest(**_once(scope, request_id), entity=entity, attribute=attribute, value=value)
+    request = pb.SetSlotRequest(
+        **_with_id(scope, request_id), entity=entity, attribute=attribute, value=value
+    )
     return Call("SetSlot", request, _nothing)
 
 
@@ -219,8 +225,8 @@ def reindex() -> Call[int]:
     return Call("Reindex", pb.ReindexRequest(), lambda response: response.sessions)
 
 
-def _once(scope: Scope, request_id: str) -> Scope:
-    """The id is made here, before the first try, so that every retry bears it."""
+def _with_id(scope: Scope, request_id: str) -> Scope:
+    """Returns the scope with a request id, made before the first try so that every retry has the same."""
     return {**scope, "request_id": request_id or uuid4().hex}
 
 
@@ -240,7 +246,7 @@ def _prompt_options(options: PromptOptions) -> pb.PromptOptions:
 
 
 def _reach(across_sessions: bool | None) -> dict[str, Any]:
-    """The contract has a field for yes and one for no. With neither, the server's setting decides."""
+    """Returns the proto's two fields for `across_sessions`. With neither, the server's setting decides."""
     if across_sessions is None:
         return {}
     return {"across_sessions": across_sessions, "this_session_only": not across_sessions}

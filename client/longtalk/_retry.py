@@ -14,7 +14,7 @@ ChatEvent = pb.Started | pb.ReasoningDelta | pb.TextDelta | pb.ToolCall | pb.Fin
 
 class Backoff:
     def __init__(self, patience_s: float) -> None:
-        """Only the pauses use up patience, so that a long reply can break twice and still finish."""
+        """`patience_s` limits the sum of the pauses. Time spent in calls, such as a long reply, is free."""
         self._patience_s = patience_s
         self._delay_s = 0.1
 
@@ -35,7 +35,7 @@ class Backoff:
 
 
 class Resume:
-    """Every try streams the reply from its start. This lets through only what is new."""
+    """Drops the events that an earlier try yielded, since every try streams the reply from its start."""
 
     def __init__(self, *, reasoning: bool = False) -> None:
         self._wants_reasoning = reasoning

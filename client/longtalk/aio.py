@@ -101,9 +101,8 @@ class AsyncClient:
                 await asyncio.sleep(backoff.after(failure))
             except BaseException:  # The caller has dropped the stream, or its task was cancelled.
                 if not isinstance(event, pb.Finished):
-                    with contextlib.suppress(
-                        grpc.RpcError, grpc.aio.UsageError
-                    ):  # UsageError: the channel is closed.
+                    # UsageError means that the channel is closed.
+                    with contextlib.suppress(grpc.RpcError, grpc.aio.UsageError):
                         await self._stub.Cancel(cancel, timeout=CANCEL_TIMEOUT_S, metadata=self._metadata)
                 stream.cancel()
                 raise

@@ -5,7 +5,7 @@ import grpc
 
 class LongtalkError(Exception):
     retryable = False
-    """The client has retried such an error already, and the same request may still succeed later."""
+    """Whether the same request may succeed later. If so, the client has already retried it."""
 
 
 class InvalidRequestError(LongtalkError):

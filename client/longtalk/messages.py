@@ -29,7 +29,7 @@ _ROLE_NAMES = {"developer": "system", "function": "tool", "human": "user", "ai":
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 """Servers differ in what they call a message's reasoning."""
 PROVIDER_FIELDS = ("extra_content", "reasoning_details", "thinking_blocks")
-"""Google, OpenRouter and LiteLLM need these back within a tool loop."""
+"""The fields of a reply that Google, OpenRouter and LiteLLM need back within a tool loop."""
 
 
 def _as_text(value: object) -> str:
@@ -110,7 +110,7 @@ class _Message(BaseModel):
 
 
 def _spelled_time(text: str) -> datetime:
-    """Reads it twice under opposite assumptions, so that nothing is guessed."""
+    """Parses a time in any format. It parses twice with different defaults, to refuse an ambiguous one."""
     with warnings.catch_warnings(action="error"):  # dateutil only warns of a time zone that it does not know.
         try:
             one = parse(text, default=datetime(2000, 1, 1))  # noqa: DTZ001

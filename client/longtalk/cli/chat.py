@@ -123,9 +123,8 @@ def _client(address: str | None) -> Iterator[Client]:
     notes.print("No server is running, so one is started for this chat.", style="dim")
     command = [sys.executable, "-m", "longtalk", "serve", "--attached"]
     if "LONGTALK_HTTP_PORT" not in os.environ:
-        with socket.create_server(
-            ("127.0.0.1", 0)
-        ) as spare:  # A chat must not fail over a port it never uses.
+        # The HTTP port is any free one, so that a chat cannot fail over a port that it never uses.
+        with socket.create_server(("127.0.0.1", 0)) as spare:
             command += ["--http-port", str(spare.getsockname()[1])]
     # In a session of its own, so that Ctrl-C cancels a reply and leaves the server alone.
     with subprocess.Popen(

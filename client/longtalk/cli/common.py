@@ -1,4 +1,4 @@
-"""Options and habits that the commands share. Results go to stdout, and all else to stderr."""
+"""The options and checks that the commands share. Results go to stdout, and all else to stderr."""
 
 import sys
 from importlib.util import find_spec
@@ -49,6 +49,7 @@ def warn_of_pins(left_out: int | None) -> None:
 
 
 def answers(address: str) -> bool:
+    """Whether a gRPC server with a health service is listening at the address."""
     with open_channel(address) as channel:
         try:
             channel.unary_unary("/grpc.health.v1.Health/Check", bytes, bytes)(b"", timeout=10)

@@ -1,4 +1,4 @@
-"""The commands that move, list and erase stored conversations."""
+"""The commands that import, export, list and reindex stored conversations."""
 
 import sys
 import time

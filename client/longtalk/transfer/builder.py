@@ -21,7 +21,7 @@ MAX_IMAGES_BYTES = 25 << 20
 """What the images of a message may take in base64, so that its request stays under 32 MiB."""
 IDENTIFIER = re.compile(r"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{0,256}")
 
-_AGAIN = "\0"
+_DUPLICATE_MARK = "\0"
 """Sets a second use of an id apart from the first."""
 
 Fields = dict[str, Any]
@@ -29,7 +29,7 @@ Fields = dict[str, Any]
 
 
 class Builder:
-    """The events' ids are the file's, and a parent comes before its children."""
+    """Collects one conversation's events under the file's ids, with each parent before its children."""
 
     def __init__(self, uploads: Mapping[str, Source], report: Callable[[str], None]) -> None:
         self.uploads = uploads
@@ -74,13 +74,13 @@ class Builder:
         """Adds the chain of messages that one record gives, under the parent or else under the head."""
         parent_id = self._known(parent_id)
         own_id = own_id or f"#{self._count}"
-        is_fresh = self._stand_ins.get(own_id, "").partition(_AGAIN)[0] != own_id
+        is_fresh = self._stand_ins.get(own_id, "").partition(_DUPLICATE_MARK)[0] != own_id
         self._stand_ins[own_id] = parent_id
         for fields in messages:
             message = self._message(fields)
             message.parent_id = parent_id
             self._count += 1
-            self.head = parent_id = own_id if is_fresh else f"{own_id}{_AGAIN}{self._count}"
+            self.head = parent_id = own_id if is_fresh else f"{own_id}{_DUPLICATE_MARK}{self._count}"
             self._events.append(pb.Event(id=self.head, message=message))
             self._stand_ins[own_id], is_fresh = self.head, False
 
@@ -95,7 +95,7 @@ class Builder:
             case "pinned":
                 if pinned := event.pinned.message_id:
                     event.pinned.message_id = self._known(pinned)
-                    if event.pinned.message_id.partition(_AGAIN)[0] != pinned:
+                    if event.pinned.message_id.partition(_DUPLICATE_MARK)[0] != pinned:
                         raise InvalidRequestError("the pinned message was skipped")
                 else:
                     _check_note("the pin", event.pinned.text)

@@ -41,7 +41,7 @@ class Transcript:
     name: str
     read: Callable[[Builder], Iterator[pb.Event]]
     is_lines: bool = False
-    """It consists of the file's records that are not whole conversations."""
+    """Whether the transcript is made of the file's single messages, and not of one conversation record."""
 
     def events(self, report: Callable[[str], None] = lambda cause: None) -> Iterator[pb.Event]:
         """`report` gets the place and the cause of whatever is skipped."""

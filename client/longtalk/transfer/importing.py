@@ -17,7 +17,7 @@ from longtalk.transfer.upload import Tally, Upload, read_session
 from longtalk.v1 import longtalk_pb2 as pb
 
 MAX_PACKED_WASTE = 100_000
-"""A tiny archive can hold millions of unusable records, which would take minutes to go through."""
+"""The most unusable records in an archive. A tiny one can hold millions, which would take minutes to read."""
 _MOST_REPORTS = 1_000
 
 
@@ -103,7 +103,7 @@ class Import:
         _name_sessions([entry for entry in self._entries if entry.events], self.session_id)
 
     def store(self, client: Client, user_id: str, *, private: bool) -> Iterator[int]:
-        """Follows `check`. Yields the number of messages that each step dealt with."""
+        """Stores what `check` has read. Yields the number of messages that each step dealt with."""
         is_spread = self.session_ids != [self.session_id]
         # A conversation that once was a file's only one is in the session ID itself, and stays there.
         former = read_session(client.session(self.session_id, user_id=user_id)) if is_spread else Outline()
@@ -134,12 +134,12 @@ class Import:
 
 
 def _checked_events(transcript: Transcript, count: int) -> Callable[[], Iterator[pb.Event]]:
-    """An app may still be writing the file. What it adds after the first pass waits for the next import."""
+    """Returns a reader of only the events that were checked, since an app may still be writing the file."""
     return lambda: islice(transcript.events(), count)
 
 
 def _grew_from(file: Outline, stored: Outline) -> bool:
-    """Sibling conversations may open alike, so this asks for a whole branch or request of the session."""
+    """Whether the file extends the session. A whole branch or request must match, not just the opening."""
     twins = match(file, stored).placed.values()
     spoken = [twin for twin in twins if not twin.erased and twin.role != "system"]
     return bool(spoken) and (len(twins) == len(file.nodes) or any(twin.ends_request for twin in twins))

@@ -13,7 +13,7 @@ from longtalk.transfer.outline import Node, Outline
 from longtalk.transfer.tombstones import find_erased
 
 _TOMBSTONE_SCORE = 0.5
-_TELLING_RUN = 3
+_IDENTIFYING_MESSAGES = 3
 """Different conversations may open with the same greeting and reply, but hardly with a third message."""
 _OPEN_DEPTH = 8
 _MOST_OPTIONS = 16
@@ -136,7 +136,7 @@ def _was_imported(file: Outline, stored: Outline, placed: dict[Node, Node], shar
     if len(placed) == len(file.nodes) or any(node.time for node in shared):
         return True
     run = [twin for twin in placed.values() if twin.role != "system"]
-    if len(run) >= _TELLING_RUN or any(not twin.children for twin in placed.values()):
+    if len(run) >= _IDENTIFYING_MESSAGES or any(not twin.children for twin in placed.values()):
         return True
     if len(run) > 1 and any(twin.ends_request for twin in run):
         return True

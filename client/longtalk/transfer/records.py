@@ -100,9 +100,8 @@ class _Scanner:
         if end - self._at > 2 * MAX_DEPTH and _is_too_deep(value):
             self._refuse_depth()
         self._advance(end)
-        if end > max(
-            _CHUNK_CHARS, len(self._text) // 2
-        ):  # A long record's text is not kept beside its value.
+        # A long record's text is not kept beside its value.
+        if end > max(_CHUNK_CHARS, len(self._text) // 2):
             self._text, self._at = self._text[end:], 0
         return value
 

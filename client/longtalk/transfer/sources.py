@@ -49,7 +49,7 @@ class Export:
     sources: list[Source]
     """The files that may hold conversations."""
     is_collection: bool = False
-    """The user named a folder or an archive, so some of `sources` may be about something else."""
+    """Whether the export is a folder or an archive, so that some of `sources` may be about something else."""
     uploads: dict[str, Source] = field(default_factory=dict)
     """The files that messages may refer to, by name, by stem and by ChatGPT's id."""
     limit_bytes: int | None = None
@@ -169,7 +169,7 @@ def _collection(name: str, files: list[Source], limit_bytes: int | None) -> Expo
 
 
 def _named(files: Sequence[Source]) -> list[Source]:
-    """ChatGPT and Claude name the files of conversations, and their other files hold none."""
+    """Returns the files named like `conversations.json`. ChatGPT's and Claude's other files hold none."""
     found = (each for each in files if _CONVERSATIONS.fullmatch(each.path.name))
     return sorted(found, key=lambda each: each.name)
 
@@ -181,5 +181,5 @@ def _with_suffix(files: Sequence[Source], *suffixes: str) -> list[Source]:
 
 
 def _is_hidden(path: Path | PurePosixPath) -> bool:
-    """A file manager adds files of its own, such as `__MACOSX/._conversations.json`."""
+    """Whether a file manager added the file, as with `__MACOSX/._conversations.json`."""
     return path.name.startswith(".") or "__MACOSX" in path.parts

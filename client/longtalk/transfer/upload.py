@@ -59,7 +59,7 @@ class Upload:
             event = batch[0]
             if not event.HasField("message"):
                 file_head = event.head_moved.message_id or file_head
-                self._direct(event)
+                self._apply_directive(event)
                 continue
             file_head = batch[-1].id
             if twin := self._match.placed.get(event.id):
@@ -133,7 +133,7 @@ class Upload:
     def _opens_file(self, event: pb.Event) -> bool:
         return not self._file.roots or event.id == self._file.roots[0].id
 
-    def _direct(self, given: pb.Event) -> None:
+    def _apply_directive(self, given: pb.Event) -> None:
         event = pb.Event()
         event.CopyFrom(given)
         if event.pinned.message_id:
