@@ -5,7 +5,7 @@ LOWEST ?= build/lowest
 BIN := $(VENV)/bin
 INSPECTOR := $(CURDIR)/actors/longtalk_server/gateway/inspector
 
-.PHONY: install run test soak lint stubs vendor pin lowest
+.PHONY: install run test browser soak lint stubs vendor pin lowest
 
 install: $(VENV)/.installed
 
@@ -24,6 +24,9 @@ run: install
 
 test: $(VENV)/.test-tools
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+browser: $(VENV)/.test-tools
+	$(BIN)/pytest -m browser --numprocesses 2
 
 soak: $(VENV)/.test-tools
 	$(BIN)/pytest -m soak -s

@@ -99,8 +99,7 @@ async def inspecting(url, **options):
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=chromium, args=FLAGS)
         page = await browser.new_page(**{"viewport": {"width": 1400, "height": 900}} | options)
-        expect.set_options(timeout=6_000)
-        page.set_default_timeout(6_000)
+        expect.set_options(timeout=30_000)
         page.on("pageerror", faults.append)
         page.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
         page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))

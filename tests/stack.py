@@ -216,6 +216,11 @@ class Stack:
             await live.upkeep.stop()
         self.describer.local.close()
         self.indexer.close()
+        # A thread that is waiting for the one connection when the pool closes would wait out its timeout.
+        pool, idle_polls = self.store._engine.pool, 0
+        while idle_polls < 2:
+            await asyncio.sleep(0.003)
+            idle_polls = 0 if pool.checkedout() else idle_polls + 1
         self.store.close()
 
     def session(self, session_id="main", user_id="", tenant=TENANT, via=None):

@@ -1,5 +1,9 @@
 """The memory of a user on real Ray, by each way in."""
 
+import re
+import subprocess
+import sys
+from pathlib import Path
 from uuid import uuid4
 
 import httpx
@@ -36,3 +40,11 @@ async def test_a_fact_told_in_one_session_reaches_a_new_one(server, client):
         ][0]
     assert ("peanuts" in item["text"], item["history"][0]["session_id"]) == (True, "monday")
     assert (hit["text"], hit["session_id"]) == (item["text"], "monday")
+
+
+def test_the_readmes_example_runs(server):
+    readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
+    example = re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1].replace(
+        "Client()", f"Client({server.address!r})"
+    )
+    assert "hazelnuts" in subprocess.check_output([sys.executable, "-c", example], text=True).splitlines()[-1]

@@ -36,7 +36,8 @@ class Policy(BaseModel):
     )
     quote_window: bool = Field(
         False,
-        description="Before a question about the user, quote their own lines even if the prompt holds them. "
+        description="Before a question about the user or about what they said, quote their own lines "
+        "even if the prompt holds them. "
         "Unless it is set, it is on for a built-in model of under 2 billion parameters.",
     )
     window_turns: int = Field(

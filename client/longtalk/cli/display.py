@@ -13,6 +13,16 @@ from longtalk.v1 import longtalk_pb2 as pb
 out = Console(markup=False, highlight=False, emoji=False)
 
 _NEWEST_TRIPLES = 20
+_SHORTFALLS = {
+    "prompt_cut": "the upstream cut the prompt",
+    "message_cut": "the message was shortened to fit",
+    "image_unseen": "the model did not see the image",
+}
+
+
+def shortfalls(degraded: Iterable[str]) -> list[str]:
+    """Returns a phrase for each thing that a turn had to do without."""
+    return [_SHORTFALLS.get(part, f"without the {part}") for part in degraded]
 
 
 def print_table(title: str, columns: list[str], rows: Iterable[tuple[str, ...]]) -> None:

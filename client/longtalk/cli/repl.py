@@ -15,6 +15,7 @@ from rich.spinner import Spinner
 
 from longtalk import Finished, FinishReason, LongtalkError, ReasoningDelta, Started, TextDelta
 from longtalk._calls import ChatOptions
+from longtalk.cli.display import shortfalls
 from longtalk.cli.slash import SlashCommands, is_command
 
 _TYPING_PAUSE_S = 0.7
@@ -130,5 +131,5 @@ def status_line(finished: Finished) -> str:
         parts.append("cut at the token limit")
     if finished.pins_left_out:
         parts.append(f"no room for {finished.pins_left_out} of the pins")
-    parts += [f"without the {part}" for part in finished.degraded]
+    parts += shortfalls(finished.degraded)
     return " · ".join(parts)

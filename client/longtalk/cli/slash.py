@@ -10,7 +10,7 @@ from secrets import token_hex
 
 from longtalk import Client, NotFoundError, Session
 from longtalk.cli.common import notes
-from longtalk.cli.display import out, print_notes, print_table, print_triples, warn_of_pending
+from longtalk.cli.display import out, print_notes, print_table, print_triples, shortfalls, warn_of_pending
 from longtalk.v1 import longtalk_pb2 as pb
 
 _HELP = {
@@ -138,7 +138,7 @@ class SlashCommands:
         if not recalled:
             out.print("Nothing was recalled for this reply.")
         if why.finished.degraded:
-            out.print(f"The turn did without: {', '.join(why.finished.degraded)}.")
+            out.print(f"The turn was degraded: {', '.join(shortfalls(why.finished.degraded))}.")
 
     def _forget(self, words: str, ask: Callable[[str], str]) -> None:
         if not self._user:

@@ -31,3 +31,10 @@ def test_what_was_forgotten_is_not_repeated():
     talk.say("My locker code is 4471.")
     talk.say("Forget my locker code.")
     assert "4471" not in talk.seen("What is my locker code?")
+
+
+def test_a_question_that_names_no_speaker_gets_the_line_that_answers_it():
+    talk = first_chat(quote_window=True)
+    talk.say("The honey jars hold 340 grams.")
+    recalled = talk.ask("How much do the honey jars hold?").trace.text
+    assert ("340 grams" in recalled, "Wren" in recalled, CUE in recalled) == (True, False, False)

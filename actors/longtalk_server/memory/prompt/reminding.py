@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from longtalk_server.domain.events import Message
+from longtalk_server.memory.focus.gate import is_lookup
 from longtalk_server.memory.focus.lookup import Findings
 from longtalk_server.memory.prompt.thread_notes import MAX_LINE_CHARS
 from longtalk_server.memory.search.archive import Passage
@@ -28,9 +29,11 @@ class Reminder:
 
     @classmethod
     def of(cls, findings: Findings, earlier: Sequence[Message]) -> Self | None:
-        """Returns None unless the message asks about the user, another speaker or the past."""
+        """Returns None unless the message asks about the user, another speaker or something that was said."""
         query = findings.query
-        if not query.question or not (query.asks_of_own or query.looks_back or query.speakers):
+        if not query.question or not (
+            query.asks_of_own or query.looks_back or is_lookup(query, findings.candidates)
+        ):
             return None
         earlier = [message for message in earlier if message.seq < findings.asking.seq]
         is_first_chat = query.asks_of_own and len(earlier) <= FIRST_CHAT_MESSAGES

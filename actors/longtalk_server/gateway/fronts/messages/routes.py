@@ -1,7 +1,5 @@
 """The routes for messages and for their token count."""
 
-import asyncio
-
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
@@ -24,16 +22,15 @@ def messages_routes(front: Front) -> APIRouter:
     @router.post("")
     async def create(request: Request) -> Response:
         tenant = await front.tenant_of(request)
-        given, asked = await asyncio.to_thread(read, await front.fields_of(request, tenant))
+        given, asked = await front.service.threads.run(tenant, read, await front.fields_of(request, tenant))
         events = front.turns.run(tenant, request.headers, asked, placement_of(tenant, request.headers, asked))
         writer = MessageWriter(asked.model, shows_thinking=given.thinking.type != "disabled")
         return await front.respond(request, events, writer, stream=asked.stream)
 
     @router.post("/count_tokens")
     async def count_tokens(request: Request) -> Response:
-        _, asked = await asyncio.to_thread(
-            read, await front.fields_of(request, await front.tenant_of(request))
-        )
+        tenant = await front.tenant_of(request)
+        _, asked = await front.service.threads.run(tenant, read, await front.fields_of(request, tenant))
         return JSONResponse({"input_tokens": await front.service.coordinator.count_tokens(ask=asked.ask)})
 
     return router

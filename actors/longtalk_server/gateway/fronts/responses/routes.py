@@ -44,7 +44,9 @@ def responses_routes(front: Front) -> APIRouter:
     async def planned(request: Request, *, stores: bool = True) -> tuple[ResponseState, _Planned]:
         state = await state_of(request)
         fields = await front.fields_of(request, state.tenant)
-        return state, await asyncio.to_thread(_plan, fields, request.headers, state, service.settings, stores)
+        return state, await service.threads.run(
+            state.tenant, _plan, fields, request.headers, state, service.settings, stores
+        )
 
     @router.post("")
     async def create(request: Request) -> Response:
