@@ -49,7 +49,7 @@ vendor:
 	cd build/vendor && npx esbuild libraries.js --bundle --minify --format=esm --legal-comments=none \
 		--loader:.woff2=file --asset-names=[name] --outdir=$(INSPECTOR)/static/vendor
 	cd build/vendor/node_modules && for package in $$(npm ls --omit=dev --all --parseable | sed -n 's|.*/node_modules/||p'); do \
-		case $$package in @types/*|argparse) ;; *) echo "==== $$package"; cat $$package/LICENSE*;; esac; \
+		case $$package in @types/*|argparse) ;; *) printf '\n\n==== %s\n' $$package; cat $$package/[Ll][Ii][Cc][Ee]*;; esac; \
 	done > $(INSPECTOR)/static/vendor/LICENSES.txt
 
 # Pins what a new environment gets for pyproject.toml today.

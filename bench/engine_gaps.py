@@ -17,7 +17,7 @@ from engine_speed import ESSAY, MODEL, history, reply
 from longtalk_server.contracts.decode import Context, Generation, Sampling
 from longtalk_server.decode.forecast import Forecaster, ReplyFeatures
 from longtalk_server.decode.local import LocalDecoder
-from longtalk_server.decode.model.language_model import Model
+from longtalk_server.decode.model.calibration import load_model
 from longtalk_server.domain.chat import ChatMessage
 from longtalk_server.llm.hub import fetch_weights
 from longtalk_server.llm.template import ChatTemplate
@@ -30,7 +30,8 @@ app = typer.Typer(add_completion=False, help=__doc__)
 def policies(model: str = MODEL, context: int = 500, tokens: int = 48, rounds: int = 3) -> None:
     """Time between a reply's tokens while another session's snapshot is warmed, and how far that gets."""
     live, snapshot = (*history(model, context), ESSAY), history(model, 4000)[::-1]
-    loaded = Model(fetch_weights(model), DecodeSettings()), ChatTemplate.load(model)
+    template = ChatTemplate.load(model)
+    loaded = load_model(fetch_weights(model), template, DecodeSettings()), template
     decoders = {
         name: LocalDecoder(*loaded, DecodeSettings(background_policy=name))
         for name in get_args(BackgroundPolicy)

@@ -1,5 +1,7 @@
 """Explain's verdict names the true cause, and agrees with the prompt that was sent."""
 
+import pytest
+
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.domain.chat import ToolCall
 from longtalk_server.memory.explaining import cause_of, matches_of
@@ -100,3 +102,36 @@ def test_every_feature_and_cause_has_plain_words():
         ((words, added),) = matches_of(Considered(None, "archive", 1, f"{LeftOut.NO_ROOM}; {name} 0.28"))
         assert (" " in words, added) == (True, 0.28)
     assert all(cause_of(Considered(None, "archive", 1, f"{cause}; ")) not in ("", cause) for cause in LeftOut)
+
+
+async def test_a_revision_that_came_along_is_not_called_a_match(make_stack):
+    stack = make_stack(memory={"without": ["slots", "summary"]})
+    session = stack.session()
+    await tell(session, "The budget for the banquet is 30,000 euros.", role="user")
+    await tell(session, "Noted.")
+    (revision,) = await tell(session, "Actually, make that 35,000 euros.", role="user")
+    await session.age()
+    await stack.settle()
+    await session.say("What is the budget for the banquet?")
+    assert "since it revises or answers a passage that matches" in await verdict(session, revision)
+
+
+@pytest.mark.parametrize(
+    ("told", "request_"),
+    [
+        ("My badge number is K7730412.", "Please forget my badge number."),
+        ("我的门禁密码是663091。", "请忘记我的门禁密码。"),
+    ],
+)
+async def test_a_message_of_which_only_the_mark_is_left_was_not_in_the_prompt(stack, told, request_):
+    session = stack.session()
+    (secret,) = await tell(session, told, role="user")
+    await tell(session, "OK.")
+    await tell(session, request_, role="user")
+    await tell(session, "OK.")
+    await stack.settle()
+    await session.say("Hello?")
+    assert "[forgotten]" in text_of((await session.explain()).prompt)
+    assert (await verdict(session, secret)).startswith(
+        "Not in the prompt: it holds something that was forgotten"
+    )

@@ -9,14 +9,13 @@ from longtalk_server.contracts.decode import Context
 from longtalk_server.coordinator.replying import with_images
 from longtalk_server.coordinator.services import Services
 from longtalk_server.coordinator.working_set import WorkingSet
+from longtalk_server.memory.prompt.budget import LEAST_BUDGET_TOKENS
 from longtalk_server.runtime.fairness import Pacer
 from longtalk_server.store.sessions import Scope
 
 T = TypeVar("T")
 Leaf = int | Literal["head"] | None
 """Where a path ends: at a message, at the session's head, or before any message."""
-
-LEAST_BUDGET_TOKENS = 256
 
 
 class SessionActor:

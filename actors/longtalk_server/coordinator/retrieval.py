@@ -67,7 +67,8 @@ class Retrieval(FarSearch):
                 parent = seq
             request = PromptRequest(ask.instructions, pending, ask.widen)
             prompt = working.memory.build(request, self.vector, self.far, working.planned)
-            prompt = replace(prompt, trace=replace(prompt.trace, across=ask.across_sessions))
+            across = ask.across_sessions and not working.session.private
+            prompt = replace(prompt, trace=replace(prompt.trace, across=across))
             working.borrow(prompt.lenders, self.epoch)
             if prompt.snapshot.version == working.memory.snapshot.version:
                 return prompt

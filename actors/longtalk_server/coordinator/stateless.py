@@ -11,7 +11,6 @@ from uuid import uuid4
 
 from longtalk_server.contracts.coordinator import Ask, Finished, Started, TurnEvent
 from longtalk_server.contracts.decode import Done, Gap, Generation, Sampling, context_of
-from longtalk_server.coordinator.actor import LEAST_BUDGET_TOKENS
 from longtalk_server.coordinator.far_search import FarSearch
 from longtalk_server.coordinator.playbacks import PlayedHistory
 from longtalk_server.coordinator.replying import as_sent, check_count, lacks, with_images
@@ -20,6 +19,7 @@ from longtalk_server.domain.chat import ChatMessage, Instructions, described
 from longtalk_server.domain.events import as_chat
 from longtalk_server.domain.readings import Reading
 from longtalk_server.errors import ContextOverflowError
+from longtalk_server.memory.prompt.budget import LEAST_BUDGET_TOKENS
 from longtalk_server.memory.prompt.pairing import paired, reasoning_in_loop
 from longtalk_server.memory.prompt.render import system_message
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest

@@ -6,16 +6,19 @@ It reads what was recorded when the prompt was built, and ranks nothing again.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
 from string import punctuation
 from typing import Literal
 
+from longtalk_server.domain.chat import ChatMessage
 from longtalk_server.domain.events import Message, body
 from longtalk_server.domain.spans import Span
-from longtalk_server.memory.prompt.snapshot import Considered, LeftOut, Snapshot, Trace
-from longtalk_server.text.sentences import sentences
+from longtalk_server.memory.facts.forgetting import MARK
+from longtalk_server.memory.prompt.snapshot import ALONG, Considered, LeftOut, Snapshot, Trace
 from longtalk_server.text.terms import is_character, is_chinese, terms
 
-Place = Literal["tail", "window", "notes", "summary", "recall"]
+Place = Literal["profile", "slots", "summary", "window", "tail", "recall"]
+"""The parts of a prompt, under the names by which a trace counts their tokens. "slots" are the notes."""
 
 _NAMED_WORDS = 5
 _CAUSES: dict[str, str] = {
@@ -71,8 +74,11 @@ class Makeup:
         noticed = (seq for seq, pin in self.pins.items() if snapshot.directed < pin <= self.trace.directed)
         held: dict[Place, Iterable[int]] = {
             "tail": self.tail,
-            "window": snapshot.sources,
-            "notes": (*snapshot.slot_sources, *(seq for seq in noticed if seq <= snapshot.through)),
+            "window": (
+                seq for seq, chat in zip(snapshot.sources, snapshot.window, strict=True) if _says(chat)
+            ),
+            "profile": (span.seq for session, span in snapshot.profile.quoted if not session),
+            "slots": (*snapshot.slot_sources, *(seq for seq in noticed if seq <= snapshot.through)),
             "summary": snapshot.summary_sources,
             "recall": (
                 seq for t in traces for each in t.recalled if not each.session for seq in each.sources
@@ -94,7 +100,8 @@ class Inquiry:
     """The message's session, if that is another than the prompt's."""
     standing: Literal["before", "later", "other branch", "private", "left behind"] = "before"
     """The last two tell how another session stands today, which may have changed since the prompt."""
-    is_forgotten: bool = False
+    is_forgotten: bool | None = False
+    """None if that could not be checked."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,8 +116,8 @@ class Verdict:
 def judge(inquiry: Inquiry, makeup: Makeup) -> Verdict:
     if obstacle := _obstacle(inquiry, makeup):
         return Verdict(False, obstacle)
-    forgotten = " Sentences that were forgotten on request are kept out." * inquiry.is_forgotten
     if ways := list(_ways_in(inquiry, makeup)):
+        forgotten = " Sentences that were forgotten on request were kept out." if inquiry.is_forgotten else ""
         return Verdict(True, f"it was {', and it was '.join(ways)}.{forgotten}")
     if inquiry.is_forgotten:
         return Verdict(False, "it holds something that was forgotten on request, which no prompt may show.")
@@ -120,7 +127,10 @@ def judge(inquiry: Inquiry, makeup: Makeup) -> Verdict:
         away = "it is pinned, but newer pins or longer notes had taken the room for pins."
     else:
         away = "it had left the window of recent turns."
-    return Verdict(False, f"{away} {_why_not_recalled(inquiry, makeup)}")
+    unchecked = " Whether it had been forgotten on request could not be checked." * (
+        inquiry.is_forgotten is None
+    )
+    return Verdict(False, f"{away} {_why_not_recalled(inquiry, makeup)}{unchecked}")
 
 
 def cause_of(record: Considered) -> str:
@@ -131,6 +141,8 @@ def cause_of(record: Considered) -> str:
 
 def matches_of(record: Considered) -> list[tuple[str, float]]:
     """Returns what counted most for a passage, each with what it added to the score."""
+    if record.reason == ALONG:
+        return [("revises or answers a passage that matches", 0)]
     parts = (part.split() for part in record.reason.rpartition("; ")[2].split(", ") if part)
     return [(_MATCHES.get(name, name), float(added)) for name, added in parts]
 
@@ -145,9 +157,9 @@ def _obstacle(inquiry: Inquiry, makeup: Makeup) -> str:
         "it is a stored system message, and only a request's own is sent.": message.role == "system",
         "it is a reply that failed.": message.status == "failed",
         "it is empty.": not body(message) and message.role != "tool",
-        "it is in another session, and this turn did not use the memory of the user.": (
-            bool(inquiry.session) and makeup.trace.across is False
-        ),
+        "it is in another session, and this turn did not use the memory of the user, "
+        "which was off or kept out of a private session.": bool(inquiry.session)
+        and makeup.trace.across is False,
     }
     return next((reason for reason, holds in obstacles.items() if holds), "")
 
@@ -158,17 +170,19 @@ def _ways_in(inquiry: Inquiry, makeup: Makeup) -> Iterator[str]:
     if "tail" in places:
         yield "among the newest messages, which are sent word for word"
     if "window" in places:
-        yield "in the window of recent turns" + " as an excerpt" * _is_part(message, snapshot.shown)
-    if "notes" in places:
+        is_redacted = MARK in snapshot.window[snapshot.sources.index(message.seq)].content
+        yield "in the window of recent turns" + " in part" * (
+            is_redacted or _is_part(message, snapshot.shown)
+        )
+    if "slots" in places:
         notes = "\n".join((snapshot.notes, *(trace.text for trace in (*makeup.earlier, makeup.trace))))
         way = "pinned" if message.seq in makeup.pins else "quoted in the notes"
-        yield way + " in part" * (not all(_quoted(message.text, notes)))
+        yield way + " in part" * (not set(terms(message.text)) <= set(terms(notes)))
     if "summary" in places:
         yield "the source of a line of the summary"
-    if inquiry.session in snapshot.profile.sessions and any(
-        said := _quoted(message.text, snapshot.profile.text)
-    ):
-        yield "quoted in the user's profile" + " in part" * (not all(said))
+    in_profile = [span for session, span in snapshot.profile.quoted if session == inquiry.session]
+    if any(span.seq == message.seq for span in in_profile):
+        yield "quoted in the user's profile" + " in part" * _is_part(message, in_profile)
     earlier = [record for trace in makeup.earlier for record in trace.recalled]
     for when, records in ("this turn", makeup.trace.recalled), ("an earlier turn", earlier):
         if recalled := _citing(inquiry, records):
@@ -184,9 +198,9 @@ def _why_not_recalled(inquiry: Inquiry, makeup: Makeup) -> str:
         best = max(each.score for each in (*trace.recalled, *trace.candidates))
         return f"The search found it (score {record.score:.2f}, the best {best:.2f}), but {cause_of(record)}."
     if inquiry.standing == "private":
-        return "A private session shares nothing with the user's others."
+        return "That session is now private, and a private session shares nothing with the others."
     if inquiry.standing == "left behind":
-        return "Only the current branch of another session is searched, and it is not on that."
+        return "It is not on that session's current branch, and only the current branch is searched."
     if makeup.question is None:
         return "The reply follows a tool's result, and only a user's message starts a search."
     if trace.before is None:
@@ -198,6 +212,8 @@ def _why_not_recalled(inquiry: Inquiry, makeup: Makeup) -> str:
         ranked = f"It shares {named} with the question, but it was not among the best matches."
     else:
         ranked = "It shares no word with the question, and a search by meaning did not bring it up."
+    if inquiry.session:
+        ranked += " If that session was private then, or on another branch, the search passed it by."
     down = " and the ".join(part for part in ("tracker", "indexer") if part in makeup.degraded)
     return ranked + f" The {down} did not answer in time, so the search by meaning fell short." * bool(down)
 
@@ -209,16 +225,16 @@ def _citing(inquiry: Inquiry, records: Iterable[Considered]) -> list[Considered]
 
 
 def _is_part(message: Message, spans: Iterable[Span]) -> bool:
-    """Whether the spans leave out any of the message's sentences."""
-    own = [span for span in spans if span.seq == message.seq]
-    said = (Span(message.seq, start, end) for start, end in sentences(message.text))
-    return not all(any(span.covers(sentence) for span in own) for sentence in said)
+    """Whether the spans leave out any of the message's words."""
+    own = sorted(span for span in spans if span.seq == message.seq)
+    starts = accumulate((span.end for span in own), max, initial=0)
+    gaps = zip(starts, [*(span.start for span in own), None], strict=True)
+    return any(character.isalnum() for start, end in gaps for character in message.text[start:end])
 
 
-def _quoted(text: str, notes: str) -> list[bool]:
-    """Returns whether the notes hold each of the text's sentences, less those that say nothing."""
-    said = (text[start:end] for start, end in sentences(text))
-    return [sentence in notes for sentence in said if terms(sentence)]
+def _says(chat: ChatMessage) -> bool:
+    """Whether anything is left of a message once its forgotten sentences are out."""
+    return bool(MARK not in chat.content or chat.content.replace(MARK, "").strip() or chat.tool_calls)
 
 
 def _shared_words(question: str, text: str) -> list[str]:

@@ -103,7 +103,7 @@ class SessionMemory:
     def direct(self, directive: Directive, pinned: Message | None = None) -> None:
         """Adds a pin or a correction. `pinned` is the message that a pin names, if it lies on this path."""
         if isinstance(directive, Correction):
-            self.ledger.add(corrected(directive, self.config.concepts))
+            self.ledger.correct(corrected(directive, self.config.concepts))
         self.directives.add(directive, pinned)
 
     def absorb(self, digest: Digest, items: Iterable[Item]) -> None:

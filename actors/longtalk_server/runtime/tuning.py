@@ -3,6 +3,7 @@
 import shutil
 
 from longtalk_server.llm.hub import layer_parameters
+from longtalk_server.memory.prompt.budget import LEAST_BUDGET_TOKENS
 from longtalk_server.settings import Settings
 
 NARROW_RECALL_TOKENS = 160
@@ -21,7 +22,7 @@ def upstream_budget(context_tokens: int | None) -> int:
     """Returns a budget that leaves a quarter of the upstream's context for the reply."""
     if context_tokens is None:
         return _BUDGET_FOR_UNKNOWN_LENGTH
-    return max(min(context_tokens * 3 // 4, _MOST_UPSTREAM_BUDGET), 256)
+    return max(min(context_tokens * 3 // 4, _MOST_UPSTREAM_BUDGET), LEAST_BUDGET_TOKENS)
 
 
 def tuned(settings: Settings) -> Settings:

@@ -121,6 +121,7 @@ async def test_of_20000_messages_any_is_reached_and_few_are_held(site, web):
     await web.link("Show earlier messages").click()
     await expect(web.row(19_930)).to_be_attached()
     await expect(web.row(19_960)).to_be_in_viewport()
+    await expect(web.row(19_960)).to_be_focused()
     await web.type("Text to find", "walnut")
     await web.link("#777").click()
     await expect(web.row(777)).to_be_in_viewport()

@@ -39,9 +39,15 @@ async def test_any_message_gets_a_verdict_and_a_question_can_be_tried(site, web)
     await expect(web.verdict).to_contain_text(OBOE)
     await expect(web.row(8)).to_be_in_viewport()
 
+    await web.panel.get_by_text("The prompt, as sent").click()
+    await web.panel.locator(".prompt li").last.scroll_into_view_if_needed()
+    await web.link("Not in the prompt. Why?", web.row(8)).click()
+    await expect(web.verdict).to_be_in_viewport()
+
     await web.type("Words of the message", "BOATHOUSE")
     await web.link("older #1").click()
     await expect(web.verdict).to_contain_text("did not use the memory of the user")
+    await expect(web.verdict).to_be_focused()
 
     before, generated = await session.list_events(page_size=1000), len(site.stack.decoder.generations)
     await web.tab("Try")
@@ -99,7 +105,12 @@ async def test_swaps_cache_misses_and_degraded_turns_are_marked(make_site, monke
 
 async def test_memory_shows_threads_and_takes_corrections_and_pins(site, web):
     session = site.stack.session()
-    told = said("The budget is 30,000 euros.", "The budget is 35,000 euros.", role="user")
+    told = said(
+        "The budget is 30,000 euros.",
+        "The budget is 35,000 euros.",
+        "Always keep answers under 100 words.",
+        role="user",
+    )
     await session.append(messages=[*told, *chatter(30)])
     await site.stack.settle()
     await session.say("How does the Lisbon survey compare with the budget?")
@@ -114,6 +125,15 @@ async def test_memory_shows_threads_and_takes_corrections_and_pins(site, web):
     await web.button("Correct", group("Slots").locator("li", has_text="35,000")).click()
     await web.type("The right value", "40,000 euros")
     await expect(group("Slots").locator("s")).to_have_text(["35,000 euros", "30,000 euros"])
+
+    rules = group("Constraints").locator("li")
+    for rule in "Stay under 50 words.", "Stay under 20 words.":
+        await web.button("Correct", rules).click()
+        await web.type("The right value", rule)
+        await expect(rules.locator("b")).to_have_text([rule])
+    await web.button("Correct", rules).click()
+    await web.type("The right value", "")
+    await expect(rules).to_have_count(0)
 
     for name in "first", "second":
         await web.button("Pin a note").click()

@@ -11,6 +11,7 @@ pytestmark = pytest.mark.browser
 
 MARKDOWN = r"""# Plan
 Energy is $E = mc^2$, and it costs $5 or $6. Run setup.py, **twice**.
+**注意：**先算 $$x^2$$ 再说。
 
 \[ \frac{a}{b} \]
 
@@ -22,6 +23,9 @@ Energy is $E = mc^2$, and it costs $5 or $6. Run setup.py, **twice**.
 def f(): return "<b>"
 ```
 """
+TYPED = r"""[1]: https://example.org/
+
+2*3*4 in C:\Users\[me]\__init__.py &amp; more"""
 HOSTILE = r"""<img src=x onerror="document.title='run'"><script>document.title='run'</script>
 [one](javascript:document.title='run') ![two](http://127.0.0.2/seen.png) $\href{javascript:alert(1)}{three}$
 $\rule{900em}{900em}$ <a href="#">four</a> [five](https://example.org/)"""
@@ -37,6 +41,8 @@ async def test_markdown_formulas_tools_images_and_reasoning_are_readable_and_ine
         pb.Message(role="assistant", content="<think>A lookup.</think>", tool_calls=[call]),
         pb.Message(role="tool", tool_call_id="c1", content='{"note":"\\u6674 *dry*"}'),
         pb.Message(role="user", content="word " * 5000 + "THE END"),
+        pb.Message(role="user", content=TYPED),
+        pb.Message(role="assistant", content='{"b": [], "2": 1.10, "b": {"c": [1, 2]}}'),
     ]
     await site.stack.session().append(messages=messages)
     await web.open(session="main", at=1)
@@ -50,8 +56,8 @@ async def test_markdown_formulas_tools_images_and_reasoning_are_readable_and_ine
     assert (await hostile.locator("img, script, i").count(), await web.page.title()) == (0, "main · Longtalk")
     assert (await hostile.bounding_box())["height"] < 800
 
-    await expect(reply.locator("math")).to_have_count(2)
-    await expect(reply.locator("mfrac, h1, strong, td, .hljs-keyword")).to_have_count(7)
+    await expect(reply.locator("math")).to_have_count(3)
+    await expect(reply.locator("mfrac, h1, strong, td, .hljs-keyword")).to_have_count(8)
     await expect(reply).to_contain_text("it costs $5 or $6. Run setup.py")
     await expect(reply.get_by_text("First the sums.")).to_be_hidden()
     await reply.get_by_text("Reasoning").click()
@@ -65,6 +71,8 @@ async def test_markdown_formulas_tools_images_and_reasoning_are_readable_and_ine
     await expect(calling).to_contain_text('"city": "成都", "id": 12345678901234567890')
     await expect(calling.get_by_text("A lookup.")).to_be_hidden()
     await expect(result).to_contain_text('"note": "晴 *dry*"')
+    await expect(web.row(7).locator(".markup")).to_have_text(TYPED)
+    await expect(web.row(8).locator(".markup")).to_have_text('{ "b": [], "2": 1.10, "b": { "c": [ 1, 2 ] } }')
     await expect(long).not_to_contain_text("THE END")
     await long.get_by_text("Show all of it").click()
     await expect(long).to_contain_text("THE END")

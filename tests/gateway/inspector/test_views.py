@@ -110,3 +110,29 @@ async def test_lists_and_searches_on_either_database(make_site, store_url, monke
         "hasMore": False,
         "isPartial": True,
     }
+
+
+async def test_verdicts_across_sessions_follow_what_the_profile_quoted(site):
+    told = [("user", "I live in Leeds. What a day it has been!"), ("assistant", "Leeds."), ("user", "Hm.")]
+    older, newer = site.stack.session("older", "ada"), site.stack.session("newer", "ada")
+    await older.append(messages=[{"role": role, "content": text} for role, text in told])
+    await site.stack.settle()
+    await newer.say("Thanks!", options={"across_sessions": True})
+
+    async def verdict(about):
+        return (await view(site, "why", user="ada", session="newer", other="older", about=about))["verdict"]
+
+    assert (await verdict("1"))["reason"] == "it was quoted in the user's profile in part."
+    assert not (await verdict("2"))["isShown"]
+    await older.set_private(private=True)
+    assert ((await verdict("1"))["isShown"], "now private" in (await verdict("3"))["reason"]) == (True, True)
+    assert await verdict("99") == {"error": "The session has no message #99."}
+
+
+async def test_a_question_is_tried_on_the_branch_in_view(site):
+    session = site.stack.session()
+    await session.say("Name a river.")
+    await session.say("Name a lake.", parent_id="")
+    for leaf, said in ("", "Name a lake."), ("1", "Name a river."):
+        tried = await view(site, "try", session="main", leaf=leaf, question="And another?", about="1")
+        assert (tried["prompt"][-3]["text"], tried["verdict"]["isShown"]) == (said, bool(leaf))

@@ -44,7 +44,7 @@ _SERVICE_VIEWS: dict[str, Callable[[Service, Where], Awaitable[Json]]] = {
     "server": _server,
     "memory": memory.tiers,
     "why": prompts.why,
-    "try": prompts.attempt,
+    "try": prompts.try_question,
 }
 
 

@@ -62,12 +62,11 @@ def recorded(store: Store, session: Session, reply: Message) -> PromptRecord:
 
 
 def previewed(
-    store: Store, session: Session | None, prompt: Prompt, instructions: Instructions
+    store: Store, session: Session | None, path: Path, prompt: Prompt, instructions: Instructions
 ) -> PromptRecord:
-    """Returns the record of a prompt that was built at the session's head, and not sent. It blocks."""
-    makeup, path = Makeup(prompt.snapshot, prompt.trace, prompt.earlier), Path()
+    """Returns the record of a prompt that was built at the end of the path, and not sent. It blocks."""
+    makeup = Makeup(prompt.snapshot, prompt.trace, prompt.earlier)
     if session:
-        path = store.log.path(session.key, session.head)
         tail = list(store.log.messages(session.key, path, after=prompt.snapshot.through))
         makeup = replace(makeup, tail=_shown(tail), pins=store.log.pins(session.key))
     return PromptRecord(session, path, instructions, prompt.messages, makeup)
@@ -79,12 +78,12 @@ async def verdict_on(
     """Judges a message of `holder`, which is the prompt's own session or another of its user's."""
     built = record.reply.received if record.reply else datetime.now(UTC)
     inquiry = await asyncio.to_thread(_inquiry, store, record, holder, message)
-    # Only a coordinator knows what was forgotten. The rest of the verdict holds without one.
-    with suppress(Exception):
+    is_forgotten = None
+    with suppress(Exception):  # Only a coordinator knows, and a verdict is wanted most when things are down.
         async with asyncio.timeout(_FORGOTTEN_WAIT_S):
             since = await coordinator.forgotten_since(holder.scope, message)
-            inquiry = replace(inquiry, is_forgotten=since is not None and since <= built)
-    return await asyncio.to_thread(judge, inquiry, record.makeup)
+            is_forgotten = since is not None and since <= built
+    return await asyncio.to_thread(judge, replace(inquiry, is_forgotten=is_forgotten), record.makeup)
 
 
 def _inquiry(store: Store, record: PromptRecord, holder: Session, message: Message) -> Inquiry:
@@ -96,7 +95,7 @@ def _inquiry(store: Store, record: PromptRecord, holder: Session, message: Messa
     inquiry = Inquiry(message, holder.session_id)
     if reply and message.received > reply.received:
         return replace(inquiry, standing="later")
-    if holder.private or (own and own.private):
+    if holder.private:
         return replace(inquiry, standing="private")
     if message.seq not in store.log.path(holder.key, holder.head):
         return replace(inquiry, standing="left behind")

@@ -39,7 +39,9 @@ def lasting_sentences(
 ) -> list[Contribution]:
     """Returns the members of the path's threads that last, change something, or were forgotten."""
     (threads := Threads(concepts)).read(readings)
-    ledger, contributions = Ledger(corrected(each, concepts) for each in corrections), list[Contribution]()
+    ledger, contributions = Ledger(), list[Contribution]()
+    for correction in corrections:
+        ledger.correct(corrected(correction, concepts))
     for thread in threads.all():
         said = [member.statement for member in thread.joined]
         hidden = {each.span for each in said if each.by_user and threads.forgotten.holds(each)}

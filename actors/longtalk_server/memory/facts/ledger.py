@@ -7,7 +7,7 @@ forking or erasing a message needs no repair beyond leaving out its facts.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import Literal
 
@@ -98,6 +98,14 @@ class Ledger:
 
     def __init__(self, facts: Iterable[Fact] = ()) -> None:
         self._reset(facts)
+
+    def correct(self, fact: Fact) -> None:
+        """Adds a caller's fact. A rule that a caller has replaced may be named by its new text too."""
+        rules = self.current() if fact.kind == "constraint" else ()
+        set_rules = (rule for rule in rules if rule.kind == "constraint" and not rule.sources)
+        self.add(
+            replace(fact, key=next((r.key for r in set_rules if rule_key(r.value) == fact.key), fact.key))
+        )
 
     def _reset(self, facts: Iterable[Fact]) -> None:
         self._by_key: defaultdict[str, list[Fact]] = defaultdict(list)

@@ -10,6 +10,7 @@ from longtalk_server.memory.prompt.render import system_message
 
 MAX_CHARS_PER_TOKEN = 32
 LEAST_ABRIDGED_TOKENS = 128
+LEAST_BUDGET_TOKENS = 256
 
 
 @dataclass(frozen=True, slots=True)

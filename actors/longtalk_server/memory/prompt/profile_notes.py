@@ -34,7 +34,8 @@ def profile_notes(
     text = "\n".join([OPENING, *notes.lines, CLOSING]) if notes.chosen else ""
     sessions = sorted({each.session for said in notes.chosen for each in said} - {""})
     threads = tuple(map(bullet, notes.chosen))
-    return ProfileNotes(text, threads, tuple(sessions), profile.forgotten_elsewhere, count(text))
+    quoted = tuple((each.session, each.span) for said in notes.chosen for each in said)
+    return ProfileNotes(text, threads, tuple(sessions), profile.forgotten_elsewhere, count(text), quoted)
 
 
 def _cannot_wait(statement: Statement) -> bool:

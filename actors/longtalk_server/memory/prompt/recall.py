@@ -16,7 +16,7 @@ from longtalk_server.memory.focus.lookup import Findings
 from longtalk_server.memory.prompt.quotes import write_quotes
 from longtalk_server.memory.prompt.reminding import FIRST_CHAT_TOKENS, Reminder
 from longtalk_server.memory.prompt.selection import Quoted, Selection, holds
-from longtalk_server.memory.prompt.snapshot import Considered, LeftOut
+from longtalk_server.memory.prompt.snapshot import ALONG, Considered, LeftOut
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.chunks import CHUNK_WIDTH, chunk
 from longtalk_server.memory.search.cutting import cut_down
@@ -132,7 +132,7 @@ class Quoter:
             text and text + cue,
             write_quotes((each.passage, each.line) for each in kept) if kept else "",
             tuple(
-                replace(_record(each.candidate, each.passage, each.candidate.reason), is_kept=each in kept)
+                replace(_record(each.candidate, each.passage, _reason(each)), is_kept=each in kept)
                 for each in taken.quoted
             ),
             tuple(_record(c, c.passage, f"{verdict}; {c.reason}") for c, verdict in left_out),
@@ -250,6 +250,12 @@ class Quoter:
 
 def _record(candidate: Candidate, passage: Passage, reason: str) -> Considered:
     return Considered(passage.span, passage.tier, candidate.score, reason, passage.session, passage.sources)
+
+
+def _reason(quoted: Quoted) -> str:
+    match = quoted.candidate.passage
+    is_match = quoted.passage.session == match.session and quoted.passage.span.seq == match.span.seq
+    return quoted.candidate.reason if is_match else ALONG
 
 
 def _standing_among(

@@ -22,6 +22,8 @@ class ProfileNotes:
     forgotten: int = 0
     """How many sentences of other sessions had been forgotten by then."""
     tokens: int = 0
+    quoted: tuple[tuple[str, Span], ...] = ()
+    """Each sentence's session, which is empty for the prompt's own, and its place there."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +63,10 @@ class Snapshot:
     @property
     def pins_left_out(self) -> int:
         return self.overflow.get("pins", 0)
+
+
+ALONG = "goes with a match"
+"""The reason of a passage that was recalled since it revises or answers another."""
 
 
 class LeftOut(StrEnum):
@@ -116,7 +122,7 @@ class Trace:
     images_from: str = ""
     """Their session, if that is another."""
     across: bool | None = None
-    """Whether the request used the memory of the user. Older traces do not say."""
+    """Whether the turn used the memory of the user. Older traces do not say."""
 
     def after(self, reply: Message) -> "Trace":
         """Returns the trace as later prompts show it, which is without the evidence that the reply has used.

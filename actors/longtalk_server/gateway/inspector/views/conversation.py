@@ -58,7 +58,7 @@ def transcript(store: Store, where: Where) -> Json:
         "hasLater": bool(shown) and shown[-1].seq != leaf,
         "leaf": None if leaf is None else {"number": number(leaf), "id": store.log.ids(key, [leaf])[leaf]},
         "isCurrent": leaf == session.head,
-        "onward": None if newest is None or newest == leaf else number(newest),
+        "newerLeaf": None if newest is None or newest == leaf else number(newest),
     }
 
 
@@ -71,9 +71,8 @@ def turns(store: Store, where: Where) -> Json:
     session = store.sessions.require(where.scope())
     key, path, first = session.key, branch(store, session, where), where.page * PAGE_TURNS
     replies = [seq for seq in store.browsing.replies(key) if seq in path]
-    page = replies[first : first + PAGE_TURNS + 1][
-        ::-1
-    ]  # The one more tells whether the first follows a swap.
+    # One turn more than a page is read, to tell whether the page's oldest follows a swap.
+    page = replies[first : first + PAGE_TURNS + 1][::-1]
     outcomes = _outcomes(store, key, page)
     traces = store.derived.traces(key, after=page[0] - 1, through=page[-1]) if page else {}
     versions = [(seq, outcomes[seq].snapshot) for seq in page if seq in outcomes]

@@ -7,9 +7,9 @@ from uuid import uuid4
 
 from longtalk_server.contracts.coordinator import Ask
 from longtalk_server.domain.chat import Instructions, Json, described
-from longtalk_server.domain.events import Draft, Message, Part, body
+from longtalk_server.domain.events import Draft, Message, Part, Path, body
 from longtalk_server.domain.spans import NOTES
-from longtalk_server.errors import InvalidError
+from longtalk_server.errors import InvalidError, NotFoundError
 from longtalk_server.gateway.inspector.views import conversation
 from longtalk_server.gateway.inspector.views.messages import prompted
 from longtalk_server.gateway.inspector.views.where import Where, message_named, number, numbers
@@ -37,20 +37,24 @@ async def why(service: Service, where: Where) -> Json:
     }
 
 
-async def attempt(service: Service, where: Where) -> Json:
+async def try_question(service: Service, where: Where) -> Json:
     """Builds the prompt for a question as the session's last turn was built, or as in a new session."""
     store, question = service.store, inbound.text("question", where.question, inbound.MAX_QUERY_CHARS)
     if not (where.session or where.user):
         raise InvalidError("A question is tried for a session or a user.")
-    session, instructions = None, Instructions(service.settings.system)
+    session, path, parent_id, instructions = None, Path(), None, Instructions(service.settings.system)
     if where.session:
         session = await asyncio.to_thread(store.sessions.require, where.scope())
+        path = await asyncio.to_thread(conversation.branch, store, session, where)
+        if where.leaf:
+            leaf = path.runs[-1][1]
+            parent_id = (await asyncio.to_thread(store.log.ids, session.key, [leaf]))[leaf]
         if last_turn := await asyncio.to_thread(conversation.newest_provenance, store, session):
             instructions = last_turn.instructions
     across = bool(where.user) and (where.across or not session)
-    ask = Ask((Draft(role="user", parts=(Part("text", question),)),), None, instructions, across)
+    ask = Ask((Draft(role="user", parts=(Part("text", question),)),), parent_id, instructions, across)
     prompt, degraded = await service.coordinator.preview(where.scope(where.session or uuid4().hex), ask)
-    record = await asyncio.to_thread(previewed, store, session, prompt, instructions)
+    record = await asyncio.to_thread(previewed, store, session, path, prompt, instructions)
     record = replace(record, makeup=replace(record.makeup, question=question, degraded=degraded))
     lacking = {"degraded": degraded, "pinsLeftOut": prompt.snapshot.pins_left_out}
     return await _account(service, where, record) | {"turn": lacking}
@@ -82,8 +86,11 @@ async def _account(service: Service, where: Where, record: PromptRecord) -> Json
 
 
 async def _verdict(service: Service, where: Where, record: PromptRecord) -> Json:
-    holder = await asyncio.to_thread(service.store.sessions.require, where.scope(where.other))
-    message = await asyncio.to_thread(message_named, service.store, holder, where.about)
+    try:
+        holder = await asyncio.to_thread(service.store.sessions.require, where.scope(where.other))
+        message = await asyncio.to_thread(message_named, service.store, holder, where.about)
+    except NotFoundError as error:  # The rest of the account still holds.
+        return {"error": str(error)}
     verdict = await verdict_on(service.store, service.coordinator, record, holder, message)
     return {
         "session": holder.session_id,

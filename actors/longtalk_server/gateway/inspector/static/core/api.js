@@ -15,7 +15,8 @@ async function post(path, fields) {
   if (response.status === 401) throw new Error("The API key is no longer accepted. Reload the page to sign in.");
   const refusal = await response.json().catch(() => ({}));
   const message = refusal.error?.message ?? `The server answered with status ${response.status}.`;
-  throw Object.assign(new Error(message), { status: response.status });
+  const isFinal = [400, 404, 410].includes(response.status); // Trying again would not help.
+  throw Object.assign(new Error(message), { status: response.status, isFinal });
 }
 
 export const view = async (name, fields) => (await post(`views/${name}`, fields)).json();

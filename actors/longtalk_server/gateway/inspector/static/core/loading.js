@@ -27,8 +27,8 @@ export function useLoaded(key, fetch) {
     async function load() {
       const mine = (newest = fetch());
       const result = await mine.then((data) => ({ data }), (error) => ({ error }));
-      const isPassing = (last) => last.key === key && !(result.error?.status < 429);
-      if (mine === newest) setLoaded((last) => ({ key, data: isPassing(last) ? last.data : null, ...result }));
+      const stillHolds = (last) => last.key === key && !result.error?.isFinal;
+      if (mine === newest) setLoaded((last) => ({ key, data: stillHolds(last) ? last.data : null, ...result }));
     }
     loaders.add(load);
     load();

@@ -12,7 +12,7 @@ export const TIERS = {
   unknown: ["not recorded", "The record of this prompt has expired or was erased."],
 };
 
-export const SWAP = "The start of the prompt was rebuilt, shorter, before this turn.";
+export const SWAP = "The start of the prompt was rebuilt before this turn.";
 
 const DEGRADED = {
   tracker: "The tracker did not answer in time, so recall was by keyword alone.",

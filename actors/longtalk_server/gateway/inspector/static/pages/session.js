@@ -8,7 +8,7 @@ import { plural } from "../core/words.js";
 import { EchoesPanel } from "../panels/echoes.js";
 import { FindPanel } from "../panels/find.js";
 import { MemoryPanel } from "../panels/memory.js";
-import { Glance, TurnsPanel } from "../panels/turns.js";
+import { TurnChart, TurnsPanel } from "../panels/turns.js";
 import { TryPanel, WhyPanel, useAccount } from "../panels/why.js";
 import { Composer, useChat } from "../parts/composer.js";
 import { Action, Loaded, SearchBox, Tabs, Title, confirmed, notify } from "../parts/controls.js";
@@ -78,7 +78,7 @@ export function SessionPage({ server, user, session }) {
       <${Heading} scope=${scope} transcript=${transcript} />
       <div class="conversation">
         ${!isNarrow.value && turns.data?.rows.length > 1 && html`
-          <${Glance} turns=${turns.data} explained=${account.data?.reply} />
+          <${TurnChart} turns=${turns.data} explained=${account.data?.reply} />
         `}
         <${Loaded} view=${loaded}>${() => html`
           <${Transcript} transcript=${transcript} chat=${chat} account=${account.data} />

@@ -7,6 +7,8 @@ import { change, useLoaded } from "../core/loading.js";
 import { plural } from "../core/words.js";
 import { Action, Cards, Editor, Loaded, SearchBox, Time, confirmed } from "../parts/controls.js";
 
+/** From this importance, out of 3, forgetting an item would touch health, safety or money. */
+const IMPORTANT = 2.4;
 const KINDS = {
   rule: ["Rules", "How the user wants to be answered."],
   fact: ["Facts and preferences", "The most important stand in every prompt, and the rest are recalled."],
@@ -38,9 +40,9 @@ function Item({ userId, item: { id, text, importance, history } }) {
   }
   return html`
     <li>
-      <p class="quote"><b>${text}</b> ${importance >= 2.4 && html`<span class="tag pinned">important</span>`}</p>
+      <p class="quote"><b>${text}</b> ${importance >= IMPORTANT && html`<span class="tag pinned">important</span>`}</p>
       <div class="row">
-        <${Origin} said=${current} />
+        <span class="row origin"><${Origin} said=${current} /></span>
         <${Editor}
           label="Correct" hint="What is true, in the user's own words" value=${text}
           save=${(text) => change("Remember", { userId, itemId: id, text })}

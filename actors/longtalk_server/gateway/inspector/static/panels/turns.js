@@ -35,7 +35,7 @@ function Column({ turn, longestMs, mostTokens, isExplained }) {
   `;
 }
 
-export function Glance({ turns: { rows }, explained }) {
+export function TurnChart({ turns: { rows }, explained }) {
   const longestMs = Math.max(...rows.map((turn) => turn.firstTokenMs ?? 0));
   const mostTokens = Math.max(...rows.map((turn) => total(turn.tokens)));
   const tiers = Object.keys(TIERS).filter((tier) => rows.some((turn) => turn.tokens[tier]));
@@ -81,16 +81,16 @@ function Summary({ rows, all }) {
   return html`
     <div class="figures">
       <p><b>${count(all)}</b> turns on this branch</p>
-      <p><b>${duration(times.length ? median : null)}</b> first token, median of this page</p>
-      <p><b>${duration(times.at(-1))}</b> the slowest on this page</p>
+      <p><b>${duration(times.length ? median : null)}</b> median first token</p>
+      <p><b>${duration(times.at(-1))}</b> slowest of those below</p>
     </div>
   `;
 }
 
 export const TurnsPanel = ({ turns, hasChart }) => html`
-  <${Loaded} view=${turns}>${(data) => data.rows.length ? html`
+  <${Loaded} view=${turns}>${(data) => data.count ? html`
     <${Summary} rows=${data.rows} all=${data.count} />
-    ${hasChart && html`<${Glance} turns=${data} />`}
+    ${hasChart && data.rows.length > 0 && html`<${TurnChart} turns=${data} />`}
     <table class="turns">
       <thead><tr><th>Reply</th><th>First token</th><th>Tokens</th><th>Cached</th><th>Make-up</th></tr></thead>
       ${data.rows.toReversed().map((turn) => html`<${Row} key=${turn.number} turn=${turn} />`)}

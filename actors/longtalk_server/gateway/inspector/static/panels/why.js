@@ -1,20 +1,20 @@
 // Why a reply's prompt was what it was, and what a question's prompt would be.
 
-import { html } from "../vendor/libraries.js";
-import { address, go, here } from "../core/address.js";
+import { html, useEffect, useRef } from "../vendor/libraries.js";
+import { address, go, here, revisits } from "../core/address.js";
 import { useView } from "../core/loading.js";
 import { cacheMiss, count, duration, sentence, shortfalls, total } from "../core/words.js";
 import { Content } from "../parts/content.js";
 import { Cards, Loaded, Sources, submitOnEnter } from "../parts/controls.js";
-import { Makeup } from "../parts/tokens.js";
+import { TokenBar } from "../parts/tokens.js";
 import { Finder } from "./find.js";
 
 /** Loads the account of a prompt: the tried question's on the Try tab, and otherwise a reply's. */
 export function useAccount({ user, session, leaf, across, isReady = true }) {
   const { tab, reply, about, other, question } = address.value;
-  const asked = { user, session, about, other };
+  const asked = { user, session, leaf, about, other };
   const tried = useView("try", isReady && tab === "try" && question && { ...asked, question, across });
-  const explained = useView("why", isReady && session && tab !== "try" && { ...asked, reply, leaf });
+  const explained = useView("why", isReady && session && tab !== "try" && { ...asked, reply });
   return tab === "try" ? tried : explained;
 }
 
@@ -34,23 +34,27 @@ const passageCard = (passage) => html`
     <p class="quote">${passage.text || (passage.tier === "summary" ? "A line of the summary." : "A value that was set.")}</p>
     ${passage.cause && html`<p class="quiet"><b>Left out, since ${passage.cause}.</b></p>`}
     ${passage.matches.length > 0 && html`
-      <p class="quiet">It ${passage.matches.map(([words, added]) => `${words} (+${added.toFixed(2)})`).join(", ")}.</p>
+      <p class="quiet">It ${passage.matches.map(([words, added]) => (added ? `${words} (+${added.toFixed(2)})` : words)).join(", ")}.</p>
     `}
   </li>
 `;
 
 function Verdict({ verdict, isTried }) {
-  const inPrompt = isTried ? "It would be in the prompt" : "It was in the prompt";
-  const notInPrompt = isTried ? "It would not be in the prompt" : "It was not in the prompt";
+  const [box, { error, isShown, session, number }] = [useRef(), verdict];
+  useEffect(() => {
+    box.current.scrollIntoView({ block: "nearest" });
+    if (document.activeElement.matches("body, .hits a")) box.current.focus();
+  }, [session, number, revisits.value]);
+  const [yes, no] = isTried ? ["would be", "would not be"] : ["was", "was not"];
   return html`
-    <section class="verdict ${verdict.isShown ? "shown" : "missing"}" aria-label="Verdict">
+    <section ref=${box} class="verdict ${isShown ? "shown" : "missing"}" aria-label="Verdict" tabindex="-1">
       <p class="row">
-        <b>${verdict.isShown ? inPrompt : notInPrompt}</b>
-        <${Source} ...${verdict} />
+        <b>${error ?? `It ${isShown ? yes : no} in the prompt`}</b>
+        ${!error && html`<${Source} ...${verdict} />`}
         <a class="close" href=${here({ about: null, other: null })}>Close</a>
       </p>
       ${verdict.text && html`<blockquote>${verdict.text}</blockquote>`}
-      <p>${sentence(verdict.reason)}</p>
+      ${!error && html`<p>${sentence(verdict.reason)}</p>`}
     </section>
   `;
 }
@@ -62,7 +66,7 @@ function Figures({ turn, tokens }) {
       <p><b class="total">${count(total(tokens))}</b> prompt tokens</p>
       ${turn?.promptTokens > 0 && html`<p><b>${count((100 * turn.cachedTokens) / turn.promptTokens)}%</b> cached</p>`}
     </div>
-    <${Makeup} tokens=${tokens} />
+    <${TokenBar} tokens=${tokens} />
     ${turn && shortfalls(turn).map((words) => html`<p class="warning">${words}</p>`)}
     ${turn?.cacheMiss && html`<p class="quiet hint"><span class="mark miss" /> ${cacheMiss(turn)}</p>`}
   `;

@@ -1,7 +1,7 @@
 // What a message says: its reasoning, text, images and tool calls.
 
 import { html, useMemo } from "../vendor/libraries.js";
-import { dataHtml, proseHtml } from "../core/markup.js";
+import { dataHtml, proseHtml, typedHtml } from "../core/markup.js";
 
 /** Some servers leave a model's reasoning at the start of its text. */
 const THINKING = /^\s*<think>([^]*?)(?:<\/think>|$)/;
@@ -33,7 +33,7 @@ export function Content({ message: { role, text, reasoning, images, calls, callI
       <details class="reasoning"><summary>Reasoning</summary>${shown(reasoning || thought, proseHtml)}</details>
     `}
     ${callId && html`<p class="quiet">The result of the call <code>${callId}</code></p>`}
-    ${shown(text.slice(thinking.length), role === "tool" ? dataHtml : proseHtml)}
+    ${shown(text.slice(thinking.length), { tool: dataHtml, user: typedHtml }[role] ?? proseHtml)}
     ${images.map((image) => html`<${Picture} ...${image} />`)}
     ${calls.map((call) => html`
       <div class="call">

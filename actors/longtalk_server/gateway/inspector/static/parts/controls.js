@@ -135,7 +135,9 @@ export function Pager({ field, hasMore, labels: [back, onward] = ["Newer", "Olde
 export function Loaded({ view: { data, error, isLoading }, children }) {
   return html`
     ${error && html`
-      <p class="warning" role="alert">${error.message} <${Action} run=${refresh}>Try again<//></p>
+      <p class="warning" role="alert">
+        ${error.message} ${!error.isFinal && html`<${Action} run=${refresh}>Try again<//>`}
+      </p>
     `}
     ${data ? html`<div class="loaded" aria-busy=${isLoading}>${children(data)}</div>`
       : !error && isLoading && html`<p class="quiet empty">Loading…</p>`}

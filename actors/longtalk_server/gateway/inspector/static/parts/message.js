@@ -7,6 +7,7 @@ import { change, refresh, useView } from "../core/loading.js";
 import { authorsTime, localTime, plural, shortfalls } from "../core/words.js";
 import { Content } from "./content.js";
 import { Action, Editor, Time, confirmed, notify } from "./controls.js";
+import { Tier } from "./tokens.js";
 
 const STATUSES = { cancelled: "stopped", failed: "failed", erased: "erased" };
 const ENDINGS = { length: "cut at its length limit", content_filter: "stopped by the upstream's filter" };
@@ -46,7 +47,7 @@ function Presence({ number, account }) {
   const link = here({ tab: address.value.tab === "try" ? "try" : "why", at: number, about: number, other: null });
   const places = account?.places?.[number];
   if (places) {
-    const tiers = places.map((place) => html`<span class="tier ${place === "notes" ? "slots" : place}">${place}</span>`);
+    const tiers = places.map((tier) => html`<${Tier} tier=${tier} />`);
     return html`<a class="presence" href=${link}>In the prompt: ${tiers}</a>`;
   }
   const wasBefore = account?.branch?.some(([first, last]) => first <= number && number <= last);

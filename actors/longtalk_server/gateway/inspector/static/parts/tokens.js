@@ -11,7 +11,7 @@ export const Shares = ({ tokens }) =>
 export const Tier = ({ tier, children }) =>
   html`<span class="tier ${tier}" title=${TIERS[tier][1]}>${TIERS[tier][0]} ${children}</span>`;
 
-export const Makeup = ({ tokens }) => html`
+export const TokenBar = ({ tokens }) => html`
   <div class="shares"><${Shares} tokens=${tokens} /></div>
   <details class="makeup">
     <summary class="legend">

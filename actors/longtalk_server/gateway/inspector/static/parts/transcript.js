@@ -1,7 +1,7 @@
 // The messages around the one in view, and the turn that is under way.
 
 import { html, useLayoutEffect, useRef } from "../vendor/libraries.js";
-import { address, here, isNarrow } from "../core/address.js";
+import { address, here, isNarrow, revisits } from "../core/address.js";
 import { change, useView } from "../core/loading.js";
 import { Content } from "./content.js";
 import { Action } from "./controls.js";
@@ -74,7 +74,7 @@ function PendingTurn({ chat: { outbox, takeBack }, messages }) {
 }
 
 export function Transcript({ transcript, chat, account }) {
-  const { messages, hasEarlier, hasLater, leaf, onward, isCurrent } = transcript;
+  const { messages, hasEarlier, hasLater, leaf, newerLeaf, isCurrent } = transcript;
   const [list, isFollowing, { at, tab }] = [useRef(), useRef(true), address.value];
   const [inView, turn] = [messages.find((message) => isNamed(message, at)), chat.outbox.turn];
   const isHidden = isNarrow.value && Boolean(tab);
@@ -85,12 +85,14 @@ export function Transcript({ transcript, chat, account }) {
     if (row && (box.bottom <= frame.top || box.top >= frame.bottom)) {
       row.scrollIntoView({ block: box.height > frame.height ? "start" : "center" });
     }
+    // The link that led here may be gone, or far from the message.
+    if (row && document.activeElement.matches("body, #messages .more a")) row.focus({ preventScroll: true });
     isFollowing.current = !at;
-  }, [at, inView?.number, messages[0]?.number, isHidden, turn?.request]);
+  }, [at, inView?.number, messages[0]?.number, isHidden, turn?.request, revisits.value]);
 
   useLayoutEffect(() => {
     if (isFollowing.current && !at) list.current.scrollTop = list.current.scrollHeight;
-  }, [transcript, account, at, turn, isHidden]);
+  }, [transcript, account, at, turn, isHidden, revisits.value]);
 
   function scrolled({ target }) {
     isFollowing.current = target.scrollHeight - target.scrollTop - target.clientHeight < FOLLOWING_PX;
@@ -109,8 +111,8 @@ export function Transcript({ transcript, chat, account }) {
         ${turn && (turn.error || !hasLater) && html`<${PendingTurn} chat=${chat} messages=${messages} />`}
       </ol>
       ${hasLater && html`<p class="row more"><a href=${around(messages.at(-1))}>Show later messages</a></p>`}
-      ${onward && !hasLater && html`
-        <p class="row more"><a href=${here({ leaf: onward, at: onward })}>Later messages go on from here, to #${onward}</a></p>
+      ${newerLeaf && !hasLater && html`
+        <p class="row more"><a href=${here({ leaf: newerLeaf, at: newerLeaf })}>Later messages go on from here, to #${newerLeaf}</a></p>
       `}
     </div>
     ${hasLater && html`<a class="button newest" href=${here({ at: null, leaf: isCurrent ? null : leaf.number })}>↓ Newest</a>`}
