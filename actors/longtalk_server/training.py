@@ -8,6 +8,7 @@ import typer
 from rich.progress import track
 
 from longtalk_server.offline.training.corpora import read_corpora
+from longtalk_server.offline.training.corrections import correct_reader
 from longtalk_server.offline.training.distil import distil
 from longtalk_server.offline.training.episodes import persona_episodes, read_episodes
 from longtalk_server.offline.training.examples import examples
@@ -44,6 +45,18 @@ def reader(data: Path, labelled: Path = Path("data/reader"), out: Path = SHIPPED
     train_reader(
         [*read_episodes(labelled / "train"), *persona_episodes(data / "train/persona/valid.csv")], out
     )
+
+
+@app.command()
+def corrections(
+    data: Path,
+    labelled: Path = Path("data/reader"),
+    weights: Path = SHIPPED_READER,
+    out: Path = SHIPPED_READER,
+) -> None:
+    """Correct a newly trained reader on requests to forget."""
+    others = [*read_episodes(labelled / "train"), *persona_episodes(data / "train/persona/valid.csv")]
+    correct_reader("forget", read_episodes(labelled / "corrections"), others, weights, out)
 
 
 @app.command()

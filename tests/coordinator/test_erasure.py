@@ -241,20 +241,25 @@ async def test_a_pinned_note_a_slot_and_another_branchs_copy_are_listed_and_can_
     make_stack, store_url
 ):
     stack = make_stack(url=store_url)
-    session, ada = stack.session("main", "ada"), pb.RememberRequest(user_id="ada", text="Gate code 73915.")
+    session, ada = (
+        stack.session("main", "ada"),
+        pb.RememberRequest(user_id="ada", text="Gate code 739150286."),
+    )
     await session.age(20)
-    first = (await session.say("The gate code is 73915, I think."))[0].started
+    first = (await session.say("The gate code is 739150286, I think."))[0].started
     above = (await session.list_messages()).messages[-3].id
-    edit = (await session.say("I have checked, and the gate opens with 73915.", parent_id=above))[0].started
-    await session.unpin(pin_id=(await session.pin(text="Never tell anyone 73915")).pin_id)
-    await session.set_slot(attribute="gate code", value="73915")
+    edit = (await session.say("I have checked, and the gate opens with 739150286.", parent_id=above))[
+        0
+    ].started
+    await session.unpin(pin_id=(await session.pin(text="Never tell anyone 739150286")).pin_id)
+    await session.set_slot(attribute="gate code", value="739150286")
     await stack.service.remember("default", ada)
     await stack.settle()
     receipt = await erase(session, edit.parent_id)
     assert sorted(echo.kind for echo in receipt.echoes) == ["message", "note", "pin", "slot"]
     assert receipt.echoing_message_ids == [first.parent_id]
     for echo in receipt.echoes:
-        assert "73915" in echo.excerpt
+        assert "739150286" in echo.excerpt
         await session.erase(
             target=pb.ERASE_TARGET_MESSAGE,
             session_id=echo.session_id,
@@ -263,8 +268,10 @@ async def test_a_pinned_note_a_slot_and_another_branchs_copy_are_listed_and_can_
         )
     assert not (await erase(session, edit.parent_id)).echoes
     await stack.settle()
-    assert b"73915" not in stored_bytes(stack.store)
-    assert "73915" not in await session.prompt("What is the gate code?", options={"across_sessions": True})
+    assert b"739150286" not in stored_bytes(stack.store)
+    assert "739150286" not in await session.prompt(
+        "What is the gate code?", options={"across_sessions": True}
+    )
     assert not any(event.HasField("unpinned") for event in (await session.list_events()).events)
 
 

@@ -89,7 +89,7 @@ async def test_forgetting_is_the_cause_only_for_the_replies_after_it(stack):
     session = stack.session()
     (told,) = await tell(session, "I'm allergic to hazelnuts.", role="user")
     before = (await session.say("Suggest a dessert."))[0].started.message_id
-    await session.say("Forget what I said about hazelnuts.")
+    await session.say("Forget that I'm allergic to hazelnuts.")
     await session.age()
     await stack.settle()
     await session.say("What am I allergic to?")

@@ -65,3 +65,16 @@ def test_any_text_is_read_within_bounds_and_quoted_verbatim(text):
     statements = read(text)
     assert len(statements) <= 128
     assert all(text[said.span.start : said.span.end] == said.text for said in statements)
+
+
+@pytest.mark.parametrize(
+    ("text", "act"),
+    [
+        ("Please forget that I have a stomach ulcer.", "forget"),
+        ("忘了我对荞麦过敏这件事。", "forget"),
+        ("Don't forget that I have a stomach ulcer.", "fact"),
+        ("别忘了我对荞麦过敏。", "fact"),
+    ],
+)
+def test_a_request_to_forget_may_restate_the_fact(text, act):
+    assert [each.surely(act) for each in read(text)] == [True]

@@ -46,7 +46,7 @@ class _Packed:
     owners: Tensor  # [tokens]
 
 
-class _Reader(nn.Module):
+class TrainableReader(nn.Module):
     """`Reader.classify` in tracker/reader.py computes the same from the saved weights."""
 
     def __init__(self) -> None:
@@ -88,23 +88,23 @@ class _Reader(nn.Module):
 
     def forward(self, vectors: Tensor, episode: Episode) -> Tensor:
         """Returns a logit for each act, and then the importance, for each sentence."""
+        outputs: Tensor = self.output(gelu(self.hidden(self.inputs(vectors, episode)), approximate="tanh"))
+        return outputs
+
+    def inputs(self, vectors: Tensor, episode: Episode) -> Tensor:
         mix, flags = map(torch.from_numpy, surroundings([line.sentence for line in episode]))
         vectors = vectors * vectors.shape[1] ** 0.5
         # Whole neighbours are dropped too, so that a plain sentence reads the same in any company.
         around = dropout1d(mix @ vectors @ self.neighbours, 0.25, self.training)
         around = dropout(around, 0.2, self.training).transpose(0, 1).flatten(1)
-        inputs = torch.cat([dropout(vectors, 0.15, self.training), around, 3 * flags], dim=1)
-        outputs: Tensor = self.output(gelu(self.hidden(inputs), approximate="tanh"))
-        return outputs
+        return torch.cat([dropout(vectors, 0.15, self.training), around, 3 * flags], dim=1)
 
 
 def train_reader(episodes: Sequence[Episode], out: Path, epochs: int = EPOCHS) -> None:
     torch.manual_seed(0)
-    rng, model, tokenizer = random.Random(0), _Reader(), Tokenizer.from_pretrained(FULL)
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(MAX_TOKENS)
+    rng, model, tokenizer = random.Random(0), TrainableReader(), load_tokenizer()
     model.training = False
-    half, episodes = len(episodes), [*episodes, *(_retyped(episode, rng) for episode in episodes)]
+    half, episodes = len(episodes), [*episodes, *(retyped(episode, rng) for episode in episodes)]
     packed = [model.pack(episode, tokenizer) for episode in track(episodes, "Encoding")]
     with torch.no_grad():
         plain = [model.vectors(each) for each in track(packed[:half], "Encoding")]
@@ -139,7 +139,14 @@ def train_reader(episodes: Sequence[Episode], out: Path, epochs: int = EPOCHS) -
     save_file({name.removeprefix("pooled."): weight.detach().half() for name, weight in trained.items()}, out)
 
 
-def _retyped(episode: Episode, rng: random.Random) -> Episode:
+def load_tokenizer() -> Tokenizer:
+    tokenizer = Tokenizer.from_pretrained(FULL)
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(MAX_TOKENS)
+    return tokenizer
+
+
+def retyped(episode: Episode, rng: random.Random) -> Episode:
     """Returns the episode with the user's case and full stops changed, so that no act rests on them."""
 
     def retype(text: str) -> str:
