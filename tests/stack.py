@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import functools
 import random
+import time
 import zlib
 from dataclasses import replace
 
@@ -216,10 +217,16 @@ class Stack:
             await live.upkeep.stop()
         self.describer.local.close()
         self.indexer.close()
-        # A thread that is waiting for the one connection when the pool closes would wait out its timeout.
+        self._close_store()
+
+    def _close_store(self):
+        """Lets threads finish with the one connection, since one left waiting would sit out its timeout.
+
+        It blocks the event loop, so that no background task can start another call meanwhile.
+        """
         pool, idle_polls = self.store._engine.pool, 0
         while idle_polls < 2:
-            await asyncio.sleep(0.003)
+            time.sleep(0.003)
             idle_polls = 0 if pool.checkedout() else idle_polls + 1
         self.store.close()
 

@@ -117,8 +117,7 @@ def judge(inquiry: Inquiry, makeup: Makeup) -> Verdict:
     if obstacle := _obstacle(inquiry, makeup):
         return Verdict(False, obstacle)
     if ways := list(_ways_in(inquiry, makeup)):
-        forgotten = " Sentences that were forgotten on request were kept out." if inquiry.is_forgotten else ""
-        return Verdict(True, f"it was {', and it was '.join(ways)}.{forgotten}")
+        return Verdict(True, f"it was {', and it was '.join(ways)}.")
     if inquiry.is_forgotten:
         return Verdict(False, "it holds something that was forgotten on request, which no prompt may show.")
     if inquiry.session:
@@ -127,10 +126,10 @@ def judge(inquiry: Inquiry, makeup: Makeup) -> Verdict:
         away = "it is pinned, but newer pins or longer notes had taken the room for pins."
     else:
         away = "it had left the window of recent turns."
-    unchecked = " Whether it had been forgotten on request could not be checked." * (
-        inquiry.is_forgotten is None
-    )
-    return Verdict(False, f"{away} {_why_not_recalled(inquiry, makeup)}{unchecked}")
+    reason = f"{away} {_why_not_recalled(inquiry, makeup)}"
+    if inquiry.is_forgotten is None:
+        reason += " Whether it had been forgotten on request could not be checked."
+    return Verdict(False, reason)
 
 
 def cause_of(record: Considered) -> str:
@@ -149,7 +148,7 @@ def matches_of(record: Considered) -> list[tuple[str, float]]:
 
 def _obstacle(inquiry: Inquiry, makeup: Makeup) -> str:
     """Returns what kept the message out whatever it says, if anything did."""
-    message = inquiry.message
+    message, is_out_of_reach = inquiry.message, bool(inquiry.session) and makeup.trace.across is False
     obstacles = {
         "it was erased.": message.status == "erased",
         "it did not exist yet.": inquiry.standing == "later",
@@ -157,9 +156,7 @@ def _obstacle(inquiry: Inquiry, makeup: Makeup) -> str:
         "it is a stored system message, and only a request's own is sent.": message.role == "system",
         "it is a reply that failed.": message.status == "failed",
         "it is empty.": not body(message) and message.role != "tool",
-        "it is in another session, and this turn did not use the memory of the user, "
-        "which was off or kept out of a private session.": bool(inquiry.session)
-        and makeup.trace.across is False,
+        "it is in another session, and this turn did not use the memory of the user.": is_out_of_reach,
     }
     return next((reason for reason, holds in obstacles.items() if holds), "")
 
@@ -169,11 +166,10 @@ def _ways_in(inquiry: Inquiry, makeup: Makeup) -> Iterator[str]:
     places = [] if inquiry.session else makeup.places().get(message.seq, [])
     if "tail" in places:
         yield "among the newest messages, which are sent word for word"
-    if "window" in places:
-        is_redacted = MARK in snapshot.window[snapshot.sources.index(message.seq)].content
-        yield "in the window of recent turns" + " in part" * (
-            is_redacted or _is_part(message, snapshot.shown)
-        )
+    if "window" in places and MARK in snapshot.window[snapshot.sources.index(message.seq)].content:
+        yield "in the window of recent turns, without its sentences that were forgotten on request"
+    elif "window" in places:
+        yield "in the window of recent turns" + " in part" * _is_part(message, snapshot.shown)
     if "slots" in places:
         notes = "\n".join((snapshot.notes, *(trace.text for trace in (*makeup.earlier, makeup.trace))))
         way = "pinned" if message.seq in makeup.pins else "quoted in the notes"
@@ -183,19 +179,17 @@ def _ways_in(inquiry: Inquiry, makeup: Makeup) -> Iterator[str]:
     in_profile = [span for session, span in snapshot.profile.quoted if session == inquiry.session]
     if any(span.seq == message.seq for span in in_profile):
         yield "quoted in the user's profile" + " in part" * _is_part(message, in_profile)
-    earlier = [record for trace in makeup.earlier for record in trace.recalled]
-    for when, records in ("this turn", makeup.trace.recalled), ("an earlier turn", earlier):
-        if recalled := _citing(inquiry, records):
-            way = f"recalled for {when}" + " in part" * _is_part(message, (each.span for each in recalled))
-            yield way + "".join(
-                f", since it {words}" for words, _ in matches_of(recalled[0])[:1] if when == "this turn"
-            )
+    if recalled := _citing(inquiry, makeup.trace.recalled):
+        cause = "".join(f", since it {words}" for words, _ in matches_of(recalled[0])[:1])
+        yield "recalled for this turn" + " in part" * _is_part(message, (r.span for r in recalled)) + cause
+    if recalled := _citing(inquiry, (record for trace in makeup.earlier for record in trace.recalled)):
+        yield "recalled for an earlier turn" + " in part" * _is_part(message, (r.span for r in recalled))
 
 
 def _why_not_recalled(inquiry: Inquiry, makeup: Makeup) -> str:
     trace = makeup.trace
-    for record in _citing(inquiry, trace.candidates)[:1]:
-        best = max(each.score for each in (*trace.recalled, *trace.candidates))
+    if found := _citing(inquiry, trace.candidates):
+        record, best = found[0], max(each.score for each in (*trace.recalled, *trace.candidates))
         return f"The search found it (score {record.score:.2f}, the best {best:.2f}), but {cause_of(record)}."
     if inquiry.standing == "private":
         return "That session is now private, and a private session shares nothing with the others."

@@ -1,6 +1,9 @@
 """The routes behind the page, without a browser."""
 
 import random
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -136,3 +139,16 @@ async def test_a_question_is_tried_on_the_branch_in_view(site):
     for leaf, said in ("", "Name a lake."), ("1", "Name a river."):
         tried = await view(site, "try", session="main", leaf=leaf, question="And another?", about="1")
         assert (tried["prompt"][-3]["text"], tried["verdict"]["isShown"]) == (said, bool(leaf))
+
+
+async def test_a_store_of_the_first_release_is_shown_and_explained(make_site, tmp_path):
+    dump = Path(__file__).parents[2] / "fixtures/store-0001.sql"
+    with closing(sqlite3.connect(tmp_path / "longtalk.db")) as database:
+        database.executescript(dump.read_text(encoding="utf-8"))
+    site, where = make_site(), {"user": "ada", "session": "lab"}
+    site.http.headers["Authorization"] = f"Bearer {site.stack.store.keys.create('acme')}"
+    turns = (await view(site, "turns", **where))["rows"]
+    assert (await view(site, "transcript", **where))["messages"][0]["number"] == 1
+    why = await view(site, "why", **where, reply=str(turns[0]["number"]), about="1")
+    assert (why["verdict"]["isShown"], sum(why["tokens"].values())) == (True, turns[0]["promptTokens"])
+    assert (await view(site, "memory", **where))["window"]
