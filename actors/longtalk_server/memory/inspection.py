@@ -46,7 +46,6 @@ class Slot:
 @dataclass(frozen=True, slots=True)
 class ThreadState:
     said: tuple[Statement, ...]
-    worth: float
     is_ended: bool
 
 
@@ -126,8 +125,8 @@ def list_tiers(memory: SessionMemory) -> Tiers:
 
 def _list_threads(threads: Threads) -> Iterator[ThreadState]:
     """Yields the threads that hold, the worthiest first, and then those that have ended."""
-    ended = ((thread, 0.0) for thread in reversed(threads.revised()) if thread.is_ended)
-    for thread, worth in chain(threads.standing(), ended):
+    ended = (thread for thread in reversed(threads.revised()) if thread.is_ended)
+    for thread in chain((thread for thread, _ in threads.standing()), ended):
         said = (member.statement for member in thread.members)
         if kept := tuple(each for each in said if not threads.forgotten.holds(each)):
-            yield ThreadState(kept, worth, thread.is_ended)
+            yield ThreadState(kept, thread.is_ended)

@@ -114,15 +114,11 @@ class Eraser:
         found = []
         with self._engine.connect() as connection:
             rows = connection.execute(select(sessions).where(sessions.c.key.in_({key for key, _ in places})))
-            holders = {row.key: Session(*row) for row in rows if not row.erased}
+            holders = {row.key: Session(*row) for row in rows}
             for holder, echo_id in places:
                 with suppress(NotFoundError):  # Its session was erased.
                     echo = lookup(connection, holder, echo_id, ERASABLE)
-                    if (
-                        holder in holders
-                        and isinstance(echo, Message | Pin | Correction)
-                        and not is_erased(echo)
-                    ):
+                    if isinstance(echo, Message | Pin | Correction) and not is_erased(echo):
                         found.append((holders[holder], echo_id, echo))
         return found
 

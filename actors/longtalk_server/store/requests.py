@@ -9,7 +9,7 @@ import hashlib
 import json
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal, cast
@@ -156,12 +156,12 @@ class Requests:
             connection.execute(_CHANGE, named | ended | {"attempt": None, "lease": None, "cancelled": False})
             return message
 
-    def outcome(self, key: str, reply: int) -> str | None:
+    def outcomes(self, key: str, replies: Collection[int]) -> dict[int, str]:
+        """Returns how each of those replies ended, as JSON. One that failed or was imported has no entry."""
+        query = select(requests.c.reply, requests.c.outcome).filter_by(session=key)
         with self._engine.connect() as connection:
-            outcome: str | None = connection.scalar(
-                select(requests.c.outcome).filter_by(session=key, reply=reply)
-            )
-        return outcome
+            rows = connection.execute(query.where(requests.c.reply.in_(replies)))
+            return {reply: outcome for reply, outcome in rows if outcome}
 
     def brought(self, key: str, reply: int) -> range:
         """Returns the seqs of the events that the reply's request stored before it."""

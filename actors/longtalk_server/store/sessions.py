@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from uuid import uuid4
 
-from sqlalchemy import Connection, Engine, bindparam, func, select, text, true, update
+from sqlalchemy import Connection, Engine, Select, bindparam, func, select, text, true, update
 
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import ConflictError, ErasedError, NotFoundError
@@ -80,6 +80,16 @@ class User:
     user_id: str
     sessions: int
     updated: float
+
+
+def users_of(tenant: str) -> "Select[str, int, float]":  # Quoted, since SQLAlchemy 2.0 takes one type.
+    """Selects a `User` for each user id that has a session or a note, the empty id too."""
+    is_notes = sessions.c.session_id == NOTES
+    return (
+        select(sessions.c.user_id, func.count().filter(~is_notes), func.max(sessions.c.updated))
+        .where(sessions.c.tenant == tenant, ~sessions.c.erased, ~is_notes | (sessions.c.messages > 0))
+        .group_by(sessions.c.user_id)
+    )
 
 
 def lock(connection: Connection, key: str, *, epoch: int | None = None, derived: bool = False) -> Session:
@@ -164,16 +174,8 @@ class Sessions:
 
     def users(self, tenant: str, *, after: str = "", limit: int, only: str | None = None) -> list[User]:
         """Lists the users who have a session or a note."""
-        is_notes = sessions.c.session_id == NOTES
-        query = (
-            select(sessions.c.user_id, func.count().filter(~is_notes), func.max(sessions.c.updated))
-            .where(sessions.c.tenant == tenant, sessions.c.user_id > after, ~sessions.c.erased)
-            .where(
-                ~is_notes | (sessions.c.messages > 0), true() if only is None else sessions.c.user_id == only
-            )
-            .group_by(sessions.c.user_id)
-            .order_by(sessions.c.user_id)
-        )
+        query = users_of(tenant).where(sessions.c.user_id > after).order_by(sessions.c.user_id)
+        query = query.where(true() if only is None else sessions.c.user_id == only)
         with self._engine.connect() as connection:
             return [User(*row) for row in connection.execute(query.limit(limit))]
 

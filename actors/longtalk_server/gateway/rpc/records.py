@@ -1,6 +1,7 @@
 """A prompt with what it was made from, whether it was sent or only tried, and verdicts on messages."""
 
 import asyncio
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -32,6 +33,11 @@ class PromptRecord:
     finished: Finished | None = None
 
 
+def outcomes_of(store: Store, key: str, replies: Collection[int]) -> dict[int, Finished]:
+    stored = store.requests.outcomes(key, replies)
+    return {seq: msgspec.json.decode(outcome, type=Finished) for seq, outcome in stored.items()}
+
+
 def recorded(store: Store, session: Session, reply: Message) -> PromptRecord:
     """Renders a reply's prompt from the parts that were stored with it. It blocks."""
     key = session.key
@@ -45,8 +51,7 @@ def recorded(store: Store, session: Session, reply: Message) -> PromptRecord:
     tail = list(store.log.messages(key, path, after=snapshot.through))
     traces = store.derived.traces(key, after=snapshot.through, through=reply.seq - 1)
     traces = {seq: earlier for seq, earlier in traces.items() if seq in path}
-    outcome = store.requests.outcome(key, reply.seq)
-    finished = msgspec.json.decode(outcome, type=Finished) if outcome else None
+    finished = outcomes_of(store, key, [reply.seq]).get(reply.seq)
     asked = next(store.log.messages(key, path, newest_first=True))
     makeup = Makeup(
         snapshot,

@@ -1,9 +1,6 @@
 """One branch of a session: its messages around the one in view, and its turns. All calls block."""
 
-from collections.abc import Collection
 from itertools import islice, pairwise
-
-import msgspec
 
 from longtalk_server.contracts.coordinator import PROMPT_CUT, Finished
 from longtalk_server.domain.branches import Tree
@@ -12,6 +9,7 @@ from longtalk_server.domain.events import Message, Path
 from longtalk_server.errors import ErasedError
 from longtalk_server.gateway.inspector.views.messages import logged
 from longtalk_server.gateway.inspector.views.where import Where, message_named, number, numbers
+from longtalk_server.gateway.rpc.records import outcomes_of
 from longtalk_server.memory.prompt.budget import apportioned
 from longtalk_server.memory.prompt.snapshot import Trace
 from longtalk_server.store import Store
@@ -34,7 +32,7 @@ def transcript(store: Store, where: Where) -> Json:
     earlier = store.log.messages(key, store.log.path(key, at), newest_first=True)
     later = store.log.messages(key, store.log.path(key, leaf), after=-1 if at is None else at)
     shown = [*reversed(list(islice(earlier, AROUND_MESSAGES + 1))), *islice(later, AROUND_MESSAGES)]
-    pins, outcomes = store.log.pins(key), _outcomes(store, key, [message.seq for message in shown])
+    pins, outcomes = store.log.pins(key), outcomes_of(store, key, [message.seq for message in shown])
     ids = store.log.ids(key, {*pins.values(), *(each.parent for each in shown if each.parent is not None)})
     newest = None if leaf is None else tree.newest_below(leaf)
     last_turn = newest_provenance(store, session)
@@ -73,7 +71,7 @@ def turns(store: Store, where: Where) -> Json:
     replies = [seq for seq in store.browsing.replies(key) if seq in path]
     # One turn more than a page is read, to tell whether the page's oldest follows a swap.
     page = replies[first : first + PAGE_TURNS + 1][::-1]
-    outcomes = _outcomes(store, key, page)
+    outcomes = outcomes_of(store, key, page)
     traces = store.derived.traces(key, after=page[0] - 1, through=page[-1]) if page else {}
     versions = [(seq, outcomes[seq].snapshot) for seq in page if seq in outcomes]
     swapped = {seq for (_, before), (seq, version) in pairwise([(-1, 0), *versions]) if version != before}
@@ -141,8 +139,3 @@ def _siblings(store: Store, key: str, tree: Tree, message: Message) -> list[int]
     if parent is None or tree.run_of(parent).last == parent:
         return forks
     return [next(store.log.messages(key, after=parent)).seq, *forks]
-
-
-def _outcomes(store: Store, key: str, replies: Collection[int]) -> dict[int, Finished]:
-    stored = store.browsing.outcomes(key, replies)
-    return {seq: msgspec.json.decode(outcome, type=Finished) for seq, outcome in stored.items()}

@@ -19,7 +19,8 @@ _ECHO_CHARS = 400
 async def tiers(service: Service, where: Where) -> Json:
     """Its lists begin with the newest or the worthiest, except for the summary."""
     scope = where.scope()
-    held, omitted = await service.coordinator.tiers(scope), await service.coordinator.omitted_pins(scope)
+    held = await service.coordinator.tiers(scope)
+    omitted = await service.coordinator.omitted_pins(scope) if held.pins else ()  # It builds a snapshot.
     session = await asyncio.to_thread(service.store.sessions.require, scope)
     ids = await asyncio.to_thread(service.store.log.ids, session.key, [pin.seq for pin in held.pins])
     return {
@@ -36,7 +37,7 @@ async def tiers(service: Service, where: Where) -> Json:
             for pin in reversed(held.pins)
         ],
         "threads": [
-            {"said": list(map(_statement, thread.said)), "worth": thread.worth, "isEnded": thread.is_ended}
+            {"said": list(map(_statement, thread.said)), "isEnded": thread.is_ended}
             for thread in held.threads
         ],
         "slots": list(map(_slot, held.slots[::-1][:MOST_FACTS])),

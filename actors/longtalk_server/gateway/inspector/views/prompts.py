@@ -69,16 +69,16 @@ def _reply(store: Store, session: Session, where: Where) -> Message | None:
 
 
 async def _account(service: Service, where: Where, record: PromptRecord) -> Json:
-    store, makeup = service.store, record.makeup
+    makeup, recalled = record.makeup, record.makeup.trace.recalled
+    passages = await asyncio.to_thread(_passages, service.store, where, recalled + makeup.trace.candidates)
     return {
         "question": makeup.question and makeup.question[:_QUOTED_CHARS],
         "tokens": conversation.tokens(makeup.trace, record.finished),
         "places": {number(seq): places for seq, places in makeup.places().items()},
         "branch": list(map(numbers, record.path.runs)),
-        "focus": makeup.trace.focus,
         "profile": makeup.snapshot.profile.text,
-        "recalled": await asyncio.to_thread(_passages, store, where, makeup.trace.recalled),
-        "leftOut": await asyncio.to_thread(_passages, store, where, makeup.trace.candidates),
+        "recalled": passages[: len(recalled)],
+        "leftOut": passages[len(recalled) :],
         "tools": [tool.name for tool in record.instructions.tools],
         "prompt": [prompted(each if service.settings.sees else described(each)) for each in record.messages],
         "verdict": await _verdict(service, where, record) if where.about else None,
