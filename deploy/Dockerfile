@@ -21,10 +21,13 @@ COPY pyproject.toml README.md LICENSE /src/
 COPY protos /src/protos
 COPY client /src/client
 COPY actors /src/actors
+# Unless ray_bootstrap_config.yaml is in HOME, Ray asks cloud metadata addresses where it runs.
 RUN pip install -c /tmp/pins.txt "/src[server,postgres]" && rm -r /src \
     && useradd --uid 1000 --create-home longtalk \
+    && echo {} > /home/longtalk/ray_bootstrap_config.yaml \
     && install -d -o longtalk /data /models
 USER 1000
-ENV LONGTALK_DATA=/data HF_HOME=/models RAY_USAGE_STATS_ENABLED=0
+# With usage statistics off, `ray start` still reports that they are, unless it has no URL to report to.
+ENV LONGTALK_DATA=/data HF_HOME=/models RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=nowhere
 EXPOSE 8000 50051
 CMD ["longtalk", "serve", "--host", "0.0.0.0"]

@@ -10,6 +10,7 @@ from hypothesis import settings
 from sqlalchemy import create_engine, make_url
 
 from launch import free_ports, wait_until
+from outside import Proxy
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -63,6 +64,14 @@ async def make_stack(tmp_path):
 @pytest.fixture
 def stack(make_stack):
     return make_stack()
+
+
+@pytest.fixture
+def proxy(monkeypatch):
+    """A recording proxy, which this process's variables name."""
+    with Proxy().start() as proxy:
+        proxy.stand_before_this_process(monkeypatch)
+        yield proxy
 
 
 @pytest.fixture

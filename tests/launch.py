@@ -24,6 +24,11 @@ def free_ports(count):
         ]
 
 
+def environment(changes):
+    """This process's variables with those changes. None unsets one."""
+    return {name: value for name, value in (os.environ | (changes or {})).items() if value is not None}
+
+
 def longtalk(*arguments, command=COMMAND, env=None, **options):
     return subprocess.run(
         [command, *map(str, arguments)],
@@ -31,7 +36,7 @@ def longtalk(*arguments, command=COMMAND, env=None, **options):
         text=True,
         timeout=240,
         check=False,
-        env=os.environ | (env or {}),
+        env=environment(env),
         **options,
     )
 
@@ -92,7 +97,7 @@ class Server:
             self.http_port,
             *flags,
         ]
-        self._env = os.environ | (env or {})
+        self._env = environment(env)
         self.process = None
 
     def start(self):

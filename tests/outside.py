@@ -47,7 +47,7 @@ class _Request(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             self.server.answer(self)
 
-    do_HEAD = do_POST = do_GET  # noqa: N815
+    do_CONNECT = do_HEAD = do_POST = do_GET  # noqa: N815
 
     def begin(self, status, **headers):
         self.send_response(status)
@@ -117,6 +117,26 @@ class Hub(_Http):
             with files[file].open("rb") as source:
                 shutil.copyfileobj(source, call.wfile)
         return None
+
+
+class Proxy(_Http):
+    """Passes nothing on, and keeps the line of each request in `asked`."""
+
+    def __init__(self):
+        super().__init__()
+        self.asked = []
+        names = "http_proxy", "https_proxy", "all_proxy", "grpc_proxy"
+        self.variables = dict.fromkeys([*names, *map(str.upper, names)], f"http://127.0.0.1:{self.port}")
+        self.variables |= dict.fromkeys(["no_proxy", "NO_PROXY", "no_grpc_proxy"])
+        """The environment of a process behind it. A variable that is None must be unset."""
+
+    def answer(self, call):
+        self.asked.append(call.requestline)
+        call.reply(502, {})
+
+    def stand_before_this_process(self, monkeypatch):
+        for name, value in self.variables.items():
+            monkeypatch.setenv(name, value) if value else monkeypatch.delenv(name, raising=False)
 
 
 class Upstream(_Http):

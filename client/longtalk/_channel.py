@@ -1,6 +1,8 @@
 """What the sync and the async client have in common."""
 
+import ipaddress
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -13,7 +15,7 @@ from longtalk.v1 import longtalk_pb2 as pb
 
 DEFAULT_PORT = 50051
 CANCEL_TIMEOUT_S = 10.0
-OPTIONS = [
+_OPTIONS = [
     ("grpc.max_receive_message_length", 64 << 20),
     ("grpc.initial_reconnect_backoff_ms", 200),
     ("grpc.max_reconnect_backoff_ms", 2000),
@@ -27,6 +29,22 @@ def default_address() -> str:
     )
 
 
+def is_loopback(host: str) -> bool:
+    """Whether a connection to this name or address stays on this machine. No name is looked up."""
+    try:
+        address = ipaddress.ip_address(host.strip("[]"))
+    except ValueError:
+        return f".{host.lower().removesuffix('.')}".endswith(".localhost")
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified
+
+
+def options_for(target: str) -> list[tuple[str, int]]:
+    """gRPC would send even a call to loopback through the proxy that the environment names."""
+    host = re.sub(r"^(?:dns:(?://[^/]*/)?|ipv[46]:)|:\d+$", "", target)
+    return [*_OPTIONS, ("grpc.enable_http_proxy", int(not is_loopback(host)))]
+
+
 def secured(
     address: str, credentials: grpc.ChannelCredentials | None = None
 ) -> tuple[str, grpc.ChannelCredentials | None]:
@@ -38,7 +56,8 @@ def secured(
 
 def open_channel(address: str, credentials: grpc.ChannelCredentials | None = None) -> grpc.Channel:
     target, tls = secured(address, credentials)
-    return grpc.secure_channel(target, tls, OPTIONS) if tls else grpc.insecure_channel(target, OPTIONS)
+    options = options_for(target)
+    return grpc.secure_channel(target, tls, options) if tls else grpc.insecure_channel(target, options)
 
 
 def key_metadata(api_key: str | None) -> tuple[tuple[str, str], ...]:

@@ -11,7 +11,7 @@ import grpc
 from longtalk import _calls as calls
 from longtalk import _user_calls as user_calls
 from longtalk._calls import Call, ChatOptions, Input, Listing, Scope
-from longtalk._channel import CANCEL_TIMEOUT_S, OPTIONS, Reply, default_address, key_metadata, secured
+from longtalk._channel import CANCEL_TIMEOUT_S, Reply, default_address, key_metadata, options_for, secured
 from longtalk._retry import Backoff, ChatEvent, Resume
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk.v1.longtalk_pb2_grpc import LongtalkStub
@@ -36,9 +36,9 @@ class AsyncClient:
         self._metadata = key_metadata(api_key)
         target, tls = secured(self.address, credentials)
         self._channel = (
-            grpc.aio.secure_channel(target, tls, OPTIONS)
+            grpc.aio.secure_channel(target, tls, options_for(target))
             if tls
-            else grpc.aio.insecure_channel(target, OPTIONS)
+            else grpc.aio.insecure_channel(target, options_for(target))
         )
         self._stub = LongtalkStub(self._channel)
 

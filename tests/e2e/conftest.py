@@ -3,12 +3,27 @@ from uuid import uuid4
 import pytest
 
 from launch import MODEL, Server
+from longtalk_server.llm.hub import fetch
+from longtalk_server.settings.sections import TrackerSettings
+from longtalk_server.tracker.encoder import prepare
+from outside import Proxy
+
+_QUIETING = ["ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY", "RAY_USAGE_STATS_ENABLED", "HF_HUB_OFFLINE"]
 
 
 @pytest.fixture(scope="session")
-def shared_server(tmp_path_factory):
-    """One server for all tests, since a start takes half a minute."""
-    server = Server(tmp_path_factory.mktemp("server"), "--model", MODEL, "--budget", 1024)
+def servers_proxy():
+    with Proxy().start() as proxy:
+        yield proxy
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory, servers_proxy):
+    """One server for all tests, since a start takes half a minute. It runs behind a proxy."""
+    fetch(MODEL)
+    prepare(TrackerSettings())
+    env = servers_proxy.variables | dict.fromkeys(_QUIETING)
+    server = Server(tmp_path_factory.mktemp("server"), "--model", MODEL, "--budget", 1024, env=env)
     try:
         server.start()
         yield server

@@ -9,7 +9,7 @@ import subprocess
 import psutil
 import pytest
 
-from launch import COMMAND, MODEL, free_ports, longtalk, still_running
+from launch import COMMAND, MODEL, free_ports, jobs_waiting, longtalk, still_running, wait_until
 from longtalk import Reply, TextDelta, UnavailableError
 from longtalk.v1 import longtalk_pb2 as pb
 
@@ -25,6 +25,13 @@ def test_it_stays_on_loopback_and_under_5_gb(server, session):
     assert {server.grpc_port, server.http_port} <= {connection.laddr.port for connection in sockets}
     assert [c for c in sockets if not all(map(is_loopback, filter(None, (c.laddr, c.raddr))))] == []
     assert sum(process.memory_full_info().pss for process in server.processes()) < 5e9
+
+
+def test_with_cached_models_a_proxy_is_asked_for_nothing(server, servers_proxy, session):
+    assert session.ask("I keep bees on the roof.", max_tokens=2).text
+    wait_until(lambda: not jobs_waiting(server.url))
+    assert server.run("sessions", env=servers_proxy.variables).returncode == 0
+    assert servers_proxy.asked == []
 
 
 def test_no_message_text_is_logged(server, session):
@@ -75,7 +82,7 @@ def test_a_reply_whose_actor_dies_is_completed_once_by_the_retry(server, deploym
         )
 
 
-def test_kill_9_loses_nothing_acknowledged_and_a_stop_leaves_nothing(server):
+def test_kill_9_loses_nothing_acknowledged_and_a_stop_leaves_nothing(server, servers_proxy):
     with server.client(retry_s=0) as client:
         session = client.session("durable")
         acknowledged = [
@@ -95,6 +102,7 @@ def test_kill_9_loses_nothing_acknowledged_and_a_stop_leaves_nothing(server):
     scratch = (server.data / "ray").resolve()
     assert server.stop() == (0, [])
     assert not scratch.exists()
+    assert servers_proxy.asked == []  # Some libraries report only as they exit.
     assert "Traceback" not in server.output.read_text()
 
 

@@ -22,11 +22,8 @@ def confinement(home: Path) -> dict[str, str]:
         HF_HUB_OFFLINE="1",  # Everything was fetched before, but for a vision model.
         **{OPERATORS_OFFLINE: str(int(hub.HF_HUB_OFFLINE))},
         RAY_AUTH_TOKEN=secrets.token_hex(),
-        RAY_USAGE_STATS_ENABLED="0",
         # Otherwise Ray swaps 127.0.0.1 for the machine's LAN address.
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-        # A proxy for the outside world must not get Ray's and Milvus Lite's calls.
-        no_grpc_proxy=f"{HOST},localhost",
     )
 
 

@@ -2,17 +2,19 @@
 
 import errno
 import fcntl
+import os
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from longtalk_server.errors import SetupError
-from longtalk_server.llm.hub import fetch, fetch_tokenizer
+from longtalk_server.llm.hub import fetch, fetch_tokenizer, local_files
 from longtalk_server.runtime.startup import make_folder
 from longtalk_server.settings import Settings
+from longtalk_server.settings.sections import TrackerSettings
 from longtalk_server.store import Store
 from longtalk_server.tracker.encoder import prepare
 
@@ -88,8 +90,20 @@ def fetched(settings: Settings, report: Callable[[str], None]) -> Settings:
         report(f"Fetching the tokenizer {tokenizer}; the first time, from huggingface.co")
         fetch_tokenizer(tokenizer)
     report(f"Fetching the encoder {settings.tracker.encoder}; the first time, from huggingface.co")
-    prepare(settings.tracker)
+    _prepare_encoders(settings.tracker)
     return settings.resolved(log_file=settings.log_file or settings.data / "longtalk.log")
+
+
+def _prepare_encoders(settings: TrackerSettings) -> None:
+    """A conversion would ask the hub about every file that is cached, so it is first tried without it."""
+    if "HF_HUB_OFFLINE" not in os.environ and local_files(settings.archive_encoder, weights=False):
+        os.environ["HF_HUB_OFFLINE"] = "1"  # The converter is a process of its own.
+        try:
+            with suppress(SetupError):
+                prepare(settings)
+        finally:
+            del os.environ["HF_HUB_OFFLINE"]
+    prepare(settings)
 
 
 def _fetch_model(settings: Settings, report: Callable[[str], None]) -> str:

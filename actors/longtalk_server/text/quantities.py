@@ -47,6 +47,12 @@ _LABEL = re.compile(
     rf"\b(?P<noun>[A-Za-z]{{3,}}) #?(?P<number>[A-Z]?\d+)\b(?![.,:/]\d|{UNIT})"
     rf"|第?(?P<nth>\d+|(?<=第)[{HAN_DIGITS}]+)(?P<counted>(?<=\d)号|[组批章期层])"
 )
+_LONG_NUMBER_DIGITS = 4
+_GROUPED_DIGITS = re.compile(
+    r"(?:[(（\[](?=\d++[)）\]][-. ]?\d))?\d++"
+    r"(?:(?:[)）\]]?(?:[^\S\n]?[-‐‑‒–—－][^\S\n]?|[^\S\n]{1,2}|[.．])?[(（\[]?|,(?=\d{3}(?!\d)))\d++)*+"
+)
+_YEAR = re.compile(r"(?:19|20)\d\d")
 
 
 def is_exact(text: str) -> bool:
@@ -62,6 +68,21 @@ def unit(quantity: str) -> str:
 def figures(text: str) -> set[str]:
     """Every number in the text, whole, so that 900 is not found in 9,000."""
     return {figure.replace(",", "").casefold() for figure in _DIGITS.findall(text)}
+
+
+def long_numbers(text: str) -> dict[str, list[tuple[int, int]]]:
+    """Returns the bounds of each number of four digits or more, under its digits in ASCII.
+
+    Groups that spaces, dashes, dots, brackets or thousands' commas part are one number, so
+    "(415) 555-0134" is found under "4155550134". A year that stands alone is left out.
+    """
+    found: dict[str, list[tuple[int, int]]] = {}
+    for number in _GROUPED_DIGITS.finditer(text):
+        digits = "".join(str(int(each)) for each in number[0] if each.isdecimal())
+        is_year = len(number[0]) == len(digits) and _YEAR.fullmatch(digits)
+        if len(digits) >= _LONG_NUMBER_DIGITS and not is_year:
+            found.setdefault(digits, []).append(number.span())
+    return found
 
 
 def labels(text: str) -> dict[str, str]:

@@ -12,7 +12,7 @@ from longtalk_server.errors import OverloadedError, UnavailableError, UpstreamEr
 from longtalk_server.llm.outbox import Outbox
 from longtalk_server.llm.upstream.bodies import Bodies, Body
 from longtalk_server.llm.upstream.chunks import StreamedReply
-from longtalk_server.llm.upstream.discovery import bearer
+from longtalk_server.llm.upstream.discovery import bearer, is_local
 from longtalk_server.llm.upstream.refusals import RefusalError
 from longtalk_server.settings.sections import RemoteSettings
 
@@ -25,11 +25,13 @@ class UpstreamDecoder:
     def __init__(self, url: str, model: str, settings: RemoteSettings) -> None:
         self._settings = settings
         self._bodies = Bodies(model, settings)
+        limits = httpx.Limits(max_connections=None)
         self._http = httpx.AsyncClient(
             base_url=url,
             headers=bearer(settings),
             timeout=httpx.Timeout(None, connect=10),
-            limits=httpx.Limits(max_connections=None),
+            limits=limits,
+            transport=httpx.AsyncHTTPTransport(limits=limits) if is_local(url) else None,
         )
         self._running: dict[tuple[str, str], asyncio.Task[None]] = {}
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import httpx
 
+from longtalk._channel import is_loopback
 from longtalk_server.domain.chat import Json
 from longtalk_server.settings.sections import RemoteSettings, UpstreamKind
 
@@ -36,14 +37,23 @@ def bearer(settings: RemoteSettings) -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
 
+def is_local(url: str) -> bool:
+    """Whether the upstream is on this machine, so that no proxy may see its prompts and its key."""
+    return is_loopback(httpx.URL(url).host)
+
+
+def _client(url: str, settings: RemoteSettings, timeout_s: float = 10) -> httpx.Client:
+    direct = httpx.HTTPTransport() if is_local(url) else None  # Given a transport, httpx uses no proxy.
+    return httpx.Client(base_url=url, headers=bearer(settings), timeout=timeout_s, transport=direct)
+
+
 def root_client(url: str, settings: RemoteSettings, timeout_s: float = 10) -> httpx.Client:
     """Returns a client for the server's own routes, which lie beside /v1."""
-    root = url.rstrip("/").removesuffix("/v1")
-    return httpx.Client(base_url=root, headers=bearer(settings), timeout=timeout_s)
+    return _client(url.rstrip("/").removesuffix("/v1"), settings, timeout_s)
 
 
 def list_models(url: str, settings: RemoteSettings) -> list[Json]:
-    with httpx.Client(base_url=url, headers=bearer(settings), timeout=10) as http:
+    with _client(url, settings) as http:
         return [
             {**card, "id": str(card["id"])} for card in http.get("models").raise_for_status().json()["data"]
         ]
