@@ -33,9 +33,9 @@ _NAME_THEN_JSON = re.compile(
     r"(?:(?:\[CALL_ID\]\w+)?\[ARGS\]|[^{]{0,64}?<\|message\|>)\s*"
 )
 _QWEN = re.compile(rf"<function={_NAME}>(?P<body>.*?)</function>", re.DOTALL)
-_QWEN_PAIR = re.compile(r"<parameter=([^>]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
+_QWEN_PAIR = re.compile(r"<parameter=([^<>]+)>\n?(.*?)\n?(?:</parameter>|\Z)", re.DOTALL)
 _GLM = re.compile(rf"{_NAME}\s*(?P<body>(?:<arg_key>.*?)?)</tool_call>", re.DOTALL)
-_GLM_PAIR = re.compile(r"<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>", re.DOTALL)
+_GLM_PAIR = re.compile(r"<arg_key>([^<]*)</arg_key>\s*<arg_value>(.*?)(?:</arg_value>|\Z)", re.DOTALL)
 _GEMMA = re.compile(rf"call:{_NAME}(?P<body>\{{.*?\}})<tool_call\|>", re.DOTALL)
 _GEMMA_TEXT_OR_KEY = re.compile(r'<\|"\|>(.*?)<\|"\|>|(?<=[{,])\s*([^\s{}\[\],:<"]+)(?=\s*:)', re.DOTALL)
 

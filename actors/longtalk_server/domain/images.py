@@ -15,7 +15,7 @@ _MOST_LINES = 5
 _PIXELS_PER_TOKEN, _LEAST_TOKENS, _MOST_TOKENS = 750, 85, 1_600
 """Models differ. This is Anthropic's rule, and near enough to OpenAI's and Qwen's."""
 _UNKNOWN_SIZE_TOKENS = 800
-_SENTENCE_BREAK = re.compile(r"[.!?]+(?=\s)|[。！？•]|\s*\n\s*")
+_SENTENCE_BREAK = re.compile(r"(?<![.!?])[.!?]++(?=\s)|[。！？•]|(?<!\s)[^\S\n]*+\n\s*")
 
 
 @dataclass(frozen=True, slots=True)

@@ -229,8 +229,8 @@ def _is_control(token: Json, source: str) -> bool:
 
 
 def _control_pattern(token: Json) -> str:
-    space = {True: r"\s*", False: ""}
-    return space[token["lstrip"]] + re.escape(str(token["content"])) + space[token["rstrip"]]
+    before = r"(?:(?<!\s)\s+)?" if token["lstrip"] else ""  # Tried once for a run, and not at each space.
+    return before + re.escape(str(token["content"])) + (r"\s*" if token["rstrip"] else "")
 
 
 def _plain_tokenizer(tokenizer_json: Json, control_ids: dict[str, int]) -> Tokenizer:

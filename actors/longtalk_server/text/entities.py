@@ -5,6 +5,7 @@ which runs people go on to refer to.
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import groupby
 from typing import Literal, NamedTuple
@@ -45,7 +46,7 @@ _PLAIN_HAN = re.compile(
 )
 _ITEM = re.compile(r"^[ \t]*(?:\d{1,2}[.)、]|[-*•])", re.MULTILINE)
 _BETWEEN_ITEMS = re.compile(
-    r"\s*(?:[,、]|,?\s*(?:and|or|versus|vs\.?)|和|与|或者?|以及|还是)\s*(?:an? |the )?"
+    r"\s*+(?:[,、]|(?:,\s*+)?(?:and|or|versus|vs\.?)|和|与|或者?|以及|还是)\s*+(?:an? |the )?"
 )
 
 
@@ -103,11 +104,16 @@ def _spans(text: str) -> Iterator[tuple[int, int, EntityKind]]:
         if len(drop_small_talk(run[0]).strip()) > 1:
             yield *run.span(), "term"
     for start, end in _phrases(case_names(rest)):
-        phrase, opens_sentence = text[start:end], text[:start].rstrip()[-1:] in ".?!"
+        phrase, opens_sentence = text[start:end], _last_mark(text, start) in ".?!"
         if IDENTIFIER.search(phrase):
             yield start, end, "identifier"
         elif terms(drop_small_talk(phrase)):
             yield start, end, "name" if any(map(str.isupper, phrase[opens_sentence:])) else "term"
+
+
+def _last_mark(text: str, end: int) -> str:
+    """The last character before `end` that is no space, if there is one."""
+    return next((text[at] for at in reversed(range(end)) if not text[at].isspace()), "")
 
 
 def _blank(found: re.Match[str]) -> str:
@@ -129,8 +135,8 @@ def _phrases(text: str) -> Iterator[tuple[int, int]]:
 
 def _places(text: str, spans: list[tuple[int, int, EntityKind]]) -> dict[int, tuple[int, int]]:
     """The place and the list's length for each span that opens a list item, or is one of "A, B and C"."""
-    openers = (next((s for s, _, _ in spans if s >= item.end()), None) for item in _ITEM.finditer(text))
-    lists = [list(dict.fromkeys(start for start in openers if start is not None))]
+    openers = (bisect_left(spans, (item.end(),)) for item in _ITEM.finditer(text))
+    lists = [list(dict.fromkeys(spans[at][0] for at in openers if at < len(spans)))]
     if len(lists[0]) < 2:
         gaps = [text[spans[at][1] : spans[at + 1][0]] for at in range(len(spans) - 1)]
         for joined, run in groupby(range(len(gaps)), lambda at: bool(_BETWEEN_ITEMS.fullmatch(gaps[at]))):

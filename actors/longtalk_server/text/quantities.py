@@ -45,7 +45,7 @@ _NAME = re.compile(rf"(?<=[a-z,{HAN}] )[A-Z][A-Za-z]+|\b[A-Z]{{2,}}\b")
 _DIGITS = re.compile(rf"\d+(?:[.,]\d+)*|[{HAN_DIGITS}]{{2,}}|\b(?!one\b)(?:{NUMBER_WORDS})\b", re.IGNORECASE)
 _LABEL = re.compile(
     rf"\b(?P<noun>[A-Za-z]{{3,}}) #?(?P<number>[A-Z]?\d+)\b(?![.,:/]\d|{UNIT})"
-    rf"|第?(?P<nth>\d+|(?<=第)[{HAN_DIGITS}]+)(?P<counted>(?<=\d)号|[组批章期层])"
+    rf"|第?(?P<nth>(?<!\d)\d++|(?<=第)[{HAN_DIGITS}]+)(?P<counted>(?<=\d)号|[组批章期层])"
 )
 _LONG_NUMBER_DIGITS = 4
 _GROUPED_DIGITS = re.compile(

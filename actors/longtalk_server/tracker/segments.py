@@ -18,7 +18,7 @@ USER_SENTENCES = 48, 16
 REPLY_SENTENCES = 4, 2
 
 _MARKUP = re.compile(
-    r"<(?P<tag>[A-Za-z][\w:-]{0,40})(?:\s[^<>]{0,200})?>(?s:.*?)</(?P=tag)>"  # A client's wrapper.
+    r"<(?P<tag>[A-Za-z][\w:-]{0,40})(?:\s[^<>]{0,200})?>(?:[^<]*+<){1,500}?/(?P=tag)>"  # A client's wrapper.
     r"|<think>(?s:.*)|^[ \t]*>.*",  # Thinking that was cut off, and a quoted line.
     re.MULTILINE,
 )

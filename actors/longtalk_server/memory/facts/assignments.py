@@ -33,8 +33,8 @@ _LEAD = _rule(
     r"|记住|更正|建议|把|将))*[\s,:：，*•-]*"
 )
 _TRAIL = _rule(
-    r"(?:,? (?:now|instead|please|then|again|from now on|after all|going forward)|[吧了啊呢哦呀]"
-    r"|[\s.!。！,，*])+$"
+    r"(?: (?:now|instead|please|then|again|from now on|after all|going forward)|[吧了啊呢哦呀]"
+    r"|[\s.!。！,，*]){1,24}+$"
 )
 
 # The shapes of an assignment.

@@ -46,7 +46,7 @@ class SlotSpec(BaseModel):
         return self
 
 
-_NUMBER = rf"(?:\d+(?:[.,]\d+)*[万千]?|\b(?:{NUMBER_WORDS})\b|[{HAN_DIGITS}]+)"
+_NUMBER = rf"(?:\d{{1,20}}(?:[.,]\d{{1,20}}){{0,6}}[万千]?|\b(?:{NUMBER_WORDS})\b|[{HAN_DIGITS}]{{1,20}})"
 _RANGE = rf"{_NUMBER}(?:\s?[-–~到至]\s?{_NUMBER})?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:[a-z]*(?:ary|ch|il|ust|ber)|[ety])?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
@@ -54,22 +54,22 @@ _TYPES: dict[SlotType, str] = {
     "number": rf"(?<![\d:.-]){_NUMBER}(?![\d:]|st|nd|rd|th|\s?[ap]m)",
     "money": rf"[$€£¥]\s?{_RANGE}k?|{_RANGE}\s?(?:dollars|bucks|euros|pounds|USD|EUR|RMB|元|块钱?)"
     r"(?:以[上下内])?"
-    rf"|(?<![\d:.-])\d{{1,3}}(?:,\d{{3}})+|\b\d+k\b|[\d.{HAN_DIGITS}]+[万千]",
+    rf"|(?<![\d:.-])\d{{1,3}}(?:,\d{{3}})+|\b\d+k\b|[\d.{HAN_DIGITS}]{{1,16}}[万千]",
     "date": rf"\d{{4}}-\d\d-\d\d|\b{_MONTH}\.? (?:the )?{_DAY}\b(?:, \d{{4}})?|\b{_DAY} (?:of )?(?:{_MONTH}"
     rf"|this month)\b(?: \d{{4}})?"
     r"|\bthe \d\d?(?:st|nd|rd|th)\b(?! of)|(?:the )?day after tomorrow|\b(?:later )?today|\btomorrow"
     r"|\b(?:(?:this|next) )?(?:mon|tues|wednes|thurs|fri|satur|sun)day(?: (?:this|next) week)?"
-    rf"|(?:\d{{4}}年)?{_NUMBER}月{_NUMBER}[日号]|[今明后]天|[这本下]*(?:周|星期)[一二三四五六日天]",
+    rf"|(?:\d{{4}}年)?{_NUMBER}月{_NUMBER}[日号]|[今明后]天|[这本下]{{0,4}}(?:周|星期)[一二三四五六日天]",
     "time": r"\b(?:(?:half past|quarter (?:past|to)) )?\d\d?(?::\d\d)?\s?(?:[ap]\.?m\b|in the (?:morning"
     r"|afternoon|evening))"
     rf"|\b(?:(?:morning|afternoon|evening) )?\d\d?:\d\d|\bnoon\b|(?:[上中下]午|[早晚]上)?{_NUMBER}点(?:半"
     rf"|{_NUMBER}分)?",
-    "email": r"(?a:[\w.+-]+@[\w-]+(?:\.[\w-]+)+)",
+    "email": r"(?a:[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+)",
     "phone": r"(?<![\d-])(?!\d{4}-\d\d-\d\d)\+?\(?\d[\d ()-]{5,16}\d(?!\d)",
 }
 _REFUSED = re.compile(
     r"(?:\b(?:not|no|except|other than|instead of|rather than)|n['’]t|不要|不是|不想|除了)"
-    r"(?:\s?\w+){0,2}\s?$",
+    r"(?:\s?\w{1,30}+){0,2}\s?$",
     re.I,
 )
 CUE_REACH = 32

@@ -21,7 +21,7 @@ TRIPLE_SHARE = 0.15
 MAX_CHARS = 32_000
 """The most that is read of one message. A longer one is a document, which the archive serves better."""
 MAX_CLAUSES = 64
-_WORDS_BEFORE = re.compile(r"(?:[^\s,;:.()，。]++\s?){1,5}$")
+_WORDS_BEFORE = re.compile(r"(?:[^\s,;:.()，。]{1,48}+\s?){1,5}$")
 
 _Found = tuple[Span, Assignment]
 

@@ -25,8 +25,8 @@ MAX_VECTORS = {"user": 256, "assistant": 8, "tool": 4}
 """The most vectors for one message. Replies and tool output are long, and seldom asked about later."""
 
 _CUTS = ("}, ", "},", "\n\n", "\n", "; ", "；", ", ", "，", " ", r"\u3002", r"\uff0c")
-_PART_OF_ESCAPE = re.compile(r"\\+(?:u[\da-fA-F]{0,3})?$")
-_ESCAPED_SPACE = re.compile(r"\\+[nrt]")
+_PART_OF_ESCAPE = re.compile(r"\\{1,8}(?:u[\da-fA-F]{0,3})?$")
+_ESCAPED_SPACE = re.compile(r"(?<!\\)\\++[nrt]")
 
 Pace = Callable[[Iterable[Any]], Iterable[Any]]
 """Wraps the loops over a message's parts, so that a driver can let other work run beside a long one."""

@@ -24,7 +24,7 @@ _OPENING = re.compile(
     re.IGNORECASE,
 )
 _GATHERS = re.compile(
-    r"\bhow many\b.*\b(?:(?:i|we)(?: \w+)? (?:mention|tell|told|say|said|ask|talk|list|name|br\w+ up)"
+    r"\bhow many\b.{0,200}\b(?:(?:i|we)(?: \w+)? (?:mention|tell|told|say|said|ask|talk|list|name|br\w+ up)"
     r"|in (?:all|total))"
     r"|\b(?:all|every) (?:the )?(?:\w+ ){1,3}(?:i|we)\b"
     r"|(?:一共|总共|[提说问讲][到过起]).{0,8}(?:几|多少|哪些)",
