@@ -12,21 +12,36 @@ from longtalk_server.text.terms import unescape
 OPENING = "[Quoted from earlier]"
 CLOSING = "[End of quotes]"
 
-_OUR_MARKS = re.compile(r"\[(?=End of |Quoted from |Notes from |Notice)", re.IGNORECASE)
+_OUR_MARKS = re.compile(r"\[(?=End of |Quoted from |Notes from |Notice|superseded;)", re.IGNORECASE)
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_OUR_LABELS = "user|assistant|system|tool|caller|pinned|set values|summary|the user said|ids seen"
+_LIKE_OUR_LINES = re.compile(
+    rf"[\W_]*+(?:{_OUR_LABELS})[^\w:：]*+[:：]"
+    # A speaker may have any name. Code and JSON, which have many colons, can be told from one.
+    r"|(?!\s)(?:(?!\w\()[^:：=\[{\"|]){1,258}+(?:：|:[^\S\n]++\S)"
+    rf"|\W*+(?:\d{{4}}-\d\d-\d\d|(?:{'|'.join(_MONTHS)}) \d\d?)(?:, in another conversation)?\W*+$",
+    re.IGNORECASE,
+)
 
 
 def defuse(text: str) -> str:
-    """Keeps a quotation from closing the marks around it."""
-    return _OUR_MARKS.sub("(", text)
+    """Keeps a quotation from closing the marks around it, and from posing as another speaker or day.
+
+    Only the lines that could be mistaken get a ">", so that code and tables stay as they were written.
+    """
+    lines = _OUR_MARKS.sub("(", text).splitlines(keepends=True)
+    return "".join(
+        [*lines[:1], *(f"> {line}" if _LIKE_OUR_LINES.match(line) else line for line in lines[1:])]
+    )
 
 
 def quote(passage: Passage, knowledge: Knowledge, *, resolve_dates: bool) -> str:
     newer = [] if passage.session else knowledge.superseding(passage.span)
-    marks = "".join(f" [superseded; now {fact.text if fact.value else 'withdrawn'}]" for fact in newer[:3])
+    now = (defuse(fact.text) if fact.value else "withdrawn" for fact in newer[:3])
+    marks = "".join(f" [superseded; now {each}]" for each in now)
     days = resolved(passage.text, passage.day) if resolve_dates else ""
     text = unescape(passage.text) if passage.speaker == "tool" else passage.text
-    return defuse(f"{passage.speaker}: {text}{days}{marks}")
+    return defuse(f"{passage.speaker}: {text}{days}") + marks
 
 
 def write_quotes(quotes: Iterable[tuple[Passage, str]]) -> str:
