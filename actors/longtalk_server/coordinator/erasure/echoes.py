@@ -6,6 +6,7 @@ erased text's, or holds one of its rare values.
 """
 
 import math
+import re
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,6 +14,7 @@ from typing import Generic, TypeVar
 
 from longtalk_server.memory.search.chunks import Pace
 from longtalk_server.text.entities import Mention, find_mentions
+from longtalk_server.text.quantities import long_numbers
 from longtalk_server.text.sentences import sentences
 from longtalk_server.text.terms import drop_small_talk, is_character, is_long_word, squeeze, terms
 
@@ -25,6 +27,10 @@ _RARE_TEXTS, _RARE_SHARE = 5, 0.02
 _REPEATED_TERMS, _REPEATED_SHARE = 4, 0.6
 _NEW_TERM_SHARE = 0.6
 """If they share a rare term that nobody had used before, both sentences' shares need only sum to this."""
+_LEAST_DIGITS, _LAST_DIGITS = 6, 9
+"""A grouped number is known by its last digits, since a phone number may come with a prefix or without."""
+_SOLID_NUMBER = re.compile(rf"\d{{{_LEAST_DIGITS},}}")
+_OF_SPEAKER = re.compile(r"\W*+(?:(?:i|my|we|our)\b|我)", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +47,11 @@ class EchoSearch(Generic[T]):
         said = _sentences(erased)[:_MOST_SENTENCES]
         self._whole, self._when = squeeze(erased), when
         self._wanted = [own for sentence in said if (own := _terms(sentence))]
+        self._points = {term for sentence in said for term in _words(sentence)[-1:]}
+        """Each sentence's last word, which is where its news mostly stands."""
         self._terms = frozenset[str]().union(*self._wanted)
         values = (each for sentence in said for each in find_mentions(sentence) if _is_value(each))
-        self._values = {term for value in values for term in value.terms}
+        self._values = {term for value in values for term in value.terms}.union(*map(_numbers, said))
         self._holders, self._earlier = Counter(self._terms), Counter[str]()
         self._texts = 1
         self._near: list[tuple[T, bool, list[tuple[str, frozenset[str]]]]] = []
@@ -62,12 +70,14 @@ class EchoSearch(Generic[T]):
         """Returns the echoes, closest first, each with the sentence that repeats the most."""
         echoes = []
         for source, is_whole, near in self._near:
-            closeness, sentence = max((self._closeness(own), sentence) for sentence, own in pace(near))
+            closeness, sentence = max(
+                (self._closeness(sentence, own), sentence) for sentence, own in pace(near)
+            )
             if closeness or is_whole:
                 echoes.append(Echo(source, sentence, closeness + is_whole))
         return sorted(echoes, key=lambda echo: -echo.closeness)[:MOST_ECHOES]
 
-    def _closeness(self, own: frozenset[str]) -> float:
+    def _closeness(self, sentence: str, own: frozenset[str]) -> float:
         common = own & self._terms
         rare = {term for term in common if self._holders[term] <= max(_RARE_TEXTS, _RARE_SHARE * self._texts)}
         new = {term for term in common if not self._earlier[term]}
@@ -79,7 +89,11 @@ class EchoSearch(Generic[T]):
                 is_repeated = len(shared) >= _REPEATED_TERMS and max(share, own_share) >= _REPEATED_SHARE
                 is_gist = len(shared) > 1 and shared & rare and share >= _REPEATED_SHARE
                 is_taken_up = shared & rare & new and share + own_share >= _NEW_TERM_SHARE
-                if is_repeated or is_gist or is_taken_up:
+                # Among few texts every word is rare, even one with which people tell of different things.
+                is_other_news = (
+                    len(shared) == 1 and own_share < _REPEATED_SHARE and _OF_SPEAKER.match(sentence)
+                )
+                if is_repeated or is_gist or (is_taken_up and (shared & self._points or not is_other_news)):
                     closest = max(closest, share, own_share)
         return closest
 
@@ -92,8 +106,19 @@ def _sentences(text: str) -> list[str]:
 
 
 def _terms(sentence: str) -> frozenset[str]:
-    found = terms(drop_small_talk(sentence))
-    return frozenset(term for term in found if not (is_character(term) or is_long_word(term)))
+    return frozenset(_words(sentence)) | _numbers(sentence)
+
+
+def _words(sentence: str) -> list[str]:
+    return [
+        term for term in terms(drop_small_talk(sentence)) if not (is_character(term) or is_long_word(term))
+    ]
+
+
+def _numbers(sentence: str) -> set[str]:
+    """A solid number also counts alone, since a figure that follows it would be taken for one more group."""
+    found = (*long_numbers(sentence), *_SOLID_NUMBER.findall(sentence))
+    return {digits[-_LAST_DIGITS:] for digits in found if len(digits) >= _LEAST_DIGITS}
 
 
 def _is_value(mention: Mention) -> bool:
