@@ -1,6 +1,7 @@
 """The indexer, with the store and Milvus Lite."""
 
 import shutil
+from contextlib import closing
 
 import pytest
 from pymilvus import MilvusClient, MilvusException
@@ -124,3 +125,20 @@ async def test_a_purge_leaves_other_tenants_files_alone(stack, monkeypatch):
     await stack.settle()
     assert "purge" not in stack.store.jobs.backlog()
     assert files == {file: file.stat().st_mtime_ns for file in files} != {}
+
+
+async def test_two_installations_share_a_database(make_stack, tmp_path):
+    uri = str(tmp_path / "shared.db")
+    with closing(MilvusClient(uri)) as client:
+        client.create_collection("longtalk_unnumbered", dimension=2)
+    stacks = []
+    for name in "north", "south":
+        (tmp_path / name).mkdir()
+        stacks.append(make_stack(tmp_path / name, indexer={"uri": uri}))
+        await stacks[-1].session().append(messages=[pb.Message(role="user", content=KEY)])
+        await stacks[-1].settle()
+    assert [await found_by_meaning(stack) for stack in stacks] == [True, True]
+    numbers = {f"longtalk{stack.store.counters.installation():016x}" for stack in stacks}
+    with closing(MilvusClient(uri)) as client:
+        assert {name.partition("_")[0] for name in client.list_collections()} == numbers
+    assert len(numbers) == 2

@@ -37,7 +37,13 @@ class Indexer:
         )
         uri = settings.indexer.uri or str(settings.data / "milvus.db")
         token = settings.indexer.token.get_secret_value()
-        self._milvus = VectorIndex(uri, token, self._encoder, refill=lambda: store.jobs.reindex(tenant=None))
+        self._milvus = VectorIndex(
+            uri,
+            token,
+            self._encoder,
+            refill=lambda: store.jobs.reindex(tenant=None),
+            installation=store.counters.installation if settings.indexer.uri else None,
+        )
         self._threads, self._searches = Lanes(4), 0
         self._pacer = Pacer(lambda: self._searches > 0)
         self.worker = Worker(

@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 
 import grpc
 from pymilvus import DataType, MilvusClient, MilvusException
@@ -29,7 +30,8 @@ log = logging.getLogger(__name__)
 AWAY_S = 2.0
 """After a failure, calls fail at once for this long."""
 _SEARCH_S, _WRITE_S, _LOAD_S = 5.0, 15.0, 120.0
-_PREFIX = "longtalk_"
+_SOLE_PREFIX = "longtalk_"
+"""The start of a collection's name if it bears no installation's number."""
 _FLUSH_ROWS = 200
 """Milvus Lite is flushed after this many rows, since each unflushed row slows every search."""
 
@@ -41,17 +43,35 @@ def partition_of(tenant: str, user_id: str) -> str:
 class VectorIndex:
     """A client of the collection. It connects at its first call, and again after any failure."""
 
-    def __init__(self, uri: str, token: str, encoder: EncoderInfo, refill: Callable[[], object]) -> None:
-        """`refill` is called before an empty collection is made, so that a crash cannot leave it empty."""
+    def __init__(
+        self,
+        uri: str,
+        token: str,
+        encoder: EncoderInfo,
+        refill: Callable[[], object],
+        installation: Callable[[], int] | None,
+    ) -> None:
+        """`refill` is called before an empty collection is made, so that a crash cannot leave it empty.
+
+        `installation` gives the number that sets this store's collections apart, if others may use the URI.
+        """
         self.is_lite = "://" not in uri
         self._uri, self._token, self._refill = uri, token, refill
-        self._name, self._dimensions = _PREFIX + _hash(encoder.version), encoder.dimensions
+        self._encoder, self._installation = encoder, installation
         self._client: MilvusClient | None = None
         self._partitions: set[str] | None = None
         """The collection's partitions, or None until it has been opened."""
         self._checking = threading.Lock()
         self._away_until_s = 0.0
         self._unflushed = 0
+
+    @cached_property
+    def _prefix(self) -> str:
+        return f"longtalk{self._installation():016x}_" if self._installation else _SOLE_PREFIX
+
+    @property
+    def _name(self) -> str:
+        return self._prefix + _hash(self._encoder.version)
 
     def check(self) -> None:
         with self._calling():
@@ -179,21 +199,26 @@ class VectorIndex:
     def _load(self, client: MilvusClient) -> set[str]:
         if not client.has_collection(self._name, timeout=_LOAD_S if self.is_lite else _SEARCH_S):
             self._refill()
+            self._drop_others(client, self._prefix)
             self._create(client)
+        if self._installation:  # At each opening, since an older release may have run beside this one.
+            self._drop_others(client, _SOLE_PREFIX)
         client.load_collection(self._name, timeout=_LOAD_S)
         return set(client.list_partitions(self._name, timeout=_WRITE_S) if self.is_lite else ())
 
-    def _create(self, client: MilvusClient) -> None:
-        """Creates the collection, and drops those of other encoders, which erasure would not reach."""
+    def _drop_others(self, client: MilvusClient, prefix: str) -> None:
+        """Drops collections of other encoders or releases, which erasure would not reach."""
         for name in client.list_collections(timeout=_WRITE_S):
-            if name.startswith(_PREFIX):
+            if name.startswith(prefix):
                 client.drop_collection(name, timeout=_LOAD_S)
+
+    def _create(self, client: MilvusClient) -> None:
         schema = client.create_schema()
         schema.add_field("id", DataType.VARCHAR, is_primary=True, max_length=96)
         schema.add_field("owner", DataType.VARCHAR, max_length=32, is_partition_key=not self.is_lite)
         schema.add_field("session", DataType.VARCHAR, max_length=32)
         schema.add_field("seq", DataType.INT64)
-        schema.add_field("vector", DataType.FLOAT_VECTOR, dim=self._dimensions)
+        schema.add_field("vector", DataType.FLOAT_VECTOR, dim=self._encoder.dimensions)
         # Every search is filtered to one user, where an approximate index misses most neighbours.
         index = client.prepare_index_params()
         index.add_index("vector", index_type="FLAT", metric_type="IP")

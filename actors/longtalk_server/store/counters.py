@@ -1,4 +1,9 @@
-"""Totals for the metrics, kept here by workers that may have scaled to zero before anyone asks."""
+"""Totals for the metrics, kept here by workers that may have scaled to zero before anyone asks.
+
+The table also holds the number of the installation.
+"""
+
+import secrets
 
 from sqlalchemy import Engine, select
 
@@ -17,6 +22,13 @@ class Counters:
                 .values(name=name, total=amount)
                 .on_conflict_do_update(index_elements=["name"], set_={"total": counters.c.total + amount})
             )
+
+    def installation(self) -> int:
+        """Returns a random number that tells this store from others. The first call draws it."""
+        with self._engine.begin() as connection:
+            drawn = upsert(connection, counters).values(name="installation", total=secrets.randbits(63))
+            connection.execute(drawn.on_conflict_do_nothing())
+        return self.total("installation")
 
     def total(self, name: str) -> int:
         with self._engine.connect() as connection:
