@@ -353,3 +353,41 @@ def test_the_public_samples_agree(public_data, name):
     asked, reply, *_ = messages(read_conversations(public_data / "exports/small" / name)[0])
     assert (asked.role, asked.content) == ("user", "my kiln fires at 1220 C")
     assert (reply.role, reply.content.strip()) == ("assistant", "Noted, cone 6.")
+
+
+def test_a_conversation_in_which_nothing_was_said_is_skipped(read):
+    def claude(name, *texts):
+        turns = zip(("human", "assistant"), texts, strict=True)
+        return {
+            "uuid": name,
+            "chat_messages": [{"sender": who, "content": [text(said)]} for who, said in turns],
+        }
+
+    unused, plain, stopped = read(
+        claude("unused", "", " "),
+        {"messages": [{"role": "assistant", "content": ""}]},
+        claude("stopped", "Hi", ""),
+    )
+    assert [len(messages(each)) for each in (unused, plain, stopped)] == [0, 0, 2]
+    assert unused.skipped[-1] == "the conversation 'unused': it is blank"
+
+
+@pytest.mark.parametrize(
+    ("parents", "kept"),
+    [
+        ([{}] * 3, 3),
+        ([{"parentUuid": None}] * 3, 3),
+        (
+            [{"parentUuid": None}, {"parentUuid": "0"}, {"parentUuid": None}],
+            1,
+        ),  # The first prompt was edited.
+    ],
+)
+def test_claude_codes_lines_that_name_no_parents_are_one_chain(read, parents, kept):
+    said = [("user", "Tune the harp"), ("assistant", "Tuned."), ("user", "Now the lute")]
+    lines = [
+        {"uuid": str(at), "type": role, "message": {"content": content}, **parents[at]}
+        for at, (role, content) in enumerate(said)
+    ]
+    (conversation,) = read(*lines)
+    assert (branch(conversation), conversation.skipped) == (said[-kept:], [])

@@ -45,7 +45,19 @@ class Transcript:
 
     def events(self, report: Callable[[str], None] = lambda cause: None) -> Iterator[pb.Event]:
         """`report` gets the place and the cause of whatever is skipped."""
-        return self.read(Builder(self.export.uploads, report))
+        return self.events_into(Builder(self.export.uploads, report))
+
+    def events_into(self, out: Builder) -> Iterator[pb.Event]:
+        """Yields nothing of a conversation that is all blank, such as one that was opened and never used."""
+        events, opening = self.read(out), []
+        for event in events:
+            opening.append(event)
+            if not _is_blank(event):
+                yield from opening
+                yield from events
+                return
+        if opening:
+            out.skip(f"the conversation {self.name[:80]!r}" if self.name else "a conversation", "it is blank")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +82,7 @@ def read_conversations(path: Path) -> list[Conversation]:
     with ExitStack() as stack:
         for transcript in transcripts(open_exports(path, stack)):
             skipped: list[str] = []
-            events = list(transcript.read(out := Builder(transcript.export.uploads, skipped.append)))
+            events = list(transcript.events_into(out := Builder(transcript.export.uploads, skipped.append)))
             found.append(Conversation(transcript.name, events, skipped, out.head))
     if not any(each.events for each in found):
         raise no_message(str(path), next((cause for each in found for cause in each.skipped), ""))
@@ -111,6 +123,16 @@ def _transcripts(export: Export, source: Source) -> Iterator[Transcript]:
             yield of_lines(plain.read_lines)
     if unknown and not has_line_reader and (has_conversations or not export.is_collection):
         yield of_lines(plain.read_lines)  # It reports what is wrong with each of these records.
+
+
+def _is_blank(event: pb.Event) -> bool:
+    if not event.HasField("message"):
+        return event.HasField("head_moved")
+    message = event.message
+    texts = message.content, message.reasoning, *(part.text or part.image_url for part in message.parts)
+    return not (
+        any(map(str.strip, texts)) or message.tool_calls or message.status == pb.MESSAGE_STATUS_ERASED
+    )
 
 
 def _lines(source: Source) -> Iterator[Record]:

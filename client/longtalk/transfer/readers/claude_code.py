@@ -1,7 +1,8 @@
 """A transcript of Claude Code, in which each line is a record that names its parent by `parentUuid`.
 
 One reply takes a line for each of its blocks, and the results of parallel calls are siblings. Here a
-reply becomes one message, and its results follow it in a chain.
+reply becomes one message, and its results follow it in a chain. Some programs that write
+this format name no parents, and their lines are read in order.
 """
 
 import re
@@ -22,7 +23,8 @@ _ADDED_TEXT = re.compile(
 
 
 def is_line(fields: Fields) -> bool:
-    return {"uuid", "parentUuid"} <= fields.keys()
+    is_turn = fields.get("type") in ("user", "assistant") and isinstance(fields.get("message"), dict)
+    return "uuid" in fields and ("parentUuid" in fields or is_turn)
 
 
 def read_lines(records: Iterable[Record], out: Builder) -> Iterator[pb.Event]:
@@ -42,6 +44,8 @@ class _Chain:
         """The lines of a reply that may have more."""
         self._step: set[str] = set()
         """The ids of the newest reply's lines and of its results. What names one follows them all."""
+        self._is_linked = False
+        """Whether any line so far has named its parent."""
 
     def add(self, record: Record) -> None:
         fields, out = record.fields, self._out
@@ -49,6 +53,7 @@ class _Chain:
         if own_id in out:  # A resumed session writes some lines again.
             return
         parent_id, blocks = self._parent(fields), []
+        self._is_linked |= bool(fields.get("parentUuid"))
         with out.reading(record.place):
             blocks = _blocks(fields)
         is_result = any(block.get("type") == "tool_result" for block in blocks)
@@ -77,8 +82,10 @@ class _Chain:
 
     def _parent(self, fields: Fields) -> str | None:
         """Returns None for the head, which also stands in for a parent that the file has lost."""
-        if not (parent_id := str(fields["parentUuid"] or fields.get("logicalParentUuid") or "")):
-            return None if fields.get("subtype") == "compact_boundary" else ""
+        if not (parent_id := str(fields.get("parentUuid") or fields.get("logicalParentUuid") or "")):
+            # Only in a file of linked lines does null begin anew, as after an edit of the first prompt.
+            may_open = fields.get("type") != "assistant" and fields.get("subtype") != "compact_boundary"
+            return "" if may_open and self._is_linked and "parentUuid" in fields else None
         return parent_id if parent_id in self._out and parent_id not in self._step else None
 
     def _add_turn(self, role: str, lines: list[Record]) -> None:
