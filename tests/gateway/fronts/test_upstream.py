@@ -1,4 +1,5 @@
 import contextlib
+import json
 from itertools import pairwise
 
 import openai
@@ -242,3 +243,16 @@ async def test_comments_do_not_put_off_the_timeout(make_site):
     site.upstream.script = [[b": still here\n\n", 0.1] * 300]
     with pytest.raises(openai.InternalServerError, match="silent"):
         await site.create(HELLO)
+
+
+@pytest.mark.parametrize(("told", "counted"), [((7, 50, 1), (7, 7, 1)), ((-3, 2, 2**40), (0, 0, 2**31 - 1))])
+async def test_counts_that_cannot_be_true_do_not_fail_the_turn(relay, told, counted):
+    usage = {
+        "prompt_tokens": told[0],
+        "prompt_tokens_details": {"cached_tokens": told[1]},
+        "completion_tokens": told[2],
+    }
+    last = {"choices": [{"finish_reason": "stop"}], "usage": usage}
+    relay.upstream.script.append([{"content": "Fine."}, f"data: {json.dumps(last)}\n\n".encode()])
+    finished = (await relay.stack.session().say("Hello"))[-1].finished
+    assert (finished.prompt_tokens, finished.cached_tokens, finished.completion_tokens) == counted

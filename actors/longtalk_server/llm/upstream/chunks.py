@@ -7,6 +7,9 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 from longtalk.messages import REASONING_FIELDS
 from longtalk_server.contracts.decode import CallPiece, Done, FinishReason, Output, Reasoning, Text, Unread
@@ -55,13 +58,17 @@ class _Choice(Fields):
     delta: _Delta = _Delta()
 
 
+_TokenCount = Annotated[int, AfterValidator(lambda count: min(max(count, 0), 2**31 - 1))]
+"""A count that cannot be true is no reason to fail a reply, so it is cut to what the contract can carry."""
+
+
 class _Cached(Fields):
-    cached_tokens: int = 0
+    cached_tokens: _TokenCount = 0
 
 
 class _Usage(Fields):
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
+    prompt_tokens: _TokenCount = 0
+    completion_tokens: _TokenCount = 0
     prompt_tokens_details: _Cached = _Cached()
 
 
@@ -132,7 +139,7 @@ class StreamedReply:
         return Done(
             reason,
             self.usage.prompt_tokens,
-            self.usage.prompt_tokens_details.cached_tokens,
+            min(self.usage.prompt_tokens_details.cached_tokens, self.usage.prompt_tokens),
             self.usage.completion_tokens,
             prefill_ms=1000 * (first_token_s - self._began_s),
             decode_ms=1000 * (now_s - first_token_s),
