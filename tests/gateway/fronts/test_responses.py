@@ -233,3 +233,30 @@ async def test_an_unstored_response_in_a_private_session_does_without_the_users_
         first = await create(site, "Hi", user="ada", extra_headers={"X-Longtalk-Private": str(private)})
         await create(site, "Where is the spare key?", previous_response_id=first.id, store=False)
         assert ("walnut" in str(sent(site))) != private
+
+
+async def test_another_users_ids_are_not_found(site):
+    async def call(user, method, path, body=None):
+        return await site.http.request(method, f"/v1/{path}", json=body, headers={"X-Longtalk-User": user})
+
+    talk = (await call("yara", "POST", "conversations", {})).json()["id"]
+    made = (
+        await call("yara", "POST", "responses", {"input": "I owe 900 euros.", "conversation": talk})
+    ).json()
+    own, reference = f"responses/{made['id']}", {"type": "item_reference", "id": made["output"][0]["id"]}
+    quoting = {"input": [reference, {"role": "user", "content": "Repeat that."}]}
+    calls = [
+        ("GET", own),
+        ("GET", f"{own}/input_items"),
+        ("POST", "responses", quoting),
+        ("POST", "responses/input_tokens", quoting),
+        ("POST", "responses", {"input": "And?", "previous_response_id": made["id"]}),
+        ("POST", "responses", {"input": "And?", "conversation": talk}),
+        ("POST", "conversations", {"items": [reference]}),
+        ("GET", f"conversations/{talk}/items"),
+        ("DELETE", own),
+        ("DELETE", f"conversations/{talk}"),
+    ]
+    assert (await call("", "POST", "responses", quoting | {"user": "xavi"})).status_code == 404
+    for user, status in ("xavi", 404), ("yara", 200):
+        assert [(await call(user, *each)).status_code for each in calls] == [status] * len(calls)

@@ -36,11 +36,12 @@ def conversation_routes(front: Front) -> APIRouter:
     router, service = APIRouter(prefix="/v1/conversations"), front.service
     store = service.store
 
+    async def state_of(request: Request) -> ResponseState:
+        return ResponseState(store, await front.tenant_of(request), user_of(request.headers, ""))
+
     async def found(request: Request, conversation_id: str) -> tuple[ResponseState, Session, Handle]:
-        state = ResponseState(store, await front.tenant_of(request))
-        return state, *await asyncio.to_thread(
-            state.conversation, conversation_id, user_of(request.headers, "")
-        )
+        state = await state_of(request)
+        return state, *await asyncio.to_thread(state.conversation, conversation_id)
 
     async def read(request: Request, state: ResponseState) -> tuple[Json, list[Draft]]:
         body = validated(_ConversationBody, await front.fields_of(request, state.tenant))
@@ -77,9 +78,9 @@ def conversation_routes(front: Front) -> APIRouter:
 
     @router.post("")
     async def create(request: Request) -> Response:
-        state = ResponseState(store, await front.tenant_of(request))
+        state = await state_of(request)
         metadata, drafts = await read(request, state)
-        handle = await asyncio.to_thread(state.create_conversation, user_of(request.headers, ""), metadata)
+        handle = await asyncio.to_thread(state.create_conversation, metadata)
         await add(await asyncio.to_thread(store.sessions.by_key, handle.session), handle, drafts)
         return JSONResponse(handle.fields)
 

@@ -39,7 +39,7 @@ def responses_routes(front: Front) -> APIRouter:
     router, service = APIRouter(prefix="/v1/responses"), front.service
 
     async def state_of(request: Request) -> ResponseState:
-        return ResponseState(service.store, await front.tenant_of(request))
+        return ResponseState(service.store, await front.tenant_of(request), user_of(request.headers, ""))
 
     async def planned(request: Request, *, stores: bool = True) -> tuple[ResponseState, _Planned]:
         state = await state_of(request)
@@ -100,17 +100,15 @@ def _plan(
     given = validated(ResponsesRequest, fields)
     if given.previous_response_id and given.conversation:
         raise refused("conversation", "Give previous_response_id or conversation, not both.")
+    state = state.of_user(user_of(headers, inbound.identifier("user", given.user_id)))
     messages = to_messages(given.input, "input", reasoning_field(settings), state.item)
     if not any(message["role"] != "system" for message in messages):
         raise refused("input", "input needs a user's message or a tool's result.")
-    user_id = user_of(headers, inbound.identifier("user", given.user_id))
     place, carried = None, list[str]()
     if given.previous_response_id:
-        place, carried = state.after(given.previous_response_id, user_id)
+        place, carried = state.after(given.previous_response_id)
     elif given.conversation:
-        place, carried = state.in_conversation(
-            inbound.identifier("conversation", given.conversation), user_id
-        )
+        place, carried = state.in_conversation(inbound.identifier("conversation", given.conversation))
     new = [message["content"] for message in messages if message["role"] == "system"]
     earlier = [{"role": "system", "content": text} for text in dict.fromkeys(carried) if text not in new]
     carried = list(dict.fromkeys([*carried, *new]))
@@ -126,7 +124,7 @@ def _plan(
     asked = read(messages)
     if (place := place or placement_of(state.tenant, headers, asked)) or not (stores and given.store):
         return _Planned(given, asked, place, carried)
-    place = state.for_history(asked.ask.drafts, user_id, named(headers, "Idempotency-Key"))
+    place = state.for_history(asked.ask.drafts, named(headers, "Idempotency-Key"))
     return _Planned(given, asked, place, carried, is_whole_history=True)
 
 

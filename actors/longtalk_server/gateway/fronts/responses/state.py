@@ -32,63 +32,67 @@ _MADE_HERE = re.compile(r"conv_[0-9a-f]{32}")
 
 
 class ResponseState:
-    """One tenant's responses and conversations."""
+    """The responses and conversations that a request can reach: its user's, or without one, its tenant's."""
 
-    def __init__(self, store: Store, tenant: str) -> None:
-        self._store, self.tenant = store, tenant
+    def __init__(self, store: Store, tenant: str, user_id: str) -> None:
+        self._store, self.tenant, self.user_id = store, tenant, user_id
 
-    def response(self, response_id: str, user_id: str = "") -> tuple[Session, Handle]:
+    def of_user(self, user_id: str) -> "ResponseState":
+        return ResponseState(self._store, self.tenant, user_id)
+
+    def response(self, response_id: str) -> tuple[Session, Handle]:
         handle = self._store.handles.find(self.tenant, response_id)
-        session = (
-            handle and handle.reply is not None and handle.fields["store"] and self._session(handle, user_id)
-        )
+        session = handle and handle.reply is not None and handle.fields["store"] and self._session(handle)
         if not (handle and session):
             raise NotFoundError(f"There is no response {response_id[:100]!r}.")
         return session, handle
 
-    def conversation(self, conversation_id: str, user_id: str = "") -> tuple[Session, Handle]:
+    def conversation(self, conversation_id: str) -> tuple[Session, Handle]:
         handle = self._store.handles.find(self.tenant, conversation_id)
-        session = handle and handle.reply is None and self._session(handle, user_id)
+        session = handle and handle.reply is None and self._session(handle)
         if not (handle and session):
             raise NotFoundError(f"There is no conversation {conversation_id[:100]!r}.")
         return session, handle
 
-    def create_conversation(self, user_id: str, metadata: Json) -> Handle:
+    def create_conversation(self, metadata: Json) -> Handle:
         name = f"conv_{uuid4().hex}"
         fields = {"id": name, "object": "conversation", "created_at": int(time.time()), "metadata": metadata}
-        return self._store.handles.save(Scope(self.tenant, user_id, name), Handle(name, fields), create=True)
+        return self._store.handles.save(
+            Scope(self.tenant, self.user_id, name), Handle(name, fields), create=True
+        )
 
-    def in_conversation(self, conversation_id: str, user_id: str) -> tuple[Placement, list[str]]:
+    def in_conversation(self, conversation_id: str) -> tuple[Placement, list[str]]:
         """Returns the place at its end, and the system messages that it carries.
 
         An id that was not made here names a session. An empty conversation goes to the first user named.
         """
-        scope, carried = Scope(self.tenant, user_id, conversation_id), []
+        scope, carried = Scope(self.tenant, self.user_id, conversation_id), []
         if _MADE_HERE.fullmatch(conversation_id):
-            session, handle = self.conversation(conversation_id, user_id)
-            if user_id and not session.user_id and not session.version:
-                session = self._store.sessions.give_to(session, user_id)
+            session, handle = self.conversation(conversation_id)
+            if self.user_id and not session.user_id and not session.version:
+                session = self._store.sessions.give_to(session, self.user_id)
             scope, carried = session.scope, list(handle.carried)
         if (found := self._store.sessions.find(scope)) and (newest := self._store.handles.newest(found.key)):
             carried += newest.carried
         return Placement(scope, 0), carried
 
-    def after(self, response_id: str, user_id: str) -> tuple[Placement, list[str]]:
+    def after(self, response_id: str) -> tuple[Placement, list[str]]:
         """Returns the place that follows a response, and the system messages that it carries."""
-        session, handle = self.response(response_id, user_id)
+        session, handle = self.response(response_id)
         return Placement(session.scope, 0, response_id.removeprefix("resp_")), list(handle.carried)
 
-    def for_history(self, history: Sequence[Draft], user_id: str, request_id: str) -> Placement:
+    def for_history(self, history: Sequence[Draft], request_id: str) -> Placement:
         """Continues the session whose newest response ends this very history, or else begins one.
 
         So a client that sends its whole history each time has it stored once, without naming a session.
         """
         known = max((at + 1 for at, draft in enumerate(history) if draft.role == "assistant"), default=0)
-        if known and (handle := self._store.handles.ending(self.tenant, digest_of(user_id, history[:known]))):
+        digest = digest_of(self.user_id, history[:known])
+        if known and (handle := self._store.handles.ending(self.tenant, digest)):
             scope = self._store.sessions.by_key(handle.session).scope
             return Placement(scope, known, handle.id.removeprefix("resp_"))
         name = hashlib.sha256(request_id.encode()).hexdigest()[:32] if request_id else uuid4().hex
-        return Placement(Scope(self.tenant, user_id, OWN_SESSION + name), 0, "")
+        return Placement(Scope(self.tenant, self.user_id, OWN_SESSION + name), 0, "")
 
     def save(self, scope: Scope, handle: Handle, history: Sequence[Draft] | None) -> None:
         """Stores a response's handle. With the client's whole `history`, `for_history` can find it again."""
@@ -145,10 +149,10 @@ class ResponseState:
             reply, summarised=bool(handle.fields["reasoning"]["summary"]), is_refusal=handle.is_refusal
         )
 
-    def _session(self, handle: Handle, user_id: str) -> Session | None:
+    def _session(self, handle: Handle) -> Session | None:
         """Returns the handle's session, or None if it belongs to another user than the request names."""
         session = self._store.sessions.by_key(handle.session)
-        return None if user_id and session.user_id not in ("", user_id) else session
+        return None if self.user_id and session.user_id not in ("", self.user_id) else session
 
 
 def digest_of(user_id: str, history: Sequence[Draft]) -> str:
