@@ -3,7 +3,7 @@
 import json
 import warnings
 from collections.abc import Callable, Collection, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
 
 from dateutil.parser import parse
@@ -24,6 +24,9 @@ from longtalk.v1 import longtalk_pb2 as pb
 MessageLike = pb.Message | Mapping[str, Any]
 ToolLike = pb.Tool | Mapping[str, Any]
 
+_FIRST_YEAR, _LAST_YEAR = 1000, 8999
+"""Far enough from the calendar's ends that any time can change its zone, and have dates counted from it."""
+_MOST_OFFSET = timedelta(hours=23, minutes=59)
 _STATUS_PREFIX = "MESSAGE_STATUS_"
 _ROLE_NAMES = {"developer": "system", "function": "tool", "human": "user", "ai": "assistant"}
 REASONING_FIELDS = ("reasoning_content", "reasoning")
@@ -102,11 +105,21 @@ class _Message(BaseModel):
     @classmethod
     def _time(cls, time: object, standard: ValidatorFunctionWrapHandler) -> object:
         try:
-            return standard(time)
+            parsed = standard(time)
         except ValidationError:
             if not isinstance(time, str):
                 raise
-        return _spelled_time(time.strip()) if time.strip() else None
+            parsed = _spelled_time(time.strip()) if time.strip() else None
+        return parsed and checked_time(parsed)
+
+
+def checked_time(time: datetime) -> datetime:
+    """Returns the time, in UTC if it has no offset. Raises ValueError if the server does not take it."""
+    if not _FIRST_YEAR <= time.year <= _LAST_YEAR:
+        raise ValueError(f"the year must lie between {_FIRST_YEAR} and {_LAST_YEAR}")
+    if abs(time.utcoffset() or timedelta()) > _MOST_OFFSET:
+        raise ValueError("the offset must lie between -23:59 and +23:59")
+    return time.replace(tzinfo=time.tzinfo or UTC)
 
 
 def _spelled_time(text: str) -> datetime:
@@ -148,7 +161,7 @@ def to_message(message: MessageLike) -> pb.Message:
             extra=provider_fields(others, thoughts),
             tool_calls=map(_to_call, given.tool_calls or ()),
             tool_call_id=given.tool_call_id or "",
-            time=given.time.replace(tzinfo=given.time.tzinfo or UTC).isoformat() if given.time else "",
+            time=given.time.isoformat() if given.time else "",
             metadata=given.metadata,
             status=pb.MessageStatus.Value(_STATUS_PREFIX + given.status.upper()),
         )

@@ -26,10 +26,11 @@ def erase(session, message_id):
 
 
 async def everything(session):
+    across = {"across_sessions": bool(session._scope["user_id"])}
     return str(
         [
-            await session.prompt("What is the codename?", options={"across_sessions": True}),
-            await session.search(query="codename", across_sessions=True),
+            await session.prompt("What is the codename?", options=across),
+            await session.search(query="codename", **across),
             await session.get_memory(),
             await session.list_events(),
         ]
@@ -206,7 +207,8 @@ async def test_an_empty_or_stray_id_erases_nothing(stack, fields):
 
 async def test_its_vector_leaves_milvus_lites_files_at_the_purge(stack, monkeypatch):
     monkeypatch.setattr(erasure, "PURGE_S", 0)
-    session, kept = stack.session(), pb.Message(role="user", content="The spare key hangs in the shed.")
+    session = stack.session("main", "ada")
+    kept = pb.Message(role="user", content="The spare key hangs in the shed.")
     secret, _ = (await session.append(messages=[SECRET, kept])).message_ids
     await stack.settle()
     vector = as_stored(stack.tracker.vector(SECRET.content)).tobytes()
@@ -216,7 +218,7 @@ async def test_its_vector_leaves_milvus_lites_files_at_the_purge(stack, monkeypa
     await erase(session, secret)
     await stack.settle()
     assert vector not in on_disk(stack)
-    await (other := stack.session("other")).say("Hello")
+    await (other := stack.session("other", "ada")).say("Hello")
     assert (await other.search(query="spare key shed", across_sessions=True)).hits[0].text == kept.content
 
 

@@ -43,7 +43,7 @@ async def test_a_backup_taken_while_serving_restores(kind, request, tmp_path, ma
     if url and not shutil.which("pg_dump"):
         pytest.skip("pg_dump is not installed")
     stack = make_stack(url=url)
-    await (session := stack.session()).say("The spare key hangs in the shed.")
+    await (session := stack.session("main", "ada")).say("The spare key hangs in the shed.")
     await stack.settle()
     before, folder = await session.list_events(), tmp_path / "restored"
     folder.mkdir()
@@ -60,12 +60,14 @@ async def test_a_backup_taken_while_serving_restores(kind, request, tmp_path, ma
         ):
             live.backup(copy)
     restored = make_stack(folder=folder, url=url)
-    assert await restored.session().list_events() == before
-    await restored.session("other").say("Hello")
+    assert await restored.session("main", "ada").list_events() == before
+    await restored.session("other", "ada").say("Hello")
     await restored.settle()
     assert (
         "shed"
-        in (await restored.session("other").search(query="spare key", across_sessions=True)).hits[0].text
+        in (await restored.session("other", "ada").search(query="spare key", across_sessions=True))
+        .hits[0]
+        .text
     )
 
 

@@ -1,8 +1,13 @@
+import json
+
 import pytest
 
+from longtalk.errors import InvalidRequestError
+from longtalk.transfer.formats import read_conversations
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.errors import InvalidError, NotFoundError
 from longtalk_server.gateway.rpc import inbound
+from longtalk_server.offline.replay import ReplayCase
 from longtalk_server.settings import Settings
 from stack import chatter
 
@@ -91,3 +96,48 @@ async def test_extra_cannot_rewrite_a_message(stack):
     for extra in '{"content": "More"}', '{"reasoning": "More"}', "[]", "{":
         with pytest.raises(InvalidError, match="extra"):
             await stack.session().append(messages=[pb.Message(role="assistant", content="Hi", extra=extra)])
+
+
+async def test_sessions_without_a_user_cannot_recall_from_each_other(stack):
+    session, across = stack.session(), {"across_sessions": True}
+    await session.say("Hello")
+    for call in (
+        lambda: session.say("Who else was here?", options=across),
+        lambda: session.build_context(text="Who else was here?", options=across),
+        lambda: session.prepare(draft="Who else", options=across),
+        lambda: session.search(query="anyone", **across),
+    ):
+        with pytest.raises(InvalidError, match="across_sessions needs a user_id"):
+            await call()
+
+
+@pytest.mark.parametrize(
+    "time", ["0001-01-01T03:00:00+09:00", "9999-12-31T22:00:00-05:00", "2020-05-05T00:00+23:59:59"]
+)
+def test_a_time_that_no_calendar_holds_is_refused_on_every_way_in(time, tmp_path):
+    fields = {"role": "user", "content": "Hello", "time": time}
+    (file := tmp_path / "log.jsonl").write_text(json.dumps(fields))
+    for way_in in (
+        lambda: inbound.drafts([pb.Message(**fields)]),
+        lambda: inbound.openai_draft(fields, "messages[0]", may_be_empty=False),
+        lambda: ReplayCase.parse(json.dumps({"id": 1, "messages": [fields]})),
+        lambda: ReplayCase.parse(
+            json.dumps({"id": 1, "messages": [], "questions": [{"text": "?", "time": time}]})
+        ),
+        lambda: read_conversations(file),
+    ):
+        with pytest.raises((InvalidError, InvalidRequestError), match="time: "):
+            way_in()
+
+
+async def test_the_earliest_and_the_latest_time_are_indexed_and_recalled(stack):
+    text = "My kiln was fired last year, and is due again in 900 years."
+    times = "1000-01-01T00:00:00+23:59", "8999-12-31T23:59:59-23:59"
+    session = stack.session("main", "ada")
+    await session.append(
+        messages=[*(pb.Message(role="user", content=text, time=t) for t in times), *chatter(40)]
+    )
+    await stack.settle()
+    assert not stack.store.jobs.backlog()
+    for caller in session, stack.session("next", "ada"):
+        assert "900" in await caller.prompt("When was my kiln fired?", options={"across_sessions": True})

@@ -5,13 +5,13 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Protocol, cast, get_args
 from uuid import uuid4
 
 from longtalk._images import MAX_IMAGES
 from longtalk.errors import InvalidRequestError
-from longtalk.messages import PROVIDER_FIELDS, REASONING_FIELDS, to_message, to_tool
+from longtalk.messages import PROVIDER_FIELDS, REASONING_FIELDS, checked_time, to_message, to_tool
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.contracts.coordinator import Ask, SearchRequest
 from longtalk_server.contracts.decode import Sampling
@@ -115,7 +115,9 @@ def shaped(
 
 
 def across_sessions(given: pb.PromptOptions | pb.SearchRequest, user_id: str, settings: Settings) -> bool:
-    """The server's switch never applies to sessions that name no user, since those may be anybody's."""
+    """Sessions that name no user may be anybody's, so they never recall from each other."""
+    if given.across_sessions and not user_id:
+        raise InvalidError("across_sessions needs a user_id, and the request has none.")
     if given.across_sessions and given.this_session_only:
         raise InvalidError("Set across_sessions or this_session_only, not both.")
     by_default = settings.memory.across_sessions and bool(user_id) and not given.this_session_only
@@ -243,7 +245,10 @@ def _time(value: str, place: str) -> datetime:
         time = datetime.fromisoformat(value)
     except ValueError:
         raise InvalidError(f"{place}.time must look like 2024-03-01T09:30:00+08:00.") from None
-    return time if time.tzinfo else time.replace(tzinfo=UTC)
+    try:
+        return checked_time(time)
+    except ValueError as error:
+        raise InvalidError(f"{place}.time: {error}.") from None
 
 
 def _tool(tool: pb.Tool) -> Tool:
