@@ -140,9 +140,15 @@ async def test_the_mcp_tools_work_over_stdio_for_the_keys_tenant(stack, address,
         assert (refusal.is_error, "API key" in refusal.content[0].text) == (True, True)
 
 
+async def test_mcp_reaches_every_user_only_if_told_to(command):
+    for flags in [], ["--any-user", *ADA]:
+        result = await command("mcp", *flags)
+        assert (result.code, "--any-user" in result.err) == (1, True)
+
+
 async def test_mcp_without_its_extra_says_what_to_install(command, monkeypatch):
     monkeypatch.setattr(stdio, "find_spec", lambda name: None)
-    result = await command("mcp")
+    result = await command("mcp", "--any-user")
     assert (result.code, "pip install '.[mcp]'" in result.err) == (1, True)
 
 

@@ -5,7 +5,10 @@ import ipaddress
 import os
 import re
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import psutil
 import pytest
 
@@ -17,6 +20,15 @@ from longtalk.v1 import longtalk_pb2 as pb
 def is_loopback(address):
     ip = ipaddress.ip_address(address.ip)
     return (getattr(ip, "ipv4_mapped", None) or ip).is_loopback
+
+
+def statuses_until_closed(url, patience_s=90):
+    seen, deadline = set(), time.monotonic() + patience_s
+    with httpx.Client() as http, contextlib.suppress(httpx.TransportError):
+        while time.monotonic() < deadline:
+            seen.add(http.get(url).status_code)
+            time.sleep(0.02)
+    return seen
 
 
 def test_it_stays_on_loopback_and_under_5_gb(server, session):
@@ -32,6 +44,12 @@ def test_with_cached_models_a_proxy_is_asked_for_nothing(server, servers_proxy, 
     wait_until(lambda: not jobs_waiting(server.url))
     assert server.run("sessions", env=servers_proxy.variables).returncode == 0
     assert servers_proxy.asked == []
+
+
+def test_serves_proxy_blames_the_caller_for_a_header_that_is_not_utf_8(server):
+    for name in "X-Session-Id", "X-Request-Id", "traceparent":
+        assert httpx.get(f"{server.url}/v1/models", headers={name: b"caf\xe9"}).status_code == 400
+    assert httpx.get(f"{server.url}/v1/nothing").status_code == 404
 
 
 def test_no_message_text_is_logged(server, session):
@@ -100,7 +118,10 @@ def test_kill_9_loses_nothing_acknowledged_and_a_stop_leaves_nothing(server, ser
         assert [message.id for message in session.messages()] == acknowledged
         assert session.ask("Are you there?", max_tokens=2).text
     scratch = (server.data / "ray").resolve()
-    assert server.stop() == (0, [])
+    with ThreadPoolExecutor(1) as meanwhile:
+        statuses = meanwhile.submit(statuses_until_closed, f"{server.url}/v1/models")
+        assert server.stop() == (0, [])
+    assert statuses.result() - {200} == {503}
     assert not scratch.exists()
     assert servers_proxy.asked == []  # Some libraries report only as they exit.
     assert "Traceback" not in server.output.read_text()

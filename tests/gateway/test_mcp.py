@@ -54,7 +54,8 @@ async def test_an_item_is_remembered_corrected_found_and_forgotten(site, mode):
         assert (await result(host, "profile"))["items"] == []
 
 
-async def test_a_call_names_its_user_only_if_the_connection_does_not(site):
+async def test_a_call_names_its_user_only_if_the_connection_does_not(make_site):
+    site = make_site(mcp_any_user=True)
     async with (
         connected(site) as free,
         connected(site, headers={"X-Longtalk-User": "艾达".encode()}) as fixed,
@@ -71,6 +72,11 @@ async def test_a_call_names_its_user_only_if_the_connection_does_not(site):
         assert await result(free, "profile", user_id="艾达") == await result(fixed, "profile")
     for query, headers in ("?user=", {}), ("?user=ada", {"X-Longtalk-User": "bob"}):
         assert (await site.http.post(f"/mcp{query}", json=PING, headers=headers)).status_code == 400
+
+
+async def test_a_connection_must_name_its_user_unless_the_operator_says_otherwise(site):
+    answer = await site.http.post("/mcp", json=PING)
+    assert (answer.status_code, "mcp_any_user" in answer.text) == (400, True)
 
 
 async def test_errors_reach_the_model_and_no_text_reaches_the_log(site, caplog, monkeypatch):
@@ -108,14 +114,14 @@ async def test_it_is_guarded_like_the_other_routes(make_site):
     async def of_unstated_length():
         yield b" " * 2000
 
-    assert "over 1,024 bytes" in (await site.http.post("/mcp", content=of_unstated_length())).text
+    assert "over 1,024 bytes" in (await site.http.post("/mcp?user=ada", content=of_unstated_length())).text
     rebound = {"Origin": "http://elsewhere.example", "Host": "elsewhere.example"}
-    assert (await site.http.post("/mcp", json=PING, headers=rebound)).status_code == 400
+    assert (await site.http.post("/mcp?user=ada", json=PING, headers=rebound)).status_code == 400
     assert (await site.http.get("/mcp")).status_code == 405
 
 
 async def test_a_tenant_past_its_rate_is_refused(make_site):
     site = make_site(limits={"calls_per_s": 0.001})
-    answers = [await site.http.post("/mcp", json=PING) for _ in range(2)]
+    answers = [await site.http.post("/mcp?user=ada", json=PING) for _ in range(2)]
     assert [answer.status_code for answer in answers] == [200, 429]
     assert "mcp-session-id" not in answers[0].headers

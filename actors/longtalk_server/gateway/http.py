@@ -7,7 +7,7 @@ from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
-from longtalk_server.errors import InvalidError, LongtalkError, NotFoundError
+from longtalk_server.errors import LongtalkError, NotFoundError
 from longtalk_server.gateway.fronts.chat.routes import chat_routes
 from longtalk_server.gateway.fronts.messages.reply import anthropic_error
 from longtalk_server.gateway.fronts.messages.routes import messages_routes
@@ -17,9 +17,8 @@ from longtalk_server.gateway.fronts.serving import Front, openai_error
 from longtalk_server.gateway.fronts.turns import Turns
 from longtalk_server.gateway.inspector.routes import inspector_routes
 from longtalk_server.gateway.mcp import mcp_routes
+from longtalk_server.gateway.rpc.access import check_host
 from longtalk_server.gateway.rpc.service import Service
-
-_LOOPBACK_NAMES = ("127.0.0.1", "localhost", "::1")
 
 
 def build_http(service: Service) -> FastAPI:
@@ -28,13 +27,8 @@ def build_http(service: Service) -> FastAPI:
     async def tenant_of(request: Request) -> str:
         key = request.headers.get("authorization") or f"Bearer {request.headers.get('x-api-key', '')}"
         tenant = await service.access.tenant(key)
-        # A site can point its own name at 127.0.0.1, and so have a browser read from a server without keys.
-        if (
-            service.access.is_open
-            and "origin" in request.headers
-            and request.url.hostname not in _LOOPBACK_NAMES
-        ):
-            raise InvalidError("Without API keys, a browser must call this server as localhost.")
+        if service.access.is_open:
+            check_host(request.headers, service.settings)
         service.limits.admit(tenant, int(request.headers.get("content-length", 0)))
         return tenant
 

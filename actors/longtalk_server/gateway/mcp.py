@@ -15,6 +15,7 @@ from longtalk._mcp import memory_server
 from longtalk_server.errors import InvalidError
 from longtalk_server.gateway.rpc import inbound
 from longtalk_server.gateway.rpc.body import json_body
+from longtalk_server.gateway.rpc.headers import decoded
 from longtalk_server.gateway.rpc.service import Service
 
 
@@ -27,7 +28,7 @@ def mcp_routes(service: Service, tenant_of: Callable[[Request], Awaitable[str]])
         tenant = await tenant_of(request)
         if request.method != "POST":
             return Response(status_code=405, headers={"Allow": "POST"})
-        user_id = _fixed_user(request)
+        user_id = _fixed_user(request, may_be_anyone=service.settings.mcp_any_user)
         body = await json_body(request, service.settings.limits.of(tenant))
 
         async def send(call: Call[Any]) -> Any:
@@ -41,13 +42,15 @@ def mcp_routes(service: Service, tenant_of: Callable[[Request], Awaitable[str]])
     return router
 
 
-def _fixed_user(request: Request) -> str:
+def _fixed_user(request: Request, *, may_be_anyone: bool) -> str:
     """The user that the connection names, if any. An empty name is refused, lest it open every user."""
-    try:  # Starlette reads headers as Latin-1.
-        named = {value.encode("latin-1").decode() for value in request.headers.getlist("x-longtalk-user")}
-    except UnicodeError:
-        raise InvalidError("X-Longtalk-User is not UTF-8.") from None
+    named = {decoded("X-Longtalk-User", value) for value in request.headers.getlist("x-longtalk-user")}
     named.update(request.query_params.getlist("user"))
+    if not (named or may_be_anyone):
+        raise InvalidError(
+            "Name the user, as in /mcp?user=ID or with X-Longtalk-User. "
+            "To let the model reach every user, the operator sets mcp_any_user."
+        )
     if len(named) > 1:
         raise InvalidError("X-Longtalk-User and the parameter `user` must name one user.")
     return inbound.identifier("The connection's user", named.pop(), required=True) if named else ""

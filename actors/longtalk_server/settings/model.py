@@ -44,6 +44,14 @@ class Settings(BaseSettings):
         description="Accept calls without an API key beyond loopback too, "
         "for as long as the store has no key.",
     )
+    allowed_hosts: tuple[str, ...] = Field(
+        default=(),
+        description="The names by which HTTP clients may call a server without keys, besides localhost.",
+    )
+    mcp_any_user: bool = Field(
+        default=False,
+        description="Serve /mcp to a connection that names no user, whose model can then reach every user.",
+    )
     grpc_port: int = Field(default=50051, ge=1, le=65535, description="The gRPC port.")
     http_port: int = Field(default=8000, ge=1, le=65535, description="The HTTP port.")
     model: str = Field(

@@ -23,13 +23,18 @@ def mcp(
             "--user",
             metavar="ID",
             envvar="LONGTALK_USER",
-            help="The only user whom the tools reach. Without it, each call names its user.",
+            help="The only user whom the tools reach.",
         ),
     ] = None,
+    any_user: Annotated[
+        bool, typer.Option("--any-user", help="Let the model name any user of the tenant in each call.")
+    ] = False,
 ) -> None:
     """Offer a server's memory of users as MCP tools, over stdin and stdout."""
     if user_id == "":
         raise typer.BadParameter("The id is empty.", param_hint="--user")
+    if bool(user_id) == any_user:
+        fail("Pass either --user ID (or set LONGTALK_USER), or --any-user to let the model reach every user.")
     if not (find_spec("mcp") and find_spec("mcp_types")):  # The second came with version 2.
         fail("This command needs Longtalk's `mcp` extra. In its source folder, run: pip install '.[mcp]'")
     asyncio.run(_serve(address, user_id or ""))

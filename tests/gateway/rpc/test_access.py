@@ -6,6 +6,8 @@ from longtalk_server.gateway.rpc.service import CONTRACT
 
 CHAT = {"messages": [{"role": "user", "content": "My locker code is 4471."}]}
 
+OPENED = {"host": "0.0.0.0", "allow_anonymous": True}
+
 
 @pytest.fixture(autouse=True)
 def _keys_take_effect_at_once(monkeypatch):
@@ -56,6 +58,46 @@ async def test_another_site_cannot_use_a_browser_against_an_open_server(site):
         "/inspector/rpc/ListSessions", json={}, headers=origin | {"Host": "elsewhere.example"}
     )
     assert (form.status_code, rebound.status_code) == (400, 400)
+
+
+@pytest.mark.parametrize(
+    ("settings", "answered", "refused"),
+    [
+        (
+            {},
+            ["localhost:8000", "[::1]:80", "10.1.2.3", "host.docker.internal"],
+            ["shop.example", "a_b.example:1"],
+        ),
+        ({"allowed_hosts": ["Chat.lab"]}, ["chat.lab:8000"], ["localhost.shop.example"]),
+        (OPENED, ["longtalk-serve-svc:8000"], []),
+        (OPENED | {"allowed_hosts": ["chat.lab"]}, ["chat.lab", "10.1.2.3"], ["shop.example"]),
+    ],
+)
+async def test_without_keys_a_foreign_name_reads_nothing(make_site, settings, answered, refused):
+    site = make_site(**settings)
+
+    async def status(path, host):
+        return (await site.http.get(path, headers={"Host": host})).status_code
+
+    for host in answered + refused:
+        wanted = 200 if host in answered else 400
+        assert [await status(path, host) for path in ("/v1/models", "/inspector/", "/metrics")] == [
+            wanted,
+            wanted,
+            200,
+        ]
+
+
+async def test_a_header_or_a_body_that_cannot_be_read_is_the_callers_fault(site):
+    chat = {"messages": [{"role": "user", "content": "Hello"}]}
+    for name in "X-Session-Id", "X-Longtalk-User", "Idempotency-Key":
+        headers = {"X-Session-Id": "main", name: "Zoë".encode("latin-1")}
+        answer = await site.http.post("/v1/chat/completions", json=chat, headers=headers)
+        assert (answer.status_code, name in answer.text) == (400, True)
+    deep = '{"nest": ' + "[" * 50_000 + "]" * 50_000 + "}"
+    for path in "/inspector/views/users", "/inspector/rpc/Chat", "/v1/responses", "/mcp?user=ada":
+        headers = {"Content-Type": "application/json", "Accept": "application/json"}
+        assert (await site.http.post(path, content=deep, headers=headers)).status_code == 400, path
 
 
 async def test_beyond_loopback_a_store_without_keys_serves_nobody(make_site):

@@ -58,7 +58,7 @@ def inspector_routes(service: Service, tenant_of: TenantOf) -> APIRouter:
         body = await json_body(request, service.settings.limits.of(tenant))
         try:
             where = msgspec.structs.replace(msgspec.json.decode(body, type=Where), tenant=tenant)
-        except (msgspec.DecodeError, UnicodeError) as error:
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise InvalidError(f"The body is not an address of the page: {error}.") from None
         if name in _STORE_VIEWS:
             shown = await service.threads.run(tenant, _STORE_VIEWS[name], service.store, where)
@@ -78,7 +78,7 @@ def inspector_routes(service: Service, tenant_of: TenantOf) -> APIRouter:
                 await json_body(request, service.settings.limits.of(tenant)),
                 getattr(pb, method.input_type.name)(),
             )
-        except (ParseError, UnicodeError):
+        except (ParseError, UnicodeError, RecursionError):
             raise InvalidError(f"The body is not a {method.input_type.name} as JSON.") from None
         if switch(request.headers, ACROSS_SESSIONS) is not None and name in _RECALLING:
             given = message if name == "Search" else message.options

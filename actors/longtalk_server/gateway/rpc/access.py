@@ -3,15 +3,21 @@
 import asyncio
 import base64
 import math
+import re
 import time
+from collections.abc import Mapping
 from contextlib import suppress
+from ipaddress import ip_address
 
-from longtalk_server.errors import UnauthenticatedError
+from longtalk._channel import is_loopback
+from longtalk_server.errors import InvalidError, UnauthenticatedError
+from longtalk_server.settings import Settings
 from longtalk_server.store.keys import Key, Keys, hash_of
 
 DEFAULT_TENANT = "default"
 REFRESH_S = 2.0
 """A new or a revoked key takes effect within this time."""
+_CONTAINERS_HOSTS = ("host.docker.internal", "host.containers.internal")
 
 
 class Access:
@@ -37,6 +43,25 @@ class Access:
         if key is None or key.revoked:
             raise UnauthenticatedError("A valid API key is required, as `authorization: Bearer KEY`.")
         return key.tenant
+
+
+def check_host(headers: Mapping[str, str], settings: Settings) -> None:
+    """Guards a server without keys. A site that points its own name here could have a browser read from it.
+
+    A browser's GET need not carry an Origin. But a server that was opened to the network is called by names
+    that it cannot know, so unless the operator lists them, only a request with an Origin is checked there.
+    """
+    if not (settings.host.is_loopback or settings.allowed_hosts or "origin" in headers):
+        return
+    name = re.sub(r":\d*$", "", headers.get("host", "localhost")).lower().removesuffix(".")
+    with suppress(ValueError):
+        ip_address(name.strip("[]"))  # No site can point an address elsewhere.
+        return
+    if not (is_loopback(name) or name in (*_CONTAINERS_HOSTS, *map(str.lower, settings.allowed_hosts))):
+        raise InvalidError(
+            f"Without API keys, this server does not answer to the name {name[:100]!r}. "
+            "Call it as localhost, or add the name to allowed_hosts."
+        )
 
 
 def _secret(authorization: str) -> str:

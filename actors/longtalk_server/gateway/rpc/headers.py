@@ -1,7 +1,6 @@
 """The HTTP headers that name sessions and users, and turn features on and off."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 
 from longtalk_server.errors import InvalidError
 from longtalk_server.gateway.rpc.inbound import identifier
@@ -11,11 +10,16 @@ ACROSS_SESSIONS = "X-Longtalk-Across-Sessions"
 
 
 def named(headers: Mapping[str, str], name: str) -> str:
-    """Returns the id in a header, or nothing. Starlette reads headers as Latin-1, and clients write UTF-8."""
-    value = headers.get(name.lower(), "")
-    with suppress(UnicodeError):
-        value = value.encode("latin-1").decode()
-    return identifier(name, value)
+    """Returns the id in a header, or nothing."""
+    return identifier(name, decoded(name, headers.get(name.lower(), "")))
+
+
+def decoded(name: str, value: str) -> str:
+    """Starlette reads a header as Latin-1, and clients write UTF-8."""
+    try:
+        return value.encode("latin-1").decode()
+    except UnicodeError:
+        raise InvalidError(f"The header {name} is not UTF-8.") from None
 
 
 def switch(headers: Mapping[str, str], name: str) -> bool | None:
