@@ -275,4 +275,5 @@ async def test_bad_input_is_named(stack):
         await user(stack).remember(text="x" * 2001)
     with pytest.raises(NotFoundError, match="no item 'nope'"):
         await user(stack).forget(item_id="nope")
-    assert (await stack.session().say("Hello.", options=ON))[-1].finished.degraded == ["profile"]
+    with pytest.raises(InvalidError, match="needs a user_id"):
+        await stack.session().say("Hello.", options=ON)
