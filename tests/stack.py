@@ -102,6 +102,9 @@ class WordTracker:
     async def read(self, messages):
         return tracker().reader.read(messages)
 
+    async def named(self, request, sentences):
+        return tracker().reader.named(request, sentences)
+
     async def embed(self, texts):
         return np.array([self.vector(text) for text in texts])
 
@@ -120,6 +123,9 @@ class RealTracker:
 
     async def read(self, messages):
         return tracker().reader.read(messages)
+
+    async def named(self, request, sentences):
+        return tracker().reader.named(request, sentences)
 
 
 class ScriptedDecoder:

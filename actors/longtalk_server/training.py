@@ -8,17 +8,18 @@ import typer
 from rich.progress import track
 
 from longtalk_server.offline.training.corpora import read_corpora
-from longtalk_server.offline.training.corrections import correct_reader
 from longtalk_server.offline.training.distil import distil
-from longtalk_server.offline.training.episodes import persona_episodes, read_episodes
+from longtalk_server.offline.training.episodes import ordinary_talk, persona_episodes, read_episodes
 from longtalk_server.offline.training.examples import examples
 from longtalk_server.offline.training.links import fit_links, link_examples
 from longtalk_server.offline.training.reader import train_reader
 from longtalk_server.offline.training.recipe import curriculum, train
+from longtalk_server.offline.training.screener import STEPS, train_screener
+from longtalk_server.offline.training.syllabus import Syllabus
 from longtalk_server.runtime.heads import SHIPPED_HEADS, save_heads
 from longtalk_server.runtime.ontology import load_concepts
 from longtalk_server.settings.sections import TrackerSettings
-from longtalk_server.tracker.encoder import SHIPPED_READER, SHIPPED_STUDENT
+from longtalk_server.tracker.encoder import SHIPPED_READER, SHIPPED_SCREENER, SHIPPED_STUDENT
 from longtalk_server.tracker.tracker import Tracker
 
 app = typer.Typer(add_completion=False, help=__doc__)
@@ -48,15 +49,12 @@ def reader(data: Path, labelled: Path = Path("data/reader"), out: Path = SHIPPED
 
 
 @app.command()
-def corrections(
-    data: Path,
-    labelled: Path = Path("data/reader"),
-    weights: Path = SHIPPED_READER,
-    out: Path = SHIPPED_READER,
+def screener(
+    data: Path, labelled: Path = Path("data/reader"), out: Path = SHIPPED_SCREENER, steps: int = STEPS
 ) -> None:
-    """Correct a newly trained reader on requests to forget."""
-    others = [*read_episodes(labelled / "train"), *persona_episodes(data / "train/persona/valid.csv")]
-    correct_reader("forget", read_episodes(labelled / "corrections"), others, weights, out)
+    """Fine-tune the screener."""
+    syllabus = Syllabus(labelled / "wording", read_episodes(labelled / "train"), ordinary_talk(data))
+    train_screener(syllabus, out, steps)
 
 
 @app.command()

@@ -7,20 +7,16 @@ import pytest
 import torch
 import typer
 from safetensors.numpy import save_file
-from safetensors.torch import load_file
 from tokenizers import Tokenizer
 from typer.testing import CliRunner
 
 from longtalk.cli.server import train_tracker
-from longtalk_server.domain.readings import ACTS
 from longtalk_server.errors import InvalidError, SetupError
 from longtalk_server.llm.estimate import Estimate
 from longtalk_server.memory.focus.heads import HEAD_NAMES
-from longtalk_server.offline.training import corrections
 from longtalk_server.offline.training import fit as fitting
 from longtalk_server.offline.training.dialogue import words
 from longtalk_server.offline.training.distil import distil
-from longtalk_server.offline.training.episodes import read_episodes
 from longtalk_server.offline.training.examples import Example
 from longtalk_server.offline.training.figures import chances, quality
 from longtalk_server.offline.training.generated import research
@@ -29,7 +25,6 @@ from longtalk_server.runtime.heads import load_heads
 from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import Settings
 from longtalk_server.settings.sections import FULL, TrackerSettings
-from longtalk_server.tracker.encoder import SHIPPED_READER
 from longtalk_server.tracker.networks import Student
 from longtalk_server.tracker.tracker import Tracker
 
@@ -156,14 +151,3 @@ def test_weights_that_are_not_heads_are_refused(tmp_path):
     for name in "missing", "text", "other":
         with pytest.raises(SetupError, match=name):
             load_heads(tmp_path / name)
-
-
-def test_a_correction_moves_one_act_and_nothing_else(tmp_path, monkeypatch):
-    monkeypatch.setattr(corrections, "STEPS", 100)
-    (tmp_path / "episodes.txt").write_text("u forget Good morning!\n\nu ask What time is it?\n")
-    taught, kept = read_episodes(tmp_path)
-    corrections.correct_reader("forget", [taught], [kept], SHIPPED_READER, tmp_path / "out")
-    before, after = load_file(SHIPPED_READER), load_file(tmp_path / "out")
-    assert all(after[name][tuple(map(slice, old.shape))].equal(old) for name, old in before.items())
-    added = after["output.weight"][:, -corrections.UNITS :]
-    assert added.any(dim=1).nonzero().tolist() == [[ACTS.index("forget")]]

@@ -47,6 +47,9 @@ class Tracking(Protocol):
     async def read(self, messages: Sequence[InContext]) -> list[Reading]:
         """Bulk work too."""
 
+    async def named(self, request: str, sentences: Sequence[str]) -> list[list[tuple[int, int]]]:
+        """Returns, for each sentence, the ranges of characters that a request to forget certainly names."""
+
     async def encoder(self) -> EncoderInfo: ...
 
 

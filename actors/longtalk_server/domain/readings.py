@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.spans import Span
 
-READER_VERSION = 2
+READER_VERSION = 3
 """Raise it with new weights or another way to split sentences. Every message is then read again."""
 
 Act = Literal[
@@ -32,6 +32,21 @@ Act = Literal[
 ]
 ACTS: tuple[Act, ...] = get_args(Act)
 
+Intent = Literal[
+    "",
+    "forget",  # A request about memory that names what to forget.
+    "forget_last",  # The same, for what the user has just said.
+    "forget_all",
+    "off_record",  # This message, or the one that it announces, is not to be kept.
+    "off_record_last",
+    "off_record_on",  # Nothing is to be kept until further notice.
+    "on_record",
+    "fiction",  # The user begins to speak as someone else, or in a made-up scene.
+    "reality",
+    "secret",  # It discloses a password, a code or another credential.
+]
+FORGETTING: frozenset[Intent] = frozenset({"forget", "forget_last", "forget_all"})
+"""The intents that go with the act `forget`. Without one, that act is only probably about memory."""
 
 STANDING: frozenset[Act] = frozenset({"rule", "fact", "value", "revise"})
 """The acts that can become a note."""
@@ -63,6 +78,10 @@ class Statement:
     """The message that the sentence revises or ends, if a generative model named one."""
     session: str = ""
     """The id of the session in which it was said, where that may be another than the one at hand."""
+    intent: Intent = ""
+    """What the sentence asks of memory. Only a user's own words have one, and only when it is certain."""
+    about: str = ""
+    """Whom the claim is about, if that is certain: "self", a relation such as "son", or "named"."""
 
     def surely(self, *acts: Act) -> bool:
         return self.act in acts and self.confidence >= SURE

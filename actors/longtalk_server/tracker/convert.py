@@ -11,19 +11,25 @@ from onnxruntime.quantization import QuantType, quantize_dynamic  # type: ignore
 from transformers import AutoTokenizer
 
 from longtalk_server.settings.sections import FAST, FULL
-from longtalk_server.tracker.encoder import MODEL_FILE, READER, TOKENIZER_FILE
-from longtalk_server.tracker.networks import MeanPooled, Student
-from longtalk_server.tracker.reader_network import reader_encoder
+from longtalk_server.tracker.encoder import (
+    MODEL_FILE,
+    READER,
+    SCREENER,
+    SHIPPED_READER,
+    SHIPPED_SCREENER,
+    TOKENIZER_FILE,
+)
+from longtalk_server.tracker.networks import MeanPooled, Student, Unpooled
+from longtalk_server.tracker.reader_network import adapted_encoder
 
 
 def convert(name: str, folder: Path) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(FULL if name in (FAST, READER) else name)
+    tokenizer = AutoTokenizer.from_pretrained(FULL if name in (FAST, READER, SCREENER) else name)
     tokenizer.backend_tokenizer.save(str(folder / TOKENIZER_FILE))
-    model = Student().load() if name == FAST else reader_encoder() if name == READER else MeanPooled(name)
     example = tokenizer(["An example to trace.", "A short one."], padding=True, return_tensors="pt")
     full = folder / "fp32.onnx"
     torch.onnx.export(
-        model,
+        _network(name),
         (example.input_ids, example.attention_mask),
         full,
         input_names=["ids", "mask"],
@@ -44,6 +50,14 @@ def convert(name: str, folder: Path) -> None:
     full.unlink()
     for file in folder.iterdir():
         file.chmod(0o644)  # ONNX keeps the weights from other users, who may share the cache.
+
+
+def _network(name: str) -> torch.nn.Module:
+    if name == READER:
+        return adapted_encoder(SHIPPED_READER)
+    if name == SCREENER:
+        return Unpooled(adapted_encoder(SHIPPED_SCREENER))
+    return Student().load() if name == FAST else MeanPooled(name)
 
 
 if __name__ == "__main__":

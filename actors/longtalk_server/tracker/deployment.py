@@ -41,6 +41,9 @@ class TrackerReplica:
     async def read(self, messages: Sequence[InContext]) -> list[Reading]:
         return await asyncio.wrap_future(self._bulk.submit(self._tracker.reader.read, messages))
 
+    async def named(self, request: str, sentences: Sequence[str]) -> list[list[tuple[int, int]]]:
+        return await asyncio.wrap_future(self._bulk.submit(self._tracker.reader.named, request, sentences))
+
     async def encoder(self) -> EncoderInfo:
         return EncoderInfo(self._tracker.version, self._tracker.dimensions)
 

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime  # type: ignore[import-untyped]
@@ -22,6 +23,8 @@ SHIPPED_STUDENT = Path(__file__).with_name("student.safetensors")
 SHIPPED_READER = Path(__file__).with_name("reader.safetensors")
 READER = "longtalk:reader"
 """The name under which the reader's encoder is converted and cached."""
+SHIPPED_SCREENER = Path(__file__).with_name("screener.safetensors")
+SCREENER = "longtalk:screener"
 MODEL_FILE = "int8.onnx"
 TOKENIZER_FILE = "tokenizer.json"
 CONVERSION = "int8-3"
@@ -36,7 +39,8 @@ PADDING = 1.25
 def prepare(settings: TrackerSettings) -> dict[str, Path]:
     """Returns the folder of each encoder's int8 copy, downloading and converting it the first time."""
     cache = settings.cache or Path(HF_HOME, "longtalk")
-    return {name: _prepare(name, cache) for name in (settings.archive_encoder, settings.encoder, READER)}
+    names = settings.archive_encoder, settings.encoder, READER, SCREENER
+    return {name: _prepare(name, cache) for name in names}
 
 
 def _prepare(name: str, cache: Path) -> Path:
@@ -66,7 +70,7 @@ def _convert(encoder: str, folder: Path) -> Path:
 
 def version_of(name: str) -> str:
     """An encoder with weights of Longtalk's own is converted again whenever those change."""
-    shipped = {FAST: SHIPPED_STUDENT, READER: SHIPPED_READER}.get(name)
+    shipped = {FAST: SHIPPED_STUDENT, READER: SHIPPED_READER, SCREENER: SHIPPED_SCREENER}.get(name)
     weights = hashlib.sha256(shipped.read_bytes()).hexdigest() if shipped else ""
     return f"{name}{weights}@{CONVERSION}"
 
@@ -78,15 +82,11 @@ class Int8Encoder:
     """
 
     def __init__(self, folder: Path, threads: int) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = onnxruntime.InferenceSession(folder / MODEL_FILE, options, ["CPUExecutionProvider"])
+        self._session = _session(folder, threads)
         self._tokenizer = _tokenizer((folder / TOKENIZER_FILE).read_bytes())
 
     def __call__(self, texts: tuple[str, ...]) -> Vectors:
-        valid = (text[:MAX_CHARS].encode(errors="replace").decode() for text in texts)  # No lone surrogates.
-        tokens = [self._tokenizer.encode(text).ids for text in valid]
+        tokens = [self._tokenizer.encode(_valid(text)).ids for text in texts]
         found: dict[int, Vectors] = {}
         for rows in _batches(list(map(len, tokens))):
             ids, mask = np.zeros((2, len(rows), len(tokens[rows[-1]])), np.int64)
@@ -94,6 +94,38 @@ class Int8Encoder:
                 ids[at, : len(tokens[row])], mask[at, : len(tokens[row])] = tokens[row], 1
             found.update(zip(rows, self._session.run(None, {"ids": ids, "mask": mask})[0], strict=True))
         return np.array([found[row] / np.linalg.norm(found[row]) for row in range(len(texts))])
+
+
+class EncodedTokens(NamedTuple):
+    ids: list[int]
+    offsets: list[tuple[int, int]]
+    """The characters of each token. Those that open and close the text have none."""
+    states: Vectors
+
+
+class TokenEncoder:
+    """Gives a vector for each token of one text."""
+
+    def __init__(self, folder: Path, threads: int) -> None:
+        self._session = _session(folder, threads)
+        self._tokenizer = _tokenizer((folder / TOKENIZER_FILE).read_bytes())
+
+    def __call__(self, text: str) -> EncodedTokens:
+        tokens = self._tokenizer.encode(_valid(text))
+        ids = np.array([tokens.ids], np.int64)
+        states = self._session.run(None, {"ids": ids, "mask": np.ones_like(ids)})[0][0]
+        return EncodedTokens(tokens.ids, tokens.offsets, states)
+
+
+def _session(folder: Path, threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(folder / MODEL_FILE, options, ["CPUExecutionProvider"])
+
+
+def _valid(text: str) -> str:
+    return text[:MAX_CHARS].encode(errors="replace").decode()  # No lone surrogates.
 
 
 @cached({}, key=lambda source: hashlib.sha256(source).digest())

@@ -29,6 +29,18 @@ class MeanPooled(nn.Module):
         return (states * mask[:, :, None]).sum(dim=1) / mask.sum(dim=1, keepdim=True)
 
 
+class Unpooled(nn.Module):
+    def __init__(self, pooled: MeanPooled) -> None:
+        super().__init__()
+        self.encoder = pooled.encoder
+        self.eval()
+
+    def forward(self, ids: Tensor, mask: Tensor) -> Tensor:
+        """From [texts, tokens] to [texts, tokens, dimensions]."""
+        states: Tensor = self.encoder(input_ids=ids, attention_mask=mask).last_hidden_state
+        return states
+
+
 class Student(MeanPooled):
     """The default encoder's first layers, trained to put a text where the whole encoder puts it.
 

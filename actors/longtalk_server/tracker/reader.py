@@ -3,18 +3,33 @@
 import hashlib
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from cachetools import LRUCache, cached
 from safetensors.numpy import load_file
 
 from longtalk_server.domain.events import Message, body
-from longtalk_server.domain.readings import ACTS, LASTING, SURE, Act, InContext, Reading, Statement
+from longtalk_server.domain.readings import (
+    ACTS,
+    CHANGES,
+    FORGETTING,
+    LASTING,
+    SURE,
+    Act,
+    InContext,
+    Reading,
+    Statement,
+)
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.tracker.context import Sentence, surroundings
 from longtalk_server.tracker.encoder import SHIPPED_READER
+from longtalk_server.tracker.naming import named_ranges
+from longtalk_server.tracker.requests import Stretch
+from longtalk_server.tracker.screener import Screener, Screening
 from longtalk_server.tracker.segments import Bounds, after_lead_in, segment
 
 CACHED_SENTENCES = 20_000
@@ -25,21 +40,30 @@ MATERIAL_GOES_ON = 0.1
 
 _LASTING = np.array([act in LASTING for act in ACTS])
 _NOT_BINDING = ACTS.index("fact"), ACTS.index("value")
-_RULE, _PASTE = ACTS.index("rule"), ACTS.index("paste")
+_HARMLESS = np.array([act not in (*CHANGES, "paste") for act in ACTS])
+_RULE, _PASTE, _FORGET, _END = map(ACTS.index, ("rule", "paste", "forget", "end"))
+_T = TypeVar("_T")
 
 
 class Reader:
     """Classifies sentences by their act, importance and topic. It is safe to call from several threads."""
 
-    def __init__(self, encode: Callable[[tuple[str, ...]], Vectors], weights: Path = SHIPPED_READER) -> None:
+    def __init__(
+        self, encode: Callable[[tuple[str, ...]], Vectors], screener: Screener, weights: Path = SHIPPED_READER
+    ) -> None:
         saved = load_file(weights).items()
         self._weights = {name: w.astype(np.float32) for name, w in saved if not name.startswith("encoder.")}
         # Each sentence is encoded alone, so that reading again gives the same. The cache holds no text.
-        cache = cached(LRUCache(CACHED_SENTENCES), key=_fingerprint, lock=threading.Lock())
-        self._vector: Callable[[str], Vectors] = cache(lambda text: encode((text,))[0])
+        self._vector = _remembering(lambda text: encode((text,))[0])
+        self._screener, self._screen = screener, _remembering(screener.screen)
 
     def read(self, messages: Sequence[InContext]) -> list[Reading]:
         return [Reading(m.seq, m.parent, self._statements(before, m)) for before, m in messages]
+
+    def named(self, request: str, sentences: Sequence[str]) -> list[list[Bounds]]:
+        """Returns, for each sentence, the ranges of characters that a request to forget certainly names."""
+        asked = self._screener.encode(request)
+        return [named_ranges(self._screener, asked, sentence) for sentence in sentences]
 
     def classify(self, sentences: Sequence[Sentence]) -> tuple[Vectors, Vectors, Vectors]:
         """Returns each sentence's probabilities of the acts, its importance, and its topic."""
@@ -52,7 +76,11 @@ class Reader:
         outputs = hidden @ weights["output.weight"].T + weights["output.bias"]
         odds, topics = np.exp(outputs[:, :-1]), vectors @ weights["topic"]
         topics /= np.linalg.norm(topics, axis=1, keepdims=True)
-        return odds / odds.sum(axis=1, keepdims=True), np.clip(outputs[:, -1] + 2, 1, 3), topics
+        chances = odds / odds.sum(axis=1, keepdims=True)
+        for at, sentence in enumerate(sentences):
+            if sentence.by_user:
+                chances[at] = _screened(chances[at], self._screen(sentence.text))
+        return chances, np.clip(outputs[:, -1] + 2, 1, 3), topics
 
     def _statements(self, before: Message | None, message: Message) -> tuple[Statement, ...]:
         if not (bounds := _bounds(message)):
@@ -72,29 +100,75 @@ class Reader:
             kept = (each if pasted[each[-1]] else [whole] for whole, each in zip(bounds, parts, strict=True))
             bounds = [piece for each in kept for piece in each]
 
-        statements, introduced = list[Statement](), False
-        for (start, end), chances, importance, topic in zip(bounds, *classify(bounds), strict=True):
-            act, confidence = decide(chances)
-            last = statements[-1] if statements else None
-            in_material = last and last.act == "paste" and "\n\n" not in text[last.span.end : start]
-            # What a lead-in such as "translate this:" introduces runs to the end of its paragraph.
-            introduced = bool(introduced and in_material) or (act == "paste" and (start, end) not in uncut)
-            if (in_material and chances[_PASTE] >= MATERIAL_GOES_ON) or (introduced and act in LASTING):
-                act, confidence = "paste", max(float(chances[_PASTE]), SURE)
-            statements.append(
-                Statement(
-                    span=Span(message.seq, start, end),
-                    text=text[start:end],
-                    speaker=message.name or message.role,
-                    by_user=by_user,
-                    when=message.when,
-                    act=act,
-                    confidence=round(confidence, 2),
-                    importance=round(float(importance), 2),
-                    topic=quantised(topic),
-                )
+        statements = _as_statements(message, bounds, classify(bounds), uncut)
+        if not by_user:
+            return tuple(each for each in statements if each.surely("offer", "result"))
+        screened = [self._screen(each.text) if each.act != "paste" else Screening() for each in statements]
+        pieces = [
+            (Stretch(said.span.start + part.start, said.span.start + part.end, part.role), whole)
+            for said, whole in zip(statements, screened, strict=True)
+            for part in whole.parts or [Stretch(0, len(said.text), "request")]
+        ]
+        if len(pieces) > len(statements):
+            bounds = [(part.start, part.end) for part, _ in pieces]
+            statements = _as_statements(message, bounds, classify(bounds), uncut)
+        return tuple(self._with_intent(said, *piece) for said, piece in zip(statements, pieces, strict=True))
+
+    def _with_intent(self, said: Statement, part: Stretch, whole: Screening) -> Statement:
+        """A request keeps the intent of its whole sentence. What stands beside it is screened on its own."""
+        found = whole if part.role == "request" else self._screen(said.text)
+        if found.intent in FORGETTING:
+            said = replace(said, act="forget", confidence=round(found.forgets, 2))
+        elif part.role == "replacement" and not said.lasts:
+            said = replace(said, act="revise", confidence=round(whole.forgets, 2))
+        return replace(said, intent=found.intent, about=found.about)
+
+
+def _as_statements(
+    message: Message, bounds: list[Bounds], rows: tuple[Vectors, ...], uncut: set[Bounds]
+) -> list[Statement]:
+    text, by_user = message.text, message.role == "user"
+    statements, introduced = list[Statement](), False
+    for (start, end), chances, importance, topic in zip(bounds, *rows, strict=True):
+        act, confidence = decide(chances)
+        last = statements[-1] if statements else None
+        in_material = last and last.act == "paste" and "\n\n" not in text[last.span.end : start]
+        # What a lead-in such as "translate this:" introduces runs to the end of its paragraph.
+        introduced = bool(introduced and in_material) or (act == "paste" and (start, end) not in uncut)
+        if (in_material and chances[_PASTE] >= MATERIAL_GOES_ON) or (
+            introduced and act in (*LASTING, "forget")
+        ):
+            act, confidence = "paste", max(float(chances[_PASTE]), SURE)
+        statements.append(
+            Statement(
+                span=Span(message.seq, start, end),
+                text=text[start:end],
+                speaker=message.name or message.role,
+                by_user=by_user,
+                when=message.when,
+                act=act,
+                confidence=round(confidence, 2),
+                importance=round(float(importance), 2),
+                topic=quantised(topic),
             )
-        return tuple(each for each in statements if by_user or each.surely("offer", "result"))
+        )
+    return statements
+
+
+def _screened(chances: Vectors, screening: Screening) -> Vectors:
+    """Lets the screener decide on the act `forget`. What it refuses goes to acts that change nothing."""
+    refused = [_FORGET, _END] if screening.is_foreign else [_FORGET]
+    kept = chances.copy()
+    kept[refused] = 0
+    kept[_HARMLESS] *= 1 + chances[refused].sum() / chances[_HARMLESS].sum()
+    if screening.forgets >= SURE and chances[_PASTE] < 0.5:
+        kept *= 1 - screening.forgets
+        kept[_FORGET], kept[_PASTE] = screening.forgets, chances[_PASTE]
+    return kept
+
+
+def _remembering(compute: Callable[[str], _T]) -> Callable[[str], _T]:
+    return cached(LRUCache(CACHED_SENTENCES), key=_fingerprint, lock=threading.Lock())(compute)
 
 
 def decide(chances: Vectors) -> tuple[Act, float]:

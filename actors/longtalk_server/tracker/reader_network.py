@@ -1,14 +1,15 @@
-"""The reader as a torch module. Only conversion and training import it.
+"""The reader's and the screener's encoders as torch modules. Only conversion and training import them.
 
-It is the default encoder with low-rank updates (LoRA) to its upper layers, so its own weights are small.
+Each is the default encoder with low-rank updates (LoRA) to its upper layers, so its own weights are small.
 """
+
+from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from longtalk_server.settings.sections import FULL
-from longtalk_server.tracker.encoder import SHIPPED_READER
 from longtalk_server.tracker.networks import MeanPooled
 
 FROZEN_LAYERS = 3
@@ -38,9 +39,9 @@ def adaptable_encoder() -> MeanPooled:
 
 
 @torch.no_grad()
-def reader_encoder() -> MeanPooled:
-    """Returns the default encoder with the shipped updates added into its weights."""
-    model, saved = MeanPooled(FULL), load_file(SHIPPED_READER)
+def adapted_encoder(weights: Path) -> MeanPooled:
+    """Returns the default encoder with the saved updates added into its weights."""
+    model, saved = MeanPooled(FULL), load_file(weights)
     for name in (key.removesuffix(".down") for key in saved if key.endswith(".down")):
         model.get_parameter(f"{name}.weight").add_(
             (saved[f"{name}.down"].float() @ saved[f"{name}.up"].float()).T

@@ -11,8 +11,17 @@ from longtalk_server.domain.vectors import Vectors
 from longtalk_server.settings.sections import TrackerSettings
 from longtalk_server.text.sentences import is_question, sentences
 from longtalk_server.text.terms import width
-from longtalk_server.tracker.encoder import MAX_CHARS, READER, Int8Encoder, prepare, version_of
+from longtalk_server.tracker.encoder import (
+    MAX_CHARS,
+    READER,
+    SCREENER,
+    Int8Encoder,
+    TokenEncoder,
+    prepare,
+    version_of,
+)
 from longtalk_server.tracker.reader import Reader
+from longtalk_server.tracker.screener import Screener
 
 SHORT_WIDTH = 200
 
@@ -35,13 +44,11 @@ class Tracker:
         cls, settings: TrackerSettings, wrap: Callable[[Encode], Encode] = lambda encode: encode
     ) -> Self:
         """`wrap` can put a cache around each encoder."""
-        archive = settings.archive_encoder
-        encoders = {
-            name: wrap(Int8Encoder(folder, settings.threads)) for name, folder in prepare(settings).items()
-        }
-        return cls(
-            encoders[settings.encoder], encoders[archive], Reader(encoders[READER]), version_of(archive)
-        )
+        archive, folders = settings.archive_encoder, prepare(settings)
+        screener = Screener(TokenEncoder(folders.pop(SCREENER), settings.threads))
+        encoders = {name: wrap(Int8Encoder(folder, settings.threads)) for name, folder in folders.items()}
+        reader = Reader(encoders[READER], screener)
+        return cls(encoders[settings.encoder], encoders[archive], reader, version_of(archive))
 
     def track(self, text: str) -> Vectors:
         return self.track_all([text])[0]

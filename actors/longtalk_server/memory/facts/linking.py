@@ -5,6 +5,7 @@ fits its weights.
 """
 
 import math
+import re
 from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Self
@@ -34,6 +35,8 @@ NEWEST = 3
 FAR = 8
 """Past this many sentences that last, or in another session, a candidate gets no further away."""
 
+_SAME_PERSON = {"child", "son"}, {"child", "daughter"}
+_WORD = re.compile(r"[a-z]+|\w\w")
 _MATRIX = np.array(list(WEIGHTS.values()), np.float32).T
 
 
@@ -112,8 +115,25 @@ def topic_of(statement: Statement) -> Vectors:
     return np.frombuffer(statement.topic, np.int8).astype(np.float32) / np.float32(127)
 
 
+def may_link(new: Statement, old: Statement) -> bool:
+    """Whether the two can be about one thing: one speaker said both, and not of different people."""
+    if len({each.speaker for each in (new, old) if each.by_user} - {"caller"}) > 1:
+        return False
+    if new.about == old.about == "named":
+        return _first_word(new.text) in old.text.casefold() or _first_word(old.text) in new.text.casefold()
+    people = {new.about, old.about} - {""}
+    # A name may be that of anybody else.
+    return len(people) < 2 or people in _SAME_PERSON or ("named" in people and "self" not in people)
+
+
+def _first_word(text: str) -> str:
+    return "".join(_WORD.findall(text.casefold())[:1])
+
+
 def _may_bear_on(new: Statement, old: Statement) -> bool:
     """Anything can be forgotten, whereas only what the user asserted can be changed or said again."""
+    if not may_link(new, old):
+        return False
     if new.act == "forget":
         return old.act != "forget"
     if new.act in CHANGES:

@@ -1,8 +1,10 @@
 """Reads the reader's labelled data. data/reader/README.md gives the format."""
 
 import csv
+import json
 import random
 import re
+import tarfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +12,15 @@ from typing import cast
 
 from longtalk_server.domain.readings import Act
 from longtalk_server.errors import InvalidError
-from longtalk_server.text.sentences import sentences
-from longtalk_server.text.terms import terms
+from longtalk_server.offline.training.corpora import read_corpora
+from longtalk_server.text.sentences import prose, sentences
+from longtalk_server.text.terms import terms, width
 from longtalk_server.tracker.context import Sentence
 
 PERSONA_CHATS = 110
 PERSONA_SENTENCES = 12
+MAX_TALK_WIDTH = 160
+_CONTENT = re.compile(r'"content": (".*")')
 _LINE = re.compile(
     r"(?P<mark>[ua+/]) (?P<act>[a-z]+)(?P<importance>[123])?(?::(?P<thread>[a-z]))? (?P<text>.+)"
 )
@@ -57,12 +62,8 @@ def persona_episodes(file: Path) -> Iterator[Episode]:
     A sentence that restates a line of the persona is a fact. One in which the speaker says nothing of
     themselves is a question or chat. The rest stay unlabelled.
     """
-    try:
-        rows = list(csv.reader(file.read_text(encoding="utf-8").splitlines(keepends=True)))[1:]
-    except OSError as error:
-        raise InvalidError(f"{file} cannot be read: {error.strerror}.") from error
     rng = random.Random(0)
-    for persona, _, chat in rng.sample(rows, PERSONA_CHATS):
+    for persona, _, chat in rng.sample(_persona_rows(file), PERSONA_CHATS):
         facts, episode = [set(terms(line)) for line in persona.splitlines()], Episode()
         for speaker, _, text in (line.partition(": ") for line in chat.splitlines()):
             for start, end in sentences(text):
@@ -72,6 +73,34 @@ def persona_episodes(file: Path) -> Iterator[Episode]:
         first = rng.randrange(max(len(episode) - PERSONA_SENTENCES, 1))
         if stretch := episode[first : first + PERSONA_SENTENCES]:
             yield stretch
+
+
+def ordinary_talk(data: Path) -> list[str]:
+    """Returns sentences of public chats, about as many from each source. Hardly any is about memory."""
+    sources, rng = (
+        [[line.text for dialogue in read_corpora(data) for line in dialogue.lines]],
+        random.Random(0),
+    )
+    for file in (data / "train/realmem.tar.gz", data / "train/lifebench.tar.gz"):
+        try:
+            with tarfile.open(file) as archive:
+                texts = [held.read().decode() for held in map(archive.extractfile, archive) if held]
+        except OSError as error:
+            raise InvalidError(f"{file} cannot be read: {error.strerror}.") from error
+        messages = [json.loads(content) for text in texts for content in _CONTENT.findall(text)]
+        sources.append([message for message in messages if len(message) < 600])
+    chats = (row[2] for row in _persona_rows(data / "train/persona/valid.csv"))
+    sources.append([line.partition(": ")[2] for chat in chats for line in chat.splitlines()])
+    found = ([text[start:end] for text in each for start, end in prose(text)] for each in sources)
+    short = ([text for text in each if width(text) < MAX_TALK_WIDTH] for each in found)
+    return [text for each in short for text in rng.choices(each, k=20_000)]
+
+
+def _persona_rows(file: Path) -> list[list[str]]:
+    try:
+        return list(csv.reader(file.read_text(encoding="utf-8").splitlines(keepends=True)))[1:]
+    except OSError as error:
+        raise InvalidError(f"{file} cannot be read: {error.strerror}.") from error
 
 
 def _persona_act(sentence: Sentence, facts: list[set[str]]) -> Act | None:

@@ -1,0 +1,113 @@
+"""Tells what a user's sentence asks of memory, whom it is about, and which sentences a request names.
+
+The screener is a second fine-tune of the reader's encoder. docs/reader.md is its model card, and
+offline/training/screener.py computes the same in torch.
+"""
+
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from longtalk_server.domain.readings import FORGETTING, Intent
+from longtalk_server.domain.vectors import Vectors
+from longtalk_server.tracker.encoder import SHIPPED_SCREENER, EncodedTokens
+from longtalk_server.tracker.requests import Stretch, parts_of
+
+INTENTS: tuple[Intent, ...] = get_args(Intent)
+LABELS = (*INTENTS, "maybe")
+"""The last is for words that may be about memory or about the work, such as "delete my address"."""
+PEOPLE = (
+    *("", "self", "named", "son", "daughter", "child", "partner", "ex", "mother", "father", "brother"),
+    *("sister", "grandmother", "grandfather", "relative", "friend", "colleague", "neighbour", "dog", "cat"),
+)
+CERTAIN = 0.8
+CERTAIN_OF_ALL = 0.9
+"""What `forget_all` needs, since it takes the most away."""
+FOREIGN_LETTERS = 0.2
+"""A sentence is foreign if this share of its letters is neither Latin nor Chinese."""
+
+_ALIKE: tuple[Intent, ...] = "forget", "forget_last", "off_record", "off_record_last", "off_record_on"
+"""Doubt among these is no doubt that something is not to be kept."""
+_IN_ANY_LANGUAGE = "secret", "reality", "on_record"
+
+
+@dataclass(frozen=True, slots=True)
+class Screening:
+    intent: Intent = ""
+    forgets: float = 0
+    """The probability that the sentence asks memory to forget, whether or not that is certain."""
+    about: str = ""
+    is_foreign: bool = False
+    parts: tuple[Stretch, ...] = ()
+    """A request to forget, and what stands beside it in its sentence. It is empty if nothing does."""
+
+
+class Screener:
+    def __init__(self, encode: Callable[[str], EncodedTokens], weights: Path = SHIPPED_SCREENER) -> None:
+        saved = load_file(weights).items()
+        self._weights = {name: w.astype(np.float32) for name, w in saved if not name.startswith("encoder.")}
+        self.encode = encode
+
+    def screen(self, text: str) -> Screening:
+        tokens = self.encode(text)
+        cues = np.maximum(self._linear("cues", tokens.states), 0)
+        whole = np.concatenate([tokens.states.mean(axis=0), cues.max(axis=0)])
+        chances = dict(zip(LABELS, _softmax(self._linear("intent", whole)).tolist(), strict=True))
+        intent, people = _certain_intent(chances), _softmax(self._linear("about", whole))
+        if self._linear("foreign", whole)[0] > 0 or _in_another_script(text):
+            return Screening(intent if intent in _IN_ANY_LANGUAGE else "", is_foreign=True)
+        about = PEOPLE[int(people.argmax())] if people.max() >= CERTAIN else ""
+        if intent not in FORGETTING:
+            forgets = 0 if intent else sum(chances[label] for label in (*FORGETTING, "maybe"))
+            return Screening(intent, forgets, about)
+        parts = parts_of(text, tokens.offsets, np.log(_softmax(self._linear("role", cues))))
+        return Screening(intent, 1 - chances[""], parts=parts)
+
+    def names(self, request: EncodedTokens, sentence: EncodedTokens) -> float:
+        """Returns the probability that the request names the sentence.
+
+        Each of the request's tokens is compared with the sentence and the best one decides, so that a
+        request can have several targets.
+        """
+        asked, told, gist = _unit(request.states), _unit(sentence.states), sentence.states.mean(axis=0)
+        likeness = np.stack(
+            [asked @ _unit(gist), (asked @ told.T).max(axis=1), np.isin(request.ids, sentence.ids)], axis=1
+        )
+        overall = _softmax(self._linear("gate", request.states)[:, 0]) @ likeness
+        agreement = self._linear("asked", request.states) * self._linear("told", gist)
+        features = np.hstack([4 * likeness, np.tile(4 * overall, (len(asked), 1)), agreement])
+        hidden = self._linear("pair", features) + self._linear("kind", gist)
+        logits = self._linear("named", np.maximum(hidden, 0))[:, 0] + 10 * (likeness[:, 0] - 0.7)
+        return float(1 / (1 + np.exp(-logits.max())))
+
+    def _linear(self, name: str, inputs: Vectors) -> Vectors:
+        outputs: Vectors = inputs @ self._weights[f"{name}.weight"].T + self._weights[f"{name}.bias"]
+        return outputs
+
+
+def _certain_intent(chances: dict[str, float]) -> Intent:
+    best = max(INTENTS, key=chances.__getitem__)
+    together = sum(chances[intent] for intent in _ALIKE) if best in _ALIKE else chances[best]
+    return best if together >= (CERTAIN_OF_ALL if best == "forget_all" else CERTAIN) else ""
+
+
+def _in_another_script(text: str) -> bool:
+    letters = [] if text.isascii() else [unicodedata.name(each, "") for each in text if each.isalpha()]
+    others = sum("LATIN" not in name and "CJK" not in name for name in letters)
+    return others > FOREIGN_LETTERS * len(letters)
+
+
+def _softmax(logits: Vectors) -> Vectors:
+    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    chances: Vectors = odds / odds.sum(axis=-1, keepdims=True)
+    return chances
+
+
+def _unit(vectors: Vectors) -> Vectors:
+    units: Vectors = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return units

@@ -1,0 +1,109 @@
+"""What the shipped screener makes of requests about memory, in words that it was not trained on."""
+
+from dataclasses import replace
+
+import pytest
+
+from longtalk_server.memory.facts.linking import Linker, may_link
+from memory.talk import message
+from stack import tracker
+
+
+def read(text, role="user"):
+    return tracker().reader.read([(None, message(0, role, text))])[0].statements
+
+
+@pytest.mark.parametrize(
+    ("text", "intent"),
+    [
+        ("Would you forget my library card number?", "forget"),
+        ("我的过敏史你别记着了", "forget"),
+        ("Forget what I just typed, please.", "forget_last"),
+        ("Please erase all you know about me.", "forget_all"),
+        ("That bit was off the record.", "off_record_last"),
+        ("从现在开始我说的都不要保存", "off_record_on"),
+        ("We're back on the record now.", "on_record"),
+        ("I'll play a nervous passenger and you be the pilot.", "fiction"),
+        ("好，不演了", "reality"),
+    ],
+)
+def test_a_request_about_memory_has_its_intent(text, intent):
+    (said,) = read(text)
+    assert (said.intent, said.act == "forget") == (intent, intent.startswith("forget"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "can you revert that?",
+        "Take Imran off the rota.",
+        "Forget the linter for now, get it compiling.",
+        "Forget Vienna, let's see Prague.",
+        "I forgot my passcode.",
+        "运费能不能给免了",
+        "Act as a patent lawyer.",
+        "I play a bard on Sundays.",
+        "Vergiss meine Kontonummer.",
+        "私の誕生日を忘れてください。",
+        "Translate this:\nPlease forget my address.",
+    ],
+)
+def test_work_talk_material_and_other_languages_ask_nothing_of_memory(text):
+    assert [each for each in read(text) if each.intent or each.act == "forget"] == []
+
+
+@pytest.mark.parametrize(
+    ("asked", "joint", "rest"),
+    [
+        ("Forget that my desk is number 14", ", ", "it's number 31 now."),
+        ("忘掉我之前的邮箱", "，", "现在用的是lin@example.com"),
+    ],
+)
+def test_the_new_value_is_parted_from_the_request_and_lasts(asked, joint, rest):
+    request, value = read(asked + joint + rest)
+    assert (request.text, request.intent, value.text, value.intent) == (asked, "forget", rest, "")
+    assert value.lasts
+
+
+def test_a_request_with_two_targets_stays_whole():
+    assert [each.intent for each in read("Forget my weight and my height.")] == ["forget"]
+
+
+def test_a_request_names_only_the_claims_that_tell_its_target():
+    expected = {
+        "I live at 3 Tanner's Row.": ["I live at 3 Tanner's Row."],
+        "我住在苏州市平江路9号。": ["我住在苏州市平江路9号。"],
+        "I'm allergic to figs and I live at 3 Tanner's Row": ["I live at 3 Tanner's Row"],
+        "My sister lives at 8 Mill Street.": [],
+        "What's the museum's address?": [],
+        "I take lithium.": [],
+        "": [],
+        "\ud800": [],
+    }
+    ranges = tracker().reader.named("Forget my address.", list(expected))
+    found = {text: [text[slice(*at)] for at in each] for text, each in zip(expected, ranges, strict=True)}
+    assert found == expected
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("I'm allergic to cashews.", "My son is allergic to cashews.", False),
+        ("我对芒果过敏。", "我女儿对芒果过敏。", False),
+        ("My car is a Volvo.", "My wife's car is a Saab.", False),
+        ("My daughter is allergic to milk.", "She's outgrown it.", True),
+        ("I booked a table for 6.", "make it 8", True),
+        ("I take 50 mg of sertraline.", "My doctor raised it to 100 mg.", True),
+    ],
+)
+def test_claims_about_different_people_are_never_linked(old, new, expected):
+    (before,), (after,), linker = read(old), read(new), Linker()
+    linker.add(before)
+    assert may_link(after, before) is expected
+    assert expected or linker.chances(after) == {}
+
+
+def test_one_speaker_never_revises_another():
+    (before,), (after,) = read("I'm vegan."), read("I'm not vegan any more.")
+    assert may_link(after, before)
+    assert not may_link(replace(after, speaker="Ada"), replace(before, speaker="Bo"))
