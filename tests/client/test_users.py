@@ -70,7 +70,7 @@ async def test_the_async_client_remembers_corrects_and_forgets(client):
     assert "Oak" in (await ada.search("Oak Avenue"))[0].text
     await ada.forget(item.id)
     assert not (await ada.profile()).items
-    assert len([event async for event in ada.notes()]) == 3
+    assert len([event async for event in ada.notes()]) == 2
     assert [user.user_id async for user in client.users()] == ["ada"]
 
 

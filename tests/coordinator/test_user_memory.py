@@ -183,7 +183,7 @@ async def test_erasure_reaches_the_profile_and_every_snapshot_and_kv(stack, targ
     assert "hazelnuts" not in await seen(stack, "And the heron?", "new" if target != "user" else "later")
 
 
-async def test_a_turn_that_read_text_just_before_its_erasure_is_refused(stack, monkeypatch):
+async def test_a_turn_that_read_text_just_before_its_erasure_builds_its_prompt_again(stack, monkeypatch):
     (said,) = await tell(stack, "monday", ALLERGY)
     borrow = stack.store.erase.borrow
 
@@ -192,9 +192,7 @@ async def test_a_turn_that_read_text_just_before_its_erasure_is_refused(stack, m
         borrow(*given)
 
     monkeypatch.setattr(stack.store.erase, "borrow", too_late)
-    with pytest.raises(ConflictError):
-        await seen(stack)
-    assert len(stack.decoder.generations) == 1
+    assert "hazelnuts" not in await seen(stack)
 
 
 async def test_an_item_is_added_corrected_and_forgotten(make_stack, store_url):
@@ -212,7 +210,7 @@ async def test_an_item_is_added_corrected_and_forgotten(make_stack, store_url):
         await ada.search_user(query="42")
     )
     assert await profile(stack) == []
-    assert len((await ada.list_events(notes=True)).events) == 3
+    assert len((await ada.list_events(notes=True)).events) == 2
     assert [each.session_id for each in (await ada.list_sessions()).sessions] == ["new"]
 
 

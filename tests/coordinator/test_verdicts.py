@@ -4,6 +4,7 @@ import pytest
 
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.domain.chat import ToolCall
+from longtalk_server.errors import NotFoundError
 from longtalk_server.memory.explaining import cause_of, matches_of
 from longtalk_server.memory.prompt.snapshot import Considered, LeftOut
 from longtalk_server.memory.search.scorer import WEIGHTS
@@ -85,7 +86,7 @@ async def test_a_turn_that_searched_for_nothing_or_without_the_tracker_says_so(s
     assert "follows a tool's result" in await verdict(session, key)
 
 
-async def test_forgetting_is_the_cause_only_for_the_replies_after_it(stack):
+async def test_forgetting_is_named_as_the_cause_and_takes_the_records_that_held_the_text(stack):
     session = stack.session()
     (told,) = await tell(session, "I'm allergic to hazelnuts.", role="user")
     before = (await session.say("Suggest a dessert."))[0].started.message_id
@@ -94,7 +95,8 @@ async def test_forgetting_is_the_cause_only_for_the_replies_after_it(stack):
     await stack.settle()
     await session.say("What am I allergic to?")
     assert "forgotten on request" in await verdict(session, told)
-    assert "forgotten" not in await verdict(session, told, reply_id=before)
+    with pytest.raises(NotFoundError, match="erased or hidden"):
+        await session.explain(reply_id=before)
 
 
 def test_every_feature_and_cause_has_plain_words():
@@ -132,6 +134,4 @@ async def test_a_message_of_which_only_the_mark_is_left_was_not_in_the_prompt(st
     await stack.settle()
     await session.say("Hello?")
     assert "[forgotten]" in text_of((await session.explain()).prompt)
-    assert (await verdict(session, secret)).startswith(
-        "Not in the prompt: it holds something that was forgotten"
-    )
+    assert (await verdict(session, secret)).startswith("Not in the prompt: it was forgotten on request")

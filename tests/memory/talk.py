@@ -63,7 +63,7 @@ class Talk(Playback):
             MemoryConfig(Policy(**policy), Counter(), budget, CONCEPTS),
             tracker() if embeds else None,
         )
-        super().__init__(config, encoder, tracker().reader.read, summarises=summarises)
+        super().__init__(config, encoder, tracker().reader, summarises=summarises)
         self.budget, self.instructions, self.writer = budget, Instructions(system), writer
         self.traces, self.items, self.prompts = {}, [], []
         self.seq = -2

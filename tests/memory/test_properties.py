@@ -25,7 +25,6 @@ PHRASES = [
         "Actually, make it 12.",
         "Never use tabs.",
         "Yes, do that.",
-        "Forget the budget.",
         "Tabs are fine again.",
     ),
     *(
@@ -208,7 +207,7 @@ def test_every_note_is_a_quotation_and_comes_with_what_revises_it(script, budget
     talk.swap()
     notes, threads = talk.memory.snapshot.notes.partition("Summary:")[0], talk.memory.threads
     for thread, _ in threads.standing():
-        said = [each for each in thread.quoted if not threads.forgotten.holds(each)]
+        said = thread.quoted
         assert all(each.text in talk.memory.history[each.span.seq].text for each in said)
         if len(said) > 1 and f"- {said[0].text}\n  later" in notes:
             assert defuse(said[-1].text) in talk.seen()

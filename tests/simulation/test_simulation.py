@@ -3,13 +3,17 @@
 import asyncio
 import logging
 import random
+from dataclasses import replace
 from uuid import uuid4
 
 import pytest
 
+from longtalk_server.coordinator.working_set import WorkingSet
+from longtalk_server.domain.hides import Place
+from longtalk_server.domain.spans import Span
 from longtalk_server.gateway.rpc import inbound
-from longtalk_server.store import erasure
 from longtalk_server.store.requests import Request
+from longtalk_server.store.withdrawal import hides
 from simulation.checker import problems
 from simulation.clients import Clients
 from simulation.world import FAULTS, World, hurry
@@ -44,6 +48,7 @@ def simulate(tmp_path, monkeypatch, caplog):
             history = clients.history
             erased = sum(write.erasing for write in history.writes)
             print(f"{count} faults, {history.calls} calls, {erased} erasures, {history.retries} retries")
+            print(f"{len(history.hides)} hides, {len(history.private)} private spells")
             return [*problems(history, world), *world.store.jobs.backlog("set_aside")]
         finally:
             await world.close()
@@ -69,6 +74,31 @@ async def test_the_checker_finds_a_retry_that_stores_twice(simulate, monkeypatch
 
 
 @pytest.mark.soak
-async def test_the_checker_finds_an_erasure_that_other_replicas_never_hear_of(simulate, monkeypatch):
-    monkeypatch.setattr(erasure, "_fence", lambda *_: None)
-    assert any("in a later prompt" in problem for problem in await simulate(60))
+async def test_the_checker_finds_erasures_and_hides_that_a_coordinator_never_hears_of(simulate, monkeypatch):
+    monkeypatch.setattr(WorkingSet, "follow", following_past_the_epoch(WorkingSet.follow))
+    found = await simulate(60)
+    assert all(
+        any(each.startswith(f"{kind}, but in a later prompt") for each in found)
+        for kind in ("erased", "hidden")
+    )
+
+
+async def test_the_checker_finds_a_hide_that_takes_too_much(simulate, monkeypatch):
+    store_spans = hides._store_spans
+
+    def with_the_next_turn(fence, resolution):
+        more = [
+            Place(key, Span(span.seq + step, 0, 99)) for key, span in resolution.places for step in (-2, 2)
+        ]
+        store_spans(fence, replace(resolution, places=(*resolution.places, *more)))
+
+    monkeypatch.setattr(hides, "_store_spans", with_the_next_turn)
+    assert any("not asked for" in problem for problem in await simulate(24, kinds=["lost_reply"]))
+
+
+def following_past_the_epoch(follow):
+    def planted(working, session, leaf):
+        working.session = replace(working.session, epoch=session.epoch)
+        return follow(working, session, leaf)
+
+    return planted

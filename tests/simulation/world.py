@@ -88,10 +88,11 @@ class Peer:
 
 
 class Model:
-    """Keeps each session's last prompt as its KV, and records every prompt that it answers."""
+    """Keeps each session's last prompt as its KV, and records every prompt that it answers, with the time."""
 
     def __init__(self, faults):
         self._faults, self.kv, self.prompts, self._numbers = faults, {}, [], itertools.count()
+        self.clock = itertools.count()
 
     def _reach(self):
         if "dead_decode" in self._faults:
@@ -99,7 +100,7 @@ class Model:
 
     async def generate(self, generation):
         await self.warm(generation.context)
-        self.prompts.append(text_of(generation.context.messages))
+        self.prompts.append((next(self.clock), text_of(generation.context.messages)))
         for word in "Noted", " as", f" number {next(self._numbers)}.":
             yield Text(word)
             yield Gap(64)

@@ -1,5 +1,6 @@
-"""Each store-*.sql is a database as one version wrote it, beside its export. Never change one."""
+"""Each store-* is a database as one version wrote it, beside its export. Never change one."""
 
+import gzip
 import json
 import shutil
 import sqlite3
@@ -12,8 +13,10 @@ import pytest
 from longtalk.transfer.export import export_line
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.errors import ErasedError
+from stack import TENANT, Caller
 
-DUMPS = sorted((Path(__file__).parents[1] / "fixtures").glob("store-*.sql"))
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+DUMPS = sorted(FIXTURES.glob("store-*.sql"))
 
 
 @pytest.mark.parametrize("dump", DUMPS, ids=lambda dump: dump.stem)
@@ -35,6 +38,37 @@ async def test_it_opens_whole_and_the_conversation_goes_on(dump, tmp_path, make_
     assert any("48 kHz" in item.text for item in items)
     with pytest.raises(ErasedError):
         await stack.session("gone", "ada", "acme").say("Hello")
+
+
+async def test_what_schema_0006_forgot_stays_forgotten_and_a_wrong_guess_can_be_undone(tmp_path, make_stack):
+    (tmp_path / "longtalk.db").write_bytes(gzip.decompress((FIXTURES / "store-0006.db.gz").read_bytes()))
+    stack = make_stack(budget=1500, memory={"across_sessions": True})
+    ines = Caller(stack.service, TENANT, {"user_id": "ines"})
+    question = "Remind me of my illness, town, lock, locker, sister and fears."
+
+    async def prompts():
+        own = [await stack.session(name, "ines").prompt(question) for name in ("home", "later", "new")]
+        return "\n".join([*own, await stack.session("kiosk").prompt(question)])
+
+    for _ in "as it opens", "once the new reader has read it":
+        shown = await prompts()
+        assert [
+            word for word in ("narcolepsy", "60417", "Porto", "Odile", "2958", "water") if word in shown
+        ] == []
+        assert all(word in shown for word in ("sesame", "size 38", "side door", "Thursday", "aisle"))
+        await stack.service.reindex(TENANT, pb.ReindexRequest())
+        await stack.settle()
+    assert "deep water" in await stack.session("diary", "ines").prompt(question)
+    logged = [json.loads(export_line(each)) for each in (await ines.list_events(session_id="home")).events]
+    then = next((FIXTURES / "export-0006/sessions").glob("*home*")).read_bytes().splitlines()
+    assert logged == list(map(json.loads, then))
+
+    hides = (await ines.list_hides()).hides
+    (guess,) = (hide for hide in hides if any("bakery" in span.text for span in hide.spans))
+    await ines.unhide(hide_id=guess.id)
+    await stack.settle()
+    shown = await prompts()
+    assert ("Lumen bakery" in shown, "Porto" in shown) == (True, False)
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])

@@ -37,7 +37,8 @@ def test_no_pattern_is_slow_on_a_long_run():
     found, slow = list(calls()), []
     for name, call in found:
         for unit in UNITS + random.Random(name).sample(MORE_UNITS, 2):
-            if cpu_s(call, unit * (RUN_CHARS // len(unit)) + "é;") > MOST_CPU_S:
+            text = unit * (RUN_CHARS // len(unit)) + "é;"
+            if all(cpu_s(call, text) > MOST_CPU_S for _ in range(3)):  # One run may collect garbage.
                 slow.append((name, unit))
     assert len(found) > 50
     assert slow == []

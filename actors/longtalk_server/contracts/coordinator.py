@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Protocol
 
 from longtalk_server.contracts.decode import Done, Piece, Sampling
@@ -51,6 +50,7 @@ class Finished:
     timings_ms: dict[str, float]
     degraded: tuple[str, ...]
     pins_left_out: int = 0
+    hide_ids: tuple[str, ...] = ()
 
 
 TurnEvent = Started | Piece | Finished
@@ -140,8 +140,8 @@ class Coordinating(Protocol):
     async def omitted_pins(self, scope: Scope) -> tuple[int, ...]:
         """Returns the seqs of the pins that a snapshot would have no room for, if it were made now."""
 
-    async def forgotten_since(self, scope: Scope, message: Message) -> datetime | None:
-        """Returns when it was first asked to forget anything that the session's message says."""
+    async def forget(self, notes: Scope, item_id: str, request_id: str) -> tuple[str, list[str]]:
+        """Hides an item of the profile. Returns the hide's id, and the ids of items that may say the same."""
 
     async def audit(self, scope: Scope, samples: int, seed: int) -> Audit: ...
 
@@ -152,6 +152,8 @@ class Coordinating(Protocol):
 
         Unless it `waits`, the KV is left to a job.
         """
+
+    async def erase_user(self, notes: Scope) -> Erased: ...
 
     async def ready(self) -> None:
         """Returns once a turn can be served."""

@@ -25,6 +25,8 @@ class SessionActor:
         self.turn_lock = asyncio.Lock()
         """Held for the length of a turn, so that whatever else takes it happens between turns."""
         self.budget_tokens = services.settings.budget
+        self.heeded: set[int] = set()
+        """The unread messages that need not be looked at again for a request to forget."""
         self._pacer = Pacer(lambda: services.gaps.outrank(scope))
         self._mailbox = asyncio.Lock()
         self._working: WorkingSet | None = None
@@ -56,16 +58,17 @@ class SessionActor:
         messages = await with_images(self.services, context.tenant, context.messages)
         await self.services.decoder.warm(replace(context, messages=messages), urgent=urgent)
         if (await asyncio.to_thread(self.services.store.sessions.by_key, context.session)).epoch != epoch:
-            await self.services.decoder.drop(context.session)
+            async with self.turn_lock:  # Dropping it would end a reply that is under way.
+                await self.services.decoder.drop(context.session)
 
-    async def forget(self) -> None:
+    async def unload(self) -> None:
         async with self._mailbox:
             self._working = None
 
     async def shrink(self, budget_tokens: int) -> None:
         """Lowers the budget to what the upstream takes, for as long as the session stays in memory."""
         self.budget_tokens = max(min(budget_tokens, self.budget_tokens), LEAST_BUDGET_TOKENS)
-        await self.forget()
+        await self.unload()
 
     def _current(self, leaf: Leaf) -> WorkingSet:
         working, self._working = self._working, None  # If catching up fails halfway, the next call wakes.

@@ -13,6 +13,7 @@ from longtalk_server.coordinator.actor import Leaf
 from longtalk_server.coordinator.erasure.receipts import erase_event
 from longtalk_server.coordinator.erasure.scrubbing import Scrubber
 from longtalk_server.coordinator.far_search import catch_up_profile
+from longtalk_server.coordinator.forgetting import forget_item
 from longtalk_server.coordinator.pool import LiveSession, SessionPool
 from longtalk_server.coordinator.replying import lacks, with_images
 from longtalk_server.coordinator.retrieval import Retrieval
@@ -21,13 +22,14 @@ from longtalk_server.coordinator.services import Services
 from longtalk_server.coordinator.stateless import answer_stateless, prompt_size, stateless_prompt
 from longtalk_server.coordinator.turn import Turn, when_free
 from longtalk_server.domain.chat import Instructions
-from longtalk_server.domain.events import Draft, Message, body
+from longtalk_server.domain.events import Draft
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import OverloadedError, ReusedIdError
 from longtalk_server.memory.audit import Audit, audit
 from longtalk_server.memory.inspection import Tiers, list_tiers
 from longtalk_server.memory.prompt.snapshot import Prompt
 from longtalk_server.runtime.fairness import Pacer
+from longtalk_server.runtime.reading import blocking_naming
 from longtalk_server.runtime.worker import detached
 from longtalk_server.store.requests import Receipt, Request
 from longtalk_server.store.search.far import Reach
@@ -138,6 +140,7 @@ class Coordinator:
             leaf, asked = parent.seq, asked or parent
         retrieval = Retrieval(live.actor, patience=READ_PATIENCE)
         await retrieval.catch_up(leaf)
+        await retrieval.heed()
         await retrieval.track(asked.text if asked and asked.role == "user" else "")
         written = (ask.drafts[-1].time or datetime.now(UTC)) if ask.drafts else None
         await retrieval.search_far(ask.across_sessions, written=written)
@@ -169,11 +172,11 @@ class Coordinator:
             snapshot = await live.actor.ask(lambda working: working.memory.next_snapshot(instructions))
         return snapshot.omitted_pins
 
-    async def forgotten_since(self, scope: Scope, message: Message) -> datetime | None:
-        with self.pool.use(scope) as live:
-            return await live.actor.ask(
-                lambda w: w.memory.threads.forgotten.since(message.seq, body(message))
-            )
+    async def forget(self, notes: Scope, item_id: str, request_id: str) -> tuple[str, list[str]]:
+        named = blocking_naming(self._services.tracker)
+        return await self._services.erasures.run(
+            notes.tenant, forget_item, self._store, notes, item_id, request_id, named
+        )
 
     async def audit(self, scope: Scope, samples: int, seed: int) -> Audit:
         await self._await_reader(scope)
@@ -193,7 +196,7 @@ class Coordinator:
         erased, affected = await self._services.erasures.run(
             scope.tenant, self._erase, scope, event_id, unused_since
         )
-        await self.scrubber.forget(affected)
+        await self.scrubber.unload(scope.tenant, [each.scope for each in affected])
         if waits:
             await self.scrubber.scrub(affected)
         return erased
@@ -212,6 +215,19 @@ class Coordinator:
         if event_id is None:
             erased = replace(erased, quoting_ids=tuple(each.session_id for each in borrowers))
         return erased, [store.sessions.by_key(session.key), *borrowers]
+
+    async def erase_user(self, notes: Scope) -> Erased:
+        """A repeat drops the KV that is still left."""
+        erased = await self._services.erasures.run(notes.tenant, self._store.erase.user, notes)
+        await self.unload_user(notes)
+        await self.scrubber.scrub(await asyncio.to_thread(self._store.erase.unscrubbed, notes))
+        sessions = sum(each.session_id != NOTES for each in erased)
+        return Erased(sum(each.messages for each in erased), sessions=sessions)
+
+    async def unload_user(self, notes: Scope) -> None:
+        """Drops what this replica holds of the user."""
+        own = [each for each in self.pool.sessions if replace(each, session_id=NOTES) == notes]
+        await self.scrubber.unload(notes.tenant, own)
 
     async def ready(self) -> None:
         await asyncio.to_thread(self._store.counters.add, "probes")  # A full store can still be read.

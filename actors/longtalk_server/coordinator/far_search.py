@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 JUST_WRITTEN_S = 60.0
+REBUILDS = 4
+"""How often a request builds its prompt, if the user's epoch keeps changing under it."""
 _CATCH_UP_DEADLINES = 5
 _POLL_S = 0.05
 
@@ -32,8 +34,6 @@ class FarSearch:
         self._deadline_s = patience * services.settings.coordinator.deadline_ms / 1000
         self.vector: Vectors | None = None
         self.far: Far | None = None
-        self.epoch = 0
-        """The epoch of the user's profile, from before anything of other sessions was read."""
         self.degraded: tuple[str, ...] = ()
 
     async def track(self, text: str) -> None:
@@ -42,22 +42,20 @@ class FarSearch:
                 return await self._services.tracker.track(text)
 
         if text:
-            self.vector = await self._in_time("tracker", encode())
+            self.vector = await self.in_time("tracker", encode())
 
     async def await_profile(self, reach: Reach) -> None:
         """Gives the work on what the user has just said elsewhere a moment to finish."""
-        if reach.across and reach.user_id:
+        if reach.across:
             since = time.time() - JUST_WRITTEN_S
             caught_up = catch_up_profile(self._services, reach, written_since=since)
             wait_s = _CATCH_UP_DEADLINES * self._services.settings.coordinator.deadline_ms / 1000
-            await self._in_time("profile", caught_up, wait_s)
+            await self.in_time("profile", caught_up, wait_s)
 
     async def gather(self, reach: Reach, query: Query, count: int = LEADS) -> None:
         """Takes `count` leads from each index, and fetches the messages around them."""
         if not (reach.across or reach.before):
             return
-        if reach.across and not reach.user_id:
-            self.degraded += ("profile",)
         weights, store = wanted_terms(query), self._services.store
         (postings, size), nearest = await asyncio.gather(
             self._services.threads.run(self._tenant, store.far.postings, reach, weights),
@@ -73,13 +71,12 @@ class FarSearch:
             return []
         scope = reach.tenant, reach.user_id, reach.key
         query = VectorQuery(self.vector.tolist(), *scope, reach.before, reach.across, count)
-        hits = await self._in_time("indexer", self._services.indexer.search(query))
+        hits = await self.in_time("indexer", self._services.indexer.search(query))
         return [Lead(hit.session, hit.span) for hit in hits or ()]
 
     def _fetch(self, reach: Reach, rankings: Sequence[list[Lead]], postings: Postings, size: int) -> Far:
         """Leads name sessions by their keys, and the result by their ids. The store has the last word."""
         store, profile = self._services.store, None
-        _, self.epoch = store.profiles.counters(reach.owner)
         found = store.far.messages(reach, around(*rankings))
         if reach.across:
             places: Mapping[str, list[int]] = {
@@ -91,7 +88,7 @@ class FarSearch:
         messages = {(each.session, each.message.seq): each for fetched in found.values() for each in fetched}
         return Far(named, messages, postings, size, profile)
 
-    async def _in_time(self, peer: str, call: Awaitable[T], deadline_s: float | None = None) -> T | None:
+    async def in_time(self, peer: str, call: Awaitable[T], deadline_s: float | None = None) -> T | None:
         try:
             return await asyncio.wait_for(call, deadline_s or self._deadline_s)
         except Exception as error:

@@ -1,14 +1,17 @@
 """Remembers the histories of recent requests without a session, so that the next one indexes only its end."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from cachetools import TTLCache
 
 from longtalk_server.domain.events import Draft, Message
+from longtalk_server.domain.hides import Mask, masked, masked_reading
 from longtalk_server.domain.readings import Reading
+from longtalk_server.memory.hiding.heeding import ListLogs
+from longtalk_server.memory.hiding.past import Naming
 from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.memory.prompt.snapshot import Snapshot
 from longtalk_server.memory.session import SessionMemory
@@ -24,29 +27,58 @@ LEAST_CHARS = 10_000
 class PlayedHistory:
     memory: SessionMemory
     drafts: Sequence[Draft] = ()
-    messages: list[Message] = field(default_factory=list)
+    copies: Mapping[int, Sequence[Mask]] = field(default_factory=dict)
+    """The masks of the messages that are copies of ones which the user has hidden."""
+    logs: ListLogs = field(default_factory=ListLogs)
     read: int = 0
     """How many of the messages the reader has seen."""
     unused: list[Reading] = field(default_factory=list)
     """The readings that the memory has not been given yet."""
 
-    def follow(self, drafts: Sequence[Draft], config: MemoryConfig) -> None:
+    @property
+    def messages(self) -> list[Message]:
+        return self.logs.messages[""]
+
+    def follow(
+        self, drafts: Sequence[Draft], copies: Mapping[int, Sequence[Mask]], config: MemoryConfig
+    ) -> None:
         """Makes this the memory of those messages, with no snapshot yet. It blocks."""
         drafts = [replace(draft, uploads={}) if draft.uploads else draft for draft in drafts]
-        pairs = zip(self.drafts, drafts, strict=False)
-        shared = next(
-            (at for at, (old, new) in enumerate(pairs) if old != new), min(len(self.drafts), len(drafts))
-        )
+        pairs = enumerate(zip(self.drafts, drafts, strict=False))
+        changed = (at for at, (old, new) in pairs if old != new or self.copies.get(at) != copies.get(at))
+        shared = next(changed, min(len(self.drafts), len(drafts)))
         self.memory.swap(Snapshot())
-        if not (shared and self.memory.rewind(shared - 1)):
-            self.memory, shared = SessionMemory(config), 0
-        self.memory.config, self.drafts, self.read = config, drafts, min(self.read, shared)
+        loses_request = bool(self.logs.hides) and shared < len(self.drafts)
+        if loses_request or not (shared and self.memory.rewind(shared - 1)):
+            self.memory, self.logs, shared = SessionMemory(config), ListLogs(), 0
+        self.memory.config, self.drafts, self.copies, self.read = (
+            config,
+            drafts,
+            copies,
+            min(self.read, shared),
+        )
         del self.messages[shared:]
+        self.logs.readings[""] = {seq: each for seq, each in self.logs.readings[""].items() if seq < shared}
         self.unused = [reading for reading in self.unused if reading.seq < shared]
         now = datetime.now(UTC)
         for seq, draft in enumerate(drafts[shared:], shared):
-            self.messages.append(draft.placed(seq, seq - 1 if seq else None, now))
-            self.memory.append(self.messages[-1])
+            self.messages.append(draft.placed(seq, seq - 1 if seq else None, now, str(seq)))
+            self.memory.append(masked(self.messages[-1], self._masks(seq)))
+
+    def use_readings(self, named: Naming) -> None:
+        """Gives the memory what was read, and heeds the history's own requests to forget. It blocks."""
+        read, self.unused = [(self.messages[each.seq], each) for each in self.unused], []
+        readings = self.logs.readings[""]
+        if any(hide.places for hide in self.logs.heed("", read, named)):
+            self.memory, seqs = SessionMemory(self.memory.config), list(readings)
+            for message in self.messages:
+                self.memory.append(masked(message, self._masks(message.seq)))
+        else:
+            seqs = [message.seq for message, _ in read]
+        self.memory.read([masked_reading(readings[seq], self._masks(seq)) for seq in seqs])
+
+    def _masks(self, seq: int) -> list[Mask]:
+        return [*self.copies.get(seq, ()), *self.logs.masks("", seq)]
 
 
 class Playbacks:

@@ -1,19 +1,29 @@
 """Builds a session's prompt from what it holds, and from what its peers and the store can add in time."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import TypeVar
 
 from longtalk_server.contracts.coordinator import Ask
 from longtalk_server.coordinator.actor import Leaf, SessionActor
-from longtalk_server.coordinator.far_search import FarSearch
+from longtalk_server.coordinator.far_search import REBUILDS, FarSearch
 from longtalk_server.coordinator.working_set import WorkingSet
+from longtalk_server.domain.events import Message
+from longtalk_server.errors import ConflictError
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest
 from longtalk_server.memory.search.far import LEADS
+from longtalk_server.runtime.reading import heed, read_once
 from longtalk_server.store.search.far import Reach
+from longtalk_server.text.cues import may_ask_to_hide
 
 T = TypeVar("T")
+
+HEEDING_S = 10.0
+"""A turn waits so long for a suspected request to be resolved. After that, the indexer does it."""
+MOST_HEEDED = 16
 
 
 class Retrieval(FarSearch):
@@ -23,6 +33,7 @@ class Retrieval(FarSearch):
         super().__init__(actor.services, actor.scope.tenant, patience=patience)
         self._actor = actor
         self._asked = ""
+        self._search_again: Callable[[], Awaitable[None]]
 
     async def track(self, text: str, *, by_meaning: bool = True) -> None:
         self._asked = text
@@ -33,6 +44,40 @@ class Retrieval(FarSearch):
         self._session, self._path, self._leaf, self._held_from, self._is_fresh = await self._actor.ask(
             lambda w: (w.session, w.path, w.memory.leaf, w.held_from, w.is_new), leaf
         )
+
+    @property
+    def epoch(self) -> int:
+        return self._session.epoch
+
+    @property
+    def holder(self) -> str:
+        return self._session.holder
+
+    async def heed(self) -> None:
+        """Resolves any suspected request to forget, so that not even its own prompt holds what it names."""
+        unread, suspects = await self.ask(self._unheeded)
+        if suspects:
+            await self.in_time("reader", self._heed(unread, suspects), HEEDING_S)
+            await self.catch_up(self._leaf)
+
+    def _unheeded(self, working: WorkingSet) -> tuple[list[Message], list[int]]:
+        """Returns the path's unread messages, and the seqs of those that may ask for a hide."""
+        unread = working.memory.history.after(working.memory.threads.through)
+        self._actor.heeded.intersection_update(each.seq for each in unread)
+        new = [each for each in unread if each.role == "user" and each.seq not in self._actor.heeded]
+        suspects = [each.seq for each in new if may_ask_to_hide(each.text)]
+        self._actor.heeded.update(each.seq for each in new if each.seq not in suspects)
+        return unread, suspects
+
+    async def _heed(self, unread: Sequence[Message], suspects: Sequence[int]) -> None:
+        """Behind a long backlog, such as an import's, only the suspects are read."""
+        store, tracker = self._services.store, self._services.tracker
+        with suppress(ConflictError):  # That is how a hide shows.
+            if len(unread) <= MOST_HEEDED:
+                await read_once(store, tracker, self._session, unread)
+            else:
+                await heed(store, tracker, self._session, suspects[-MOST_HEEDED:], in_order=False)
+        self._actor.heeded.update(suspects)
 
     async def ask(self, work: Callable[[WorkingSet], T]) -> T:
         """Runs `work` on the path that the request caught up with."""
@@ -45,6 +90,7 @@ class Retrieval(FarSearch):
 
         `written` is the time of a message that is not in the log.
         """
+        self.far, self._search_again = None, partial(self.search_far, across_sessions, count, written)
         session, across = self._session, across_sessions and not self._session.private
         reach = Reach(session.tenant, session.user_id, across, session, self._path, self._held_from)
         if across or reach.before:
@@ -56,11 +102,23 @@ class Retrieval(FarSearch):
     async def prompt(self, ask: Ask, *, stored: bool) -> Prompt:
         """Returns the path's prompt, with the drafts at its end unless they are `stored` already.
 
-        Only a turn, whose messages are stored, swaps in the snapshot that its prompt needs. For any other
+        If any of the user's text was withdrawn since the request caught up, it searches and builds again.
+        """
+        for _ in range(REBUILDS - 1):
+            with suppress(ConflictError):
+                return await self._build(ask, stored=stored)
+            await self.catch_up(self._leaf)
+            await self._search_again()
+        return await self._build(ask, stored=stored)
+
+    async def _build(self, ask: Ask, *, stored: bool) -> Prompt:
+        """Only a turn, whose messages are stored, swaps in the snapshot that its prompt needs. For any other
         request nothing changes, and that snapshot bears the version that a turn would give it.
         """
 
         def build(working: WorkingSet) -> Prompt:
+            if working.session.epoch != self.epoch:  # Another call has woken the session anew.
+                raise ConflictError("Some of the user's text was erased or hidden meanwhile.")
             pending, parent = [], working.memory.leaf
             for seq, draft in enumerate(() if stored else ask.drafts, working.session.version):
                 pending.append(draft.placed(seq, parent, datetime.now(UTC)))
@@ -69,7 +127,7 @@ class Retrieval(FarSearch):
             prompt = working.memory.build(request, self.vector, self.far, working.planned)
             across = ask.across_sessions and not working.session.private
             prompt = replace(prompt, trace=replace(prompt.trace, across=across))
-            working.borrow(prompt.lenders, self.epoch)
+            working.borrow(prompt.lenders)
             if prompt.snapshot.version == working.memory.snapshot.version:
                 return prompt
             if not stored:

@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -11,14 +10,14 @@ from uuid import uuid4
 
 from longtalk_server.contracts.coordinator import Ask, Finished, Started, TurnEvent
 from longtalk_server.contracts.decode import Done, Gap, Generation, Sampling, context_of
-from longtalk_server.coordinator.far_search import FarSearch
+from longtalk_server.coordinator.far_search import REBUILDS, FarSearch
 from longtalk_server.coordinator.playbacks import PlayedHistory
 from longtalk_server.coordinator.replying import as_sent, check_count, lacks, with_images
 from longtalk_server.coordinator.services import Services
 from longtalk_server.domain.chat import ChatMessage, Instructions, described
 from longtalk_server.domain.events import as_chat
-from longtalk_server.domain.readings import Reading
-from longtalk_server.errors import ContextOverflowError
+from longtalk_server.domain.hides import Mask, masked
+from longtalk_server.errors import ConflictError, ContextOverflowError
 from longtalk_server.memory.prompt.budget import LEAST_BUDGET_TOKENS
 from longtalk_server.memory.prompt.pairing import paired, reasoning_in_loop
 from longtalk_server.memory.prompt.render import system_message
@@ -26,9 +25,10 @@ from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest
 from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.upkeep import plan_upkeep
 from longtalk_server.runtime.fairness import Pacer
+from longtalk_server.runtime.reading import blocking_naming
 from longtalk_server.runtime.worker import detached
 from longtalk_server.store.search.far import Reach
-from longtalk_server.store.sessions import Scope
+from longtalk_server.store.sessions import Scope, owner_of
 
 _READ_BATCH = 16
 _READ_PATIENCE = 3
@@ -79,16 +79,40 @@ async def answer_stateless(
 async def stateless_prompt(services: Services, caller: Scope, ask: Ask) -> tuple[Prompt, tuple[str, ...]]:
     """Plays the history as a new session. Returns its prompt, and the parts that it did without.
 
-    Nothing is embedded or summarised, since the caller is waiting.
+    Nothing is embedded or summarised, since the caller is waiting. If any of the user's text is withdrawn
+    meanwhile, the prompt is built again.
     """
-    run, search = partial(services.threads.run, caller.tenant), FarSearch(services, caller.tenant)
+    run, owner = partial(services.threads.run, caller.tenant), owner_of(caller.tenant, caller.user_id)
     await run(services.memory.budget.check_fits, ask.instructions, ask.drafts[-1])
+    if not caller.user_id:
+        return await _build(services, caller, ask, {})
+    _, epoch = await run(services.store.profiles.counters, owner)
+    for _ in range(REBUILDS):
+        copies = await run(services.store.hides.masks_for_copies, owner, ask.drafts)
+        built = await _build(services, caller, ask, copies)
+        seen, (_, epoch) = epoch, await run(services.store.profiles.counters, owner)
+        if epoch == seen:
+            return built
+    raise ConflictError("Some of the user's text was erased or hidden meanwhile.")
+
+
+async def _build(
+    services: Services, caller: Scope, ask: Ask, copies: Mapping[int, Sequence[Mask]]
+) -> tuple[Prompt, tuple[str, ...]]:
+    run, search = partial(services.threads.run, caller.tenant), FarSearch(services, caller.tenant)
     config = replace(services.memory, pace=Pacer(lambda: services.gaps.outrank(caller)))
     played, seq = services.playbacks.take(caller, config), len(ask.drafts) - 1
-    await run(played.follow, ask.drafts[:-1], config)
-    memory, last = played.memory, ask.drafts[-1].placed(seq, seq - 1 if seq else None, datetime.now(UTC))
-    readings = await _read_in_time(services, ask, played)
-    await run(_pause, memory, ask.instructions, readings)
+    await run(played.follow, ask.drafts[:-1], copies, config)
+    last = masked(
+        ask.drafts[-1].placed(seq, seq - 1 if seq else None, datetime.now(UTC)), copies.get(seq, ())
+    )
+    if await asyncio.to_thread(_overflows, services, ask):
+        patience_s = _READ_PATIENCE * services.settings.coordinator.deadline_ms / 1000
+        # An old sentence must not become a note while a later one that may revise it is unread.
+        if await search.in_time("reader", _read(services, played), patience_s):
+            await run(played.use_readings, blocking_naming(services.tracker))
+    memory = played.memory
+    await run(_pause, memory, ask.instructions)
     if ask.across_sessions:
         asked, reach = last.text * (last.role == "user"), Reach(caller.tenant, caller.user_id, across=True)
         await asyncio.gather(search.track(asked), search.await_profile(reach))
@@ -117,28 +141,21 @@ def prompt_size(services: Services, ask: Ask) -> int:
     return size
 
 
-async def _read_in_time(services: Services, ask: Ask, played: PlayedHistory) -> list[Reading]:
-    """Has the user's side of a history that overflows the budget read, and returns what is new to its memory.
-
-    If time runs out, what was read waits for the next request of the conversation, which gets further.
-    """
+def _overflows(services: Services, ask: Ask) -> bool:
     budget = services.memory.budget
-    if await asyncio.to_thread(budget.size, ask.instructions, map(as_chat, ask.drafts)) <= budget.tokens:
-        return []
+    return budget.size(ask.instructions, map(as_chat, ask.drafts)) > budget.tokens
+
+
+async def _read(services: Services, played: PlayedHistory) -> bool:
+    """Has the user's side of the history read. If time runs out, the conversation's next request goes on."""
     said = [(None, message) for message in played.messages[played.read :] if message.role == "user"]
-    with suppress(Exception):
-        async with asyncio.timeout(_READ_PATIENCE * services.settings.coordinator.deadline_ms / 1000):
-            for at in range(0, len(said), _READ_BATCH):
-                played.unused += await services.tracker.read(said[at : at + _READ_BATCH])
-                played.read = played.unused[-1].seq + 1
-        # An old sentence must not become a note while a later one that may revise it is unread.
-        readings, played.unused = played.unused, []
-        return readings
-    return []
+    for at in range(0, len(said), _READ_BATCH):
+        played.unused += await services.tracker.read(said[at : at + _READ_BATCH])
+        played.read = played.unused[-1].seq + 1
+    return True
 
 
-def _pause(memory: SessionMemory, instructions: Instructions, readings: Sequence[Reading]) -> None:
+def _pause(memory: SessionMemory, instructions: Instructions) -> None:
     """Does the part of the plan that needs no peer."""
-    memory.read(readings)
     if plan_upkeep(memory, instructions).swap:
         memory.swap(memory.next_snapshot(instructions))

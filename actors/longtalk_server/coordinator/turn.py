@@ -32,6 +32,7 @@ from longtalk_server.memory.prompt.budget import apportioned
 from longtalk_server.memory.prompt.snapshot import Snapshot
 from longtalk_server.store.derived import Provenance
 from longtalk_server.store.requests import Answered, BusyError, Lease, Request
+from longtalk_server.text.cues import may_ask_to_hide
 
 log = logging.getLogger(__name__)
 
@@ -103,8 +104,9 @@ class Turn:
 
         heartbeat = asyncio.create_task(self._keep(lease))
         try:
-            # 2. Catch up with the store, and gather what the tracker and the indexer have in time.
+            # 2. Catch up with the store, heed any request to forget, and gather what the peers have in time.
             await retrieval.catch_up(lease.parent)
+            await retrieval.heed()
             await tracking
             self._lap("track")
             await retrieval.search_far(ask.across_sessions)
@@ -117,6 +119,7 @@ class Turn:
                     raise
                 await actor.shrink(overflow.smaller_budget(self._prompt_tokens))
                 done, snapshot = await self._answer(lease, retrieval)
+            hide_ids = await self._hides_asked(lease, retrieval)
         except Exception:
             await self._finish(lease, "failed", None)
             raise
@@ -126,7 +129,13 @@ class Turn:
         # 4. Store the reply, and only then say that it is finished.
         timings_ms = {**self._timings_ms, "total": self._elapsed_ms()}
         finished = Finished(
-            lease.reply_id, done, snapshot.version, timings_ms, retrieval.degraded, snapshot.pins_left_out
+            lease.reply_id,
+            done,
+            snapshot.version,
+            timings_ms,
+            retrieval.degraded,
+            snapshot.pins_left_out,
+            hide_ids,
         )
         status: MessageStatus = "cancelled" if done.reason in ("cancelled", "aborted") else "complete"
         await self._finish(lease, status, None if self._abandoned and status != "complete" else finished)
@@ -139,7 +148,9 @@ class Turn:
         """Returns the prompt's snapshot too. What lands after the prompt is built cannot touch the reply."""
         instructions, services = self._ask.instructions, self._actor.services
         prompt = await retrieval.prompt(self._ask, stored=True)
-        self._provenance = Provenance(instructions.lasting, prompt.trace, borrows=bool(prompt.lenders))
+        self._provenance = Provenance(
+            instructions.lasting, prompt.trace, bool(prompt.lenders), retrieval.epoch
+        )
         self._prompt_tokens = prompt.tokens
         self._lap("recall")
         version, tenant = prompt.snapshot.version, self._actor.scope.tenant
@@ -156,6 +167,11 @@ class Turn:
             trace = replace(prompt.trace, tokens=apportioned(prompt.trace.tokens, done.prompt_tokens))
             self._provenance = replace(self._provenance, trace=trace)
         return done, prompt.snapshot
+
+    async def _hides_asked(self, lease: Lease, retrieval: Retrieval) -> tuple[str, ...]:
+        if not (self._ask.drafts and may_ask_to_hide(self._ask.drafts[-1].text)):
+            return ()
+        return tuple(await asyncio.to_thread(self._store.hides.asked_by, retrieval.holder, lease.parent_id))
 
     async def _track(self, retrieval: Retrieval) -> None:
         asked = self._ask.drafts[-1] if self._ask.drafts else None
@@ -229,7 +245,7 @@ class Turn:
             raise
 
     async def _repeat(self, answered: Answered) -> None:
-        log = self._store.log
+        log = self._store.raw_log
         reply = (await asyncio.to_thread(log.messages_at, answered.key, [answered.reply]))[answered.reply]
         parent_ids = await asyncio.to_thread(log.ids, answered.key, [reply.parent or 0])
         self.feed.publish(Started(self.request.id, reply.id, *parent_ids.values()))

@@ -58,10 +58,10 @@ class WorkingSet:
         """Whether the path has had no turn yet."""
         return not self.memory.state.traces and self.memory.snapshot.through < 0
 
-    def borrow(self, lenders: set[str], epoch: int) -> None:
+    def borrow(self, lenders: set[str]) -> None:
         """Call it before text of those sessions is stored here, or goes to the model."""
         if new := lenders - self._lenders:
-            self._store.erase.borrow(self.session, new, epoch)
+            self._store.erase.borrow(self.session, new)
             self._lenders |= new
 
     def plan(self, instructions: Instructions) -> None:
@@ -159,8 +159,6 @@ class WorkingSet:
         key, first, stored = self.session.key, self.held_from, self._store.readings
         far = stored.lasting_before(key, first, since_revision)
         readings = (*far, *stored.since(key, first=first, revision=since_revision))
-        if self.session.user_id:
-            self.memory.threads.hide(self._store.profiles.hidden_from_outside(key))
         self.memory.read([reading for reading in readings if reading.seq in self.path])
 
     def _load_vectors(self, first: int, since_revision: int) -> None:

@@ -43,6 +43,8 @@ class Draft:
     """When the author says that it was written, with the author's UTC offset."""
     uploads: Mapping[str, str] = field(default_factory=dict)
     """The `data:` URL behind each stored image that `parts` names. The log keeps these apart."""
+    fiction: bool = False
+    """The caller says that it is part of a role-play."""
 
     @property
     def text(self) -> str:
@@ -68,6 +70,8 @@ class Message(Draft):
     received: datetime
     descriptions: tuple[str, ...] = ()
     """What a model has made of each image so far. The store adds them as it reads, and the log has none."""
+    hidden: Literal["", "part", "whole"] = ""
+    """How much of it the masked reader has taken out. The log never has this either."""
 
     @property
     def images(self) -> tuple[Picture, ...]:
@@ -139,6 +143,8 @@ class Erasure:
 
 
 Event = Message | Directive | HeadMove | Erasure
+Told = Message | Pin | Correction
+"""The events that hold someone's words."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,6 +181,13 @@ def body(message: Draft) -> str:
     return "\n".join(filter(None, (message.text, *(image.caption for image in images)))) + calls
 
 
+def words_of(event: Told) -> str:
+    """The text that spans refer to: a message's body, a pin's note or a slot's value."""
+    if isinstance(event, Message):
+        return body(event)
+    return event.text if isinstance(event, Pin) else event.value or ""
+
+
 def as_chat(message: Draft) -> ChatMessage:
     """Leaves out calls that were cut off, which servers refuse, and reasoning that led to no call."""
     calls = tuple(call for call in message.tool_calls if not call.is_cut_off)
@@ -194,11 +207,20 @@ def without_reasoning(message: AnyMessage) -> AnyMessage:
 
 
 def visible(messages: Iterable[Message], *, in_call: bool = False) -> list[Message]:
-    """Returns the messages that a model is shown. An erased result leaves a blank if it follows a call."""
-    shown = []
+    """Returns the messages that a model is shown. An erased result leaves a blank if it follows a call.
+
+    An exchange that is hidden on both sides is left out, so that the roles still alternate.
+    """
+    shown = list[Message]()
     for message in messages:
         if message.role == "tool":
-            if in_call or message.status not in ("erased", "failed"):
+            if in_call or not (message.status in ("erased", "failed") or message.hidden == "whole"):
+                shown.append(message)
+        elif message.role == "assistant" and message.hidden == "whole":
+            in_call = False
+            if shown and shown[-1].role == "user" and shown[-1].hidden == "whole":
+                shown.pop()
+            elif shown and shown[-1].role != "assistant":
                 shown.append(message)
         elif message.role != "system":
             calls = not all(call.is_cut_off for call in message.tool_calls)

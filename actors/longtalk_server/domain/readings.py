@@ -52,10 +52,12 @@ STANDING: frozenset[Act] = frozenset({"rule", "fact", "value", "revise"})
 """The acts that can become a note."""
 LASTING: frozenset[Act] = STANDING | {"goal", "result"}
 """The acts that still matter after their turn."""
-CHANGES: frozenset[Act] = frozenset({"revise", "end", "forget"})
+CHANGES: frozenset[Act] = frozenset({"revise", "end"})
 """The acts that bear on an earlier sentence."""
 SURE = 0.6
 """The confidence that an act needs before memory acts on it."""
+_JOINT_CHARS = 12
+"""The reader leaves out the comma and the "and" between two parts of a sentence."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -82,6 +84,8 @@ class Statement:
     """What the sentence asks of memory. Only a user's own words have one, and only when it is certain."""
     about: str = ""
     """Whom the claim is about, if that is certain: "self", a relation such as "son", or "named"."""
+    realm: Literal["", "secret", "fiction", "off_record"] = ""
+    """What keeps it from standing in a prompt's head, and from travelling to other sessions by itself."""
 
     def surely(self, *acts: Act) -> bool:
         return self.act in acts and self.confidence >= SURE
@@ -89,6 +93,25 @@ class Statement:
     @property
     def lasts(self) -> bool:
         return self.surely(*LASTING)
+
+    @property
+    def is_aside(self) -> bool:
+        """Whether the user says something of themselves that seems neither to last nor to ask anything."""
+        is_doubtful = self.act in (*LASTING, "end") and self.confidence < SURE
+        return self.about == "self" and not self.realm and (self.act == "chat" or is_doubtful)
+
+    def replaces(self, request: "Statement") -> bool:
+        """Whether this is the second half of "forget X, it's Y now"."""
+        return self.act in ("revise", "value") and 0 <= self.span.start - request.span.end <= _JOINT_CHARS
+
+
+@dataclass(frozen=True, slots=True)
+class OffRecord:
+    """A request under which messages are off the record."""
+
+    request: str
+    """The id of the message that made it."""
+    until: Literal["reply", "next reply", "further notice"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,11 +121,25 @@ class Reading:
     seq: int
     parent: int | None
     statements: tuple[Statement, ...] = ()
+    in_scene: bool = False
+    """Whether a role-play is under way at the end of the message."""
+    off_record: OffRecord | None = None
+    confided: tuple[tuple[str, Span], ...] = ()
+    """The path's newest claims that were made off the record, each with the id of its request."""
 
     @property
     def lasts(self) -> bool:
         """Whether any sentence lasts, or bears on one that may."""
         return any(each.lasts or each.surely("end", "forget", "offer", "agree") for each in self.statements)
+
+    @property
+    def bears_on_profile(self) -> bool:
+        return self.lasts or any(each.is_aside or each.realm == "secret" for each in self.statements)
+
+    @property
+    def is_apart(self) -> bool:
+        """Whether it holds a secret or fiction, which recall must know of."""
+        return self.in_scene or any(each.realm for each in self.statements)
 
     @property
     def agrees(self) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 NOTES = "\x1fnotes"
-"""The id of the session that logs a user's Remember and Forget calls. No caller can give such an id."""
+"""The id of the session that logs a user's Remember calls. No caller can give such an id."""
 
 Tier = Literal["window", "slots", "summary", "triples", "archive"]
 

@@ -81,7 +81,7 @@ class Indexer:
             for start in range(0, len(texts), _EMBED_CHUNKS)
         ]
         matrix = as_stored(np.concatenate([np.empty((0, self._encoder.dimensions), np.float32), *batches]))
-        lasts = session.session_id == NOTES or any(reading.lasts for reading in readings)
+        lasts = session.session_id == NOTES or any(each.bears_on_profile for each in readings)
 
         def commit() -> None:
             # Milvus first: after a crash between the two, the step is repeated and writes the same rows.
@@ -89,11 +89,14 @@ class Indexer:
                 self._milvus.write(session, list(chunks), matrix)
             except UnavailableError:
                 self._store.jobs.enqueue(session.key, "reindex", 0)
-            indexed, replacing = max(session.indexed, messages[-1].seq), {seq for seq, _ in redone}
+            indexed = max(session.indexed, messages[-1].seq)
+            replacing = {each.seq for each in messages if each.seq <= session.indexed}
             self._store.images.adopt(session, messages)
             self._store.vectors.save(
                 session, list(chunks), matrix, keywords, indexed=indexed, lasts=lasts, replacing=replacing
             )
+            if hidden := [each.seq for each in messages if each.hidden or each.seq in replacing]:
+                self._store.hides.note_indexed(session, hidden)
             if redone:
                 self._store.images.note_indexed(session.key, redone)
 
@@ -106,6 +109,9 @@ class Indexer:
         if session.described and (redone := self._store.images.unindexed(session, _STEP_MESSAGES)):
             again = self._store.log.messages_at(key, {seq for seq, _ in redone})
             return session, [again[seq] for seq in sorted(again)], redone, False
+        if remasked := self._store.hides.unindexed(session, _STEP_MESSAGES):
+            again = self._store.log.messages_at(key, remasked)
+            return session, [again[seq] for seq in sorted(again)], [], False
         for message in self._store.log.messages(key, after=session.indexed):
             if len(messages) == _STEP_MESSAGES or chars > _STEP_CHARS:
                 return session, messages, [], False

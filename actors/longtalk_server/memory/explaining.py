@@ -10,14 +10,12 @@ from itertools import accumulate
 from string import punctuation
 from typing import Literal
 
-from longtalk_server.domain.chat import ChatMessage
 from longtalk_server.domain.events import Message, body
 from longtalk_server.domain.spans import Span
-from longtalk_server.memory.facts.forgetting import MARK
 from longtalk_server.memory.prompt.snapshot import ALONG, Considered, LeftOut, Snapshot, Trace
 from longtalk_server.text.terms import is_character, is_chinese, terms
 
-Place = Literal["profile", "slots", "summary", "window", "tail", "recall"]
+PromptPart = Literal["profile", "slots", "summary", "window", "tail", "recall"]
 """The parts of a prompt, under the names by which a trace counts their tokens. "slots" are the notes."""
 
 _NAMED_WORDS = 5
@@ -26,6 +24,7 @@ _CAUSES: dict[str, str] = {
     LeftOut.NOT_NEEDED: "the question did not seem to be about the past",
     LeftOut.UNRELATED: "the match was too weak",
     LeftOut.OUTRANKED: "other passages matched much better for their length",
+    LeftOut.NOT_ASKED_FOR: "it holds a secret or is part of a role-play, and the question did not ask for it",
     LeftOut.REPEATED: "a better match says the same",
     LeftOut.NO_ROOM: "no room was left for recall",
 }
@@ -68,15 +67,13 @@ class Makeup:
     """The user's message, or None if the prompt ends in a tool's result."""
     degraded: tuple[str, ...] = ()
 
-    def places(self) -> dict[int, list[Place]]:
+    def places(self) -> dict[int, list[PromptPart]]:
         """Returns the parts of the prompt in which each of the session's own messages stands."""
         snapshot, traces = self.snapshot, (self.trace, *self.earlier)
         noticed = (seq for seq, pin in self.pins.items() if snapshot.directed < pin <= self.trace.directed)
-        held: dict[Place, Iterable[int]] = {
+        held: dict[PromptPart, Iterable[int]] = {
             "tail": self.tail,
-            "window": (
-                seq for seq, chat in zip(snapshot.sources, snapshot.window, strict=True) if _says(chat)
-            ),
+            "window": snapshot.sources,
             "profile": (span.seq for session, span in snapshot.profile.quoted if not session),
             "slots": (*snapshot.slot_sources, *(seq for seq in noticed if seq <= snapshot.through)),
             "summary": snapshot.summary_sources,
@@ -84,7 +81,7 @@ class Makeup:
                 seq for t in traces for each in t.recalled if not each.session for seq in each.sources
             ),
         }
-        places = defaultdict[int, list[Place]](list)
+        places = defaultdict[int, list[PromptPart]](list)
         for place, seqs in held.items():
             for seq in set(seqs):
                 places[seq].append(place)
@@ -96,12 +93,12 @@ class Inquiry:
     """A message that is asked about, and how it stood to the prompt."""
 
     message: Message
+    """As it is masked today. A hide drops the records of the prompts that were built before it."""
     session: str = ""
     """The message's session, if that is another than the prompt's."""
     standing: Literal["before", "later", "other branch", "private", "left behind"] = "before"
     """The last two tell how another session stands today, which may have changed since the prompt."""
-    is_forgotten: bool | None = False
-    """None if that could not be checked."""
+    is_off_record: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,19 +114,16 @@ def judge(inquiry: Inquiry, makeup: Makeup) -> Verdict:
     if obstacle := _obstacle(inquiry, makeup):
         return Verdict(False, obstacle)
     if ways := list(_ways_in(inquiry, makeup)):
-        return Verdict(True, f"it was {', and it was '.join(ways)}.")
-    if inquiry.is_forgotten:
-        return Verdict(False, "it holds something that was forgotten on request, which no prompt may show.")
+        in_part = ", without what was forgotten on request" * bool(inquiry.message.hidden)
+        return Verdict(True, f"it was {', and it was '.join(ways)}{in_part}.")
     if inquiry.session:
         away = "it is in another session, and the prompt's profile did not quote it."
     elif inquiry.message.seq in makeup.pins:
         away = "it is pinned, but newer pins or longer notes had taken the room for pins."
     else:
         away = "it had left the window of recent turns."
-    reason = f"{away} {_why_not_recalled(inquiry, makeup)}"
-    if inquiry.is_forgotten is None:
-        reason += " Whether it had been forgotten on request could not be checked."
-    return Verdict(False, reason)
+    in_part = " Part of it was forgotten on request, which no prompt may show." * bool(inquiry.message.hidden)
+    return Verdict(False, f"{away} {_why_not_recalled(inquiry, makeup)}{in_part}")
 
 
 def cause_of(record: Considered) -> str:
@@ -152,6 +146,8 @@ def _obstacle(inquiry: Inquiry, makeup: Makeup) -> str:
     obstacles = {
         "it was erased.": message.status == "erased",
         "it did not exist yet.": inquiry.standing == "later",
+        "it was forgotten on request, and no prompt may show it.": message.hidden == "whole",
+        "it was said off the record, in another session.": inquiry.is_off_record,
         "it lies on another branch, and a prompt sees only its own.": inquiry.standing == "other branch",
         "it is a stored system message, and only a request's own is sent.": message.role == "system",
         "it is a reply that failed.": message.status == "failed",
@@ -166,9 +162,7 @@ def _ways_in(inquiry: Inquiry, makeup: Makeup) -> Iterator[str]:
     places = [] if inquiry.session else makeup.places().get(message.seq, [])
     if "tail" in places:
         yield "among the newest messages, which are sent word for word"
-    if "window" in places and MARK in snapshot.window[snapshot.sources.index(message.seq)].content:
-        yield "in the window of recent turns, without its sentences that were forgotten on request"
-    elif "window" in places:
+    if "window" in places:
         yield "in the window of recent turns" + " in part" * _is_part(message, snapshot.shown)
     if "slots" in places:
         notes = "\n".join((snapshot.notes, *(trace.text for trace in (*makeup.earlier, makeup.trace))))
@@ -224,11 +218,6 @@ def _is_part(message: Message, spans: Iterable[Span]) -> bool:
     starts = accumulate((span.end for span in own), max, initial=0)
     gaps = zip(starts, [*(span.start for span in own), None], strict=True)
     return any(character.isalnum() for start, end in gaps for character in message.text[start:end])
-
-
-def _says(chat: ChatMessage) -> bool:
-    """Whether anything is left of a message once its forgotten sentences are out."""
-    return bool(MARK not in chat.content or chat.content.replace(MARK, "").strip() or chat.tool_calls)
 
 
 def _shared_words(question: str, text: str) -> list[str]:

@@ -83,7 +83,7 @@ def search_memory(
         sure = (member.statement for item in items for member in item.joined if member.link >= SURE)
         stale = any(said in later and (said.act in CHANGES or said.session == NOTES) for said in sure)
         stale = stale or (not found.session and bool(ledger.replacing(found.span)))
-        revisions = (knowledge.redact(s.session, s.span, s.when.date(), s.text) for s in later)
+        revisions = (said.text for said in later)
         item = max(items, key=lambda item: item.worth, default=None)
         hits.append(Hit(found, candidate.score, stale, tuple(revisions), item.id if item else ""))
     return hits
@@ -91,7 +91,7 @@ def search_memory(
 
 def list_tiers(memory: SessionMemory) -> Tiers:
     ledger, snapshot, threads = claims(memory.threads, memory.ledger), memory.snapshot, memory.threads
-    facts, hides = ledger.current()[::-1], threads.forgotten.hides
+    facts = ledger.current()[::-1]
     offers = (
         said for said in threads.between(-1, threads.through) if said.act == "offer" and not said.by_user
     )
@@ -113,12 +113,12 @@ def list_tiers(memory: SessionMemory) -> Tiers:
             Slot.of(fact, ledger) for fact in facts if fact.kind == "constraint" and fact.value
         ),
         slots=tuple(Slot.of(fact, ledger) for fact in facts if fact.kind != "constraint"),
-        summary=tuple(line for line in summary if not hides(line.sources[0], line.text)),
-        triples=tuple(f for f in sorted(triples, key=lambda f: f.span) if not hides(f.span.seq, f.text)),
+        summary=tuple(summary),
+        triples=tuple(sorted(triples, key=lambda fact: fact.span)),
         chunks=len(memory.archive),
         overflow=dict(snapshot.overflow),
-        focus=tuple(level for level in memory.state.levels if not hides(-1, level)),
-        entities=tuple(e for e in memory.parser.entities(memory.history) if not hides(e.sources[0], e.text)),
+        focus=memory.state.levels,
+        entities=tuple(memory.parser.entities(memory.history)),
         threads=tuple(islice(_list_threads(threads), MOST_THREADS)),
     )
 
@@ -127,6 +127,4 @@ def _list_threads(threads: Threads) -> Iterator[ThreadState]:
     """Yields the threads that hold, the worthiest first, and then those that have ended."""
     ended = (thread for thread in reversed(threads.revised()) if thread.is_ended)
     for thread in chain((thread for thread, _ in threads.standing()), ended):
-        said = (member.statement for member in thread.members)
-        if kept := tuple(each for each in said if not threads.forgotten.holds(each)):
-            yield ThreadState(kept, thread.is_ended)
+        yield ThreadState(tuple(member.statement for member in thread.members), thread.is_ended)

@@ -5,16 +5,20 @@ builds when every pause is long enough for its work.
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Protocol
 
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Message
+from longtalk_server.domain.hides import Place, masked, masked_reading
 from longtalk_server.domain.readings import InContext, Reading
 from longtalk_server.domain.vectors import Vectors, as_stored
 from longtalk_server.memory.facts.entries import entries_of, lasting_sentences
 from longtalk_server.memory.facts.joining import join
+from longtalk_server.memory.hiding.echoes import carried
+from longtalk_server.memory.hiding.heeding import ListLogs
 from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest, Snapshot, Trace
 from longtalk_server.memory.search.chunks import embeddable
@@ -25,14 +29,28 @@ from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.summary.compaction import STEP_MESSAGES, Compaction
 from longtalk_server.memory.summary.writing import CompactionError, Writer
 from longtalk_server.memory.upkeep import is_overtaken, plan_upkeep
+from longtalk_server.text.cues import may_ask_to_hide
 
-Read = Callable[[Sequence[InContext]], list[Reading]]
+
+class Comprehending(Protocol):
+    def read(self, messages: Sequence[InContext]) -> list[Reading]: ...
+
+    def named(self, request: str, sentences: Sequence[str]) -> list[list[tuple[int, int]]]: ...
 
 
 class Encoding(Protocol):
     def track(self, text: str) -> Vectors: ...
 
     def embed(self, texts: Sequence[str]) -> Vectors: ...
+
+
+class PlayedUser:
+    """What the sessions of one user share."""
+
+    def __init__(self) -> None:
+        self.logs = ListLogs()
+        self.index = ListIndex(self.logs.masks)
+        self.sessions: dict[str, Playback] = {}
 
 
 class Playback:
@@ -42,26 +60,26 @@ class Playback:
         self,
         config: MemoryConfig,
         encoder: Encoding | None = None,
-        reader: Read | None = None,
+        reader: Comprehending | None = None,
         *,
         summarises: bool = True,
         session: str = "main",
-        user: ListIndex | None = None,
+        user: PlayedUser | None = None,
     ) -> None:
         """Sessions that are given the same `user` share the memory of that user."""
-        self._session, self._has_user, self._stored = session, user is not None, user or ListIndex()
+        self._session, self._has_user, self.user = session, user is not None, user or PlayedUser()
+        self.user.sessions[session], self._stored = self, self.user.index
         self.memory = SessionMemory(config)
-        self.log: list[Message] = []
+        self.log, self.readings = self.user.logs.messages[session], self.user.logs.readings[session]
         self.instructions: Instructions | None = None
         self.encoder, self.reader, self.summarises = encoder, reader, summarises
         self.writer: Writer | None = None
         self._planned: Snapshot | None = None
         self._indexed = -1
-        self.readings: dict[int, Reading] = {}
 
     def append(self, message: Message, trace: Trace | None = None) -> None:
         self.log.append(message)
-        self.memory.append(message, trace)
+        self.memory.append(self._masked(message), trace)
 
     def prompt(self, pending: Sequence[Message] = (), *, widen: bool = False) -> Prompt:
         """Returns the prompt for the next reply, and changes nothing."""
@@ -72,7 +90,11 @@ class Playback:
 
     def reply(self, message: Message, *, widen: bool = False) -> Prompt:
         """Adds a reply as a turn would, and returns the prompt that it answers. A `pause` follows a turn."""
+        unread = self._after(self.memory.threads.through)
+        if any(each.role == "user" and may_ask_to_hide(each.text) for each in unread):
+            self._read(unread)
         prompt = self.prompt(widen=widen)
+        self._carry_to(message)
         if prompt.snapshot is not self.memory.snapshot:
             self._swap(prompt.snapshot)
         self.append(message, prompt.trace)
@@ -82,7 +104,7 @@ class Playback:
         """Carries out the plan for the pause after a turn, or after messages were appended."""
         plan = plan_upkeep(self.memory, self.instructions)
         if plan.index:
-            self._index()
+            self._index(self._after(self._indexed))
         if plan.compact_through is not None and self.summarises and self.reader:
             with suppress(CompactionError):  # The messages then wait for the next compaction.
                 while self.memory.digest.through < plan.compact_through:
@@ -95,11 +117,14 @@ class Playback:
             self.pause()
 
     def compact(self) -> Compaction:
+        self._read(self._after(self.memory.digest.through)[:STEP_MESSAGES])  # A hide drops the digest.
         digest = self.memory.digest
         done = self.memory.config.compact(
             digest, self._read(self._after(digest.through)[:STEP_MESSAGES]), self.writer
         )
-        self._take(done.amended)
+        whole = [each for each in done.amended if not self.user.logs.masks(self._session, each.seq)]
+        self.readings.update((each.seq, each) for each in whole)
+        self.memory.read(whole)
         self.memory.absorb(done.digest, done.items)
         return done
 
@@ -111,34 +136,62 @@ class Playback:
         return self.log[bisect_right(self.log, seq, key=lambda message: message.seq) :]
 
     def _read(self, messages: Sequence[Message]) -> list[tuple[Message, Reading]]:
-        if self.reader:
-            unread = (message for message in messages if message.seq not in self.readings)
-            self._take(self.reader([(self._before(message), message) for message in unread]))
-        return [(m, self.readings.get(m.seq, Reading(m.seq, m.parent))) for m in messages]
+        """Returns the messages and their readings, masked. Requests among those that are new are heeded."""
+        if self.reader and (unread := [each for each in messages if each.seq not in self.readings]):
+            read = self.reader.read([(self._before(message), message) for message in unread])
+            hides = self.user.logs.heed(self._session, zip(unread, read, strict=True), self.reader.named)
+            self.memory.read([self._reading(each) for each in unread])
+            for session in sorted({place.session for hide in hides for place in hide.places}):
+                self.user.sessions[session]._remask()
+        return [(self._masked(message), self._reading(message)) for message in messages]
 
-    def _take(self, readings: Sequence[Reading]) -> None:
-        self.readings |= {reading.seq: reading for reading in readings}
-        self.memory.read(readings)
+    def _masked(self, message: Message) -> Message:
+        return masked(message, self.user.logs.masks(self._session, message.seq))
+
+    def _reading(self, message: Message, *, outside: bool = False) -> Reading:
+        reading = self.readings.get(message.seq) or Reading(message.seq, message.parent)
+        return masked_reading(reading, self.user.logs.masks(self._session, message.seq), outside=outside)
+
+    def _remask(self) -> None:
+        """Derives the session anew from its masked log, as the store has a coordinator and its peers do."""
+        indexed, self.memory = self._indexed, SessionMemory(self.memory.config)
+        self._planned, self._indexed = None, -1
+        for message in self.log:
+            self.memory.append(self._masked(message))
+        self.memory.read([self._reading(each) for each in self.log if each.seq in self.readings])
+        self._stored.drop(self._session)
+        self._index([message for message in self.log if message.seq <= indexed])
+        self._update_profile()
+
+    def _carry_to(self, reply: Message) -> None:
+        """Masks what the reply repeats of a hide that the message before it asked for."""
+        logs, asked = self.user.logs, self.log[-1].id
+        for hide in [each for each in logs.hides if (each.request, each.kind) == (asked, "forget")]:
+            spans = carried(hide.places, logs.at, self._session, reply)
+            logs.add(replace(hide, places=tuple(Place(self._session, span) for span in spans)))
 
     def _before(self, message: Message) -> Message | None:
         at = bisect_right(self.log, message.seq, key=lambda each: each.seq) - 2
         return self.log[at] if at >= 0 else None
 
-    def _index(self) -> None:
+    def _index(self, messages: Sequence[Message]) -> None:
         lasts = False
-        for message, reading in self._read(self._after(self._indexed)):
+        for message, reading in self._read(messages):
             vectors = {}
             if self.encoder and (texts := embeddable_statements([reading]) | dict(embeddable([message]))):
                 matrix = as_stored(self.encoder.embed(list(texts.values())))
                 self.memory.add_vectors(list(texts), matrix)
                 vectors = dict(zip(texts, matrix, strict=True))
-            self._stored.add(self._session, message, vectors)
-            self._indexed, lasts = message.seq, lasts or reading.lasts
-        if lasts and self._has_user:
+            self._stored.add(self._session, message, vectors, reading)
+            self._indexed, lasts = message.seq, lasts or reading.bears_on_profile
+        if lasts:
             self._update_profile()
 
     def _update_profile(self) -> None:
-        said = lasting_sentences(list(self.readings.values()), (), self.memory.config.concepts)
+        if not self._has_user:
+            return
+        shared = [self._reading(each, outside=True) for each in self.log if each.seq in self.readings]
+        said = lasting_sentences(shared, (), self.memory.config.concepts)
         ids = {seq: f"{self._session}/{seq}" for seq in self.readings}
         entries = entries_of(self._session, said, ids, self.memory.threads.vectors)
         self._stored.entries = join(self._stored.entries, self._session, entries)

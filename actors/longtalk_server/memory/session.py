@@ -195,11 +195,14 @@ class SessionMemory:
         return cast(Prompt, packer.pack(request, findings, snapshot, is_new=True))
 
     def is_outdated(self, snapshot: Snapshot) -> bool:
-        """Whether the user has since asked to forget something, or its notes missed what was read late."""
-        if self.threads.forgotten.last > snapshot.read or len(self.threads.hidden) != snapshot.hidden:
+        """Whether its notes were made within a scene that has since ended, or missed what was read late."""
+        made_in = self.threads.readings.get(snapshot.read)
+        if snapshot.notes and made_in and made_in.in_scene and not self.threads.in_scene:
             return True
         unread = self.threads.between(snapshot.read, snapshot.through)
-        missed = (s for s in unread if s.surely(*STANDING, "end") and s.span.seq not in snapshot.sources)
+        missed = (
+            s for s in unread if s.surely(*STANDING, "end", "forget") and s.span.seq not in snapshot.sources
+        )
         return self.threads.through >= snapshot.through and any(missed)
 
     def next_snapshot(self, instructions: Instructions) -> Snapshot:

@@ -17,10 +17,9 @@ from longtalk_server.domain.events import Draft
 from longtalk_server.errors import InvalidError, TooLargeError
 from longtalk_server.gateway.rpc.inbound import openai_draft, openai_tools
 from longtalk_server.llm.template import ChatTemplate
-from longtalk_server.memory.playback import Playback
+from longtalk_server.memory.playback import Playback, PlayedUser
 from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.memory.prompt.snapshot import Prompt
-from longtalk_server.memory.search.list_index import ListIndex
 from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import Settings
 from longtalk_server.tracker.tracker import Tracker
@@ -87,9 +86,9 @@ class Player(Playback):
         tools: tuple[Tool, ...] = (),
         *,
         session: str = "main",
-        user: ListIndex | None = None,
+        user: PlayedUser | None = None,
     ) -> None:
-        super().__init__(config, tracker, tracker.reader.read, session=session, user=user)
+        super().__init__(config, tracker, tracker.reader, session=session, user=user)
         self.instructions, self._played, self._now = Instructions(tools=tools), 0, datetime.now(UTC)
 
     def follow(self, earlier: "Player") -> None:
@@ -100,7 +99,7 @@ class Player(Playback):
         """Returns the prompt that each reply among the messages answered."""
         prompts = []
         for draft in drafts:
-            message = draft.placed(self._played, self.memory.leaf, self._now)
+            message = draft.placed(self._played, self.memory.leaf, self._now, str(self._played))
             self._played, self._now = self._played + 1, message.when
             if message.role == "system":
                 self.instructions = replace(self.instructions, system=message.text)
@@ -129,7 +128,7 @@ def play(case: ReplayCase, config: MemoryConfig, tracker: Tracker, split: Split 
     if split is None:
         (player := Player(config, tracker, case.tools)).play(case.messages)
         return player
-    user, earlier = ListIndex(), None
+    user, earlier = PlayedUser(), None
     for number, messages in enumerate([*sessions_of(case.messages, split), []]):
         player = Player(config, tracker, case.tools, session=f"{number:06}", user=user)
         player.follow(earlier or player)

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import astuple
 from typing import Any, cast
 
@@ -11,7 +11,7 @@ from ray.exceptions import RayError, RayTaskError
 from ray.serve.exceptions import BackPressureError, RayServeException
 from ray.serve.handle import DeploymentHandle
 
-from longtalk_server.contracts.coordinator import Coordinating
+from longtalk_server.contracts.coordinator import Coordinating, Erased
 from longtalk_server.contracts.decode import Context, Decoder, Generation
 from longtalk_server.errors import OverloadedError, UnavailableError
 from longtalk_server.store.requests import Request
@@ -85,8 +85,17 @@ class _RemoteDecoder(Remote):
             await self._handle.broadcast("drop", session).results_async()
 
 
+class _RemoteCoordinator(Remote):
+    async def erase_user(self, notes: Scope) -> Erased:
+        """The user's sessions may be in any replica's RAM."""
+        erased: Erased = await self.__getattr__("erase_user")(notes)
+        with suppress(UnavailableError), self._unwrapping():  # One that is down holds nothing.
+            await self._handle.broadcast("unload_user", notes).results_async()
+        return erased
+
+
 def remote_coordinator(handle: DeploymentHandle[Any]) -> Coordinating:
-    return cast(Coordinating, Remote(handle, streams={"chat", "complete"}, sticky=True))
+    return cast(Coordinating, _RemoteCoordinator(handle, streams={"chat", "complete"}, sticky=True))
 
 
 def remote_decoder(handle: DeploymentHandle[Any]) -> Decoder:

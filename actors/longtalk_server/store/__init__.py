@@ -21,6 +21,8 @@ from longtalk_server.store.requests import Requests
 from longtalk_server.store.search.far import FarStore
 from longtalk_server.store.search.vectors import VectorStore
 from longtalk_server.store.sessions import Sessions
+from longtalk_server.store.withdrawal.adoption import adopt
+from longtalk_server.store.withdrawal.hides import Hides
 
 
 class Store:
@@ -29,11 +31,14 @@ class Store:
         self.sessions = Sessions(engine)
         self.browsing = Browsing(engine)
         self.log = Log(engine)
+        self.raw_log = Log(engine, raw=True)
+        self.hides = Hides(engine)
         self.requests = Requests(engine)
         self.images = Images(engine)
         self.handles = Handles(engine)
         self.derived = Derived(engine, sizing)
         self.readings = ReadingStore(engine)
+        self.shared_readings = ReadingStore(engine, outside=True)
         self.vectors = VectorStore(engine)
         self.far = FarStore(engine)
         self.profiles = Profiles(engine)
@@ -49,6 +54,10 @@ class Store:
 
     def migrate(self) -> None:
         migrate(self._engine)
+        self.adopt()
+
+    def adopt(self, owner: str | None = None) -> None:
+        adopt(self._engine, owner)
 
     def close(self) -> None:
         self._engine.dispose()

@@ -6,11 +6,13 @@ takes several times as long as running it.
 
 import sqlite3
 import zlib
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from msgspec import msgpack
+from msgspec import msgpack, to_builtins
 from sqlalchemy import Connection, Engine, Table, create_engine, event, exc, func, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.engine.interfaces import DBAPIConnection, ExceptionContext
@@ -20,6 +22,7 @@ from longtalk_server.settings.sections import DatabaseSettings
 
 T = TypeVar("T")
 
+_MOST_PARAMETERS = 2_000
 _MIGRATION_LOCK = 0x6C6F6E67
 _READ_ONLY = "25006"
 """PostgreSQL's code for a write to a standby, such as the old primary after a failover."""
@@ -115,8 +118,20 @@ def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.I
     return (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)  # type: ignore[no-any-return]
 
 
+def in_batches(values: Iterable[T]) -> Iterator[list[T]]:
+    """Cuts the values for an IN, since both databases limit a statement's parameters."""
+    rest = iter(values)
+    while batch := list(islice(rest, _MOST_PARAMETERS)):
+        yield batch
+
+
+def encoded(value: object) -> bytes:
+    """Times are written as text, since msgpack's own type would drop their UTC offsets."""
+    return msgpack.encode(to_builtins(value, builtin_types=(bytes,)))
+
+
 def pack(value: object) -> bytes:
-    return zlib.compress(msgpack.encode(value))
+    return zlib.compress(encoded(value))
 
 
 def unpack(blob: bytes, kind: type[T]) -> T:

@@ -60,6 +60,8 @@ class Provenance:
     trace: Trace
     borrows: bool = False
     """The trace may quote the user's other sessions."""
+    epoch: int = 0
+    """The epoch at which the prompt was built. Under a later one, the trace is not stored."""
 
 
 def store_once(connection: Connection, key: str, configuration: object) -> str:

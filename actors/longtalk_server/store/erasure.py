@@ -1,44 +1,42 @@
 """Erasure: the one write that changes the log.
 
-It raises the session's epoch, so that turns and jobs which read the text earlier cannot commit.
 It also queues the jobs that reach beyond the store: `scrub` for the KV of the session and its `borrowers`,
 and `reindex` and `purge` for the vectors.
 """
 
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from msgspec import json
-from sqlalchemy import Connection, Engine, Select, delete, literal, select, update
+from sqlalchemy import Connection, Engine, delete, literal, select, update
 
 from longtalk_server.domain.events import Correction, Erasure, Event, Message, Pin, Unpin
 from longtalk_server.domain.spans import NOTES
-from longtalk_server.errors import ConflictError, NotFoundError, UnavailableError
+from longtalk_server.errors import NotFoundError, UnavailableError
 from longtalk_server.store import jobs, schema
-from longtalk_server.store.database import upsert
+from longtalk_server.store.database import in_batches, upsert
 from longtalk_server.store.handles import forget_in_handles
 from longtalk_server.store.images import remove_images
 from longtalk_server.store.log import EventWriter, encode, lookup
-from longtalk_server.store.profiles import withdraw
 from longtalk_server.store.schema import (
     borrowings,
     chunks,
-    digests,
     embeddings,
     events,
+    hidden_spans,
+    hides,
     old_vectors,
-    profiles,
+    profile_entries,
     readings,
     requests,
     sessions,
-    snapshots,
-    traces,
 )
 from longtalk_server.store.search.keywords import purge_keywords
-from longtalk_server.store.sessions import Scope, Session, writing
+from longtalk_server.store.sessions import Scope, Session, lock, unknown
+from longtalk_server.store.withdrawal.fence import Fence, fenced, sessions_of
 
 PURGE_S = 300.0
 """Milvus Lite's files are rewritten this long after an erasure, so that one rewrite serves many."""
@@ -58,16 +56,18 @@ class Eraser:
 
         A message leaves a tombstone in the tree. `receipt` lists the echoes. Returns False for a repeat.
         """
-        with writing(self._engine, scope, create=False) as (connection, session):
+        with fenced(self._engine, scope) as fence:
+            connection, session = fence.connection, _live(fence, scope)
             event = lookup(connection, session.key, event_id, ERASABLE)
             if is_erased(event):
+                connection.rollback()
                 return False
             key, seq = session.key, event.seq
             if isinstance(event, Message):
                 kept = {name: getattr(event, name) for name in ("id", "seq", "parent", "received", "role")}
                 _overwrite(connection, key, "message", Message(**kept, status="erased"))
                 EventWriter(connection, session).event(replace(receipt, seq=session.version))
-                remove_images(connection, session, seq)
+                remove_images(connection, session.tenant, [key], seq)
                 forget_in_handles(connection, key, seq, event.text if event.role == "system" else "")
             else:
                 _overwrite(connection, key, "erasure", replace(receipt, seq=seq))
@@ -83,30 +83,42 @@ class Eraser:
                         )
             carried = requests.c.session == key, requests.c.first_seq <= seq, requests.c.last_seq >= seq
             connection.execute(update(requests).where(*carried).values(fingerprint=""))
-            _drop_derived(connection, session, seq)
-            withdraw(connection, session, seq=seq, erased=True)
-            _fence(connection, session)
+            for table in readings, chunks, embeddings, hidden_spans, profile_entries:
+                connection.execute(delete(table).filter_by(session=key, seq=seq))
+            connection.execute(delete(old_vectors).filter_by(session=key))
+            fence.drop_derived(key, seq)
+            jobs.enqueue_profile(connection, session)
+            _stop(fence, [key], fence.borrowers([key]))
         return True
 
     def session(self, scope: Scope, unused_since: float = math.inf) -> bool:
         """Leaves only the session's name, which refuses writes. False if used after `unused_since`."""
-        with writing(self._engine, scope, create=False) as (connection, session):
-            if session.updated >= unused_since:
+        with fenced(self._engine, scope) as fence:
+            if (session := _live(fence, scope)).updated >= unused_since:
+                fence.connection.rollback()
                 return False
-            remove_images(connection, session)
-            for table in schema.metadata.sorted_tables:
-                if "session" in table.c:
-                    connection.execute(delete(table).filter_by(session=session.key))
-            # A user's notes have only the one name, which must stay usable.
-            emptied = (
-                {"erased": False, "updated": time.time()} if scope.session_id == NOTES else {"erased": True}
-            )
-            connection.execute(
-                update(sessions).filter_by(key=session.key).values(head=None, messages=0, **emptied)
-            )
-            withdraw(connection, session, erased=True)
-            _fence(connection, session)
+            _empty(fence, [session])
+            if not scope.user_id:
+                fence.connection.execute(delete(hides).filter_by(holder=session.holder))
+            jobs.enqueue_profile(fence.connection, session)
         return True
+
+    def user(self, notes: Scope) -> list[Session]:
+        """Erases all of the user's sessions, notes and hides at once. Returns the sessions as they were."""
+        with fenced(self._engine, notes) as fence:
+            live = [each for each in fence.sessions.values() if not each.erased]
+            for batch in in_batches(live):
+                _empty(fence, batch)
+            for holder in {each.holder for each in fence.sessions.values()}:
+                fence.connection.execute(delete(hides).filter_by(holder=holder))
+        return live
+
+    def unscrubbed(self, notes: Scope) -> list[Session]:
+        """Returns the user's sessions whose KV is still to be dropped."""
+        waiting = select(schema.jobs.c.session).filter_by(kind="scrub")
+        with self._engine.connect() as connection:
+            rows = connection.execute(select(sessions).where(sessions_of(notes), sessions.c.key.in_(waiting)))
+            return [Session(*row) for row in rows]
 
     def echoes(self, key: str, receipt: Erasure) -> list[tuple[Session, str, Message | Pin | Correction]]:
         """Returns the echoes on that session's receipt that have not been erased since, each with its id."""
@@ -122,29 +134,26 @@ class Eraser:
                         found.append((holders[holder], echo_id, echo))
         return found
 
-    def borrow(self, session: Session, lenders: Collection[str], epoch: int) -> None:
-        """Notes that the session quotes these others of its user's, so that their erasures reach it.
+    def borrow(self, session: Session, lenders: Collection[str]) -> None:
+        """Notes that the session quotes these others of its user's, so that what they withdraw leaves it too.
 
-        `epoch` is the profile's from before they were read. An erasure since then raises ConflictError.
+        Raises ConflictError if the epoch has changed since `session` was read.
         """
-        named = select(literal(session.key), sessions.c.key).filter_by(
-            tenant=session.tenant, user_id=session.user_id
-        )
+        named = select(literal(session.key), sessions.c.key).where(sessions_of(session.scope))
         with self._engine.begin() as connection:
+            lock(connection, session.key, epoch=session.epoch)
             noted = upsert(connection, borrowings).from_select(
                 ["session", "lender"], named.where(sessions.c.session_id.in_(lenders))
             )
             connection.execute(noted.on_conflict_do_nothing())
-            first = upsert(connection, profiles).values(owner=session.owner, version=0, epoch=0)
-            connection.execute(first.on_conflict_do_nothing())
-            now = select(profiles.c.epoch).filter_by(owner=session.owner).with_for_update(read=True)
-            if connection.scalar(now) != epoch:
-                raise ConflictError("A message of the user's was erased meanwhile.")
 
     def borrowers(self, lender: str) -> list[Session]:
+        quoting = select(borrowings.c.session).filter_by(lender=lender)
         with self._engine.connect() as connection:
-            rows = connection.execute(select(sessions).where(sessions.c.key.in_(_borrowers(lender))))
-            return [Session(*row) for row in rows]
+            return [
+                Session(*row)
+                for row in connection.execute(select(sessions).where(sessions.c.key.in_(quoting)))
+            ]
 
     def purge_keywords(self) -> None:
         purge_keywords(self._engine)
@@ -164,31 +173,34 @@ def _overwrite(connection: Connection, key: str, kind: str, event: Event) -> Non
     )
 
 
-def _borrowers(lender: str) -> Select[tuple[str]]:
-    return select(borrowings.c.session).filter_by(lender=lender)
+def _live(fence: Fence, scope: Scope) -> Session:
+    if (session := fence.named(scope.session_id)) is None:
+        raise unknown(scope)
+    return lock(fence.connection, session.key)
 
 
-def _drop_derived(connection: Connection, session: Session, seq: int) -> None:
-    key = session.key
-    connection.execute(delete(traces).where(traces.c.session == key, traces.c.reply >= seq))
-    connection.execute(delete(digests).where(digests.c.session == key, digests.c.through >= seq))
-    for table in readings, chunks, embeddings:
-        connection.execute(delete(table).filter_by(session=key, seq=seq))
-    connection.execute(delete(old_vectors).filter_by(session=key))
-    if session.head is not None:
-        jobs.enqueue(connection, key, "compact", session.head)
+def _empty(fence: Fence, erased: Sequence[Session]) -> None:
+    connection, keys = fence.connection, [each.key for each in erased]
+    borrowers = fence.borrowers(keys)
+    remove_images(connection, erased[0].tenant, keys)
+    for table in schema.metadata.sorted_tables:
+        if "session" in table.c:
+            connection.execute(delete(table).where(table.c.session.in_(keys)))
+    emptied, is_notes = update(sessions).where(sessions.c.key.in_(keys)), sessions.c.session_id == NOTES
+    # A user's notes have only the one name, which must stay usable.
+    connection.execute(emptied.values(head=None, messages=0, erased=~is_notes))
+    connection.execute(emptied.where(is_notes).values(updated=time.time()))
+    _stop(fence, keys, borrowers)
 
 
-def _fence(connection: Connection, session: Session) -> None:
-    """Stops the work under way on the session, and on the user's others that have read from it."""
-    keys = {session.key, *connection.scalars(_borrowers(session.key))}
-    raised = update(sessions).where(sessions.c.key.in_(keys)).values(epoch=sessions.c.epoch + 1)
-    for key, epoch in connection.execute(raised.returning(sessions.c.key, sessions.c.epoch)).all():
-        jobs.enqueue(connection, key, "scrub", epoch)
-    # Even a snapshot from before the message can hold it, as a pin, a slot or part of the profile.
-    connection.execute(delete(snapshots).where(snapshots.c.session.in_(keys)))
-    connection.execute(delete(traces).where(traces.c.borrows, traces.c.session.in_(keys)))
+def _stop(fence: Fence, erased: Collection[str], borrowers: Collection[str]) -> None:
+    """Stops the turns that may have read the text, and queues the removal of its other copies."""
+    connection, keys = fence.connection, sorted({*erased, *borrowers})
+    fence.drop_prompts(keys)
     running = requests.c.session.in_(keys), requests.c.lease > 0
     connection.execute(update(requests).where(*running).values(attempt=None, lease=None))
-    jobs.enqueue(connection, session.key, "reindex", 0)
-    jobs.enqueue(connection, session.key, "purge", 0, after_s=PURGE_S)
+    for key in keys:
+        jobs.enqueue(connection, key, "scrub", fence.epoch)
+    for key in sorted(erased):
+        jobs.enqueue(connection, key, "reindex", 0)
+    jobs.enqueue(connection, min(erased), "purge", 0, after_s=PURGE_S)  # One serves the whole user.

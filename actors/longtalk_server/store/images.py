@@ -52,12 +52,13 @@ def add_images(
     jobs.enqueue(connection, session.key, "describe", 0, after_s=DESCRIBE_AFTER_S)
 
 
-def remove_images(connection: Connection, session: Session, seq: int | None = None) -> None:
-    """Removes a message's images, or for None the session's. Those that others hold stay."""
-    removal = delete(pictures).filter_by(session=session.key, **({} if seq is None else {"seq": seq}))
+def remove_images(connection: Connection, tenant: str, keys: Collection[str], seq: int | None = None) -> None:
+    """Removes a message's images, or for None all of the sessions'. Those that others hold stay."""
+    removal = delete(pictures).where(pictures.c.session.in_(keys))
+    removal = removal if seq is None else removal.filter_by(seq=seq)
     removed = connection.execute(removal.returning(pictures.c.hash, pictures.c.is_stored)).all()
     for digest, count in sorted(Counter(row.hash for row in removed if row.is_stored).items()):
-        own = {"tenant": session.tenant, "hash": digest}
+        own = {"tenant": tenant, "hash": digest}
         connection.execute(update(images).filter_by(**own).values(uses=images.c.uses - count))
         connection.execute(delete(images).filter_by(**own, uses=0))
 

@@ -1,4 +1,4 @@
-"""Reading the log, and the one way in which events enter it."""
+"""Reading the log, masked or raw, and the one way in which events enter it."""
 
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -21,11 +21,15 @@ from longtalk_server.domain.events import (
     Message,
     Path,
     Pin,
+    Told,
     Unpin,
 )
+from longtalk_server.domain.hides import masked
+from longtalk_server.domain.spans import Span
 from longtalk_server.errors import NotFoundError
 from longtalk_server.store import jobs
 from longtalk_server.store.images import add_images, with_descriptions
+from longtalk_server.store.masks import add_spans, inherited, masks_of
 from longtalk_server.store.schema import PAST_THE_END, events, sessions
 from longtalk_server.store.sessions import Session
 
@@ -95,6 +99,12 @@ class EventWriter:
         self._insert([{**_row(message, message.id), **run} for message in stored], messages=len(stored))
         uploads = {name: url for draft in drafts for name, url in draft.uploads.items()}
         add_images(self._connection, self._session, stored, uploads)
+        holder = self._session.holder
+        copies = (
+            (row.hide, stored[at], Span(stored[at].seq, row.span_start, row.span_end))
+            for at, row in inherited(self._connection, holder, drafts)
+        )
+        add_spans(self._connection, holder, self._key, copies)
         jobs.enqueue(self._connection, self._key, "index", stored[-1].seq)
         return stored
 
@@ -134,6 +144,11 @@ def lookup(connection: Connection, key: str, event_id: str, kinds: Collection[st
     return with_descriptions(connection, key, [_decode(row)])[0]
 
 
+def events_at(connection: Connection, key: str, seqs: Collection[int]) -> list[Event]:
+    rows = connection.execute(_BODIES, {"key": key, "seqs": list(seqs)}).all()
+    return with_descriptions(connection, key, list(map(_decode, rows)))
+
+
 def path_to(connection: Connection, key: str, leaf: int | None) -> Path:
     """The path down to `leaf`, at the cost of one row for each fork on it."""
     rows = connection.execute(_RUNS, {"key": key, "leaf": leaf})
@@ -154,23 +169,28 @@ def _page_query(kinds: tuple[str, ...], newest_first: bool) -> Select[Any]:
 
 
 class Log:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    """The masked reader, unless it is `raw`. That is only for what the caller stored and asks to have back,
+    for matching a history, and for reading, hiding and erasing."""
+
+    def __init__(self, engine: Engine, *, raw: bool = False) -> None:
+        self._engine, self._is_raw = engine, raw
 
     def message(self, key: str, message_id: str) -> Message:
         return cast(Message, self.event(key, message_id, _MESSAGES))
 
     def event(self, key: str, event_id: str, kinds: Collection[str] = tuple(_TYPES)) -> Event:
         with self._engine.connect() as connection:
-            return lookup(connection, key, event_id, kinds)
+            return self._shown(connection, key, [lookup(connection, key, event_id, kinds)])[0]
 
     def messages_at(self, key: str, seqs: Collection[int]) -> dict[int, Message]:
+        return {seq: each for seq, each in self.told_at(key, seqs).items() if isinstance(each, Message)}
+
+    def told_at(self, key: str, seqs: Collection[int]) -> dict[int, Told]:
         if not seqs:
             return {}
         with self._engine.connect() as connection:
-            rows = connection.execute(_BODIES, {"key": key, "seqs": list(seqs)}).all()
-            found = with_descriptions(connection, key, list(map(_decode, rows)))
-        return {each.seq: each for each in found if isinstance(each, Message)}
+            found = self._shown(connection, key, events_at(connection, key, seqs))
+        return {each.seq: each for each in found if isinstance(each, Told)}
 
     def ids(self, key: str, seqs: Collection[int]) -> dict[int, str]:
         with self._engine.connect() as connection:
@@ -191,6 +211,10 @@ class Log:
 
     def directives(self, key: str, *, after: int = -1) -> list[Directive]:
         return [cast(Directive, directive) for _, directive in self._scan(key, _DIRECTIVES, after)]
+
+    def told(self, key: str, *, after: int = -1) -> Iterator[Told]:
+        """The events that hold someone's words, on every branch."""
+        return (cast(Told, event) for _, event in self._scan(key, ("message", "pin", "correction"), after))
 
     def pins(self, key: str, *, before: int = PAST_THE_END) -> dict[int, int]:
         """Returns the seq of the newest pin that held on each pinned message, before that event."""
@@ -213,6 +237,10 @@ class Log:
         """Every event past `after`, with its id."""
         return self._scan(key, (), after)
 
+    def _shown(self, connection: Connection, key: str, found: list[Event]) -> list[Event]:
+        masks = {} if self._is_raw else masks_of(connection, key, [each.seq for each in found])
+        return [masked(each, masks.get(each.seq, ())) for each in found] if masks else found
+
     def _scan(
         self,
         key: str,
@@ -227,7 +255,9 @@ class Log:
                 rows = connection.execute(
                     query, {"key": key, "after": after, "before": before, "most": most}
                 ).all()
-                found = with_descriptions(connection, key, list(map(_decode, rows)))
+                found = self._shown(
+                    connection, key, with_descriptions(connection, key, list(map(_decode, rows)))
+                )
             yield from zip((row.id for row in rows), found, strict=True)
             if len(rows) < most:
                 return

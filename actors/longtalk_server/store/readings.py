@@ -1,13 +1,18 @@
-"""What the reader made of each message. Rows of another version of the reader are passed over."""
+"""What the reader made of each message. Rows of another version of the reader are passed over.
+
+A reading is stored whole and masked as it is loaded, so undoing a hide needs no reader.
+"""
 
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlalchemy import Engine, Select, bindparam, select, text
 
+from longtalk_server.domain.hides import masked_reading
 from longtalk_server.domain.readings import READER_VERSION, Reading
 from longtalk_server.store.database import pack, unpack
 from longtalk_server.store.jobs import enqueue_profile
+from longtalk_server.store.masks import masks_of
 from longtalk_server.store.schema import readings
 from longtalk_server.store.sessions import Session, lock
 
@@ -19,25 +24,28 @@ _ALL = (
     .order_by(readings.c.seq.desc())
 )
 _AT = _ALL.where(readings.c.seq.in_(bindparam("seqs")))
+_NEWEST = _ALL.where(readings.c.seq <= bindparam("last")).limit(1)
 _NEWER = _ALL.where(readings.c.revision > bindparam("revision"))
 _SINCE = _NEWER.where(readings.c.seq >= bindparam("first"))
 _LASTING_BEFORE = _NEWER.where(readings.c.seq < bindparam("first"), readings.c.lasts).limit(MAX_FAR_READINGS)
 _SAVE = text("""
-    INSERT INTO readings (session, seq, revision, reader, lasts, body)
-    VALUES (:session, :seq, :revision, :reader, :lasts, :body)
+    INSERT INTO readings (session, seq, revision, reader, lasts, is_apart, body)
+    VALUES (:session, :seq, :revision, :reader, :lasts, :is_apart, :body)
     ON CONFLICT (session, seq) DO UPDATE
-    SET revision = excluded.revision, reader = excluded.reader, lasts = excluded.lasts, body = excluded.body
+    SET revision = excluded.revision, reader = excluded.reader, lasts = excluded.lasts,
+        is_apart = excluded.is_apart, body = excluded.body
     WHERE :amended OR readings.reader != excluded.reader
 """)
 
 
 class ReadingStore:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, *, outside: bool = False) -> None:
+        """From `outside`, what is off the record is masked too."""
+        self._engine, self._outside = engine, outside
 
     def save(self, session: Session, read: Sequence[Reading], *, amended: bool = False) -> None:
         """Stores readings. Unless they were `amended` by a model, those that are stored already stay."""
-        rows = [{"seq": each.seq, "lasts": each.lasts, "body": pack(each)} for each in read]
+        rows = [{"seq": r.seq, "lasts": r.lasts, "is_apart": r.is_apart, "body": pack(r)} for r in read]
         with self._engine.begin() as connection:
             revision = lock(connection, session.key, epoch=session.epoch, derived=True).revision
             same = {
@@ -46,12 +54,18 @@ class ReadingStore:
                 "reader": READER_VERSION,
                 "amended": amended,
             }
-            connection.execute(_SAVE, [row | same for row in rows])
+            # The model amended a masked reading, which must not take the place of the whole one.
+            masks = masks_of(connection, session.key, [each.seq for each in read]) if amended else {}
+            if wanted := [row | same for row in rows if row["seq"] not in masks]:
+                connection.execute(_SAVE, wanted)
             if amended:
                 enqueue_profile(connection, session)
 
     def at(self, key: str, seqs: Collection[int]) -> dict[int, Reading]:
         return {reading.seq: reading for reading in self._load(_AT, key=key, seqs=list(seqs))}
+
+    def newest_through(self, key: str, seq: int) -> Reading | None:
+        return next(iter(self._load(_NEWEST, key=key, last=seq)), None)
 
     def since(self, key: str, *, first: int, revision: int = -1) -> list[Reading]:
         """Returns the readings of every branch from the message `first` on, if stored after `revision`."""
@@ -60,7 +74,9 @@ class ReadingStore:
     def lasting_before(self, key: str, first: int, revision: int = -1) -> list[Reading]:
         return self._load(_LASTING_BEFORE, key=key, first=first, revision=revision) if first else []
 
-    def _load(self, query: Select[Any], **given: object) -> list[Reading]:
+    def _load(self, query: Select[Any], key: str, **given: object) -> list[Reading]:
         with self._engine.connect() as connection:
-            bodies = connection.scalars(query, given | {"reader": READER_VERSION}).all()
-        return [unpack(body, Reading) for body in reversed(bodies)]
+            bodies = connection.scalars(query, given | {"key": key, "reader": READER_VERSION}).all()
+            read = [unpack(body, Reading) for body in reversed(bodies)]
+            masks = masks_of(connection, key, [each.seq for each in read])
+        return [masked_reading(each, masks.get(each.seq, ()), outside=self._outside) for each in read]

@@ -24,10 +24,12 @@ from longtalk_server.store.derived import Provenance, record
 from longtalk_server.store.log import EventWriter, encode, lookup
 from longtalk_server.store.schema import events, requests
 from longtalk_server.store.sessions import Scope, Session, lock, writing
+from longtalk_server.store.withdrawal.carrying import carry_to_reply
 
 LEASE_S = 15.0
 _ADDITIONS = (
-    rb'"(?:(?:extra|prefill|reasoning|verbatim)":""|(?:custom|is_private|one_call|thinks)":false|uploads":{})'
+    rb'"(?:(?:extra|prefill|reasoning|verbatim)":""'
+    rb'|(?:custom|fiction|is_private|one_call|thinks)":false|uploads":{})'
 )
 _UNUSED_ADDITIONS = re.compile(b"%s,|,%s(?=})" % (_ADDITIONS, _ADDITIONS))
 """Fields that the first release lacked. While unused they are left out, so that its fingerprints hold."""
@@ -139,18 +141,22 @@ class Requests:
             return connection.execute(running.values(cancelled=True)).rowcount > 0
 
     def finish(self, lease: Lease, reply: Draft, provenance: Provenance | None, outcome: object) -> Message:
-        """Stores the reply. Without an `outcome` for repeats to get, a repeat starts the turn again."""
+        """Stores the reply. Without an `outcome` for repeats to get, a repeat starts the turn again.
+
+        An erasure that may bear on the reply has taken its lease. A hide lets it finish, and masks it.
+        """
         with self._engine.begin() as connection:
-            session = lock(connection, lease.key, epoch=lease.epoch)
+            session = lock(connection, lease.key)
             named = {"key": lease.key, "request": lease.request_id}
             held = connection.execute(_FIND, named).first()
             if held is None or held.attempt != lease.reply_id:
-                raise ConflictError("The turn outlasted its lease, and the session has moved on.")
+                raise ConflictError("The turn lost its lease, to an erasure or by outlasting it.")
             writer = EventWriter(connection, session)
             (message,) = writer.messages([reply], lease.parent, [lease.reply_id])
             if session.head is not None and session.head not in (lease.parent, held.reply):
                 writer.move_head(session.head)  # Neither an aside nor a late retry hides the other turns.
-            if provenance:
+            carry_to_reply(connection, session, message, lease.epoch, lease.parent_id)
+            if provenance and provenance.epoch == session.epoch:
                 record(connection, lease.key, message.seq, provenance)
             ended = {"reply": message.seq, "outcome": encode(outcome) if outcome else None}
             connection.execute(_CHANGE, named | ended | {"attempt": None, "lease": None, "cancelled": False})

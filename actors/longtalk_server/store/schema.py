@@ -1,8 +1,9 @@
-"""The tables. `sessions`, `events`, `requests`, `handles`, `borrowings`, `images`, `pictures` and `api_keys`
-are permanent.
+"""The tables. `sessions`, `events`, `requests`, `hides`, `hidden_spans`, `handles`, `borrowings`, `images`,
+`pictures` and `api_keys` are permanent.
 
 Every write to a session first updates its row in `sessions`. That takes the lock which orders
-writers, on SQLite and PostgreSQL alike, and compares the epoch that the writer last saw.
+writers, on SQLite and PostgreSQL alike, and compares the epoch that the writer last saw. A write that also
+locks the user's row in `profiles` takes that lock first.
 Clock times are seconds since 1970.
 """
 
@@ -41,7 +42,7 @@ sessions = Table(
     Column("version", Integer, nullable=False),  # the next event's seq
     Column("head", Integer),
     Column("messages", Integer, nullable=False),
-    Column("epoch", Integer, nullable=False),  # raised by every erasure
+    Column("epoch", Integer, nullable=False),  # a copy of its user's
     Column("erased", Boolean, nullable=False),
     Column("revision", Integer, nullable=False),  # raised by every write of derived data
     Column("snapshots", Integer, nullable=False),  # the last snapshot's version
@@ -185,6 +186,7 @@ readings = Table(
     Column("reader", Integer, nullable=False),  # the version that read the message
     Column("lasts", Boolean, nullable=False),  # it is loaded even when its message is not
     Column("body", LargeBinary, nullable=False),
+    Column("is_apart", Boolean, nullable=False, server_default=false()),  # it holds a secret or fiction
     Index("readings_by_revision", "session", "revision"),
 )
 
@@ -229,7 +231,7 @@ profiles = Table(
     metadata,
     Column("owner", String(32), primary_key=True),  # a hash of the tenant and the user
     Column("version", Integer, nullable=False),  # raised by every change
-    Column("epoch", Integer, nullable=False),  # raised by every erasure in any of the user's sessions
+    Column("epoch", Integer, nullable=False),  # raised whenever any of the user's text is withdrawn
 )
 
 profile_entries = Table(
@@ -244,11 +246,40 @@ profile_entries = Table(
     # The thread's worth, if it tells of the user. Only its last entry has it.
     Column("worth", Double, nullable=False),
     Column("shared", Boolean, nullable=False),  # the thread spans sessions
-    Column("hidden", Boolean, nullable=False),
+    Column("hidden", Boolean, nullable=False),  # set only by schema 0006's server, until it becomes a hide
     Column("body", LargeBinary, nullable=False),
     Index("profile_entries_by_thread", "owner", "thread"),
     Index("profile_entries_by_worth", "owner", "worth", "said"),
     Index("profile_entries_by_time", "owner", "hidden", "said"),
+)
+
+hides = Table(  # A user's log of requests. No column is named `session`, so a hide outlives its sessions.
+    "hides",
+    metadata,
+    Column("holder", String(32), primary_key=True),  # the user, or a session that names none
+    Column("id", String(32), primary_key=True),
+    Column("kind", String(16), nullable=False),
+    Column("origin", String(32), nullable=False),  # the session in which it was asked for
+    Column("request", String(32), nullable=False),  # the id of the message that asked
+    Column("item", String(256), nullable=False),
+    Column("epoch", Integer, nullable=False),  # the one that it began
+    Column("created", Double, nullable=False),
+    Column("undone", Double),
+)
+
+hidden_spans = Table(
+    "hidden_spans",
+    metadata,
+    _session(),
+    Column("seq", Integer, primary_key=True, autoincrement=False),
+    Column("span_start", Integer, primary_key=True, autoincrement=False),
+    Column("span_end", Integer, primary_key=True, autoincrement=False),
+    Column("hide", String(32), primary_key=True),
+    Column("holder", String(32), nullable=False),
+    Column("digest", String(32), nullable=False),  # of the message's text, by which a copy is known
+    Column("is_indexed", Boolean, nullable=False),  # the message's chunks are those of its masked text
+    Index("hidden_spans_by_hide", "holder", "hide", "session", "seq"),
+    Index("hidden_spans_by_digest", "holder", "digest"),
 )
 
 jobs = Table(

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Engine, Select, bindparam, func, select, text
 
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import ConflictError, ErasedError, NotFoundError
-from longtalk_server.store.schema import sessions
+from longtalk_server.store.schema import profiles, sessions
 
 _IS_NAMED = (
     (sessions.c.tenant == bindparam("of_tenant"))
@@ -26,9 +26,11 @@ _LOCK_BY_NAME, _LOCK_BY_KEY = _LOCK.where(_IS_NAMED), _LOCK.where(_HAS_KEY)
 _CREATE = text("""
     INSERT INTO sessions (key, tenant, user_id, session_id, version, messages, epoch, erased, revision,
         snapshots, indexed, encoder, created, updated)
-    VALUES (:key, :of_tenant, :of_user, :named, 0, 0, 0, FALSE, 0, 0, -1, '', :now, :now)
+    VALUES (:key, :of_tenant, :of_user, :named, 0, 0, :epoch, FALSE, 0, 0, -1, '', :now, :now)
     ON CONFLICT DO NOTHING
 """)
+_ADD_USER = text("INSERT INTO profiles (owner, version, epoch) VALUES (:owner, 0, 0) ON CONFLICT DO NOTHING")
+_USER_EPOCH = select(profiles.c.epoch).filter_by(owner=bindparam("owner"))
 
 
 def owner_of(tenant: str, user_id: str) -> str:
@@ -71,6 +73,11 @@ class Session:
         return owner_of(self.tenant, self.user_id)
 
     @property
+    def holder(self) -> str:
+        """Whose hides and epoch apply. A session that names no user may be anybody's, and stands alone."""
+        return self.owner if self.user_id else self.key
+
+    @property
     def scope(self) -> Scope:
         return Scope(self.tenant, self.user_id, self.session_id)
 
@@ -96,17 +103,26 @@ def lock(connection: Connection, key: str, *, epoch: int | None = None, derived:
     """Locks the session until the transaction ends, and returns it as it is now.
 
     Work that was based on what the session held passes the `epoch` at which it read, and is
-    refused if anything was erased since. `derived` announces new derived data to coordinators.
+    refused if any of the user's text was withdrawn since. `derived` tells coordinators of new derived data.
     """
     row = connection.execute(_LOCK_BY_KEY, {"session": key, "raised": int(derived)}).one()
     return _writable(Session(**row._mapping), epoch)
+
+
+def lock_user(connection: Connection, tenant: str, user_id: str, *, shared: bool = False) -> int:
+    """Locks the user until the transaction ends, and returns their epoch. Call it before any other lock."""
+    if not user_id:
+        return 0
+    named = {"owner": owner_of(tenant, user_id)}
+    connection.execute(_ADD_USER, named)
+    return int(connection.execute(_USER_EPOCH.with_for_update(read=shared), named).scalar_one())
 
 
 def _writable(session: Session, epoch: int | None = None) -> Session:
     if session.erased:
         raise ErasedError(f"The session {session.session_id!r} was erased. Use another session id.")
     if epoch is not None and session.epoch != epoch:
-        raise ConflictError("A message of the session was erased meanwhile.")
+        raise ConflictError("Some of the user's text was erased or hidden meanwhile.")
     return session
 
 
@@ -116,10 +132,14 @@ def writing(engine: Engine, scope: Scope, *, create: bool) -> Iterator[tuple[Con
     with engine.begin() as connection:
         named = _named(scope) | {"raised": 0}
         if (row := connection.execute(_LOCK_BY_NAME, named).first()) is None and create:
-            connection.execute(_CREATE, _named(scope) | {"key": uuid4().hex, "now": time.time()})
+            # Under the user's lock, so that no change of their epoch can miss the new session.
+            epoch = lock_user(connection, scope.tenant, scope.user_id, shared=True)
+            connection.execute(
+                _CREATE, _named(scope) | {"key": uuid4().hex, "now": time.time(), "epoch": epoch}
+            )
             row = connection.execute(_LOCK_BY_NAME, named).first()
         if row is None:
-            raise _unknown(scope)
+            raise unknown(scope)
         yield connection, _writable(Session(**row._mapping))
 
 
@@ -136,7 +156,7 @@ class Sessions:
     def require(self, scope: Scope) -> Session:
         session = self.find(scope)
         if session is None or session.erased:
-            raise _unknown(scope)
+            raise unknown(scope)
         return session
 
     def by_key(self, key: str) -> Session:
@@ -146,9 +166,9 @@ class Sessions:
     def give_to(self, session: Session, user_id: str) -> Session:
         """Makes a session that is still empty and has no user that user's. Returns it as it then is."""
         with self._engine.begin() as connection:
-            connection.execute(
-                update(sessions).filter_by(key=session.key, user_id="", version=0).values(user_id=user_id)
-            )
+            epoch = max(lock_user(connection, session.tenant, user_id, shared=True), session.epoch)
+            unclaimed = update(sessions).filter_by(key=session.key, user_id="", version=0)
+            connection.execute(unclaimed.values(user_id=user_id, epoch=epoch))
         return self.by_key(session.key)
 
     def of_user(
@@ -201,6 +221,6 @@ def _named(scope: Scope) -> dict[str, object]:
     return {"of_tenant": scope.tenant, "of_user": scope.user_id, "named": scope.session_id}
 
 
-def _unknown(scope: Scope) -> NotFoundError:
+def unknown(scope: Scope) -> NotFoundError:
     owner = f" of the user {scope.user_id!r}" if scope.user_id else ""
     return NotFoundError(f"There is no session {scope.session_id!r}{owner}.")

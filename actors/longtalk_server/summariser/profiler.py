@@ -1,6 +1,7 @@
 """Profile jobs: bring one session's part of its user's profile up to date. All calls block."""
 
 from longtalk_server.domain.events import Correction, Path
+from longtalk_server.domain.hides import says_anything
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.memory.facts.entries import entries_of, lasting_sentences, note_entries
 from longtalk_server.memory.facts.joining import join
@@ -16,6 +17,7 @@ RECENT_EVENTS = 4_000
 def update_profile(store: Store, key: str, concepts: Concepts) -> None:
     """Rewrites the session's entries. Raises ConflictError if the profile changed in the meantime."""
     owner = store.sessions.by_key(key).owner
+    store.adopt(owner)  # A cluster that is being replaced may have flagged more.
     version, _ = store.profiles.counters(owner)
     session, profile = store.sessions.by_key(key), store.profiles.whole(owner)
     held = {entry.statement.span.seq for entry in profile if entry.statement.session == session.session_id}
@@ -24,15 +26,15 @@ def update_profile(store: Store, key: str, concepts: Concepts) -> None:
         entries = _notes(store, session, path, concepts)
     else:
         entries = _said(store, session, path, held, concepts)
-    store.profiles.save(session, version, profile, join(profile, session.session_id, entries))
+    store.profiles.save(session, version, join(profile, session.session_id, entries))
 
 
 def _said(store: Store, session: Session, path: Path, held: set[int], concepts: Concepts) -> list[Entry]:
-    key, first = session.key, max(session.version - RECENT_EVENTS, 0)
+    key, shared, first = session.key, store.shared_readings, max(session.version - RECENT_EVENTS, 0)
     readings = (
-        *store.readings.at(key, [seq for seq in held if seq < first]).values(),
-        *store.readings.lasting_before(key, first),
-        *store.readings.since(key, first=first),
+        *shared.at(key, [seq for seq in held if seq < first]).values(),
+        *shared.lasting_before(key, first),
+        *shared.since(key, first=first),
     )
     corrections = [each for each in store.log.directives(key) if isinstance(each, Correction)]
     said = lasting_sentences([each for each in readings if each.seq in path], corrections, concepts)
@@ -42,6 +44,6 @@ def _said(store: Store, session: Session, path: Path, held: set[int], concepts: 
 
 def _notes(store: Store, session: Session, path: Path, concepts: Concepts) -> list[Entry]:
     readings = {reading.seq: reading for reading in store.readings.since(session.key, first=0)}
-    messages = (each for each in store.log.messages(session.key, path) if each.status != "erased")
+    messages = (each for each in store.log.messages(session.key, path) if says_anything(each.text))
     notes = [(message, readings[message.seq]) for message in messages if message.seq in readings]
     return note_entries(notes, store.vectors.at(session.key, readings), concepts)

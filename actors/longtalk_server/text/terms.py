@@ -150,6 +150,11 @@ def drop_small_talk(text: str) -> str:
     return blank_words(_SMALL_TALK, text)
 
 
+def content_words(text: str) -> frozenset[str]:
+    """The text's terms, less small talk and single Chinese characters."""
+    return frozenset(term for term in terms(drop_small_talk(text)) if not is_character(term))
+
+
 def is_small_talk(text: str) -> bool:
     """Whether the text holds nothing but greetings, thanks, acknowledgements and emoji."""
     return len(text) < 200 and not terms(drop_small_talk(text))

@@ -136,6 +136,7 @@ class Message(_message.Message):
     REASONING_FIELD_NUMBER: _builtins.int
     EXTRA_FIELD_NUMBER: _builtins.int
     IMAGE_DESCRIPTIONS_FIELD_NUMBER: _builtins.int
+    FICTION_FIELD_NUMBER: _builtins.int
     role: _builtins.str
     """"user", "assistant", "tool" or "system". A stored system message never reaches a prompt."""
     content: _builtins.str
@@ -158,6 +159,8 @@ class Message(_message.Message):
     """What the model thought before it answered. It goes back to the model within a tool loop, and is never recalled."""
     extra: _builtins.str
     """Fields that a provider needs back within a tool loop, such as thought signatures, as a JSON object."""
+    fiction: _builtins.bool
+    """It is part of a role-play or a made-up scene, and so tells nothing of the user."""
     @_builtins.property
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Part]:
         """Set instead of `content` for a message in several parts. A model that does not see gets an image's description."""
@@ -192,10 +195,11 @@ class Message(_message.Message):
         reasoning: _builtins.str = ...,
         extra: _builtins.str = ...,
         image_descriptions: _abc.Iterable[_builtins.str] | None = ...,
+        fiction: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "extra", b"extra", "id", b"id", "image_descriptions", b"image_descriptions", "metadata", b"metadata", "name", b"name", "parent_id", b"parent_id", "parts", b"parts", "reasoning", b"reasoning", "receive_time", b"receive_time", "role", b"role", "status", b"status", "time", b"time", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "extra", b"extra", "fiction", b"fiction", "id", b"id", "image_descriptions", b"image_descriptions", "metadata", b"metadata", "name", b"name", "parent_id", b"parent_id", "parts", b"parts", "reasoning", b"reasoning", "receive_time", b"receive_time", "role", b"role", "status", b"status", "time", b"time", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -308,8 +312,8 @@ class PromptOptions(_message.Message):
     system: _builtins.str
     """Replaces the server's system prompt."""
     across_sessions: _builtins.bool
-    """Use the memory of the user: their profile, and recall from their other sessions. Sessions that name
-    no user have no profile. They recall from each other, and report "profile" in `degraded`.
+    """Use the memory of the user: their profile, and recall from their other sessions. Without a
+    `user_id`, the call fails with INVALID_ARGUMENT.
     """
     widen: _builtins.bool
     """A multi-step task is under way: keep more of the recent turns verbatim."""
@@ -585,6 +589,7 @@ class Finished(_message.Message):
     CACHE_MISS_FIELD_NUMBER: _builtins.int
     DEGRADED_FIELD_NUMBER: _builtins.int
     PINS_LEFT_OUT_FIELD_NUMBER: _builtins.int
+    HIDE_IDS_FIELD_NUMBER: _builtins.int
     reason: Global___FinishReason.ValueType
     message_id: _builtins.str
     prompt_tokens: _builtins.int
@@ -603,10 +608,14 @@ class Finished(_message.Message):
     def timings(self) -> Global___Timings: ...
     @_builtins.property
     def degraded(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The parts that this turn did without, such as "tracker" or "indexer". "prompt_cut" means that
+        """The parts that this turn did without, such as "tracker", "indexer" or "reader". "prompt_cut" means that
         the upstream read only part of the prompt, "message_cut" that the user's message was longer than the
         budget, and "image_unseen" that the model does not see images.
         """
+
+    @_builtins.property
+    def hide_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The hides that the user's message asked for, if they hid anything. See ListHides."""
 
     def __init__(
         self,
@@ -622,10 +631,11 @@ class Finished(_message.Message):
         cache_miss: _builtins.str = ...,
         degraded: _abc.Iterable[_builtins.str] | None = ...,
         pins_left_out: _builtins.int = ...,
+        hide_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["timings", b"timings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_miss", b"cache_miss", "cached_tokens", b"cached_tokens", "completion_tokens", b"completion_tokens", "degraded", b"degraded", "message_id", b"message_id", "new_tokens", b"new_tokens", "pins_left_out", b"pins_left_out", "prompt_tokens", b"prompt_tokens", "reason", b"reason", "snapshot_version", b"snapshot_version", "timings", b"timings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cache_miss", b"cache_miss", "cached_tokens", b"cached_tokens", "completion_tokens", b"completion_tokens", "degraded", b"degraded", "hide_ids", b"hide_ids", "message_id", b"message_id", "new_tokens", b"new_tokens", "pins_left_out", b"pins_left_out", "prompt_tokens", b"prompt_tokens", "reason", b"reason", "snapshot_version", b"snapshot_version", "timings", b"timings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1253,8 +1263,8 @@ class ListEventsRequest(_message.Message):
     page_size: _builtins.int
     page_token: _builtins.str
     notes: _builtins.bool
-    """Instead of `session_id`: the log of the user's Remember and Forget calls, each of which is a message.
-    Its `metadata` names the item under "corrects" or "forgets".
+    """Instead of `session_id`: the log of the user's Remember calls, each of which is a message.
+    A correction's `metadata` names the item under "corrects".
     """
     def __init__(
         self,
@@ -2316,6 +2326,7 @@ class ProfileItem(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     IMPORTANCE_FIELD_NUMBER: _builtins.int
     HISTORY_FIELD_NUMBER: _builtins.int
+    SECRET_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     text: _builtins.str
     """The last sentence of its history."""
@@ -2323,6 +2334,8 @@ class ProfileItem(_message.Message):
     """"rule", "fact" or "value"."""
     importance: _builtins.float
     """The harm of forgetting it, up to 3."""
+    secret: _builtins.bool
+    """It holds a key, a password or a card number, which a prompt quotes only when asked for it."""
     @_builtins.property
     def history(self) -> _containers.RepeatedCompositeFieldContainer[Global___Quotation]:
         """What was said of it, oldest first."""
@@ -2335,10 +2348,11 @@ class ProfileItem(_message.Message):
         kind: _builtins.str = ...,
         importance: _builtins.float = ...,
         history: _abc.Iterable[Global___Quotation] | None = ...,
+        secret: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["history", b"history", "id", b"id", "importance", b"importance", "kind", b"kind", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["history", b"history", "id", b"id", "importance", b"importance", "kind", b"kind", "secret", b"secret", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2449,7 +2463,7 @@ class RememberRequest(_message.Message):
     ITEM_ID_FIELD_NUMBER: _builtins.int
     user_id: _builtins.str
     request_id: _builtins.str
-    """Unique among the user's Remember and Forget calls."""
+    """Unique among the user's Remember calls."""
     text: _builtins.str
     """At most 2,000 characters. Prompts quote it as the user's own words."""
     item_id: _builtins.str
@@ -2520,7 +2534,205 @@ Global___ForgetRequest: _TypeAlias = ForgetRequest  # noqa: Y015
 
 @_typing.final
 class ForgetResponse(_message.Message):
-    """The request is stored."""
+    """The item is hidden."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HIDE_ID_FIELD_NUMBER: _builtins.int
+    SIMILAR_FIELD_NUMBER: _builtins.int
+    hide_id: _builtins.str
+    @_builtins.property
+    def similar(self) -> _containers.RepeatedCompositeFieldContainer[Global___ProfileItem]:
+        """Other items that may tell of the same thing. They stay, unless they are forgotten too."""
+
+    def __init__(
+        self,
+        *,
+        hide_id: _builtins.str = ...,
+        similar: _abc.Iterable[Global___ProfileItem] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hide_id", b"hide_id", "similar", b"similar"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForgetResponse: _TypeAlias = ForgetResponse  # noqa: Y015
+
+@_typing.final
+class ListHidesRequest(_message.Message):
+    """Asks for a page of hides."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USER_ID_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    user_id: _builtins.str
+    session_id: _builtins.str
+    """Only without `user_id`. A session that names no user has hides of its own."""
+    page_size: _builtins.int
+    """100 if unset; at most 1,000. A page of large hides may hold fewer."""
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        user_id: _builtins.str = ...,
+        session_id: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id", "user_id", b"user_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListHidesRequest: _TypeAlias = ListHidesRequest  # noqa: Y015
+
+@_typing.final
+class ListHidesResponse(_message.Message):
+    """A page of hides. A hide with very many spans goes on, under the same id, on the next page."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HIDES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Empty on the last page."""
+    @_builtins.property
+    def hides(self) -> _containers.RepeatedCompositeFieldContainer[Global___Hide]: ...
+    def __init__(
+        self,
+        *,
+        hides: _abc.Iterable[Global___Hide] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hides", b"hides", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListHidesResponse: _TypeAlias = ListHidesResponse  # noqa: Y015
+
+@_typing.final
+class Hide(_message.Message):
+    """One request, and the exact text that it was resolved to."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    UNDO_TIME_FIELD_NUMBER: _builtins.int
+    REQUEST_SESSION_ID_FIELD_NUMBER: _builtins.int
+    REQUEST_MESSAGE_ID_FIELD_NUMBER: _builtins.int
+    ITEM_ID_FIELD_NUMBER: _builtins.int
+    SPANS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    kind: _builtins.str
+    """"forget" keeps the text from every session, and "off_record" from all but its own."""
+    create_time: _builtins.str
+    undo_time: _builtins.str
+    """Empty unless it was undone."""
+    request_session_id: _builtins.str
+    """Where it was asked for in chat. Both are empty if a call made it."""
+    request_message_id: _builtins.str
+    item_id: _builtins.str
+    """The item that Forget named."""
+    @_builtins.property
+    def spans(self) -> _containers.RepeatedCompositeFieldContainer[Global___HiddenSpan]:
+        """Empty if the request named nothing that was told, or if all of that has since been erased."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        create_time: _builtins.str = ...,
+        undo_time: _builtins.str = ...,
+        request_session_id: _builtins.str = ...,
+        request_message_id: _builtins.str = ...,
+        item_id: _builtins.str = ...,
+        spans: _abc.Iterable[Global___HiddenSpan] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "id", b"id", "item_id", b"item_id", "kind", b"kind", "request_message_id", b"request_message_id", "request_session_id", b"request_session_id", "spans", b"spans", "undo_time", b"undo_time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Hide: _TypeAlias = Hide  # noqa: Y015
+
+@_typing.final
+class HiddenSpan(_message.Message):
+    """A stretch of a message, a pin or a slot's value."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    EVENT_ID_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    """Empty if it came from Remember."""
+    event_id: _builtins.str
+    """As in ListEvents."""
+    start: _builtins.int
+    """In Unicode code points. A message's text is followed by its images' captions and its tool calls."""
+    end: _builtins.int
+    text: _builtins.str
+    """Output only. Up to 500 characters of it."""
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        event_id: _builtins.str = ...,
+        start: _builtins.int = ...,
+        end: _builtins.int = ...,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "event_id", b"event_id", "session_id", b"session_id", "start", b"start", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HiddenSpan: _TypeAlias = HiddenSpan  # noqa: Y015
+
+@_typing.final
+class UnhideRequest(_message.Message):
+    """Names the hide. The first fields are those of ListHidesRequest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USER_ID_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    HIDE_ID_FIELD_NUMBER: _builtins.int
+    user_id: _builtins.str
+    session_id: _builtins.str
+    hide_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        user_id: _builtins.str = ...,
+        session_id: _builtins.str = ...,
+        hide_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hide_id", b"hide_id", "session_id", b"session_id", "user_id", b"user_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UnhideRequest: _TypeAlias = UnhideRequest  # noqa: Y015
+
+@_typing.final
+class UnhideResponse(_message.Message):
+    """The hide is undone."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -2533,7 +2745,54 @@ class ForgetResponse(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ForgetResponse: _TypeAlias = ForgetResponse  # noqa: Y015
+Global___UnhideResponse: _TypeAlias = UnhideResponse  # noqa: Y015
+
+@_typing.final
+class RestoreHidesRequest(_message.Message):
+    """Hides whose sessions and events are stored here. The first fields are those of ListHidesRequest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USER_ID_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    HIDES_FIELD_NUMBER: _builtins.int
+    user_id: _builtins.str
+    session_id: _builtins.str
+    @_builtins.property
+    def hides(self) -> _containers.RepeatedCompositeFieldContainer[Global___Hide]:
+        """A hide that is sent again under its `id` gains the spans that it lacked."""
+
+    def __init__(
+        self,
+        *,
+        user_id: _builtins.str = ...,
+        session_id: _builtins.str = ...,
+        hides: _abc.Iterable[Global___Hide] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hides", b"hides", "session_id", b"session_id", "user_id", b"user_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RestoreHidesRequest: _TypeAlias = RestoreHidesRequest  # noqa: Y015
+
+@_typing.final
+class RestoreHidesResponse(_message.Message):
+    """The hides are stored."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RestoreHidesResponse: _TypeAlias = RestoreHidesResponse  # noqa: Y015
 
 @_typing.final
 class SetPrivateRequest(_message.Message):

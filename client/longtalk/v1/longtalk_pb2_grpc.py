@@ -150,6 +150,21 @@ class LongtalkStub:
                 request_serializer=longtalk_dot_v1_dot_longtalk__pb2.ForgetRequest.SerializeToString,
                 response_deserializer=longtalk_dot_v1_dot_longtalk__pb2.ForgetResponse.FromString,
                 _registered_method=True)
+        self.ListHides = channel.unary_unary(
+                '/longtalk.v1.Longtalk/ListHides',
+                request_serializer=longtalk_dot_v1_dot_longtalk__pb2.ListHidesRequest.SerializeToString,
+                response_deserializer=longtalk_dot_v1_dot_longtalk__pb2.ListHidesResponse.FromString,
+                _registered_method=True)
+        self.Unhide = channel.unary_unary(
+                '/longtalk.v1.Longtalk/Unhide',
+                request_serializer=longtalk_dot_v1_dot_longtalk__pb2.UnhideRequest.SerializeToString,
+                response_deserializer=longtalk_dot_v1_dot_longtalk__pb2.UnhideResponse.FromString,
+                _registered_method=True)
+        self.RestoreHides = channel.unary_unary(
+                '/longtalk.v1.Longtalk/RestoreHides',
+                request_serializer=longtalk_dot_v1_dot_longtalk__pb2.RestoreHidesRequest.SerializeToString,
+                response_deserializer=longtalk_dot_v1_dot_longtalk__pb2.RestoreHidesResponse.FromString,
+                _registered_method=True)
         self.SetPrivate = channel.unary_unary(
                 '/longtalk.v1.Longtalk/SetPrivate',
                 request_serializer=longtalk_dot_v1_dot_longtalk__pb2.SetPrivateRequest.SerializeToString,
@@ -324,7 +339,29 @@ class LongtalkServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Forget(self, request, context):
-        """Takes an item out of the profile, and out of prompts and searches. The log keeps it until it is erased.
+        """Hides an item's sentences, and the replies that repeat them, from prompts, searches and the profile.
+        The log keeps them until they are erased.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListHides(self, request, context):
+        """Lists what a user has had hidden, by a call or in chat, oldest first. An unknown user gets NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Unhide(self, request, context):
+        """Undoes a hide. Text that another hide covers stays hidden.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RestoreHides(self, request, context):
+        """Stores hides from an export, all or none. Each takes the place of any that its request gave here.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -458,6 +495,21 @@ def add_LongtalkServicer_to_server(servicer, server):
                     servicer.Forget,
                     request_deserializer=longtalk_dot_v1_dot_longtalk__pb2.ForgetRequest.FromString,
                     response_serializer=longtalk_dot_v1_dot_longtalk__pb2.ForgetResponse.SerializeToString,
+            ),
+            'ListHides': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListHides,
+                    request_deserializer=longtalk_dot_v1_dot_longtalk__pb2.ListHidesRequest.FromString,
+                    response_serializer=longtalk_dot_v1_dot_longtalk__pb2.ListHidesResponse.SerializeToString,
+            ),
+            'Unhide': grpc.unary_unary_rpc_method_handler(
+                    servicer.Unhide,
+                    request_deserializer=longtalk_dot_v1_dot_longtalk__pb2.UnhideRequest.FromString,
+                    response_serializer=longtalk_dot_v1_dot_longtalk__pb2.UnhideResponse.SerializeToString,
+            ),
+            'RestoreHides': grpc.unary_unary_rpc_method_handler(
+                    servicer.RestoreHides,
+                    request_deserializer=longtalk_dot_v1_dot_longtalk__pb2.RestoreHidesRequest.FromString,
+                    response_serializer=longtalk_dot_v1_dot_longtalk__pb2.RestoreHidesResponse.SerializeToString,
             ),
             'SetPrivate': grpc.unary_unary_rpc_method_handler(
                     servicer.SetPrivate,
@@ -1053,6 +1105,87 @@ class Longtalk:
             '/longtalk.v1.Longtalk/Forget',
             longtalk_dot_v1_dot_longtalk__pb2.ForgetRequest.SerializeToString,
             longtalk_dot_v1_dot_longtalk__pb2.ForgetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListHides(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/longtalk.v1.Longtalk/ListHides',
+            longtalk_dot_v1_dot_longtalk__pb2.ListHidesRequest.SerializeToString,
+            longtalk_dot_v1_dot_longtalk__pb2.ListHidesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Unhide(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/longtalk.v1.Longtalk/Unhide',
+            longtalk_dot_v1_dot_longtalk__pb2.UnhideRequest.SerializeToString,
+            longtalk_dot_v1_dot_longtalk__pb2.UnhideResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RestoreHides(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/longtalk.v1.Longtalk/RestoreHides',
+            longtalk_dot_v1_dot_longtalk__pb2.RestoreHidesRequest.SerializeToString,
+            longtalk_dot_v1_dot_longtalk__pb2.RestoreHidesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -89,7 +89,15 @@ class LongtalkStub:
     Remember: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.RememberRequest, _longtalk_pb2.RememberResponse]
     """Adds an item to a user's profile, or corrects one. It creates the user if they are new."""
     Forget: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.ForgetRequest, _longtalk_pb2.ForgetResponse]
-    """Takes an item out of the profile, and out of prompts and searches. The log keeps it until it is erased."""
+    """Hides an item's sentences, and the replies that repeat them, from prompts, searches and the profile.
+    The log keeps them until they are erased.
+    """
+    ListHides: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.ListHidesRequest, _longtalk_pb2.ListHidesResponse]
+    """Lists what a user has had hidden, by a call or in chat, oldest first. An unknown user gets NOT_FOUND."""
+    Unhide: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.UnhideRequest, _longtalk_pb2.UnhideResponse]
+    """Undoes a hide. Text that another hide covers stays hidden."""
+    RestoreHides: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.RestoreHidesRequest, _longtalk_pb2.RestoreHidesResponse]
+    """Stores hides from an export, all or none. Each takes the place of any that its request gave here."""
     SetPrivate: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.SetPrivateRequest, _longtalk_pb2.SetPrivateResponse]
     """Keeps a session out of the memory of its user, both ways, or lets it back in. It creates a new session."""
     Erase: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.EraseRequest, _longtalk_pb2.EraseResponse]
@@ -158,7 +166,15 @@ class LongtalkAsyncStub(LongtalkStub):
     Remember: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.RememberRequest, _longtalk_pb2.RememberResponse]  # type: ignore[assignment]
     """Adds an item to a user's profile, or corrects one. It creates the user if they are new."""
     Forget: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.ForgetRequest, _longtalk_pb2.ForgetResponse]  # type: ignore[assignment]
-    """Takes an item out of the profile, and out of prompts and searches. The log keeps it until it is erased."""
+    """Hides an item's sentences, and the replies that repeat them, from prompts, searches and the profile.
+    The log keeps them until they are erased.
+    """
+    ListHides: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.ListHidesRequest, _longtalk_pb2.ListHidesResponse]  # type: ignore[assignment]
+    """Lists what a user has had hidden, by a call or in chat, oldest first. An unknown user gets NOT_FOUND."""
+    Unhide: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.UnhideRequest, _longtalk_pb2.UnhideResponse]  # type: ignore[assignment]
+    """Undoes a hide. Text that another hide covers stays hidden."""
+    RestoreHides: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.RestoreHidesRequest, _longtalk_pb2.RestoreHidesResponse]  # type: ignore[assignment]
+    """Stores hides from an export, all or none. Each takes the place of any that its request gave here."""
     SetPrivate: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.SetPrivateRequest, _longtalk_pb2.SetPrivateResponse]  # type: ignore[assignment]
     """Keeps a session out of the memory of its user, both ways, or lets it back in. It creates a new session."""
     Erase: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.EraseRequest, _longtalk_pb2.EraseResponse]  # type: ignore[assignment]
@@ -350,7 +366,33 @@ class LongtalkServicer(metaclass=_abc_1.ABCMeta):
         request: _longtalk_pb2.ForgetRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_longtalk_pb2.ForgetResponse, _abc.Awaitable[_longtalk_pb2.ForgetResponse]]:
-        """Takes an item out of the profile, and out of prompts and searches. The log keeps it until it is erased."""
+        """Hides an item's sentences, and the replies that repeat them, from prompts, searches and the profile.
+        The log keeps them until they are erased.
+        """
+
+    @_abc_1.abstractmethod
+    def ListHides(
+        self,
+        request: _longtalk_pb2.ListHidesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_longtalk_pb2.ListHidesResponse, _abc.Awaitable[_longtalk_pb2.ListHidesResponse]]:
+        """Lists what a user has had hidden, by a call or in chat, oldest first. An unknown user gets NOT_FOUND."""
+
+    @_abc_1.abstractmethod
+    def Unhide(
+        self,
+        request: _longtalk_pb2.UnhideRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_longtalk_pb2.UnhideResponse, _abc.Awaitable[_longtalk_pb2.UnhideResponse]]:
+        """Undoes a hide. Text that another hide covers stays hidden."""
+
+    @_abc_1.abstractmethod
+    def RestoreHides(
+        self,
+        request: _longtalk_pb2.RestoreHidesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_longtalk_pb2.RestoreHidesResponse, _abc.Awaitable[_longtalk_pb2.RestoreHidesResponse]]:
+        """Stores hides from an export, all or none. Each takes the place of any that its request gave here."""
 
     @_abc_1.abstractmethod
     def SetPrivate(

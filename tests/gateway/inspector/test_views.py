@@ -128,7 +128,8 @@ async def test_verdicts_across_sessions_follow_what_the_profile_quoted(site):
     assert (await verdict("1"))["reason"] == "it was quoted in the user's profile in part."
     assert not (await verdict("2"))["isShown"]
     await older.set_private(private=True)
-    assert ((await verdict("1"))["isShown"], "now private" in (await verdict("3"))["reason"]) == (True, True)
+    await newer.say("Where do I live?", options={"across_sessions": True})
+    assert ((await verdict("1"))["isShown"], "now private" in (await verdict("1"))["reason"]) == (False, True)
     assert await verdict("99") == {"error": "The session has no message #99."}
 
 

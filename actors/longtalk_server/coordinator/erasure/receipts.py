@@ -20,7 +20,7 @@ _EXCERPT_CHARS = 200
 
 def erase_event(store: Store, session: Session, event_id: str, pace: Pace) -> Erased:
     """A repeat lists the same echoes, less those that have been erased since."""
-    event, sentences = store.log.event(session.key, event_id, ERASABLE), dict[tuple[str, str], str]()
+    event, sentences = store.raw_log.event(session.key, event_id, ERASABLE), dict[tuple[str, str], str]()
     is_new = not is_erased(event)
     if is_new:
         receipt, sentences = _search(store, session, event, pace)
@@ -43,7 +43,7 @@ def _search(
     search = EchoSearch[tuple[str, str, bool]](wanted, erased.received)
     room, unsearched = MOST_SEARCHED_CHARS // (1 + len(wanted) // _DOUBLING_CHARS), 0
     for key in _in_reach(store, session):
-        for event_id, event in store.log.events(key) if room >= 0 else ():
+        for event_id, event in store.raw_log.events(key) if room >= 0 else ():
             if (text := _all_text(event)) and (key, event.seq) != (session.key, erased.seq):
                 is_own_message = key == session.key and isinstance(event, Message)
                 search.add((key, event_id, is_own_message), text, event.received, pace)

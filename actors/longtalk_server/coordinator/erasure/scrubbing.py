@@ -5,14 +5,14 @@ job sees it done if that fails.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from longtalk_server.coordinator.pool import SessionPool
 from longtalk_server.coordinator.services import Services
 from longtalk_server.errors import UnavailableError
 from longtalk_server.runtime.worker import Worker
 from longtalk_server.store.jobs import Job
-from longtalk_server.store.sessions import Session
+from longtalk_server.store.sessions import Scope, Session
 
 DROP_S = 20.0
 
@@ -22,15 +22,15 @@ class Scrubber:
         self._services, self._store, self._pool = services, services.store, pool
         self.worker = Worker(services.store.jobs, {"scrub": self._step})
 
-    async def forget(self, sessions: Sequence[Session]) -> None:
+    async def unload(self, tenant: str, scopes: Collection[Scope]) -> None:
         """Stops the sessions' work on this replica, and drops what it holds of them."""
         self._services.counter.forget()
-        for session in sessions:
-            self._services.playbacks.forget(session.tenant)
-            with self._pool.use(session.scope) as live:
+        self._services.playbacks.forget(tenant)
+        for scope in self._pool.sessions.keys() & scopes:
+            with self._pool.use(scope) as live:
                 await live.stop_turns()
                 await live.upkeep.stop()
-                await live.actor.forget()
+                await live.actor.unload()
 
     async def scrub(self, sessions: Sequence[Session]) -> None:
         """`sessions` were read after the erasure. Raises UnavailableError if their jobs have work left."""

@@ -125,7 +125,7 @@ class Transcripts:
 
         Clients retry by themselves, and a retry must not store its messages twice.
         """
-        log, key = self._store.log, session.key
+        log, key = self._store.raw_log, session.key
         if (
             session.head is None
             or (head := log.messages_at(key, [session.head])[session.head]).status != "failed"
@@ -139,7 +139,7 @@ class Transcripts:
             tree = self._trees.pop(session.key, None)
         if tree is None or tree.epoch != session.epoch:
             tree = _Tree(session.epoch)
-        for message in self._store.log.messages(session.key, after=tree.newest):
+        for message in self._store.raw_log.messages(session.key, after=tree.newest):
             tree.newest = message.seq
             parent = None if message.parent is None else tree.skipped.get(message.parent, message.parent)
             if message.role == "system":

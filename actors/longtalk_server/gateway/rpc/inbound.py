@@ -197,7 +197,8 @@ def draft(message: pb.Message, place: str, *, may_be_empty: bool = False) -> Dra
         extra=_extra(message.extra, place),
         status=status,
         metadata=dict(message.metadata),
-        time=_time(message.time, place) if message.time else None,
+        fiction=message.fiction,
+        time=moment(message.time, f"{place}.time") if message.time else None,
         uploads={name: url for url, name in names.items() if name != url},
     )
     if message.content not in ("", new.text):
@@ -240,15 +241,15 @@ def _extra(extra: str, place: str) -> str:
     )
 
 
-def _time(value: str, place: str) -> datetime:
+def moment(value: str, field: str) -> datetime:
     try:
         time = datetime.fromisoformat(value)
     except ValueError:
-        raise InvalidError(f"{place}.time must look like 2024-03-01T09:30:00+08:00.") from None
+        raise InvalidError(f"{field} must look like 2024-03-01T09:30:00+08:00.") from None
     try:
         return checked_time(time)
     except ValueError as error:
-        raise InvalidError(f"{place}.time: {error}.") from None
+        raise InvalidError(f"{field}: {error}.") from None
 
 
 def _tool(tool: pb.Tool) -> Tool:

@@ -1,10 +1,8 @@
-"""Shows what memory holds, and why a prompt was what it was. All calls but `explain` block."""
+"""Shows what memory holds, and why a prompt was what it was. All calls block."""
 
-import asyncio
 from collections.abc import Iterable
 
 from longtalk.v1 import longtalk_pb2 as pb
-from longtalk_server.contracts.coordinator import Coordinating
 from longtalk_server.domain.chat import described, with_urls
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.spans import NOTES
@@ -98,17 +96,14 @@ def audit(store: Store, scope: Scope, report: Audit) -> pb.AuditResponse:
     )
 
 
-async def explain(
-    store: Store, coordinator: Coordinating, tenant: str, request: pb.ExplainRequest, *, sees: bool
-) -> pb.ExplainResponse:
-    session = await asyncio.to_thread(store.sessions.require, inbound.scope(tenant, request))
-    reply = await asyncio.to_thread(_reply, store, session, inbound.identifier("reply_id", request.reply_id))
-    record = await asyncio.to_thread(recorded, store, session, reply)
-    response = await asyncio.to_thread(_explanation, store, session, record, sees)
+def explain(store: Store, tenant: str, request: pb.ExplainRequest, *, sees: bool) -> pb.ExplainResponse:
+    session = store.sessions.require(inbound.scope(tenant, request))
+    reply = _reply(store, session, inbound.identifier("reply_id", request.reply_id))
+    record = recorded(store, session, reply)
+    response = _explanation(store, session, record, sees)
     response.reply_id = reply.id
     if message_id := inbound.identifier("message_id", request.message_id):
-        message = await asyncio.to_thread(store.log.message, session.key, message_id)
-        response.verdict = str(await verdict_on(store, coordinator, record, session, message))
+        response.verdict = str(verdict_on(store, record, session, store.log.message(session.key, message_id)))
     return response
 
 

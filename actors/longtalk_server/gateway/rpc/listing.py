@@ -1,6 +1,6 @@
 """Paged reads, straight from the store. All calls block."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from longtalk.v1 import longtalk_pb2 as pb
@@ -9,14 +9,14 @@ from longtalk_server.errors import InvalidError
 from longtalk_server.gateway.rpc import inbound, outbound
 from longtalk_server.memory.facts.profile import Profile
 from longtalk_server.store import Store
-from longtalk_server.store.sessions import Session, owner_of
+from longtalk_server.store.sessions import Scope, Session, owner_of
 
 _PAGE_CHARS = 250_000
 """Keeps a page of ordinary messages well under the 4 MiB that gRPC clients accept by default."""
 
 
 def sessions(store: Store, tenant: str, request: pb.ListSessionsRequest) -> pb.ListSessionsResponse:
-    size = _page_size(request.page_size)
+    size = page_size_of(request.page_size)
     user_id = inbound.identifier("user_id", request.user_id)
     found = store.sessions.of_user(
         tenant, user_id, after=inbound.identifier("page_token", request.page_token), limit=size + 1
@@ -26,7 +26,7 @@ def sessions(store: Store, tenant: str, request: pb.ListSessionsRequest) -> pb.L
 
 
 def users(store: Store, tenant: str, request: pb.ListUsersRequest) -> pb.ListUsersResponse:
-    size = _page_size(request.page_size)
+    size = page_size_of(request.page_size)
     found = store.sessions.users(
         tenant, after=inbound.identifier("page_token", request.page_token), limit=size + 1
     )
@@ -38,7 +38,7 @@ def profile(store: Store, tenant: str, request: pb.GetProfileRequest) -> pb.GetP
     pending = store.jobs.unread(tenant, request.user_id)
     whole = Profile(store.profiles.whole(owner_of(tenant, request.user_id)))
     items, start = whole.standing(values_too=request.include_values), _after(request.page_token) + 1
-    end = start + _page_size(request.page_size)
+    end = start + page_size_of(request.page_size)
     return pb.GetProfileResponse(
         items=[outbound.profile_item(whole, item, worth) for item, worth in items[start:end]],
         next_page_token=str(end - 1) if end < len(items) else "",
@@ -46,9 +46,16 @@ def profile(store: Store, tenant: str, request: pb.GetProfileRequest) -> pb.GetP
     )
 
 
+def items(store: Store, notes: Scope, ids: Sequence[str]) -> list[pb.ProfileItem]:
+    """Returns those of the user's items that still exist."""
+    whole = Profile(store.profiles.whole(owner_of(notes.tenant, notes.user_id)) if ids else ())
+    found = (whole.items[each] for each in ids if each in whole.items)
+    return [outbound.profile_item(whole, item, round(item.worth, 1)) for item in found]
+
+
 def messages(store: Store, tenant: str, request: pb.ListMessagesRequest) -> pb.ListMessagesResponse:
     session = store.sessions.require(inbound.scope(tenant, request))
-    found = store.log.messages(
+    found = store.raw_log.messages(
         session.key, store.log.path(session.key, session.head), after=_after(request.page_token)
     )
     page, token = _page(store, session, ((message.id, message) for message in found), request.page_size)
@@ -64,7 +71,7 @@ def events(store: Store, tenant: str, request: pb.ListEventsRequest) -> pb.ListE
         return pb.ListEventsResponse()
     session = store.sessions.require(scope)
     page, token = _page(
-        store, session, store.log.events(session.key, after=_after(request.page_token)), request.page_size
+        store, session, store.raw_log.events(session.key, after=_after(request.page_token)), request.page_size
     )
     return pb.ListEventsResponse(events=page, next_page_token=token)
 
@@ -72,7 +79,7 @@ def events(store: Store, tenant: str, request: pb.ListEventsRequest) -> pb.ListE
 def _page(
     store: Store, session: Session, found: Iterable[tuple[str, Event]], page_size: int
 ) -> tuple[list[pb.Event], str]:
-    size, chars, token = _page_size(page_size), 0, ""
+    size, chars, token = page_size_of(page_size), 0, ""
     page: list[tuple[str, Event]] = []
     for event_id, event in found:
         if isinstance(event, Message):
@@ -93,7 +100,7 @@ def _page(
     return [outbound.event(event_id, event, ids) for event_id, event in page], token
 
 
-def _page_size(page_size: int) -> int:
+def page_size_of(page_size: int) -> int:
     return inbound.count("page_size", page_size, default=100, most=1000)
 
 

@@ -54,6 +54,7 @@ def finished_turn(finished: Finished) -> pb.Finished:
         cache_miss=done.cache_miss,
         degraded=finished.degraded,
         pins_left_out=finished.pins_left_out,
+        hide_ids=finished.hide_ids,
     )
 
 
@@ -92,6 +93,7 @@ def message(stored: Message, ids: Ids) -> pb.Message:
         time=stored.time.isoformat() if stored.time else "",
         receive_time=stored.received.isoformat(),
         image_descriptions=stored.descriptions,
+        fiction=stored.fiction,
     )
 
 
@@ -132,7 +134,7 @@ def event(event_id: str, stored: Event, ids: Ids) -> pb.Event:
 def hit(found: Found) -> pb.Hit:
     return pb.Hit(
         message_id=found.source.id if found.source else "",
-        session_id=_public(found.session_id),
+        session_id=public_id(found.session_id),
         text=found.hit.passage.text,
         score=found.hit.score,
         tier=found.hit.passage.tier,
@@ -150,7 +152,7 @@ def profile_item(profile: Profile, item: ProfileThread, worth: float) -> pb.Prof
     history = (
         pb.Quotation(
             text=each.text,
-            session_id=_public(each.session),
+            session_id=public_id(each.session),
             message_id="" if each.speaker == "caller" else profile.entry(each).id.partition(":")[0],
             speaker=each.speaker,
             time=each.when.isoformat(),
@@ -158,7 +160,10 @@ def profile_item(profile: Profile, item: ProfileThread, worth: float) -> pb.Prof
         for each in said
     )
     text = next((each.text for each in reversed(said) if each.act != "agree"), said[-1].text)
-    return pb.ProfileItem(id=item.id, text=text, kind=kind, importance=worth, history=history)
+    is_secret = any(each.realm == "secret" for each in said)
+    return pb.ProfileItem(
+        id=item.id, text=text, kind=kind, importance=worth, history=history, secret=is_secret
+    )
 
 
 def receipt(erased: Erased) -> pb.EraseResponse:
@@ -170,7 +175,7 @@ def receipt(erased: Erased) -> pb.EraseResponse:
         messages=erased.messages,
         echoing_message_ids=erased.echoing_ids,
         echoes=[
-            pb.Echo(session_id=_public(each.session_id), id=each.id, kind=kind(each), excerpt=each.excerpt)
+            pb.Echo(session_id=public_id(each.session_id), id=each.id, kind=kind(each), excerpt=each.excerpt)
             for each in erased.remnants
         ],
         unsearched_sessions=erased.unsearched,
@@ -183,7 +188,7 @@ def user(stored: User) -> pb.UserInfo:
     return pb.UserInfo(user_id=stored.user_id, session_count=stored.sessions, update_time=updated)
 
 
-def _public(session_id: str) -> str:
+def public_id(session_id: str) -> str:
     return "" if session_id == NOTES else session_id
 
 

@@ -1,14 +1,11 @@
 """A prompt with what it was made from, whether it was sent or only tried, and verdicts on messages."""
 
-import asyncio
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
 
 import msgspec
 
-from longtalk_server.contracts.coordinator import Coordinating, Finished
+from longtalk_server.contracts.coordinator import Finished
 from longtalk_server.domain.chat import ChatMessage, Instructions
 from longtalk_server.domain.events import Message, Path, visible
 from longtalk_server.errors import NotFoundError
@@ -17,8 +14,6 @@ from longtalk_server.memory.prompt.render import render
 from longtalk_server.memory.prompt.snapshot import Prompt, left_in_tail
 from longtalk_server.store import Store
 from longtalk_server.store.sessions import Session
-
-_FORGOTTEN_WAIT_S = 5.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +40,8 @@ def recorded(store: Store, session: Session, reply: Message) -> PromptRecord:
     snapshot = provenance and store.derived.snapshot(key, provenance.trace.snapshot)
     if not (provenance and snapshot):
         raise NotFoundError(
-            "That reply has no record of its prompt: it was imported, or the record expired or was erased."
+            "That reply has no record of its prompt: it was imported, the record expired, or text in it"
+            " was since erased or hidden."
         )
     trace, path = provenance.trace, store.log.path(key, reply.parent)
     tail = list(store.log.messages(key, path, after=snapshot.through))
@@ -77,18 +73,9 @@ def previewed(
     return PromptRecord(session, path, instructions, prompt.messages, makeup)
 
 
-async def verdict_on(
-    store: Store, coordinator: Coordinating, record: PromptRecord, holder: Session, message: Message
-) -> Verdict:
-    """Judges a message of `holder`, which is the prompt's own session or another of its user's."""
-    built = record.reply.received if record.reply else datetime.now(UTC)
-    inquiry = await asyncio.to_thread(_inquiry, store, record, holder, message)
-    is_forgotten = None
-    with suppress(Exception):  # Only a coordinator knows, and a verdict is wanted most when things are down.
-        async with asyncio.timeout(_FORGOTTEN_WAIT_S):
-            since = await coordinator.forgotten_since(holder.scope, message)
-            is_forgotten = since is not None and since <= built
-    return await asyncio.to_thread(judge, replace(inquiry, is_forgotten=is_forgotten), record.makeup)
+def verdict_on(store: Store, record: PromptRecord, holder: Session, message: Message) -> Verdict:
+    """Judges a message of `holder`, which is the prompt's own session or another of its user's. It blocks."""
+    return judge(_inquiry(store, record, holder, message), record.makeup)
 
 
 def _inquiry(store: Store, record: PromptRecord, holder: Session, message: Message) -> Inquiry:
@@ -100,6 +87,7 @@ def _inquiry(store: Store, record: PromptRecord, holder: Session, message: Messa
     inquiry = Inquiry(message, holder.session_id)
     if reply and message.received > reply.received:
         return replace(inquiry, standing="later")
+    inquiry = replace(inquiry, is_off_record=store.hides.is_off_record(holder.key, message))
     if holder.private:
         return replace(inquiry, standing="private")
     if message.seq not in store.log.path(holder.key, holder.head):

@@ -134,8 +134,8 @@ class Service(UserCalls):
         )
 
     async def explain(self, tenant: str, request: pb.ExplainRequest) -> pb.ExplainResponse:
-        return await inspection.explain(
-            self.store, self.coordinator, tenant, request, sees=self.settings.sees
+        return await asyncio.to_thread(
+            inspection.explain, self.store, tenant, request, sees=self.settings.sees
         )
 
     async def audit(self, tenant: str, request: pb.AuditRequest) -> pb.AuditResponse:
@@ -198,9 +198,8 @@ class Service(UserCalls):
             case pb.ERASE_TARGET_SESSION if not (request.message_id or request.notes):
                 return outbound.receipt(await self.coordinator.erase(inbound.scope(tenant, request), None))
             case pb.ERASE_TARGET_USER if not (request.session_id or request.message_id or request.notes):
-                return await self._erase_user(
-                    tenant, inbound.identifier("user_id", request.user_id, required=True)
-                )
+                notes = inbound.notes_of(tenant, request.user_id)
+                return outbound.receipt(await self.coordinator.erase_user(notes))
         raise InvalidError("target must say what to erase, and no id may name something narrower.")
 
     async def reindex(self, tenant: str, request: pb.ReindexRequest) -> pb.ReindexResponse:

@@ -7,15 +7,15 @@ from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.contracts.coordinator import Coordinating
 from longtalk_server.domain.events import Draft, Part
 from longtalk_server.errors import NotFoundError
-from longtalk_server.gateway.rpc import inbound, listing, outbound
-from longtalk_server.memory.facts.entries import CORRECTS, FORGETS, note_id
+from longtalk_server.gateway.rpc import hides, inbound, listing, outbound
+from longtalk_server.memory.facts.entries import CORRECTS, note_id
 from longtalk_server.store import Store
 from longtalk_server.store.requests import Request
 from longtalk_server.store.sessions import Scope, owner_of
 
 
 class UserCalls:
-    """A part of `Service`. Remember and Forget are logged as messages of a session of their own."""
+    """A part of `Service`. What Remember stores is a message in a session of its own."""
 
     store: Store
     coordinator: Coordinating
@@ -40,14 +40,29 @@ class UserCalls:
         note = Draft(
             role="user", parts=(Part("text", text),), metadata={CORRECTS: item_id} if item_id else {}
         )
-        message_id = await self._log(tenant, request, note)
-        return pb.RememberResponse(item_id=item_id or note_id(message_id))
+        notes = inbound.notes_of(tenant, request.user_id)
+        receipt = await self.coordinator.append(Request.of(notes, _request_id(request), note), (note,), None)
+        await self.coordinator.await_profile(notes)
+        return pb.RememberResponse(item_id=item_id or note_id(receipt.ids[0]))
 
     async def forget(self, tenant: str, request: pb.ForgetRequest) -> pb.ForgetResponse:
-        await self._log(
-            tenant, request, Draft(role="user", metadata={FORGETS: await self._item(tenant, request)})
-        )
-        return pb.ForgetResponse()
+        item_id = inbound.identifier("item_id", request.item_id, required=True)
+        await self.coordinator.await_profile(notes := await self._known(tenant, request.user_id))
+        hide_id, similar = await self.coordinator.forget(notes, item_id, _request_id(request))
+        await self.coordinator.await_profile(notes)
+        items = await asyncio.to_thread(listing.items, self.store, notes, similar)
+        return pb.ForgetResponse(hide_id=hide_id, similar=items)
+
+    async def list_hides(self, tenant: str, request: pb.ListHidesRequest) -> pb.ListHidesResponse:
+        return await asyncio.to_thread(hides.listed, self.store, tenant, request)
+
+    async def unhide(self, tenant: str, request: pb.UnhideRequest) -> pb.UnhideResponse:
+        await asyncio.to_thread(hides.undo, self.store, tenant, request)
+        return pb.UnhideResponse()
+
+    async def restore_hides(self, tenant: str, request: pb.RestoreHidesRequest) -> pb.RestoreHidesResponse:
+        await asyncio.to_thread(hides.restore, self.store, tenant, request)
+        return pb.RestoreHidesResponse()
 
     async def set_private(self, tenant: str, request: pb.SetPrivateRequest) -> pb.SetPrivateResponse:
         await asyncio.to_thread(
@@ -55,23 +70,12 @@ class UserCalls:
         )
         return pb.SetPrivateResponse()
 
-    async def _erase_user(self, tenant: str, user_id: str) -> pb.EraseResponse:
-        """Every session leaves the store before any KV is dropped, since decode may be away."""
-        sessions = await asyncio.to_thread(self.store.sessions.of_user, tenant, user_id, everything=True)
-        receipts = [await self.coordinator.erase(session.scope, None, waits=False) for session in sessions]
-        for session in sessions:
-            await self.coordinator.erase(session.scope, None)
-        return pb.EraseResponse(
-            sessions=sum(erased.sessions for erased in receipts),
-            messages=sum(erased.messages for erased in receipts),
-        )
-
     async def _known(self, tenant: str, user_id: str) -> Scope:
         notes = inbound.notes_of(tenant, user_id)
         await asyncio.to_thread(self.store.sessions.require_user, tenant, user_id)
         return notes
 
-    async def _item(self, tenant: str, request: pb.RememberRequest | pb.ForgetRequest) -> str:
+    async def _item(self, tenant: str, request: pb.RememberRequest) -> str:
         item_id = inbound.identifier("item_id", request.item_id, required=True)
         await self.coordinator.await_profile(await self._known(tenant, request.user_id))
         entries = await asyncio.to_thread(self.store.profiles.whole, owner_of(tenant, request.user_id))
@@ -79,9 +83,6 @@ class UserCalls:
             raise NotFoundError(f"The user {request.user_id!r} has no item {item_id!r}.")
         return item_id
 
-    async def _log(self, tenant: str, request: pb.RememberRequest | pb.ForgetRequest, note: Draft) -> str:
-        notes = inbound.notes_of(tenant, request.user_id)
-        request_id = inbound.identifier("request_id", request.request_id) or uuid4().hex
-        receipt = await self.coordinator.append(Request.of(notes, request_id, note), (note,), None)
-        await self.coordinator.await_profile(notes)
-        return receipt.ids[0]
+
+def _request_id(request: pb.RememberRequest | pb.ForgetRequest) -> str:
+    return inbound.identifier("request_id", request.request_id) or uuid4().hex

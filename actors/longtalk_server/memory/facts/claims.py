@@ -18,10 +18,7 @@ _KINDS: dict[str, FactKind] = {"rule": "constraint", "fact": "value"}
 
 def claims(threads: Threads, ledger: Ledger) -> Ledger:
     """Returns the ledger's slots together with what the standing threads say."""
-    shown = (
-        fact for fact in ledger if fact.is_slot and not threads.forgotten.hides(fact.span.seq, fact.text)
-    )
-    merged = Ledger(shown)
+    merged = Ledger(fact for fact in ledger if fact.is_slot)
     for thread, _ in threads.standing():
         facts = list(_facts(thread))
         # A caller names a rule by its text, and a value by its name, so the history moves under that key.
@@ -37,7 +34,7 @@ def claims(threads: Threads, ledger: Ledger) -> Ledger:
                 slot.is_slot and (slot.span.overlaps(fact.span) or len(fact.sources) > 1)
                 for slot in ledger.stated_in(fact.sources[-1])
             )
-            if not filled and not threads.forgotten.hides(fact.span.seq, fact.text):
+            if not filled:
                 merged.add(replace(fact, key=moved.get(fact.key, fact.key)))
     return merged
 

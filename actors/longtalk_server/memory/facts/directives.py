@@ -20,7 +20,7 @@ class Directives:
         self._log: dict[int, Directive] = {}
 
     def add(self, directive: Directive, pinned: Message | None) -> None:
-        """A pin on a message that is erased, or on another branch, has no effect."""
+        """A pin has no effect if it is hidden, or its message is that, erased or on another branch."""
         if directive.seq in self._log:
             return
         self._log[directive.seq] = directive
@@ -28,7 +28,7 @@ class Directives:
         match directive:
             case Pin(text=text) if text:
                 self.pins[directive.seq] = Pinned(directive.seq, text)
-            case Pin() if pinned and body(pinned):
+            case Pin() if pinned and body(pinned) and pinned.hidden != "whole":
                 text = f"{pinned.name or pinned.role}: {body(pinned)}"
                 self.pins[directive.seq] = Pinned(directive.seq, text, pinned.seq)
             case Unpin(pin=pin):

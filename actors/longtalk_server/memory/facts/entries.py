@@ -16,8 +16,8 @@ from longtalk_server.memory.facts.threads import Member, Thread, Threads
 from longtalk_server.memory.facts.values import overruling, stated_values
 from longtalk_server.text.concepts import Concepts
 
-CORRECTS, FORGETS = "corrects", "forgets"
-"""The keys in a note's metadata that name an entry."""
+CORRECTS = "corrects"
+"""The key in a note's metadata that names an entry."""
 NOTE_IMPORTANCE = 2.5
 """A note matters at least this much, since someone took the trouble to add it."""
 
@@ -31,23 +31,25 @@ class Contribution:
     member: Member
     opener: Span
     personal: bool
-    forgotten: bool
 
 
 def lasting_sentences(
     readings: Sequence[Reading], corrections: Sequence[Correction], concepts: Concepts
 ) -> list[Contribution]:
-    """Returns the members of the path's threads that last, change something, or were forgotten."""
+    """Returns the members of the threads that last, change something or hold a secret, unless in a scene.
+
+    Asides are among them too, since one may come back to a fact of another session's.
+    """
     (threads := Threads(concepts)).read(readings)
     ledger, contributions = Ledger(), list[Contribution]()
     for correction in corrections:
         ledger.correct(corrected(correction, concepts))
     for thread in threads.all():
         said = [member.statement for member in thread.joined]
-        hidden = {each.span for each in said if each.by_user and threads.forgotten.holds(each)}
-        if hidden or len(said) > 1 or (said[0].by_user and (said[0].lasts or said[0].surely(*CHANGES))):
+        matters = said[0].by_user and (said[0].lasts or said[0].realm or said[0].surely(*CHANGES, "forget"))
+        if (matters or said[0].is_aside or len(said) > 1) and all(each.realm != "fiction" for each in said):
             contributions += (
-                Contribution(member, said[0].span, _is_personal(member), member.statement.span in hidden)
+                Contribution(member, said[0].span, _is_personal(member))
                 for member in (*thread.joined, *_set_since(thread, ledger))
             )
     return contributions
@@ -59,11 +61,9 @@ def entries_of(
     ids: Mapping[int, str],
     vectors: Mapping[Span, Vectors],
 ) -> list[Entry]:
-    requests = [given.member.statement for given in contributions if given.member.statement.surely("forget")]
     entries = {}
     for given in contributions:
         said = replace(given.member.statement, session=session)
-        asked = (request.when for request in requests if request.span.seq >= said.span.seq)
         entries[said.span] = Entry(
             id=_id(ids, said.span),
             statement=said,
@@ -72,7 +72,6 @@ def entries_of(
             values=given.member.values,
             vector=_packed(vectors.get(said.span)),
             personal=given.personal,
-            forgotten_at=min(asked, default=said.when) if given.forgotten else None,
         )
     return list(entries.values())
 
@@ -80,10 +79,9 @@ def entries_of(
 def note_entries(
     notes: Sequence[tuple[Message, Reading]], vectors: Mapping[Span, Vectors], concepts: Concepts
 ) -> list[Entry]:
-    """Returns an entry for each Remember or Forget call. A note is taken whole, and at its word."""
+    """Returns an entry for each Remember call. A note is taken whole, and at its word."""
     entries, first_vectors = [], {span.seq: vectors[span] for span in sorted(vectors, reverse=True)}
     for note, reading in notes:
-        target = note.metadata.get(CORRECTS) or note.metadata.get(FORGETS, "")
         main = max(reading.statements, key=lambda each: (each.lasts, each.importance), default=None)
         kind = main.act if main and main.act == "rule" else "fact"
         said = Statement(
@@ -92,11 +90,12 @@ def note_entries(
             speaker="user",
             by_user=True,
             when=note.when,
-            act="forget" if FORGETS in note.metadata else kind,
+            act=kind,
             confidence=1,
             importance=max(main.importance if main else 0, NOTE_IMPORTANCE),
             topic=main.topic if main else b"",
             session=NOTES,
+            realm="secret" if any(each.realm == "secret" for each in reading.statements) else "",
         )
         entries.append(
             Entry(
@@ -106,7 +105,7 @@ def note_entries(
                 values=stated_values(said, concepts),
                 vector=_packed(first_vectors.get(note.seq)),
                 personal=True,
-                target=target,
+                target=note.metadata.get(CORRECTS, ""),
             )
         )
     return entries
@@ -128,7 +127,7 @@ def _is_personal(member: Member) -> bool:
     """A change that bears on nothing in its session, such as "I have moved", is news of the user."""
     said = member.statement
     is_news = said.surely("revise") and not member.link and bool(_OF_ONESELF.search(said.text))
-    return said.by_user and (said.surely("rule", "fact") or is_news)
+    return said.by_user and (said.surely("rule", "fact", "forget") or is_news)
 
 
 def _set_since(thread: Thread, ledger: Ledger) -> Iterator[Member]:

@@ -55,7 +55,8 @@ class SlotFiller:
                 when=message.when,
                 confidence=0.7,
             )
-        own = [s.span for s in reading.statements if not s.surely("paste", "guess", "past", "else", "forget")]
+        real = (each for each in reading.statements if each.realm != "fiction")
+        own = [each.span for each in real if not each.surely("paste", "guess", "past", "else", "forget")]
         for span in clause_spans(message):
             if any(map(span.overlaps, own)):
                 yield from self._fills(message, span, before.asked)

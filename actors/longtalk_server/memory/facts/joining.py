@@ -8,14 +8,14 @@ only if both tell of the user, or name the same thing.
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
 
 import numpy as np
 
-from longtalk_server.domain.readings import SURE
+from longtalk_server.domain.readings import CHANGES
 from longtalk_server.memory.facts.linking import Linker, topic_of
-from longtalk_server.memory.facts.profile import Entry, secrets_of
-from longtalk_server.memory.facts.threads import Member, Thread
+from longtalk_server.memory.facts.profile import Entry
+from longtalk_server.memory.facts.returning import Returns
+from longtalk_server.memory.facts.threads import LINKED, Member, Thread, may_join
 
 NEAR = 0.3
 """Two sentences may bear on each other if their topics have this cosine."""
@@ -24,12 +24,15 @@ NEAR = 0.3
 def join(profile: Sequence[Entry], session: str, entries: Sequence[Entry]) -> list[Entry]:
     """Returns the profile with these entries in place of those that the session gave before."""
     before = {entry.id: entry for entry in profile}
-    arrived = [entry for entry in entries if not _is_same(entry, before.get(entry.id))]
+    arrived = [entry for entry in entries if not (_is_aside(entry) or _is_same(entry, before.get(entry.id)))]
     kept = [entry for entry in profile if entry.statement.session != session]
     kept += (_as_linked(entry, before.get(entry.id)) for entry in entries)
     ordered = sorted(kept, key=lambda entry: entry.order)
     joiner, unsettled = _Joiner(ordered), _near(ordered, arrived)
-    return _hidden([joiner.add(entry, relink=entry.id in unsettled) for entry in ordered], joiner)
+    linked = [joiner.add(entry, relink=entry.id in unsettled) for entry in ordered]
+    openers = {entry.opener for entry in linked if entry.id != entry.opener}
+    wanted = (each for each in linked if each.follows or not _is_aside(each) or each.id in openers)
+    return [replace(entry, thread=joiner.root(entry.id)) for entry in wanted]
 
 
 class _Joiner:
@@ -42,6 +45,7 @@ class _Joiner:
         """For each opener, the id of its whole thread."""
         self._threads = defaultdict[str, Thread](Thread)
         self._personal: set[str] = set()
+        self._returns = Returns[str]()
         self._by_key: dict[str, Entry] = {}
 
     def root(self, entry_id: str) -> str:
@@ -53,27 +57,30 @@ class _Joiner:
         if entry.id == entry.opener:
             if entry.target:
                 entry = replace(entry, follows=entry.target * (entry.target in self._openers), link=1)
+            elif said.is_aside:
+                entry = replace(entry, follows=self._returns.find(said) or "", link=LINKED)
             elif relink or (entry.follows and entry.follows not in self._openers):
                 follows, link = self._link(entry)
                 entry = replace(entry, follows=follows, link=link)
-            if entry.follows and said.act != "forget":
+            if entry.follows:
                 self._roots[entry.id] = self.root(entry.follows)
         self._threads[root := self.root(entry.id)].joined.append(Member(said, entry.link, entry.values))
         self._personal.update([root] * entry.personal)
         self._by_key |= {value.key: entry for value in entry.values}
-        if said.topic:
+        self._returns.add(said, entry.id)
+        if said.topic and not said.is_aside:
             self._linker.add(said)
             self._placed.append(entry)
         return entry
 
     def _link(self, entry: Entry) -> tuple[str, float]:
         said = entry.statement
-        changes = said.surely("revise", "end", "forget")
+        changes = said.surely(*CHANGES)
         if not said.by_user or not said.topic or not (changes or said.lasts):
             return "", 0
         for value in entry.values:
             named = self._by_key.get(value.key)
-            if named and named.statement.session != said.session:
+            if named and named.statement.session != said.session and may_join(said, named.statement):
                 of_user = self.root(named.id) in self._personal and (changes or entry.personal)
                 if of_user or value.entity:
                     return named.id, 1
@@ -82,13 +89,17 @@ class _Joiner:
         chances, best = defaultdict[str, float](float), dict[str, str]()
         for at, chance in sorted(self._linker.chances(said).items(), key=lambda pair: pair[1]):
             root = self.root((earlier := self._placed[at]).id)
-            may_join = (changes or root in self._personal) and self._threads[root].admits(said, entry.values)
-            if may_join and earlier.statement.session != said.session:
+            fits = (changes or root in self._personal) and self._threads[root].admits(said, entry.values)
+            if fits and earlier.statement.session != said.session:
                 chances[root] += chance
                 best[root] = earlier.id
         root, chance = max(chances.items(), key=lambda pair: pair[1], default=("", 0.0))
-        needed = SURE if said.act == "forget" else self._threads[root].threshold(said, entry.values)
+        needed = self._threads[root].threshold(said, entry.values)
         return (best[root], round(min(chance, 1), 3)) if chance >= needed else ("", 0)
+
+
+def _is_aside(entry: Entry) -> bool:
+    return entry.id == entry.opener and entry.statement.is_aside
 
 
 def _is_same(entry: Entry, old: Entry | None) -> bool:
@@ -106,29 +117,6 @@ def _near(entries: Sequence[Entry], arrived: Sequence[Entry]) -> set[str]:
     first = min((entry.order for entry in arrived), default=None)
     later = [entry for entry in entries if first and entry.order > first]
     return {entry.id for entry in arrived} | {later[at].id for _, at in _close_pairs(arrived, later)}
-
-
-def _hidden(entries: Sequence[Entry], joiner: _Joiner) -> list[Entry]:
-    """Gives each entry its thread, and hides each thread that was forgotten, with its earlier echoes."""
-    asked: dict[str, datetime] = {}
-    for entry in entries:
-        if entry.statement.act == "forget" and entry.follows:
-            asked[joiner.root(entry.follows)] = entry.statement.when
-        if entry.forgotten_at:
-            root = joiner.root(entry.id)
-            asked[root] = max(entry.forgotten_at, asked.get(root, entry.forgotten_at))
-    marked = []
-    for entry in entries:
-        when = asked.get(root := joiner.root(entry.id))
-        hidden_at = when if when and entry.statement.when <= when else entry.forgotten_at
-        marked.append(replace(entry, thread=root, hidden_at=hidden_at))
-    secrets = [entry for entry in marked if entry.hidden_at and entry.statement.act != "forget"]
-    for secret, echo in _close_pairs(secrets, marked):
-        when, entry = secrets[secret].hidden_at, marked[echo]
-        is_earlier = when and not entry.hidden_at and entry.statement.when <= when
-        if is_earlier and secrets_of([secrets[secret]], session="").holds(entry.statement):
-            marked[echo] = replace(entry, hidden_at=when)
-    return marked
 
 
 def _close_pairs(some: Sequence[Entry], others: Sequence[Entry]) -> list[list[int]]:

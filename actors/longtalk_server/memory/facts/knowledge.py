@@ -1,7 +1,6 @@
 """All that a session has learnt from its messages, and the questions that prompts ask of it."""
 
 from dataclasses import dataclass, field
-from datetime import date
 
 from longtalk_server.domain.readings import Statement
 from longtalk_server.domain.spans import Span
@@ -34,9 +33,3 @@ class Knowledge:
     def is_outdated(self, span: Span) -> bool:
         """Whether anything that the span says has since been revised, ended or superseded."""
         return bool(self.revising(span) or self.superseding(span))
-
-    def redact(self, session: str, span: Span, day: date, text: str) -> str:
-        """Returns the span's text with a mark in place of each sentence that was forgotten."""
-        if session:
-            return self.profile.redact(session, span, day, text)
-        return self.threads.forgotten.redact(span.seq, text)

@@ -17,7 +17,7 @@ from longtalk_server.domain.vectors import Vectors
 from longtalk_server.text.quantities import QUANTITY, figures, unit
 from longtalk_server.text.terms import is_character, terms
 
-WEIGHTS = {  # For a revision, a withdrawal or a request to forget; and for any other sentence that lasts.
+WEIGHTS = {  # For a revision or a withdrawal; and for any other sentence that lasts.
     "candidate": (-5.26, -2.92),
     "meaning": (12.25, 8.66),
     "words": (5.81, 2.57),
@@ -131,11 +131,9 @@ def _first_word(text: str) -> str:
 
 
 def _may_bear_on(new: Statement, old: Statement) -> bool:
-    """Anything can be forgotten, whereas only what the user asserted can be changed or said again."""
+    """Only what the user asserted can be changed or said again."""
     if not may_link(new, old):
         return False
-    if new.act == "forget":
-        return old.act != "forget"
     if new.act in CHANGES:
         return not old.surely("paste", "ask", "refuse", "forget", "guess", "past")
     return old.lasts

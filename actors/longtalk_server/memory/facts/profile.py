@@ -3,14 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import datetime
 
 import numpy as np
 
 from longtalk_server.domain.readings import Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.memory.facts.forgetting import Forgotten
 from longtalk_server.memory.facts.ledger import Fact
 from longtalk_server.memory.facts.threads import Member, Thread
 
@@ -31,17 +30,13 @@ class Entry:
     """Its embedding, in float16."""
     personal: bool = False
     """Whether it tells of the user, and so holds beyond the work at hand."""
-    forgotten_at: datetime | None = None
-    """When its own session was asked to forget it."""
     target: str = ""
-    """The entry that a caller named, to correct or to forget it."""
+    """The entry that a caller named, to correct it."""
 
     follows: str = ""
     """For an opener, the entry in another session that it bears on."""
     thread: str = ""
     """The id of the first entry of its whole thread."""
-    hidden_at: datetime | None = None
-    """When any session or caller asked to forget it."""
 
     @property
     def order(self) -> tuple[datetime, Span, str]:
@@ -50,8 +45,6 @@ class Entry:
 
 @dataclass(slots=True, eq=False)
 class ProfileThread(Thread):
-    """A thread of a profile, less what was forgotten."""
-
     id: str = ""
     personal: bool = False
 
@@ -63,16 +56,8 @@ class Profile:
         self.items: dict[str, ProfileThread] = {}
         self._entries: dict[tuple[str, Span], Entry] = {}
         self._by_message = defaultdict[tuple[str, int], list[tuple[Statement, ProfileThread]]](list)
-        self._hidden: list[Entry] = []
-        self._forgotten: dict[tuple[str, date], Forgotten] = {}
-        self.forgotten_elsewhere = 0
-        """How many sentences of other sessions are hidden."""
         for entry in sorted(entries, key=lambda entry: entry.order):
             said = replace(entry.statement, session="") if entry.statement.session == own else entry.statement
-            if entry.hidden_at:
-                self._hidden.append(entry)
-                self.forgotten_elsewhere += bool(said.session)
-                continue
             item = self.items.setdefault(entry.thread, ProfileThread(id=entry.thread))
             item.joined.append(Member(said, entry.link, entry.values))
             item.personal |= entry.personal
@@ -114,25 +99,3 @@ class Profile:
 
     def vector(self, statement: Statement) -> Vectors:
         return np.frombuffer(self.entry(statement).vector, np.float16).astype(np.float32)
-
-    def redact(self, session: str, span: Span, day: date, text: str) -> str:
-        """Returns another session's text with a mark in place of each sentence that is hidden."""
-        if not self._hidden:
-            return text
-        if (session, day) not in self._forgotten:
-            self._forgotten[session, day] = secrets_of(
-                (entry for entry in self._hidden if entry.hidden_at and entry.hidden_at.date() >= day),
-                session,
-            )
-        told_again = {said.text for said, _ in self.within(session, span)}
-        return self._forgotten[session, day].redact(span.seq, text, but=told_again)
-
-
-def secrets_of(hidden: Iterable[Entry], session: str) -> Forgotten:
-    """Returns what hides the entries and their echoes in that session."""
-    forgotten = Forgotten()
-    for entry in hidden:
-        said = entry.statement
-        reply_ends = said.span.seq + 2 if said.session == session else 0
-        forgotten.hide(said, entry.hidden_at or said.when, reply_ends)
-    return forgotten

@@ -4,28 +4,25 @@ A thread travels whole. The chat model settles any conflict inside it, so a doub
 few tokens. A thread is closed only when both the link and the act are sure.
 """
 
-import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 
 from longtalk_server.domain.readings import CHANGES, STANDING, SURE, Reading, Statement
 from longtalk_server.domain.spans import NOTES, Span
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.memory.facts.forgetting import Forgotten
 from longtalk_server.memory.facts.ledger import Fact
-from longtalk_server.memory.facts.linking import Linker
+from longtalk_server.memory.facts.linking import Linker, may_link
+from longtalk_server.memory.facts.returning import Returns
 from longtalk_server.memory.facts.values import stated_values
+from longtalk_server.text.clauses import clauses
 from longtalk_server.text.concepts import Concepts
 from longtalk_server.text.quantities import labels
 from longtalk_server.text.terms import squeeze
 
 LINKED = 0.3
 """The probability from which a change joins a thread. Any other sentence needs SURE."""
-FORGETS = 0.05
-"""The same for a request to forget, where doing nothing is the worse mistake."""
 QUOTED_CHANGES = 3
 """A long thread is quoted by its first sentence and this many of its last."""
 MAX_OFFERS = 2
@@ -69,20 +66,42 @@ class Thread:
 
     @property
     def current(self) -> list[Statement]:
-        """The sentences that a note quotes. What a caller's note has corrected is wrong, and is left out."""
-        said = self.quoted
-        return said[max((at for at, each in enumerate(said) if each.session == NOTES), default=0) :]
+        """The sentences that a note quotes. What a caller's note has corrected is wrong, and is left out.
+
+        A sentence of several claims stays, since the correction may be of only one.
+        """
+        said = self.unguarded
+        corrected = max((at for at, each in enumerate(said) if each.session == NOTES), default=0)
+        return [each for at, each in enumerate(said) if at >= corrected or is_compound(each)]
+
+    @property
+    def unguarded(self) -> list[Statement]:
+        """The quoted sentences that are no secret, nor the new value of one, and not off the record."""
+        said, after_secret = list[Statement](), False
+        for each in self.quoted:
+            if each.realm in ("", "fiction") and not (after_secret and each.act in CHANGES):
+                said.append(each)
+            after_secret = after_secret or each.realm == "secret"
+        return said
 
     @property
     def is_ended(self) -> bool:
-        return self.members[-1].closes
+        """A withdrawal may be of only one claim among several, or take back an earlier change to a fact."""
+        *earlier, last = self.members
+        went_and_came = len(earlier) > 1 and earlier[0].statement.act == "fact"
+        return last.closes and not (went_and_came or any(is_compound(each.statement) for each in earlier))
 
     @property
     def worth(self) -> float:
-        """The harm of forgetting the thread, times the confidence that it lasts. It is 0 for no note."""
+        """The harm of forgetting the thread, times the confidence that it lasts. It is 0 for no note.
+
+        A request to forget that no hide has settled stands too, so that the model can honour it.
+        """
         said = [member.statement for member in self.joined]
         accepted = not said[0].by_user and said[0].act == "offer"
-        standing = [each for each in said if each.surely(*STANDING) or (accepted and each.act == "agree")]
+        standing = [
+            each for each in said if each.surely(*STANDING, "forget") or (accepted and each.act == "agree")
+        ]
         if not standing or self.is_ended:
             return 0
         weight = 1 if any(each.act in ("rule", "fact") for each in said) else WORK_AT_HAND
@@ -123,15 +142,12 @@ class Threads:
         self._concepts = concepts
         self.vectors: dict[Span, Vectors] = {}
         """The embeddings of the sentences that last, as far as they have arrived."""
-        self.hidden: Mapping[Span, datetime] = {}
-        """The sentences that were forgotten from outside the session, each with the time of that request."""
         self._clear()
 
     def _clear(self) -> None:
         self.readings: dict[int, Reading] = {}
-        self.forgotten = Forgotten()
         self._placed: list[tuple[Statement, Thread]] = []
-        self._linker = Linker()
+        self._linker, self._returns = Linker(), Returns[Thread]()
         self._by_key: dict[str, Thread] = {}
         self._worth: dict[Thread, float] = {}
 
@@ -139,6 +155,18 @@ class Threads:
     def through(self) -> int:
         """The seq of the newest message that has been read."""
         return next(reversed(self.readings), -1)
+
+    @property
+    def in_scene(self) -> bool:
+        """Whether a role-play is under way."""
+        return bool(self.readings) and self.readings[self.through].in_scene
+
+    def may_stand(self, statement: Statement) -> bool:
+        """Whether a prompt's head may quote it. Fiction stands only for as long as the scene lasts."""
+        return not statement.realm or (statement.realm == "fiction" and self.in_scene)
+
+    def may_stand_at(self, span: Span) -> bool:
+        return all(self.may_stand(statement) for statement, _ in self.within(span))
 
     def read(self, readings: Iterable[Reading]) -> None:
         """Takes in readings in any order. One that is already here changes nothing."""
@@ -153,22 +181,13 @@ class Threads:
 
     def rewind(self, seq: int) -> None:
         """Drops what was read after `seq`."""
-        kept = {read: reading for read, reading in self.readings.items() if read <= seq}
-        if self.forgotten.reaches_past(seq):
-            self._clear()
-            self.read(kept.values())
-        self.readings = kept
+        self.readings = {read: reading for read, reading in self.readings.items() if read <= seq}
         while self._placed and self._placed[-1][0].span.seq > seq:
             thread = self._placed.pop()[1]
             thread.joined.pop()
             self._weigh(thread)
         self._linker.truncate(len(self._placed))
-
-    def hide(self, hidden: Mapping[Span, datetime]) -> None:
-        if hidden != self.hidden:
-            self.hidden, readings = hidden, list(self.readings.values())
-            self._clear()
-            self.read(readings)
+        self._returns.drop_after(seq)
 
     def add_vectors(self, spans: Sequence[Span], vectors: Vectors) -> None:
         for span, vector in zip(spans, vectors, strict=True):
@@ -212,31 +231,19 @@ class Threads:
             thread for statement, thread in before if statement.act == "offer" and not statement.by_user
         ]
         accepted = offers[-1] if reading.agrees and 0 < len(offers) <= MAX_OFFERS else None
-        if reading.statements and reading.statements[0].by_user:
-            self.forgotten.user_spoke(reading.seq, reading.statements[0].when)
         for statement in reading.statements:
             values = stated_values(statement, self._concepts)
-            if accepted and statement.surely("agree"):
+            if statement.is_aside and (fact := self._returns.find(statement)):
+                thread, link = fact, LINKED
+            elif accepted and statement.surely("agree"):
                 thread, link, accepted = accepted, statement.confidence, None
             else:
                 thread, link = self._thread_for(statement, values)
-            if statement.surely("forget") and statement.by_user:
-                self.forgotten.add(
-                    statement, [(m.statement, self._reply_ends(m.statement)) for m in thread.joined]
-                )
-                self._worth.pop(thread, None)
-                thread, link = Thread(), 0
-            if asked := self.hidden.get(statement.span):
-                self.forgotten.hide(statement, asked)
             thread.joined.append(Member(statement, link, values))
             self._placed.append((statement, thread))
             self._linker.add(statement)
+            self._returns.add(statement, thread)
             self._weigh(thread)
-
-    def _reply_ends(self, statement: Statement) -> float:
-        """The seq of the user's next message after the statement's."""
-        later = self._placed[self._place(statement.span.seq + 1) :]
-        return next((each.span.seq for each, _ in later if each.by_user), math.inf)
 
     def _weigh(self, thread: Thread) -> None:
         self._worth.pop(thread, None)
@@ -251,16 +258,18 @@ class Threads:
             return Thread(), 0
         for value in values:
             named = self._by_key.get(value.key)
-            if named in self._worth and any(value.key == held.key for m in named.joined for held in m.values):
+            holders = (
+                (m for m in named.joined if any(value.key == held.key for held in m.values)) if named else ()
+            )
+            if named in self._worth and any(may_join(statement, member.statement) for member in holders):
                 return named, 1
         chances = defaultdict[Thread, float](float)
         for at, chance in self._linker.chances(statement).items():
             earlier, thread = self._placed[at]
-            if thread.admits(statement, values) and not self.forgotten.holds(earlier):
+            if thread.admits(statement, values) and may_join(statement, earlier):
                 chances[thread] += chance + (SURE if earlier.span.seq == statement.changes else 0)
         thread, chance = max(chances.items(), key=lambda pair: pair[1], default=(Thread(), 0.0))
-        needed = FORGETS if statement.surely("forget") else thread.threshold(statement, values)
-        return (thread, min(chance, 1)) if chance >= needed else (Thread(), 0)
+        return (thread, min(chance, 1)) if chance >= thread.threshold(statement, values) else (Thread(), 0)
 
     def _thin(self) -> None:
         """Keeps the newest half of the sentences, and of the rest the newest that last."""
@@ -271,6 +280,15 @@ class Threads:
         self._clear()
         self.read([*kept, *(reading for reading in readings if reading.seq >= cut)])
         self.vectors = {span: vector for span, vector in self.vectors.items() if span.seq in self.readings}
+
+
+def is_compound(statement: Statement) -> bool:
+    return len(clauses(statement.text)) > 1
+
+
+def may_join(new: Statement, old: Statement) -> bool:
+    """Nothing that is said in a scene bears on what is real, nor the reverse."""
+    return (new.realm == "fiction") == (old.realm == "fiction") and may_link(new, old)
 
 
 def _names_another(thread: Thread, values: Sequence[Fact]) -> bool:

@@ -6,7 +6,6 @@ from typing import cast
 
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.memory.facts.forgetting import MARK as FORGOTTEN
 from longtalk_server.memory.focus.discourse import DiscourseParser
 from longtalk_server.memory.focus.features import gate_features
 from longtalk_server.memory.focus.gate import FOUND, is_lookup, recall_share
@@ -84,10 +83,7 @@ class Lookup:
             named = Candidate(
                 pictured.passage, best + _LEAD, {"attention": 1.0, "keywords": 1.0, "message": 1.0}
             )
-            if self.retriever.without_forgotten(named) is named:
-                candidates, share = [named, *candidates], 1.0
-            else:
-                pictured = None
+            candidates, share = [named, *candidates], 1.0
         elif share and candidates and candidates[0].coverage >= FOUND:
             pictured = next((shown for _, shown in self._with_images(candidates[:1])), None)
         section = None if query.statements > 1 else self._named_section(asking, candidates)
@@ -128,6 +124,6 @@ class Lookup:
                 candidate.passage.span,
                 self._source(candidate.passage),
             )
-            for image in message.images if message and FORGOTTEN not in candidate.passage.text else ():
+            for image in message.images if message else ():
                 if (shown := Shown(cast(Message, message), image, session)).passage.span.overlaps(span):
                     yield candidate, shown

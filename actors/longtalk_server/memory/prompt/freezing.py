@@ -71,7 +71,6 @@ class Freezer:
             r.span.seq for trace in self.state.traces.values() for r in trace.recalled[:2] if not r.session
         }
         turns = [*self._older_turns({*previous.sources, *recalled}, recent, through), *recent]
-        turns = [list(map(self.knowledge.threads.forgotten.redacted, turn)) for turn in turns]
         pins = [pin for pin in self.directives.pins.values() if pin.message is None or pin.message <= through]
         ids = identifiers([message for turn in turns[len(turns) - len(recent) :] for message in turn])
         writer = NoteWriter(pins, ids, self.knowledge, self.without, shares, budget.counter.count)
@@ -124,7 +123,6 @@ class Freezer:
             overflow=notes.overflow,
             focus=self.state.levels,
             read=self.knowledge.threads.through,
-            hidden=len(self.knowledge.threads.hidden),
             profile=profile,
             omitted_pins=tuple(pin.seq for pin in pins if pin.seq not in notes.pins),
         )
@@ -171,14 +169,17 @@ class Freezer:
         unclaimed, scores = set(in_use), []
         for at, (turn, words) in enumerate(zip(turns, subjects, strict=True)):
             introduced, unclaimed = words & unclaimed, unclaimed - words
-            outdated = any(self.knowledge.is_outdated(Span(m.seq, 0, len(m.text))) for m in turn)
+            spans = [Span(message.seq, 0, len(message.text)) for message in turn]
+            is_unfit = any(map(self.knowledge.is_outdated, spans)) or not all(
+                map(self.knowledge.threads.may_stand_at, spans)
+            )
             scores.append(
                 0.4 * topics.shared(words, in_use, index)
                 + min(sum(index.rarity(word) for word in sorted(introduced)), 1.0) * (len(introduced) > 1)
                 + 0.6 * 0.8 ** (len(turns) - 1 - at)
                 + 0.1 * any(message.seq in recalled for message in turn)
                 + 0.4 * any(message.seq in expected for message in turn)
-                - 2 * outdated
+                - 2 * is_unfit
             )
         return scores
 

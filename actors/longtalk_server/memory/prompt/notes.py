@@ -13,6 +13,7 @@ from longtalk_server.memory.prompt.budget import Shares
 from longtalk_server.memory.prompt.quotes import defuse, under_days
 from longtalk_server.memory.prompt.thread_notes import MISFITS, ThreadNotes, wanted_threads
 from longtalk_server.memory.summary.pyramid import Pyramid, SummaryLine, select
+from longtalk_server.text.secrets import has_secret
 
 OPENING = "[Notes from earlier in this conversation]"
 CLOSING = "[End of notes]"
@@ -68,6 +69,7 @@ class NoteWriter:
             spent = self._add_list(notes, name, heading, entries, min(cap, room))
             rules, room = rules - spent, room - spent
         unseen = [each for each in self.ids if noting and not any(map(in_view, each.spans))]
+        unseen = [each for each in unseen if not has_secret(f"{each.label}: {each.text}")]
         room -= _add_identifiers(notes, unseen, min(shares.identifiers, room), count)
 
         def summary(cap: int) -> list[SummaryLine]:
@@ -93,16 +95,13 @@ class NoteWriter:
         return notes
 
     def _is_set(self, fact: Fact, in_view: Callable[[Span], bool]) -> bool:
-        if not fact.is_slot or not fact.value:
-            return False
-        hidden = any(self.knowledge.threads.forgotten.hides(seq, fact.text) for seq in fact.sources)
-        return not hidden and (len(fact.sources) != 1 or not in_view(fact.span))
+        return fact.is_slot and bool(fact.value) and (len(fact.sources) != 1 or not in_view(fact.span))
 
     def _still_holds(self, line: SummaryLine) -> bool:
         """A model's line is taken to tell of all that its sources say."""
         spans = [line.span] if line.span else [Span(seq, 0, sys.maxsize) for seq in line.sources]
-        forgotten = self.knowledge.threads.forgotten.hides(line.sources[0], line.text)
-        return not forgotten and not any(map(self.knowledge.is_outdated, spans))
+        may_stand = all(map(self.knowledge.threads.may_stand_at, spans)) and not has_secret(line.text)
+        return may_stand and not any(map(self.knowledge.is_outdated, spans))
 
     def _add_list(
         self, notes: Notes, name: str, heading: str, entries: Sequence[Pinned | Fact], cap_tokens: int

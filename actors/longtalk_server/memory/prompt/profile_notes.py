@@ -22,22 +22,20 @@ def profile_notes(
     if profile is None:
         return ProfileNotes()
     items = dict.fromkeys((*profile.overtaken(), *(item for item, _ in profile.standing() if is_clear(item))))
-    wanted = [item.current for item in items]
+    wanted = [said for item in items if (said := item.current)]
     (notes := ThreadNotes(wanted, count)).choose(cap_tokens - count(f"{OPENING}\n{CLOSING}"))
     missing = (said for said in notes.chosen if bullet(said) not in held.threads)
-    if (
-        held.forgotten == profile.forgotten_elsewhere
-        and set(held.threads) <= set(map(bullet, wanted))
-        and not any(not held.threads or any(map(_cannot_wait, said)) for said in missing)
+    if set(held.threads) <= set(map(bullet, wanted)) and not any(
+        not held.threads or any(map(_cannot_wait, said)) for said in missing
     ):
         return held
     text = "\n".join([OPENING, *notes.lines, CLOSING]) if notes.chosen else ""
     sessions = sorted({each.session for said in notes.chosen for each in said} - {""})
     threads = tuple(map(bullet, notes.chosen))
     quoted = tuple((each.session, each.span) for said in notes.chosen for each in said)
-    return ProfileNotes(text, threads, tuple(sessions), profile.forgotten_elsewhere, count(text), quoted)
+    return ProfileNotes(text, threads, tuple(sessions), count(text), quoted)
 
 
 def _cannot_wait(statement: Statement) -> bool:
     """A sentence of this session's is here only because another session has overtaken it."""
-    return statement.act == "rule" or statement.importance >= WEIGHTY or not statement.session
+    return statement.act in ("rule", "forget") or statement.importance >= WEIGHTY or not statement.session

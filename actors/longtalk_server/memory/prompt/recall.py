@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from longtalk_server.domain.events import Message, body
 from longtalk_server.memory.facts.knowledge import Knowledge
+from longtalk_server.memory.focus.guarding import Guard
 from longtalk_server.memory.focus.lookup import Findings
 from longtalk_server.memory.prompt.quotes import write_quotes
 from longtalk_server.memory.prompt.reminding import FIRST_CHAT_TOKENS, Reminder
@@ -88,7 +89,8 @@ class Quoter:
         """
         candidates, verdicts, misfits = findings.candidates, dict[int, LeftOut](), 0
         is_shown = self.reminder.loosened(in_prompt) if self.reminder else in_prompt
-        taken = Selection(self.knowledge, self.count, is_shown)
+        guard = Guard(findings, self.knowledge.threads, self.far)
+        taken = Selection(self.knowledge, self.count, is_shown, guard.quotable)
 
         standing_tokens = min(int(most_tokens * STANDING_SHARE), cap_tokens)
         is_task = findings.query.delegates or not findings.query.asks
@@ -115,6 +117,8 @@ class Quoter:
                 verdicts[at] = LeftOut.UNRELATED
             elif odds_per_token < MIN_ODDS_PER_TOKEN:
                 verdicts[at] = LeftOut.OUTRANKED
+            elif not guard.quotable(candidate.passage):
+                verdicts[at] = LeftOut.NOT_ASKED_FOR
             elif not taken.is_new(candidate.passage):
                 verdicts[at] = LeftOut.REPEATED
             elif not any(taken.add(candidate, self._whole(o), allowed, dated=at < _DATED) for o in options):
@@ -158,15 +162,12 @@ class Quoter:
             ends = [each for each in ends if each <= end * 0.85]
 
     def _whole(self, passages: Sequence[Passage]) -> list[Passage]:
-        """Returns the passages with the later sentences that revise them, and without what was forgotten."""
+        """Returns the passages with the later sentences that revise them."""
         knowledge = self.knowledge
         later = (
             passage_of(said) for each in passages for said in knowledge.revising(each.span, each.session)
         )
-        return [
-            replace(each, text=knowledge.redact(each.session, each.span, each.day, each.text))
-            for each in dict.fromkeys((*passages, *later))
-        ]
+        return list(dict.fromkeys((*passages, *later)))
 
     def _by_worth(
         self, candidates: Sequence[Candidate], temperature: float, most_tokens: int

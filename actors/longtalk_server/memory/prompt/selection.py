@@ -22,8 +22,13 @@ class Quoted:
 
 class Selection:
     def __init__(
-        self, knowledge: Knowledge, count: Callable[[str], int], is_shown: Callable[[Passage], bool]
+        self,
+        knowledge: Knowledge,
+        count: Callable[[str], int],
+        is_shown: Callable[[Passage], bool],
+        quotable: Callable[[Passage], Passage | None],
     ) -> None:
+        self._quotable = quotable
         self._knowledge, self._count, self._is_shown = knowledge, count, is_shown
         self._frame_tokens = count(f"{OPENING}\n{CLOSING}")
         self.quoted: list[Quoted] = []
@@ -37,7 +42,7 @@ class Selection:
     ) -> bool:
         """Takes all of the passages or none. If `dated`, their relative dates are spelled out."""
         quoted = list(self.quoted)
-        for passage in filter(self.is_new, passages):
+        for passage in filter(self.is_new, filter(None, map(self._quotable, passages))):
             if not any(holds(each.passage, passage) for each in quoted):
                 line = quote(passage, self._knowledge, resolve_dates=dated)
                 quoted = [each for each in quoted if not holds(passage, each.passage)]

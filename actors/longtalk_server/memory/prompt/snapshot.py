@@ -19,8 +19,6 @@ class ProfileNotes:
     threads: tuple[str, ...] = ()
     """Each thread as it was written, by which a later turn tells whether it still holds."""
     sessions: tuple[str, ...] = ()
-    forgotten: int = 0
-    """How many sentences of other sessions had been forgotten by then."""
     tokens: int = 0
     quoted: tuple[tuple[str, Span], ...] = ()
     """Each sentence's session, which is empty for the prompt's own, and its place there."""
@@ -49,8 +47,6 @@ class Snapshot:
     """The levels of focus when the snapshot was made."""
     read: int = -1
     """The last message that the reader had seen by then."""
-    hidden: int = 0
-    """How many of the session's sentences had been forgotten from outside it by then."""
     profile: ProfileNotes = ProfileNotes()
     omitted_pins: tuple[int, ...] = ()
     """The seqs of the pins that `overflow` counts."""
@@ -76,6 +72,7 @@ class LeftOut(StrEnum):
     NOT_NEEDED = "the turn needed no recall"
     UNRELATED = "too little to do with the message"
     OUTRANKED = "too far below the best match for its length"
+    NOT_ASKED_FOR = "a secret or fiction that was not asked for"
     REPEATED = "says the same as a better match"
     NO_ROOM = "no room left"
 

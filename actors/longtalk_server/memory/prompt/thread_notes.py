@@ -7,7 +7,7 @@ from itertools import pairwise
 from longtalk_server.domain.readings import STANDING, Act, Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.memory.facts.knowledge import Knowledge
-from longtalk_server.memory.facts.threads import Thread
+from longtalk_server.memory.facts.threads import Thread, is_compound
 from longtalk_server.memory.prompt.quotes import day_heading, under_days
 from longtalk_server.text.sentences import is_question
 from longtalk_server.text.terms import squeeze
@@ -82,8 +82,9 @@ def wanted_threads(knowledge: Knowledge, in_view: Callable[[Span], bool]) -> Ite
     ]
     standing = (thread for thread, _ in knowledge.threads.standing() if is_clear(thread))
     for thread in dict.fromkeys((*owed, *standing)):
-        said = [each for each in thread.quoted if not knowledge.threads.forgotten.holds(each)]
-        if not all(in_view(each.span) for each in said) and not knowledge.superseding(said[-1].span):
+        said = list(filter(knowledge.threads.may_stand, thread.unguarded))
+        is_replaced = bool(said and knowledge.superseding(said[-1].span)) and not is_compound(said[-1])
+        if not all(in_view(each.span) for each in said) and not is_replaced:
             yield said
 
 
@@ -93,7 +94,7 @@ def is_clear(thread: Thread) -> bool:
 
 
 def _is_clear(said: Statement) -> bool:
-    if said.surely("revise", "agree") or (said.surely(*STANDING) and said.importance >= WEIGHTY):
+    if said.surely("revise", "agree", "forget") or (said.surely(*STANDING) and said.importance >= WEIGHTY):
         return True
     return said.act in CLEAR and said.confidence >= (
         CLEAR_QUESTION if is_question(said.text) else CLEAR[said.act]

@@ -7,6 +7,7 @@ from datetime import date
 from typing import Any, NamedTuple
 
 from longtalk_server.domain.events import Message, body
+from longtalk_server.domain.hides import says_anything, without_marks
 from longtalk_server.domain.images import MARK
 from longtalk_server.domain.spans import Span
 from longtalk_server.text.headings import sections
@@ -69,7 +70,10 @@ def read_chunks(message: Message, pace: Pace = iter, most_chars: int | None = No
             passage = MARK.sub("", passage)
         if holds_json:
             passage = _ESCAPED_SPACE.sub(" ", passage)
-        chunks.append(Chunk(span, passage, heading))
+        if not message.hidden:
+            chunks.append(Chunk(span, passage, heading))
+        elif says_anything(passage):
+            chunks.append(Chunk(span, without_marks(passage), heading))
     return chunks
 
 

@@ -14,6 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from longtalk_server.domain.events import Message, body
+from longtalk_server.domain.hides import Mask, masked, says_anything
+from longtalk_server.domain.readings import Reading
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.profile import Profile
@@ -55,6 +57,17 @@ class FarMessage:
     message: Message
     chunks: Sequence[Span]
     vectors: Mapping[Span, Vectors]
+    reading: Reading | None = None
+    """It is fetched only if it holds a secret or fiction."""
+
+    def under(self, masks: Sequence[Mask]) -> "FarMessage":
+        """Returns it masked, without the chunks that then say nothing."""
+        if not masks:
+            return self
+        message = masked(self.message, masks, outside=bool(self.session))
+        text = body(message)
+        chunks = [each for each in self.chunks if says_anything(text[each.start : each.end])]
+        return replace(self, message=message, chunks=chunks)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
 from longtalk_server.domain.events import Message
+from longtalk_server.domain.hides import Mask
+from longtalk_server.domain.readings import Reading
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.profile import Entry, Profile
@@ -19,14 +22,21 @@ from longtalk_server.memory.search.query import Query
 class ListIndex:
     """Holds all the sessions of one user."""
 
-    def __init__(self) -> None:
+    def __init__(self, masks: Callable[[str, int], Sequence[Mask]]) -> None:
+        self._masks = masks
         self.entries: list[Entry] = []
         self._messages: dict[tuple[str, int], FarMessage] = {}
         self._postings = defaultdict[str, list[Lead]](list)
-        self._unsearched: list[tuple[str, Message, Mapping[Span, Vectors]]] = []
+        self._unsearched: list[FarMessage] = []
 
-    def add(self, session: str, message: Message, vectors: Mapping[Span, Vectors]) -> None:
-        self._unsearched.append((session, message, vectors))
+    def add(self, session: str, message: Message, vectors: Mapping[Span, Vectors], reading: Reading) -> None:
+        self._unsearched.append(FarMessage(session, message, (), vectors, reading))
+
+    def drop(self, session: str) -> None:
+        self._unsearched = [each for each in self._unsearched if each.session != session]
+        self._messages = {place: each for place, each in self._messages.items() if each.session != session}
+        for leads in self._postings.values():
+            leads[:] = [lead for lead in leads if lead.session != session]
 
     def fetch(self, query: Query, vector: Vectors | None, own: str, before: int, *, across: bool) -> Far:
         """Searches the session `own` below the seq `before`, and the others too if `across`."""
@@ -45,7 +55,7 @@ class ListIndex:
         leads = far.best_leads(weights, postings, size, far.LEADS)
         nearest = renamed(self._nearest(vector, is_wanted)) if vector is not None and weights else []
         messages = {
-            (session, seq): FarMessage(session, found.message, found.chunks, found.vectors)
+            (session, seq): replace(found, session=session).under(self._masks(session, seq))
             for session, seqs in far.around(leads, nearest).items()
             for seq in seqs
             if (found := self._messages.get((session or own, seq))) and (session or seq < before)
@@ -54,12 +64,12 @@ class ListIndex:
         return Far([*leads, *nearest], messages, postings, size, profile)
 
     def _index(self) -> None:
-        for session, message, vectors in self._unsearched:
-            chunks = keywords_of([message])
-            self._messages[session, message.seq] = FarMessage(session, message, list(chunks), vectors)
+        for each in self._unsearched:
+            chunks = keywords_of([each.message])
+            self._messages[each.session, each.message.seq] = replace(each, chunks=list(chunks))
             for span, words in chunks.items():
                 for word in words:
-                    self._postings[word].append(Lead(session, span))
+                    self._postings[word].append(Lead(each.session, span))
         self._unsearched = []
 
     def _nearest(self, vector: Vectors, is_wanted: Callable[[Lead], bool]) -> list[Lead]:

@@ -1,13 +1,12 @@
 """Searches all that a turn can reach, as one ranked list: chunks near and far, facts and summaries."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from heapq import nlargest
 
 from longtalk_server.domain.spans import Span, Tier
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.memory.facts.forgetting import MARK
 from longtalk_server.memory.facts.knowledge import Knowledge
 from longtalk_server.memory.facts.ledger import Fact
 from longtalk_server.memory.search.archive import Passage
@@ -22,7 +21,6 @@ from longtalk_server.memory.search.summaries import SummaryIndex
 from longtalk_server.memory.summary.compaction import Item
 from longtalk_server.memory.summary.pyramid import SummaryLine
 from longtalk_server.text.concepts import Concepts
-from longtalk_server.text.terms import terms
 
 KEYS_LOOKED_UP = 6
 THREADS_FAVOURED = 48
@@ -85,24 +83,13 @@ class Retriever:
                 opening=overview.opening * (self.history.holds_all_after(-1)),
             )
             table.fill(vector, hints)
-        found = map(self.without_forgotten, _admitted(query, rank(tables, externals, limit)))
-        return [candidate for candidate in found if candidate]
+        return _admitted(query, rank(tables, externals, limit))
 
     def standing(self, query: Query, vector: Vectors | None) -> list[Candidate]:
         """Returns the user's standing facts and rules that may bear on the query, the likeliest first."""
         if "slots" in self.without:
             return []
-        found = bearing_on(query, vector, self.knowledge, self.corpus)
-        return [each for each in _admitted(query, found) if self.without_forgotten(each) is each]
-
-    def without_forgotten(self, candidate: Candidate) -> Candidate | None:
-        passage = candidate.passage
-        text = self.knowledge.redact(passage.session, passage.span, passage.day, passage.text)
-        if text == passage.text:
-            return candidate
-        return (
-            replace(candidate, passage=replace(passage, text=text)) if terms(text.replace(MARK, "")) else None
-        )
+        return _admitted(query, bearing_on(query, vector, self.knowledge, self.corpus))
 
     def _summed_up(self, lines: Sequence[SummaryLine], strength: float) -> Iterator[tuple[Span, float]]:
         """Yields the goals, results and decisions, of which those that the pyramid has kept count most."""

@@ -39,9 +39,8 @@ def bearing_on(query: Query, vector: Vectors | None, knowledge: Knowledge, corpu
     """Returns the first sentence of each thread that may bear on the query, the likeliest first."""
     threads, profile = knowledge.threads, knowledge.profile
     told = [*threads.standing(), *profile.standing(values_too=True)]
-    if not (
-        said := [(member.statement, thread, worth) for thread, worth in told for member in thread.joined]
-    ):
+    said = [(member.statement, thread, worth) for thread, worth in told for member in thread.joined]
+    if not (said := [each for each in said if threads.may_stand(each[0])]):
         return []
     cosines = np.zeros(len(said))
     if vector is not None:
@@ -55,7 +54,7 @@ def bearing_on(query: Query, vector: Vectors | None, knowledge: Knowledge, corpu
         score = round(MEANING * cosines[at] + KEYWORDS * shared + WORTH * worth, 4)
         is_foreign = isinstance(thread, ProfileThread) and not thread.personal
         needed = MIN_FOREIGN_SCORE if is_foreign else MIN_SCORE
-        if score >= needed and (thread not in best or score > best[thread].score):
+        if score >= needed and (thread not in best or score > best[thread].score) and thread.current:
             features = {"meaning": float(cosines[at]), "keywords": shared, "standing": 1.0}
             best[thread] = Candidate(passage_of(thread.current[0]), float(score), features)
     return sorted(best.values(), key=lambda candidate: -candidate.score)[:SHORTLIST]

@@ -8,12 +8,15 @@ import msgspec
 from sqlalchemy import ColumnElement, Connection, Engine, Table, func, literal_column, select
 
 from longtalk_server.domain.events import Message, Path
+from longtalk_server.domain.readings import READER_VERSION, Reading
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.search.far import MAX_POSTINGS, FarMessage, Lead, Postings
+from longtalk_server.store.database import unpack
 from longtalk_server.store.images import with_descriptions
 from longtalk_server.store.log import path_to
-from longtalk_server.store.schema import chunks, embeddings, events, sessions
+from longtalk_server.store.masks import masks_where
+from longtalk_server.store.schema import chunks, embeddings, events, hidden_spans, readings, sessions
 from longtalk_server.store.search.keywords import postings_query, word
 from longtalk_server.store.search.vectors import decode_vectors
 from longtalk_server.store.sessions import Session, owner_of
@@ -65,7 +68,10 @@ class FarStore:
         return postings, size or 0
 
     def messages(self, reach: Reach, wanted: Places) -> dict[str, list[FarMessage]]:
-        """Returns those of the messages that are in reach and on a current branch, by their session's key."""
+        """Returns those of the messages that are in reach and on a current branch, by their session's key.
+
+        They are masked. One that is not indexed yet is left out, since it may turn out to be off the record.
+        """
         with self._engine.connect() as connection:
             lenders = self._lenders(connection, reach, wanted)
             places = {
@@ -85,12 +91,22 @@ class FarStore:
             bodies = select(events.c.session, events.c.body).where(
                 at(events, places), events.c.kind == "message"
             )
-            found = defaultdict[str, list[FarMessage]](list)
-            for key, body in connection.execute(bodies).all():
+            stored = connection.execute(bodies).all()
+            marked = select(readings.c.session, readings.c.seq, readings.c.body).where(
+                at(readings, places), readings.c.is_apart, readings.c.reader == READER_VERSION
+            )
+            apart = {(key, seq): unpack(body, Reading) for key, seq, body in connection.execute(marked)}
+            masks, found = (
+                masks_where(connection, at(hidden_spans, places)),
+                defaultdict[str, list[FarMessage]](list),
+            )
+            for key, body in stored:
                 (message,) = with_descriptions(connection, key, [msgspec.json.decode(body, type=Message)])
-                if message.status != "erased":
-                    place = key, message.seq
-                    found[key].append(FarMessage(lenders[key][0], message, sorted(spans[place]), rows[place]))
+                if message.status != "erased" and (place := (key, message.seq)) in spans:
+                    whole = FarMessage(
+                        lenders[key][0], message, sorted(spans[place]), rows[place], apart.get(place)
+                    )
+                    found[key].append(whole.under(masks[key].get(message.seq, ())))
         return found
 
     def _lenders(

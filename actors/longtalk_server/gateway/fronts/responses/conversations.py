@@ -70,7 +70,7 @@ def conversation_routes(front: Front) -> APIRouter:
 
     def item_in(session: Session, item_id: str) -> tuple[Message, Json]:
         if named := ITEM_ID.fullmatch(item_id):
-            message = store.log.message(session.key, named["message"])
+            message = store.raw_log.message(session.key, named["message"])
             for item in stored_items(message):
                 if item["id"] == item_id:
                     return message, item
@@ -106,7 +106,9 @@ def conversation_routes(front: Front) -> APIRouter:
     async def items(conversation_id: str, request: Request) -> Response:
         _, session, _ = await found(request, conversation_id)
         page = validated(ItemPage, dict(request.query_params))
-        return JSONResponse(await asyncio.to_thread(list_items, store.log, session.key, session.head, page))
+        return JSONResponse(
+            await asyncio.to_thread(list_items, store.raw_log, session.key, session.head, page)
+        )
 
     @router.post("/{conversation_id}/items")
     async def add_items(conversation_id: str, request: Request) -> Response:

@@ -73,7 +73,7 @@ def responses_routes(front: Front) -> APIRouter:
     @router.get("/{response_id}/input_items")
     async def input_items(response_id: str, request: Request) -> Response:
         session, _ = await asyncio.to_thread((await state_of(request)).response, response_id)
-        log, page = service.store.log, validated(ItemPage, dict(request.query_params))
+        log, page = service.store.raw_log, validated(ItemPage, dict(request.query_params))
         reply = await asyncio.to_thread(log.message, session.key, response_id.removeprefix("resp_"))
         return JSONResponse(await asyncio.to_thread(list_items, log, session.key, reply.parent, page))
 

@@ -96,7 +96,7 @@ class ResponseState:
 
     def save(self, scope: Scope, handle: Handle, history: Sequence[Draft] | None) -> None:
         """Stores a response's handle. With the client's whole `history`, `for_history` can find it again."""
-        reply = self._store.log.message(
+        reply = self._store.raw_log.message(
             self._store.sessions.require(scope).key, handle.id.removeprefix("resp_")
         )
         digest = digest_of(scope.user_id, [*history, reply]) if history else ""
@@ -135,7 +135,7 @@ class ResponseState:
 
     def own_messages(self, session: Session, handle: Handle) -> list[Message]:
         """Returns a response's reply, and the messages that its request added."""
-        log, reply = self._store.log, handle.reply or 0
+        log, reply = self._store.raw_log, handle.reply or 0
         brought = self._store.requests.brought(session.key, reply)
         added = islice(log.messages(session.key, after=brought.start - 1), len(brought))
         return [
@@ -144,7 +144,7 @@ class ResponseState:
         ]
 
     def _output(self, session: Session, handle: Handle) -> list[Json]:
-        reply = self._store.log.message(session.key, handle.id.removeprefix("resp_"))
+        reply = self._store.raw_log.message(session.key, handle.id.removeprefix("resp_"))
         return stored_items(
             reply, summarised=bool(handle.fields["reasoning"]["summary"]), is_refusal=handle.is_refusal
         )

@@ -29,8 +29,8 @@ def transcript(store: Store, where: Where) -> Json:
     key, tree = session.key, store.browsing.tree(session.key)
     leaf = _leaf(store, session, tree, where.leaf, where.at)
     at = message_named(store, session, where.at).seq if where.at else leaf
-    earlier = store.log.messages(key, store.log.path(key, at), newest_first=True)
-    later = store.log.messages(key, store.log.path(key, leaf), after=-1 if at is None else at)
+    earlier = store.raw_log.messages(key, store.log.path(key, at), newest_first=True)
+    later = store.raw_log.messages(key, store.log.path(key, leaf), after=-1 if at is None else at)
     shown = [*reversed(list(islice(earlier, AROUND_MESSAGES + 1))), *islice(later, AROUND_MESSAGES)]
     pins, outcomes = store.log.pins(key), outcomes_of(store, key, [message.seq for message in shown])
     ids = store.log.ids(key, {*pins.values(), *(each.parent for each in shown if each.parent is not None)})

@@ -37,7 +37,7 @@ def find(store: Store, where: Where) -> Json:
     messages = (
         (session, message)
         for session in ordered.values()
-        for message in store.log.messages(session.key, newest_first=True)
+        for message in store.raw_log.messages(session.key, newest_first=True)
     )
     hits = _hits(islice(messages, MOST_SEARCHED_MESSAGES), re.compile(re.escape(where.search), re.IGNORECASE))
     page = _page(list(islice(hits, where.page * PAGE_ROWS, (where.page + 1) * PAGE_ROWS + 1)))

@@ -91,7 +91,7 @@ async def _verdict(service: Service, where: Where, record: PromptRecord) -> Json
         message = await asyncio.to_thread(message_named, service.store, holder, where.about)
     except NotFoundError as error:  # The rest of the account still holds.
         return {"error": str(error)}
-    verdict = await verdict_on(service.store, service.coordinator, record, holder, message)
+    verdict = await asyncio.to_thread(verdict_on, service.store, record, holder, message)
     return {
         "session": holder.session_id,
         "number": number(message.seq),

@@ -1,0 +1,122 @@
+"""Finds where replies, tools, pins and slots repeat the words that are being hidden."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass
+from typing import Self
+
+from longtalk_server.domain.events import Correction, Event, Message, Pin, Told, words_of
+from longtalk_server.domain.hides import Place, blanked, without_marks
+from longtalk_server.domain.spans import Span
+from longtalk_server.text.quantities import IDENTIFIER, long_numbers
+from longtalk_server.text.sentences import sentences
+from longtalk_server.text.terms import content_words
+
+_TELLING_CHARS = 6
+"""A number or an id of this length is meant wherever it stands. A shorter one needs a word beside it."""
+_KEPT_CHARS = 2_000
+_UNQUOTED = re.compile(r'[^"\n]+')
+
+
+def pieces_of(event: Told) -> Iterator[tuple[Span, str]]:
+    """Yields the event's sentences. In a call or a result, each also ends with its string."""
+    text = words_of(event)
+    prose = 0 if getattr(event, "role", "") == "tool" else len(getattr(event, "text", text))
+    parts = [(0, prose), *(found.span() for found in _UNQUOTED.finditer(text, prose))]
+    for start, end in (bounds for part in parts for bounds in sentences(text, *part)):
+        yield Span(event.seq, start, end), text[start:end]
+
+
+@dataclass(frozen=True, slots=True)
+class HiddenWords:
+    """What tells one hidden stretch of text from the rest of its message."""
+
+    words: frozenset[str]
+    own: frozenset[str]
+    """The words that the rest of the message lacks."""
+    values: frozenset[str]
+
+    @classmethod
+    def of_text(cls, hidden: str, kept: str = "") -> Self:
+        words = content_words(hidden)
+        return cls(words, words - content_words(without_marks(kept)), _values(hidden) - _values(kept))
+
+    @classmethod
+    def of(cls, event: Told, spans: Sequence[Span]) -> list[Self]:
+        text = words_of(event)
+        kept = blanked(text, spans)[:_KEPT_CHARS]
+        return [cls.of_text(text[span.start : span.end], kept) for span in spans]
+
+
+class Echoes:
+    def __init__(self, hidden: Iterable[HiddenWords]) -> None:
+        self.words = set[str]()
+        self._by_key = defaultdict[str, list[HiddenWords]](list)
+        for each in hidden:
+            self.words |= each.own
+            for key in each.own | each.values:
+                self._by_key[key].append(each)
+
+    @property
+    def keys(self) -> Iterable[str]:
+        """A text that holds none of these terms and values is no echo."""
+        return self._by_key.keys()
+
+    def has_value(self, piece: str) -> bool:
+        """Whether the piece holds one of the hidden numbers or ids, and not by chance."""
+        return any(
+            len(value) >= _TELLING_CHARS or (each.words - each.values) & content_words(piece)
+            for value in _values(piece)
+            for each in self._by_key.get(value, ())
+        )
+
+    def has_all(self, piece: str) -> bool:
+        """Whether the piece holds every word of a hidden sentence of several."""
+        words = content_words(piece)
+        near = (each for word in words for each in self._by_key.get(word, ()))
+        return any(len(each.words) > 1 and each.words <= words for each in near)
+
+    def within(self, event: Told, answered: Set[str]) -> list[Span]:
+        """Returns the pieces that repeat hidden words, as far as that is plain without the reader.
+
+        `answered` are the hidden words that it is a reply to. One of those is enough.
+        """
+        answered = answered if isinstance(event, Message) and event.role == "assistant" else frozenset()
+        return [
+            span
+            for span, piece in pieces_of(event)
+            if self.has_value(piece) or self.has_all(piece) or not answered.isdisjoint(content_words(piece))
+        ]
+
+
+def carried(
+    places: Iterable[Place],
+    load: Callable[[str, Collection[int]], Iterable[Event]],
+    session: str,
+    reply: Message,
+) -> list[Span]:
+    """Returns what a reply in flight repeats of a hide. Its calls stay, since their task is still open."""
+    spans = defaultdict[str, dict[int, list[Span]]](dict)
+    for name, span in places:
+        spans[name].setdefault(span.seq, []).append(span)
+    echoes = Echoes(
+        words
+        for name, own in spans.items()
+        for event in load(name, own)
+        if isinstance(event, Pin | Correction) or (isinstance(event, Message) and event.role == "user")
+        for words in HiddenWords.of(event, own[event.seq])
+    )
+    repeated = echoes.within(reply, echoes.words if reply.parent in spans[session] else frozenset())
+    return [span for span in repeated if span.end <= len(reply.text)]
+
+
+def by_all_words(hidden: str, sentences: Sequence[str]) -> list[list[tuple[int, int]]]:
+    """Stands in for the reader's judgement of echoes, where there is no reader."""
+    words = content_words(hidden)
+    return [[(0, len(each))] * (bool(words) and words <= content_words(each)) for each in sentences]
+
+
+def _values(text: str) -> frozenset[str]:
+    ids = (each.casefold() for each in IDENTIFIER.findall(text) if len(each) >= _TELLING_CHARS)
+    return frozenset((*long_numbers(text), *ids))

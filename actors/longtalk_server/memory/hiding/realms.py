@@ -1,0 +1,103 @@
+"""Follows scenes and talk off the record from message to message, and marks secrets."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from longtalk_server.domain.events import Message, body
+from longtalk_server.domain.hides import Place, Resolution, hide_id
+from longtalk_server.domain.readings import OffRecord, Reading, Statement
+from longtalk_server.domain.spans import Span
+from longtalk_server.memory.hiding.echoes import pieces_of
+from longtalk_server.memory.hiding.frames import is_bare
+from longtalk_server.memory.hiding.past import Naming
+from longtalk_server.text.secrets import has_secret
+from longtalk_server.text.terms import content_words, is_small_talk
+
+MOST_CONFIDED, MOST_JUDGED = 8, 32
+"""Later messages are searched for so many claims, and the reader judges so many sentences for each."""
+
+
+def in_realms(message: Message, reading: Reading, before: Reading | None) -> Reading:
+    """Completes what the reader made of a message, given the reading of the message that it follows.
+
+    Within a scene, a request about memory is a character's line, and loses its intent.
+    """
+    in_scene, statements = message.fiction or bool(before and before.in_scene), list[Statement]()
+    for said in reading.statements:
+        in_scene = message.fiction or said.intent == "fiction" or (in_scene and said.intent != "reality")
+        if in_scene:
+            said = replace(said, realm="fiction", intent="")
+        elif said.intent == "secret" or has_secret(said.text):
+            said = replace(said, realm="secret")
+        statements.append(said)
+    held = before.off_record if before else None
+    off_record = _off_record(message, statements, held) if message.role == "user" else held
+    confided = before.confided if before else ()
+    if off_record and message.role == "user":
+        claims = (each for each in _covered(message, statements, off_record) if not is_bare(each))
+        told = (each.span for each in claims if each.intent or not each.surely("ask", "task", "chat"))
+        confided = (*confided, *((off_record.request, span) for span in told))[-MOST_CONFIDED:]
+    return replace(
+        reading, statements=tuple(statements), in_scene=in_scene, off_record=off_record, confided=confided
+    )
+
+
+def as_note(reading: Reading) -> Reading:
+    """What Remember stored is taken at its word: it opens no scene, and asks for nothing."""
+    said = (each if each.intent == "secret" else replace(each, intent="") for each in reading.statements)
+    return replace(reading, statements=tuple(said))
+
+
+def off_the_record(
+    session: str,
+    message: Message,
+    reading: Reading,
+    load: Callable[[Collection[int]], Iterable[Message]],
+    named: Naming,
+) -> Iterator[Resolution]:
+    """Yields the message's part of each hide: all that it says off the record, or else what it repeats.
+
+    `load` reads earlier messages of the session.
+    """
+
+    def part(request: str, spans: Iterable[Span]) -> Resolution:
+        places = tuple(Place(session, span) for span in spans)
+        return Resolution(hide_id("off_record", request), "off_record", places, session, request)
+
+    if held := reading.off_record:
+        covered = _covered(message, reading.statements, held)
+        start = covered[0].span.start if len(covered) < len(reading.statements) else 0
+        yield part(held.request, [Span(message.seq, start, len(body(message)))])
+    elif reading.confided:
+        texts = {each.seq: each.text for each in load({span.seq for _, span in reading.confided})}
+        pieces = [(span, text, content_words(text)) for span, text in pieces_of(message)]
+        for request, told in reading.confided:
+            words = content_words(claim := texts.get(told.seq, "")[told.start : told.end])
+            if near := [(span, text) for span, text, own in pieces if own & words][:MOST_JUDGED]:
+                verdicts = named(f"Forget that {claim}", [text for _, text in near])
+                if repeated := [span for (span, _), ranges in zip(near, verdicts, strict=True) if ranges]:
+                    yield part(request, repeated)
+
+
+def _covered(message: Message, said: Sequence[Statement], held: OffRecord) -> Sequence[Statement]:
+    """What comes before a request stays on the record, unless the request can mean nothing else."""
+    asking = (at for at, each in enumerate(said) if each.intent in ("off_record", "off_record_on"))
+    opening = next(asking, 0) if held.request == message.id else 0
+    return said[opening:] if _tells(said[opening:]) else said
+
+
+def _off_record(message: Message, said: list[Statement], held: OffRecord | None) -> OffRecord | None:
+    intents = {each.intent for each in said}
+    if "on_record" in intents:
+        return None
+    if held and held.until == "further notice":
+        return held
+    if "off_record_on" in intents:
+        return OffRecord(message.id, "further notice")
+    if "off_record" in intents:
+        return OffRecord(message.id, "reply" if _tells(said) else "next reply")
+    return replace(held, until="reply") if held and held.until == "next reply" else None
+
+
+def _tells(said: Sequence[Statement]) -> bool:
+    return not all(is_bare(each) or is_small_talk(each.text) for each in said)

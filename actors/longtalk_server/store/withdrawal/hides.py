@@ -1,0 +1,234 @@
+"""A user's log of hides. Each is stored once, as exact spans, and can be listed, undone and restored."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+from msgspec import msgpack
+from sqlalchemy import Engine, delete, exists, func, insert, select, update
+
+from longtalk_server.domain.events import Correction, Draft, Message, Pin, words_of
+from longtalk_server.domain.hides import HideKind, Mask, Place, Resolution, masked
+from longtalk_server.domain.spans import Span
+from longtalk_server.errors import NotFoundError
+from longtalk_server.memory.facts.profile import Entry
+from longtalk_server.store import jobs
+from longtalk_server.store.database import in_batches
+from longtalk_server.store.log import events_at
+from longtalk_server.store.masks import OF_HIDE, add_spans, inherited, masks_of
+from longtalk_server.store.schema import events, hides
+from longtalk_server.store.schema import hidden_spans as spans
+from longtalk_server.store.schema import profile_entries as entries
+from longtalk_server.store.sessions import Scope, Session, lock
+from longtalk_server.store.withdrawal.carrying import carry
+from longtalk_server.store.withdrawal.fence import Fence, fenced
+
+MOST_CARRIED = 500
+"""Of the messages that a session gained while a request was being resolved, so many are searched."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hide:
+    """A row of `hides`."""
+
+    holder: str
+    id: str
+    kind: HideKind
+    origin: str
+    request: str
+    item: str
+    epoch: int
+    created: float
+    undone: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Restored:
+    resolution: Resolution
+    created: float
+    undone: float | None
+
+
+class Hides:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def add(self, scope: Scope, resolution: Resolution, searched: Iterable[Session] = ()) -> None:
+        """Stores the hide and puts it to work, unless it is there already.
+
+        `searched` are the sessions as they were when the search for echoes began. What they have gained
+        since is searched here.
+        """
+        with fenced(self._engine, scope) as fence:
+            holder = _holder(fence)
+            if fence.connection.scalar(select(hides.c.id).filter_by(holder=holder, id=resolution.id)):
+                fence.connection.rollback()
+                return
+            _insert(fence, resolution, time.time(), None)
+            _cover(fence, resolution)
+            for seen in searched if resolution.kind == "forget" else ():
+                if (now := fence.sessions[seen.key]).version != seen.version:
+                    newer = events_at(
+                        fence.connection, now.key, range(seen.version, now.version)[-MOST_CARRIED:]
+                    )
+                    carry(fence.connection, now, resolution.id, [m for m in newer if isinstance(m, Message)])
+
+    def note(self, session: Session, resolution: Resolution) -> None:
+        """Stores a hide, or more of one, on messages that are only now being read. That needs no fence."""
+        with self._engine.begin() as connection:
+            now = lock(connection, session.key, epoch=session.epoch)
+            fence = Fence(connection, now.epoch, {now.key: now})
+            if not connection.scalar(select(hides.c.id).filter_by(holder=now.holder, id=resolution.id)):
+                _insert(fence, resolution, time.time(), None)
+            _store_spans(fence, resolution)
+
+    def undo(self, scope: Scope, hide_id: str) -> None:
+        with fenced(self._engine, scope) as fence:
+            named = {"holder": _holder(fence), "id": hide_id}
+            if (row := fence.connection.execute(select(hides).filter_by(**named)).first()) is None:
+                raise NotFoundError(f"There is no hide {hide_id!r}.")
+            if row.undone is None:
+                fence.connection.execute(update(hides).filter_by(**named).values(undone=time.time()))
+                _invalidate(fence, hide_id, row.kind)
+            else:
+                fence.connection.rollback()
+
+    def restore(self, scope: Scope, given: Sequence[Restored]) -> None:
+        """Stores all of the hides or none. One that was resolved here from the same request gives way."""
+        with fenced(self._engine, scope) as fence:
+            connection, holder = fence.connection, _holder(fence)
+            for each in given:
+                named = {"holder": holder, "id": each.resolution.id}
+                known = connection.execute(select(hides).filter_by(**named)).first()
+                if known and known.created != each.created:
+                    _invalidate(fence, known.id, known.kind)
+                    connection.execute(delete(spans).filter_by(holder=holder, hide=known.id))
+                    connection.execute(delete(hides).filter_by(**named))
+                if not known or known.created != each.created:
+                    _insert(fence, each.resolution, each.created, each.undone)
+                _cover(fence, each.resolution)
+
+    def of(self, holder: str, ids: Collection[str] | None = None) -> list[Hide]:
+        """Returns the hides, or those of them that have these ids, oldest first."""
+        query = select(hides).filter_by(holder=holder).order_by(hides.c.created, hides.c.id)
+        with self._engine.connect() as connection:
+            return [
+                Hide(*row)
+                for row in connection.execute(query if ids is None else query.where(hides.c.id.in_(ids)))
+            ]
+
+    def asked_by(self, holder: str, message_id: str) -> list[str]:
+        """Returns the ids of the message's hides that hid anything."""
+        query = select(hides.c.id).filter_by(holder=holder, request=message_id).where(exists().where(OF_HIDE))
+        with self._engine.connect() as connection:
+            return list(connection.scalars(query.order_by(hides.c.id)))
+
+    def is_off_record(self, key: str, message: Message) -> bool:
+        """Whether other sessions get nothing of a message that its own may use."""
+        with self._engine.connect() as connection:
+            masks = masks_of(connection, key, [message.seq]).get(message.seq, ())
+        return message.hidden != "whole" and masked(message, masks, outside=True).hidden == "whole"
+
+    def places(self, hide: Hide, *, skipping: int = 0, most: int | None = None) -> list[Place]:
+        order = spans.c.session, spans.c.seq, spans.c.span_start, spans.c.span_end
+        query = select(*order).filter_by(holder=hide.holder, hide=hide.id).order_by(*order)
+        with self._engine.connect() as connection:
+            rows = connection.execute(query.offset(skipping).limit(most))
+            return [Place(key, Span(*span)) for key, *span in rows]
+
+    def masks_for_copies(self, holder: str, history: Sequence[Draft]) -> Mapping[int, list[Mask]]:
+        """Returns masks for a history that is not stored, by each message's place in it."""
+        found = defaultdict[int, list[Mask]](list)
+        with self._engine.connect() as connection:
+            for at, row in inherited(connection, holder, history):
+                found[at].append(Mask(Span(at, row.span_start, row.span_end), row.kind))
+        return found
+
+    def unindexed(self, session: Session, most: int) -> list[int]:
+        """Returns the messages whose masks changed after they were indexed."""
+        query = select(spans.c.seq).filter_by(session=session.key, is_indexed=False)
+        same = events.c.session == spans.c.session, events.c.seq == spans.c.seq
+        is_message = (spans.c.seq <= session.indexed) & exists().where(*same, events.c.kind == "message")
+        with self._engine.connect() as connection:
+            return list(connection.scalars(query.where(is_message).distinct().limit(most)))
+
+    def note_indexed(self, session: Session, seqs: Collection[int]) -> None:
+        with self._engine.begin() as connection:
+            lock(connection, session.key, epoch=session.epoch)
+            own = update(spans).filter_by(session=session.key).where(spans.c.seq.in_(seqs))
+            connection.execute(own.values(is_indexed=True))
+
+
+def _holder(fence: Fence) -> str:
+    if not fence.sessions:
+        raise NotFoundError("There is no such user or session.")
+    return next(iter(fence.sessions.values())).holder
+
+
+def _insert(fence: Fence, given: Resolution, created: float, undone: float | None) -> None:
+    row = Hide(
+        _holder(fence),
+        given.id,
+        given.kind,
+        given.origin,
+        given.request,
+        given.item,
+        fence.epoch,
+        created,
+        undone,
+    )
+    fence.connection.execute(insert(hides), asdict(row))
+
+
+def _store_spans(fence: Fence, resolution: Resolution) -> None:
+    """An event that was erased meanwhile gets none."""
+    wanted = defaultdict[str, dict[int, list[Span]]](dict)
+    for key, span in resolution.places:
+        wanted[key].setdefault(span.seq, []).append(span)
+    for key, own in wanted.items():
+        for batch in in_batches(own):
+            told = (
+                e
+                for e in events_at(fence.connection, key, batch)
+                if isinstance(e, Message | Pin | Correction)
+            )
+            covered = (
+                (resolution.id, each, span) for each in told if words_of(each) for span in own[each.seq]
+            )
+            add_spans(fence.connection, _holder(fence), key, covered)
+
+
+def _cover(fence: Fence, resolution: Resolution) -> None:
+    _store_spans(fence, resolution)
+    _withdraw_entries(fence, resolution.places)
+    _invalidate(fence, resolution.id, resolution.kind)
+
+
+def _withdraw_entries(fence: Fence, places: Iterable[Place]) -> None:
+    """Takes the sentences that the spans touch out of the profile. A job brings back what is left of them."""
+    covered = defaultdict[tuple[str, int], list[Span]](list)
+    for key, span in places:
+        covered[key, span.seq].append(span)
+    held = select(entries.c.session, entries.c.body).filter_by(owner=_holder(fence))
+    for key, body in fence.connection.execute(held).all() if covered else ():
+        own = msgpack.decode(body, type=Entry).statement.span
+        if any(own.overlaps(span) or own.covers(span) for span in covered.get((key, own.seq), ())):
+            fence.connection.execute(
+                delete(entries).filter_by(session=key, seq=own.seq, span_start=own.start)
+            )
+
+
+def _invalidate(fence: Fence, hide_id: str, kind: HideKind) -> None:
+    """Drops what was derived from the hide's messages as they were masked until now, and queues it anew."""
+    connection, own = fence.connection, {"holder": _holder(fence), "hide": hide_id}
+    if kind == "forget":
+        connection.execute(update(spans).filter_by(**own).values(is_indexed=False))
+    query = select(spans.c.session, func.min(spans.c.seq)).filter_by(**own).group_by(spans.c.session)
+    firsts = {key: first for key, first in connection.execute(query.order_by(spans.c.session))}  # noqa: C416
+    fence.drop_prompts({*firsts, *fence.borrowers(firsts)})
+    for key, first in firsts.items():
+        if kind == "forget":
+            fence.drop_derived(key, first)
+        jobs.enqueue(connection, key, "index", first, after_s=0)
+        jobs.enqueue_profile(connection, fence.sessions[key])

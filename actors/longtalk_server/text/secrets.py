@@ -1,0 +1,72 @@
+"""Finds keys, card numbers and passwords by their form. The reader finds others by their wording."""
+
+import re
+from collections.abc import Iterator
+
+from detect_secrets.plugins import (
+    aws,
+    azure_storage_key,
+    basic_auth,
+    discord,
+    github_token,
+    gitlab_token,
+    jwt,
+    private_key,
+    pypi_token,
+    sendgrid,
+    slack,
+    stripe,
+    telegram_token,
+)
+from stdnum import luhn
+
+_DETECTORS = (
+    aws.AWSKeyDetector,
+    azure_storage_key.AzureStorageKeyDetector,
+    basic_auth.BasicAuthDetector,
+    discord.DiscordBotTokenDetector,
+    github_token.GitHubTokenDetector,
+    gitlab_token.GitLabTokenDetector,
+    jwt.JwtTokenDetector,
+    private_key.PrivateKeyDetector,
+    pypi_token.PypiTokenDetector,
+    sendgrid.SendGridDetector,
+    slack.SlackDetector,
+    stripe.StripeDetector,
+    telegram_token.TelegramBotTokenDetector,
+)
+_KEYS = (
+    *(pattern for detector in _DETECTORS for pattern in detector().denylist),
+    # The library knows no current key of a model's provider.
+    re.compile(
+        r"(?<![A-Za-z\d])(?:(?:[sr]k|gsk|hf|xai|github_pat)[-_]|AIza)(?=[\w-]{0,60}\d)[\w-]{16,}", re.ASCII
+    ),
+)
+_LONG_TOKEN = re.compile(r"[!-~]{16}")
+_CARD = re.compile(r"(?<![\dA-Za-z.-])[2-6]\d{3}(?:[ -]?\d){10,15}(?![\dA-Za-z])")
+_CREDENTIAL = (
+    r"(?<![a-z])(?:pass(?:word|code|phrase)|passwd|pin|cv[vc]|secret"
+    r"|(?:api|access|auth|bearer)[ _-]?(?:key|token))(?![a-z])|密码|口令|密钥|秘钥|安全码"
+)
+_LABELLED = re.compile(
+    rf"""(?:{_CREDENTIAL})["']?\s?(?:is|was|[=:：是为]|改成了?)?\s?["']?(?=[!-~]{{0,60}}\d)[!-~]{{4}}""", re.I
+)
+_NAMED = re.compile(rf"{_CREDENTIAL}|\b(?:code|key|token|card|login|combination)s?\b|码|卡号", re.I)
+_MOST_CHARS = 4_000
+"""Callers pass a sentence or a passage. Some of the library's patterns are slow on much more."""
+
+
+def has_secret(text: str) -> bool:
+    return any(_signs(text[:_MOST_CHARS]))
+
+
+def names_credential(text: str) -> bool:
+    """Whether the text speaks of the kind of thing that a secret is."""
+    return bool(_NAMED.search(text))
+
+
+def _signs(text: str) -> Iterator[object]:
+    yield _LABELLED.search(text)
+    yield from (luhn.is_valid(re.sub(r"\D", "", number)) for number in _CARD.findall(text))
+    if _LONG_TOKEN.search(text) or "PRIVATE KEY" in text:
+        yield from (pattern.search(text) for pattern in _KEYS)

@@ -1,0 +1,103 @@
+from longtalk_server.domain.chat import ToolCall
+from memory.hiding.scripted import Person
+
+FORGET = "Please forget about my tinnitus."
+
+
+def test_a_request_hides_what_it_names_in_another_session_with_the_replies_that_repeat_it():
+    ada = Person({FORGET: "forget"})
+    ada.say("monday", "I have tinnitus. My niece loves otters.", "Tinnitus is tiring. Otters are fun.")
+    ada.say("monday", "I sleep badly.", "Your tinnitus may be why. Try a fan.")
+    prompt = ada.say("friday", FORGET, "Your tinnitus is forgotten. Anything else?")
+    assert ada.log("monday") == [
+        "[forgotten] My niece loves otters.",
+        "[forgotten] Otters are fun.",
+        "I sleep badly.",
+        "[forgotten] Try a fan.",
+    ]
+    assert ada.log("friday") == ["Please forget about my […] .", "[forgotten] Anything else?"]
+    assert "innitus" not in prompt + ada.seen("monday") + ada.seen("new", "Do my ears ring?")
+    assert "My niece loves otters." in ada.seen("new")
+
+
+def test_a_request_that_names_nothing_hides_nothing_and_stands_as_the_users_words():
+    ada = Person({FORGET: "forget", "Drop my postcode.": "doubtful"})
+    ada.say("monday", "I take lithium. My postcode is E8 1DY.")
+    ada.say("monday", f"{FORGET} Drop my postcode.")
+    assert all(each in ada.seen("new") for each in ("I take lithium.", "E8 1DY", FORGET, "Drop my postcode."))
+
+
+def test_a_request_reaches_only_its_own_speaker_and_only_what_came_before():
+    group = Person({FORGET: "forget"})
+    group.say("chat", "I have tinnitus.", name="Noor")
+    group.say("chat", "I got tinnitus at a gig.", name="Piet")
+    group.say("chat", FORGET, name="Piet")
+    group.say("chat", "My tinnitus is back.", name="Piet")
+    told = group.log("chat")[::2]
+    assert (told[0], told[1], told[3]) == ("I have tinnitus.", "[forgotten]", "My tinnitus is back.")
+
+
+def test_a_number_is_hidden_however_it_is_written_and_a_year_or_a_word_alone_is_no_echo():
+    ada = Person({"Forget my mobile.": "forget"})
+    ada.say("monday", "Since 2019 I use 07700900123 as my mobile.")
+    ada.say("tuesday", "I got asthma in 2019. Ring 07700 900 123 first.", "In 2019, I see.")
+    ada.say("tuesday", "Who do I call.", "Dial (07700) 900-123. It is free.")
+    ada.say("friday", "Forget my mobile.")
+    assert ada.log("tuesday") == [
+        "I got asthma in 2019. [forgotten]",
+        "In 2019, I see.",
+        "Who do I call.",
+        "[forgotten] It is free.",
+    ]
+
+
+def test_the_new_value_stays_with_the_name_of_what_it_is_a_value_of():
+    ada = Person({"Forget that my desk is 14;": "forget", "it is 52 now.": "revise"})
+    ada.say("monday", "My desk is 14;")
+    ada.say("friday", "Forget that my desk is 14; it is 52 now.")
+    assert "- Forget that my desk is … ; it is 52 now." in ada.seen("new")
+    assert "14" not in ada.seen("new", "Which desk is mine?")
+
+
+def test_forgetting_the_last_message_takes_that_one_alone():
+    ada = Person({"Forget what I just said.": "forget_last"})
+    ada.say("monday", "I keep bees.")
+    ada.say("monday", "I owe Rafa money.", "Debts to Rafa can wait.")
+    ada.say("monday", "Forget what I just said.")
+    assert ada.log("monday")[:5] == [
+        "I keep bees.",
+        "OK.",
+        "[forgotten]",
+        "[forgotten]",
+        "Forget what I just said.",
+    ]
+    assert "Forget" not in ada.seen("new")
+
+
+def test_forgetting_everything_leaves_no_trace_in_a_prompt_and_spares_other_speakers():
+    ada = Person({"Forget all about me.": "forget_all"})
+    ada.say("monday", "I keep bees.", "Lovely.")
+    ada.say("monday", "I fence.", "En garde.", name="Piet")
+    ada.say("friday", "I row on Sundays.", "Good.")
+    assert ada.say("friday", "Forget all about me.").endswith("[End of notes]\nForget all about me.")
+    assert ada.seen("monday") == "I fence.\nEn garde.\nHello."
+
+
+def test_a_call_and_its_result_are_masked_only_once_their_task_is_over():
+    def with_task(is_over):
+        ada = Person({"Forget my passport.": "forget"})
+        ada.add("desk", "My passport is XK4410927.")
+        ada.add(
+            "desk", "", "assistant", tool_calls=(ToolCall("c", "book", '{"id": "XK4410927", "seat": 4}'),)
+        )
+        ada.add("desk", '{"held": "XK4410927", "gate": "B2"}', "tool", tool_call_id="c")
+        if is_over:
+            ada.add("desk", "Booked.", "assistant")
+        ada.say("desk", "Forget my passport.")
+        return ada.log("desk")[1:3]
+
+    assert with_task(is_over=False) == [
+        'book({"id": "XK4410927", "seat": 4})',
+        '{"held": "XK4410927", "gate": "B2"}',
+    ]
+    assert with_task(is_over=True) == ['book({"id": "[…] ", "seat": 4})', '{"held": "[…] ", "gate": "B2"}']
