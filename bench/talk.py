@@ -2,7 +2,9 @@
 
     python bench/talk.py bench/cases/asides.jsonl $DATA/eval/locomo.jsonl
 
-A case has what the user `said` (a pair gives the reply too), what they `ask` at the end, and any of:
+A case has what the user `said` (a pair gives the reply too, and an object is a whole message), and what they
+`ask` at the end. With `sessions` in place of `said`, each list is a day's session, and they ask in a new one.
+It also has any of:
 
 expect        Each string is in the prompt.
 absent        None is.
@@ -14,31 +16,53 @@ still_true    None is on a line that is marked as superseded.
 import argparse
 import json
 from collections import defaultdict
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
 from statistics import mean
 
 from longtalk_server.llm.template import ChatTemplate
 from longtalk_server.memory.prompt.snapshot import Prompt
-from longtalk_server.offline.replay import Player, ReplayCase
+from longtalk_server.offline.replay import ReplayCase, play
 from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import load_settings
 from longtalk_server.text.terms import squeeze
 from longtalk_server.tracker.tracker import Tracker
 from recall_score import MODEL, read_cases
 
-BETWEEN, AFTER = 4, 160
-"""Messages of other talk between the user's lines, and after the last."""
+BETWEEN, AFTER, LAST_DAY = 4, 160, 8
+"""Messages of other talk between the user's lines, after the last, and in a last session."""
+
+
+def exchange(said: str | list[str] | dict) -> list[dict]:
+    if isinstance(said, dict):
+        return [said]
+    asked, reply = said if isinstance(said, list) else (said, "OK.")
+    return [{"role": "user", "content": asked}, {"role": "assistant", "content": reply}]
 
 
 def conversation(case: dict, filler: list[str]) -> ReplayCase:
-    texts, others = [], iter(filler)
-    for said in case["said"]:
-        texts += said if isinstance(said, list) else (said, "OK.")
-        texts += (next(others) for _ in range(BETWEEN * case.get("apart", False)))
-    texts += (next(others) for _ in range(AFTER))
-    messages = [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
-    return ReplayCase.parse(json.dumps({"id": 0, "messages": messages, "questions": [{"text": case["ask"]}]}))
+    others, asked = iter(filler), {"text": case["ask"]}
+
+    def other_talk(count: int) -> list[dict]:
+        return [message for _ in range(count // 2) for message in exchange([next(others), next(others)])]
+
+    if "sessions" in case:
+        days = [[m for said in each for m in exchange(said)] for each in case["sessions"]] + [
+            other_talk(LAST_DAY)
+        ]
+        messages = [m | {"time": _time(day, at)} for day, own in enumerate(days) for at, m in enumerate(own)]
+        asked["time"] = _time(len(days), 0)
+    else:
+        between = BETWEEN * case.get("apart", False)
+        messages = [m for said in case["said"] for m in (*exchange(said), *other_talk(between))] + other_talk(
+            AFTER
+        )
+    return ReplayCase.parse(json.dumps({"id": 0, "messages": messages, "questions": [asked]}))
+
+
+def _time(day: int, minute: int) -> str:
+    return (datetime(2026, 3, 2, 9, tzinfo=UTC) + timedelta(days=day, minutes=minute)).isoformat()
 
 
 def passes(case: dict, prompt: Prompt) -> bool:
@@ -67,7 +91,7 @@ def main() -> None:
     by_kind = defaultdict(list)
     for at, case in enumerate(read_cases(arguments.cases)):
         played = conversation(case, fillers[at % len(fillers)])
-        (player := Player(config, tracker)).play(played.messages)
+        player = play(played, config, tracker, "day" if "sessions" in case else None)
         by_kind[case.get("kind", "all")].append(passed := passes(case, player.ask(played.questions[0])))
         if not passed:
             print(f"  missed line {at + 1}: {case['ask']}")

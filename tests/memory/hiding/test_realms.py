@@ -76,6 +76,12 @@ def test_a_secret_is_quoted_only_when_it_is_asked_for():
     assert "4096" in ada.seen("new", "What opens the shed?")
 
 
+def test_a_fact_beside_a_secret_still_stands():
+    ada = Person()
+    ada.say("monday", "My PIN is 4410 and I am allergic to latex.")
+    assert ("- I am allergic to latex." in ada.seen("new"), "4410" in ada.seen("new")) == (True, False)
+
+
 @pytest.mark.parametrize(
     ("text", "is_secret"),
     [

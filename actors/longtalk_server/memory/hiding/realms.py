@@ -10,9 +10,13 @@ from longtalk_server.domain.spans import Span
 from longtalk_server.memory.hiding.echoes import pieces_of
 from longtalk_server.memory.hiding.frames import is_bare
 from longtalk_server.memory.hiding.past import Naming
-from longtalk_server.text.secrets import has_secret
+from longtalk_server.text.clauses import clauses
+from longtalk_server.text.quantities import long_numbers
+from longtalk_server.text.secrets import has_secret, names_credential
 from longtalk_server.text.terms import content_words, is_small_talk
 
+FOLLOW_UP_MESSAGES = 5
+"""So soon after a claim, a reply repeats it if it shares one word. Later the reader decides."""
 MOST_CONFIDED, MOST_JUDGED = 8, 32
 """Later messages are searched for so many claims, and the reader judges so many sentences for each."""
 
@@ -26,10 +30,9 @@ def in_realms(message: Message, reading: Reading, before: Reading | None) -> Rea
     for said in reading.statements:
         in_scene = message.fiction or said.intent == "fiction" or (in_scene and said.intent != "reality")
         if in_scene:
-            said = replace(said, realm="fiction", intent="")
-        elif said.intent == "secret" or has_secret(said.text):
-            said = replace(said, realm="secret")
-        statements.append(said)
+            statements.append(replace(said, realm="fiction", intent=""))
+        else:
+            statements += _apart(said) if said.intent == "secret" or has_secret(said.text) else [said]
     held = before.off_record if before else None
     off_record = _off_record(message, statements, held) if message.role == "user" else held
     confided = before.confided if before else ()
@@ -74,9 +77,24 @@ def off_the_record(
         for request, told in reading.confided:
             words = content_words(claim := texts.get(told.seq, "")[told.start : told.end])
             if near := [(span, text) for span, text, own in pieces if own & words][:MOST_JUDGED]:
-                verdicts = named(f"Forget that {claim}", [text for _, text in near])
+                is_close = message.role != "user" and message.seq - told.seq <= FOLLOW_UP_MESSAGES
+                verdicts = near if is_close else named(f"Forget that {claim}", [text for _, text in near])
                 if repeated := [span for (span, _), ranges in zip(near, verdicts, strict=True) if ranges]:
                     yield part(request, repeated)
+
+
+def _apart(said: Statement) -> list[Statement]:
+    """Marks a secret. In "I'm allergic to latex and my PIN is 4410", the allergy stays a fact of its own."""
+    offset, claims = said.span.start, list[Statement]()
+    for start, end in clauses(said.text):
+        text, span = said.text[start:end], Span(said.span.seq, offset + start, offset + end)
+        is_secret = has_secret(text) or names_credential(text) or bool(long_numbers(text))
+        claims.append(replace(said, span=span, text=text, realm="secret" if is_secret else ""))
+    # Unless one claim plainly holds the value, any of them may.
+    is_parted = said.intent in ("", "secret") and any(
+        has_secret(each.text) or long_numbers(each.text) for each in claims
+    )
+    return claims if is_parted else [replace(said, realm="secret")]
 
 
 def _covered(message: Message, said: Sequence[Statement], held: OffRecord) -> Sequence[Statement]:

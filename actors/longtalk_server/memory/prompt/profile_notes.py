@@ -11,7 +11,9 @@ from longtalk_server.memory.facts.profile import Profile
 from longtalk_server.memory.prompt.notes import CLOSING
 from longtalk_server.memory.prompt.snapshot import ProfileNotes
 from longtalk_server.memory.prompt.thread_notes import WEIGHTY, ThreadNotes, bullet, is_clear
+from longtalk_server.text.terms import content_words
 
+PLAIN_WORDS = 3
 OPENING = "[Notes from other conversations with this user]"
 
 
@@ -21,7 +23,10 @@ def profile_notes(
     """Returns the notes that are `held` if they will still do, and otherwise new ones."""
     if profile is None:
         return ProfileNotes()
-    items = dict.fromkeys((*profile.overtaken(), *(item for item, _ in profile.standing() if is_clear(item))))
+    standing = (
+        item for item, _ in profile.standing() if is_clear(item) or _is_plain_fact(item.joined[0].statement)
+    )
+    items = dict.fromkeys((*profile.overtaken(), *standing))
     wanted = [said for item in items if (said := item.current)]
     (notes := ThreadNotes(wanted, count)).choose(cap_tokens - count(f"{OPENING}\n{CLOSING}"))
     missing = (said for said in notes.chosen if bullet(said) not in held.threads)
@@ -34,6 +39,11 @@ def profile_notes(
     threads = tuple(map(bullet, notes.chosen))
     quoted = tuple((each.session, each.span) for said in notes.chosen for each in said)
     return ProfileNotes(text, threads, tuple(sessions), count(text), quoted)
+
+
+def _is_plain_fact(said: Statement) -> bool:
+    """The reader is less sure of a short fact, such as "I'm vegan", but it costs next to nothing."""
+    return said.surely("fact") and said.about == "self" and len(content_words(said.text)) <= PLAIN_WORDS
 
 
 def _cannot_wait(statement: Statement) -> bool:
