@@ -73,6 +73,11 @@ class Reply:
     finished: pb.Finished
     reasoning: str = ""
 
+    @property
+    def hide_ids(self) -> list[str]:
+        """The hides that the user's message asked for, if they hid anything."""
+        return list(self.finished.hide_ids)
+
     @classmethod
     def of(cls, events: Iterable[ChatEvent]) -> Self:
         """Gathers a whole stream."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from uuid import uuid4
 
-from longtalk._calls import Call, Listing
+from longtalk._calls import Call, Listing, Scope
 from longtalk.v1 import longtalk_pb2 as pb
 
 
@@ -40,10 +40,35 @@ def remember(user_id: str, text: str, *, corrects: str = "", request_id: str = "
     return Call("Remember", request, lambda response: response.item_id)
 
 
-def forget(user_id: str, item_id: str, *, request_id: str = "") -> Call[None]:
-    """Takes the item out of the profile, prompts and searches. The log keeps it until it is erased."""
+def forget(user_id: str, item_id: str, *, request_id: str = "") -> Call[pb.ForgetResponse]:
+    """Hides the item from the profile, prompts and searches. The log keeps it until it is erased.
+
+    The response has the `hide_id` that undoes it, and the `similar` items, which stay.
+    """
     request = pb.ForgetRequest(user_id=user_id, request_id=request_id or uuid4().hex, item_id=item_id)
-    return Call("Forget", request, lambda _: None)
+    return Call("Forget", request)
+
+
+def holder_of(scope: Scope) -> Scope:
+    """Whose hides apply to a session: its user's, or its own if it names none."""
+    return {"user_id": scope["user_id"]} if scope["user_id"] else scope
+
+
+def hide_pieces(holder: Scope) -> Listing[pb.Hide]:
+    return Listing("ListHides", pb.ListHidesRequest(**holder, page_size=1000), lambda page: page.hides)
+
+
+def whole_hides(pieces: Iterable[pb.Hide]) -> list[pb.Hide]:
+    """Joins each hide that went on across pages."""
+    hides: dict[str, pb.Hide] = {}
+    for piece in pieces:
+        if (begun := hides.setdefault(piece.id, piece)) is not piece:
+            begun.spans.extend(piece.spans)
+    return list(hides.values())
+
+
+def unhide(holder: Scope, hide_id: str) -> Call[None]:
+    return Call("Unhide", pb.UnhideRequest(**holder, hide_id=hide_id), lambda _: None)
 
 
 def erase_note(user_id: str, message_id: str) -> Call[pb.EraseResponse]:

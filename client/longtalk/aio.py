@@ -143,6 +143,13 @@ class AsyncSession:
         options["stream_reasoning"] = True
         return Reply.of([event async for event in self.chat(message, **options)])
 
+    async def hides(self) -> list[pb.Hide]:
+        pieces = self._client._list(user_calls.hide_pieces(user_calls.holder_of(self._scope)))
+        return user_calls.whole_hides([piece async for piece in pieces])
+
+    async def unhide(self, hide_id: str) -> None:
+        await self._client._call(user_calls.unhide(user_calls.holder_of(self._scope), hide_id))
+
     cancel = _unary(calls.cancel)
     prepare = _unary(calls.prepare)
     append = _unary(calls.append)
@@ -185,6 +192,13 @@ class AsyncUser:
 
     def notes(self) -> AsyncIterator[pb.Event]:
         return self._client._list(user_calls.notes(self.id))
+
+    async def hides(self) -> list[pb.Hide]:
+        pieces = self._client._list(user_calls.hide_pieces({"user_id": self.id}))
+        return user_calls.whole_hides([piece async for piece in pieces])
+
+    async def unhide(self, hide_id: str) -> None:
+        await self._client._call(user_calls.unhide({"user_id": self.id}, hide_id))
 
     search = _of_user(user_calls.search)
     remember = _of_user(user_calls.remember)

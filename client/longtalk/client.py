@@ -145,6 +145,15 @@ class Session:
         options["stream_reasoning"] = True
         return Reply.of(self.chat(message, **options))
 
+    def hides(self) -> list[pb.Hide]:
+        """The hides of the session's user, or its own if it names none, oldest first."""
+        pieces = user_calls.hide_pieces(user_calls.holder_of(self._scope))
+        return user_calls.whole_hides(self._client._list(pieces))
+
+    def unhide(self, hide_id: str) -> None:
+        """Undoes one of `hides`."""
+        self._client._call(user_calls.unhide(user_calls.holder_of(self._scope), hide_id))
+
     cancel = _unary(calls.cancel)
     prepare = _unary(calls.prepare)
     append = _unary(calls.append)
@@ -185,8 +194,16 @@ class User:
         return user_calls.whole_profile(pages)
 
     def notes(self) -> Iterator[pb.Event]:
-        """The log of `remember` and `forget`, oldest first."""
+        """The log of `remember`, oldest first."""
         return self._client._list(user_calls.notes(self.id))
+
+    def hides(self) -> list[pb.Hide]:
+        """What was hidden, by `forget` or in chat, oldest first. One that was undone has an `undo_time`."""
+        return user_calls.whole_hides(self._client._list(user_calls.hide_pieces({"user_id": self.id})))
+
+    def unhide(self, hide_id: str) -> None:
+        """Undoes a hide. Text that another hide covers stays hidden."""
+        self._client._call(user_calls.unhide({"user_id": self.id}, hide_id))
 
     search = _of_user(user_calls.search)
     remember = _of_user(user_calls.remember)

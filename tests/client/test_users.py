@@ -68,9 +68,11 @@ async def test_the_async_client_remembers_corrects_and_forgets(client):
     (item,) = (await ada.profile()).items
     assert [said.text for said in item.history] == ["I live at 4 Elm Street.", "I live at 9 Oak Avenue."]
     assert "Oak" in (await ada.search("Oak Avenue"))[0].text
-    await ada.forget(item.id)
+    answer = await ada.forget(item.id)
     assert not (await ada.profile()).items
     assert len([event async for event in ada.notes()]) == 2
+    await ada.unhide(answer.hide_id)
+    assert [(hide.id, bool(hide.undo_time)) for hide in await ada.hides()] == [(answer.hide_id, True)]
     assert [user.user_id async for user in client.users()] == ["ada"]
 
 

@@ -195,7 +195,7 @@ def test_the_command_chats_exports_imports_and_forgets(server, client, tmp_path)
     assert "Imported 0" in server.run("import", tmp_path / "cli", "--session", "copy").stdout
     assert exported("copy") == original
     assert server.run("forget", "--session", "copy", input="n\n").returncode == 1
-    assert server.run("forget", "--session", "copy", "--yes").stdout == "Messages erased: 3.\n"
+    assert server.run("erase", "--session", "copy", "--yes").stdout == "Messages erased: 3.\n"
     assert "copy" not in server.run("sessions").stdout
     assert "erased" in server.run("chat", "--session", "copy", "Hello").stderr
 

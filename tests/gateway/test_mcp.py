@@ -9,6 +9,7 @@ import pytest
 from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
+from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.gateway.rpc import access
 
 ALLERGY = "I am severely allergic to peanuts."
@@ -52,6 +53,37 @@ async def test_an_item_is_remembered_corrected_found_and_forgotten(site, mode):
         hit = (await result(host, "search", query="Oak Avenue"))["hits"][0]
         await result(host, "forget", item_id=hit["item_id"])
         assert (await result(host, "profile"))["items"] == []
+
+
+async def test_a_secret_is_given_only_to_a_search_that_asks_for_it(site):
+    told = [
+        ("user", "My bank card PIN is 5826."),
+        ("assistant", "I will keep 5826 in mind."),
+        ("user", ALLERGY),
+    ]
+    await site.stack.session("main", "ada").append(messages=[{"role": r, "content": c} for r, c in told])
+    await site.stack.settle()
+    async with connected(site, "?user=ada") as host:
+        assert [item["text"] for item in (await result(host, "profile"))["items"]] == [ALLERGY]
+        unasked = str(await result(host, "search", query="peanuts, the bank holiday and things to keep"))
+        assert ("peanuts" in unasked, "5826" in unasked) == (True, False)
+        assert "5826" in str(await result(host, "search", query="What is my PIN?"))
+
+
+async def test_forget_passes_on_the_similar_items_but_no_secret(site, monkeypatch):
+    async def forget(tenant, request):
+        return pb.ForgetResponse(
+            similar=[{"id": "a", "text": ALLERGY}, {"id": "b", "text": "58", "secret": True}]
+        )
+
+    monkeypatch.setattr(site.stack.service, "forget", forget)
+    async with connected(site, "?user=ada") as host:
+        plain, secret = (await result(host, "forget", item_id="c"))["similar"]
+    assert (plain, secret["item_id"], "58" in secret["text"]) == (
+        {"item_id": "a", "text": ALLERGY},
+        "b",
+        False,
+    )
 
 
 async def test_a_call_names_its_user_only_if_the_connection_does_not(make_site):

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from longtalk.cli import chat, erasure, history, inspect, server, stdio, users
+from longtalk.cli import chat, erasure, hiding, history, inspect, server, stdio, users
 from longtalk.cli.common import fail
 from longtalk.errors import LongtalkError
 
@@ -27,7 +27,10 @@ app.command()(users.remember)
 app.command()(inspect.memory)
 app.command()(inspect.explain)
 app.command()(inspect.audit)
-app.command()(erasure.forget)
+app.command()(hiding.forget)
+app.command()(hiding.hides)
+app.command()(hiding.unhide)
+app.command()(erasure.erase)
 app.command()(history.reindex)
 app.command()(stdio.mcp)
 app.command()(server.replay)

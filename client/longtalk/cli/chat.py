@@ -67,7 +67,7 @@ def chat(
             client, session_id, user_id, across_sessions=across_sessions, private=private
         )
         if text is not None:
-            print_reply(commands.session, text, options)
+            commands.tell_of_hides(print_reply(commands.session, text, options).hide_ids, is_last_turn=True)
         elif sys.stdin.isatty() and sys.stdout.isatty():
             from longtalk.cli.repl import Repl
 
@@ -94,11 +94,11 @@ def _answer_lines(commands: SlashCommands, options: ChatOptions) -> None:
                 commands.run(line, ask)
                 sys.stdout.flush()
             else:
-                print_reply(commands.session, line.strip(), options)
+                commands.tell_of_hides(print_reply(commands.session, line.strip(), options).hide_ids)
 
 
-def print_reply(session: Session, text: str, options: ChatOptions) -> None:
-    printed, pins_left_out = False, 0
+def print_reply(session: Session, text: str, options: ChatOptions) -> Finished:
+    printed, finished = False, Finished()
     with closing(session.chat(text, **options)) as events:
         for event in events:
             if isinstance(event, TextDelta):
@@ -108,9 +108,10 @@ def print_reply(session: Session, text: str, options: ChatOptions) -> None:
                 print(flush=True)
                 notes.print("The server had to start this reply again.")
             elif isinstance(event, Finished):
-                pins_left_out = event.pins_left_out
+                finished = event
     print(flush=True)
-    warn_of_pins(pins_left_out)
+    warn_of_pins(finished.pins_left_out)
+    return finished
 
 
 @contextmanager

@@ -22,6 +22,7 @@ Address = Annotated[
     ),
 ]
 SessionId = Annotated[str, typer.Option("--session", metavar="ID", help="The session.")]
+OptionalSessionId = Annotated[str | None, typer.Option("--session", metavar="ID", help="The session.")]
 UserId = Annotated[
     str, typer.Option("--user", metavar="ID", envvar="LONGTALK_USER", help="Whose session or memory it is.")
 ]

@@ -13,6 +13,7 @@ from longtalk.v1 import longtalk_pb2 as pb
 out = Console(markup=False, highlight=False, emoji=False)
 
 _NEWEST_TRIPLES = 20
+_QUOTES, _QUOTED_CHARS = 4, 80
 _SHORTFALLS = {
     "prompt_cut": "the upstream cut the prompt",
     "message_cut": "the message was shortened to fit",
@@ -57,6 +58,18 @@ def source(said: pb.Quotation | pb.Hit) -> str:
     place = f"session {said.session_id!r}" if said.session_id else "a note"
     message = f"message {said.message_id}" if said.session_id and said.message_id else ""
     return ", ".join(filter(None, (said.time[:10], place, message)))
+
+
+def kind_of(hide: pb.Hide) -> str:
+    return "Off the record" if hide.kind == "off_record" else "Forgotten"
+
+
+def hidden_text(hide: pb.Hide) -> str:
+    """Says in one line what the hide covers."""
+    texts = list(dict.fromkeys(" ".join(span.text.split()) for span in hide.spans if span.text.strip()))
+    quoted = (f'"{text[:_QUOTED_CHARS]}{"…" if text[_QUOTED_CHARS:] else ""}"' for text in texts[:_QUOTES])
+    more = f" and {len(texts) - _QUOTES:,} more" if texts[_QUOTES:] else ""
+    return f"{kind_of(hide)}: {', '.join(quoted) or 'nothing yet'}{more}."
 
 
 def warn_of_pending(profile: pb.GetProfileResponse) -> None:

@@ -5,45 +5,46 @@ from typing import Annotated
 
 import typer
 
-from longtalk.cli.common import Address, UserId, connect, named_user
-from longtalk.cli.history import OptionalSessionId
+from longtalk import _calls as calls
+from longtalk import _user_calls as user_calls
+from longtalk.cli.common import Address, OptionalSessionId, UserId, connect, named_user
 from longtalk.v1 import longtalk_pb2 as pb
 
 
-def forget(
+def erase(
     session_id: OptionalSessionId = None,
     address: Address = None,
     user_id: UserId = "",
     message_id: Annotated[
         str | None, typer.Option("--message", metavar="ID", help="Erase only this message, pin or slot.")
     ] = None,
-    item_id: Annotated[
-        str | None, typer.Option("--item", metavar="ID", help="Forget this item of the user's profile.")
-    ] = None,
     note_id: Annotated[
         str | None, typer.Option("--note", metavar="ID", help="Erase this note that `remember` stored.")
     ] = None,
+    # It takes the id itself, so that neither a missing flag nor LONGTALK_USER can widen an erasure.
+    whole_user: Annotated[
+        str | None, typer.Option(metavar="ID", help="Erase this user, with all their sessions and notes.")
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
 ) -> None:
-    """Erase a session or one message for good, with all that derives from it. Or forget a profile's item."""
-    if [session_id, item_id, note_id].count(None) != 2 or (session_id is None and message_id is not None):
-        raise typer.BadParameter("Give either --session ID, or --user ID with --item ID or --note ID.")
-    if item_id is not None:
-        user_id = named_user(user_id)
-        with connect(address) as client:
-            client.user(user_id).forget(item_id)
-        print("The item is forgotten. The log keeps its words until they are erased.")
-        return
+    """Erase a session, a message, a note or a user for good, with all that derives from it."""
+    if [session_id, note_id, whole_user].count(None) != 2 or (session_id is None and message_id is not None):
+        raise typer.BadParameter("Give either --session ID, --user ID with --note ID, or --whole-user ID.")
+    if whole_user is not None:
+        what, call = f"the user {whole_user!r} and all their sessions", calls.erase_user(whole_user)
+    elif note_id is not None:
+        what, call = f"the note {note_id!r}", user_calls.erase_note(named_user(user_id), note_id)
+    else:
+        scope = {"session_id": session_id, "user_id": user_id}
+        what, call = f"the session {session_id!r}", calls.erase(scope)
+        if message_id is not None:
+            what, call = f"the message {message_id!r} of {what}", calls.erase_message(scope, message_id)
     if not yes:
-        what = f"the session {session_id!r}" if note_id is None else f"the note {note_id!r}"
-        what = what if message_id is None else f"the message {message_id!r} of {what}"
         typer.confirm(f"Erase {what} for good?", abort=True, err=True)
     with connect(address) as client:
-        if session_id is None:
-            receipt = client.user(named_user(user_id)).erase_note(note_id or "")
-        else:
-            session = client.session(session_id, user_id=user_id)
-            receipt = session.erase() if message_id is None else session.erase_message(message_id)
+        receipt = client._call(call)
+    if whole_user is not None:
+        print(f"Sessions erased: {receipt.sessions:,}.")
     _report(receipt)
 
 
@@ -59,3 +60,5 @@ def _report(receipt: pb.EraseResponse) -> None:
     if receipt.quoting_session_ids:
         print("These sessions have recalled from it, so their replies may repeat it:")
         print(*(f"  {each}" for each in receipt.quoting_session_ids), sep="\n")
+    if receipt.upstream_may_retain:
+        print("The server sends prompts to an upstream, whose caches and logs are beyond its reach.")

@@ -10,13 +10,11 @@ from typing import Annotated
 import typer
 from rich.progress import MofNCompleteColumn, Progress
 
-from longtalk.cli.common import Address, SessionId, UserId, connect, named_user, notes
+from longtalk.cli.common import Address, OptionalSessionId, SessionId, UserId, connect, named_user, notes
 from longtalk.transfer.export import export_line
 from longtalk.transfer.importing import Import
 from longtalk.transfer.sources import open_exports
 from longtalk.transfer.user_export import export_user
-
-OptionalSessionId = Annotated[str | None, typer.Option("--session", metavar="ID", help="The session.")]
 
 _PROGRESS_LINE_S = 5.0
 

@@ -64,6 +64,7 @@ class Repl:
 
     def _turn(self, text: str) -> None:
         reply, status, style, thinking = "", "cancelled", "dim", Spinner("dots", "thinking")
+        hide_ids = list[str]()
         with _no_echo(), Live(Spinner("dots"), console=self._console, refresh_per_second=12) as live:
             try:
                 options: ChatOptions = {**self._options, "stream_reasoning": True}
@@ -78,12 +79,16 @@ class Repl:
                                 reply += event.text
                                 live.update(Markdown(reply))
                             case Finished():
-                                status = status_line(event)
+                                status, hide_ids = status_line(event), list(event.hide_ids)
             except KeyboardInterrupt:
                 pass
             except LongtalkError as error:
                 status, style = str(error), "red"
             live.update(Markdown(reply))
+        try:
+            self._commands.tell_of_hides(hide_ids)
+        except LongtalkError as error:
+            status, style = f"The turn hid something, which could not be listed: {error}", "red"
         self._console.print(status, style=style, end="\n\n")
 
     def _on_typing(self, buffer: Buffer) -> None:

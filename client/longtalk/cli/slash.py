@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from difflib import get_close_matches
@@ -10,7 +10,16 @@ from secrets import token_hex
 
 from longtalk import Client, NotFoundError, Session
 from longtalk.cli.common import notes
-from longtalk.cli.display import out, print_notes, print_table, print_triples, shortfalls, warn_of_pending
+from longtalk.cli.display import (
+    hidden_text,
+    out,
+    print_notes,
+    print_table,
+    print_triples,
+    shortfalls,
+    warn_of_pending,
+)
+from longtalk.cli.hiding import undo_command
 from longtalk.v1 import longtalk_pb2 as pb
 
 _HELP = {
@@ -18,6 +27,7 @@ _HELP = {
     "/memory": "shows this session's notes, and the user's profile",
     "/why": "shows what memory gave the last reply",
     "/forget": "forgets an item of the profile: /forget 2, or /forget my address",
+    "/unhide": "undoes what this chat last hid, or the hide with that id",
     "/new": "starts a new session of the same user",
     "/exit": "leaves the chat",
 }
@@ -61,7 +71,19 @@ class SlashCommands:
         self._private = private
         self._listed: list[pb.ProfileItem] = []
         """The items as /memory last numbered them. The profile may have changed since."""
+        self._hidden: list[tuple[Session, Sequence[str]]] = []
+        """The ids of the hides that each turn or /forget of this chat made, and its session."""
         self._open(session_id)
+
+    def tell_of_hides(self, hide_ids: Sequence[str], *, is_last_turn: bool = False) -> None:
+        """Says what a turn hid, and how to undo it."""
+        if not hide_ids:
+            return
+        self._hidden.append((self.session, hide_ids))
+        for hide in self.session.hides():
+            if hide.id in hide_ids:
+                undo = undo_command(hide.id, self._user_id, self.session.id) if is_last_turn else "/unhide"
+                notes.print(f"{hidden_text(hide)} To undo it: {undo}", style="dim")
 
     def run(self, line: str, ask: Callable[[str], str]) -> None:
         """`ask` puts a question to the user. /exit raises EOFError, as the end of the input does."""
@@ -70,6 +92,8 @@ class SlashCommands:
         plain = {"/help": self._help, "/memory": self._memory, "/why": self._why, "/new": self._new}
         if name == "/forget":
             self._forget(argument, ask)
+        elif name == "/unhide":
+            self._unhide(argument)
         elif name not in _HELP and name != "/quit":
             close = get_close_matches(name, _HELP, n=1)
             hint = f"Did you mean {close[0]}?" if close else "/help lists them."
@@ -146,8 +170,32 @@ class SlashCommands:
         elif not words:
             notes.print("Name the item by its number in /memory, or by some of its words.")
         elif item := _numbered(self._listed, words) or _confirmed(self._matching(words), ask):
-            self._user.forget(item.id)
+            answer = self._user.forget(item.id)
+            self._hidden.append((self.session, [answer.hide_id]))
             out.print(f"Forgotten: {item.text}")
+            notes.print("To undo it: /unhide", style="dim")
+            self._offer(answer.similar)
+
+    def _offer(self, similar: Sequence[pb.ProfileItem]) -> None:
+        """Each keeps the number that /memory gave it, or gets a new one, so that no number changes hands."""
+        known = {item.id for item in self._listed}
+        self._listed += [item for item in similar if item.id not in known]
+        numbers = {item.id: place for place, item in enumerate(self._listed, 1)}
+        for item in similar:
+            out.print(f"This stays, unless you /forget {numbers[item.id]}: {item.text}", soft_wrap=True)
+
+    def _unhide(self, hide_id: str) -> None:
+        if not (hide_id or self._hidden):
+            notes.print("This chat has hidden nothing. `longtalk hides` lists the ids of earlier hides.")
+            return
+        session, hide_ids = (self.session, [hide_id]) if hide_id else self._hidden.pop()
+        try:
+            for each in hide_ids:
+                session.unhide(each)
+        except NotFoundError as error:
+            notes.print(str(error))
+        else:
+            out.print("The hide is undone.")
 
     def _profile(self, *, include_values: bool = False) -> pb.GetProfileResponse:
         with suppress(NotFoundError):  # Their first message creates the user.

@@ -2403,10 +2403,13 @@ class SearchUserRequest(_message.Message):
     QUERY_FIELD_NUMBER: _builtins.int
     LIMIT_FIELD_NUMBER: _builtins.int
     KEYWORDS_ONLY_FIELD_NUMBER: _builtins.int
+    WITHHOLD_SECRETS_FIELD_NUMBER: _builtins.int
     user_id: _builtins.str
     query: _builtins.str
     limit: _builtins.int
     keywords_only: _builtins.bool
+    withhold_secrets: _builtins.bool
+    """Leave out a hit that holds a key, a password or a card number, unless it has half of the query's words."""
     def __init__(
         self,
         *,
@@ -2414,10 +2417,11 @@ class SearchUserRequest(_message.Message):
         query: _builtins.str = ...,
         limit: _builtins.int = ...,
         keywords_only: _builtins.bool = ...,
+        withhold_secrets: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["keywords_only", b"keywords_only", "limit", b"limit", "query", b"query", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["keywords_only", b"keywords_only", "limit", b"limit", "query", b"query", "user_id", b"user_id", "withhold_secrets", b"withhold_secrets"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2886,10 +2890,13 @@ class EraseResponse(_message.Message):
     ECHOES_FIELD_NUMBER: _builtins.int
     UNSEARCHED_SESSIONS_FIELD_NUMBER: _builtins.int
     QUOTING_SESSION_IDS_FIELD_NUMBER: _builtins.int
+    UPSTREAM_MAY_RETAIN_FIELD_NUMBER: _builtins.int
     sessions: _builtins.int
     messages: _builtins.int
     unsearched_sessions: _builtins.int
     """How many of the user's sessions were not searched to their ends, since the user has so much text."""
+    upstream_may_retain: _builtins.bool
+    """The server sends its prompts to an upstream, whose caches and logs no erasure reaches."""
     @_builtins.property
     def echoing_message_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The ids of the session's own messages that repeated the erased text when it was erased."""
@@ -2911,10 +2918,11 @@ class EraseResponse(_message.Message):
         echoes: _abc.Iterable[Global___Echo] | None = ...,
         unsearched_sessions: _builtins.int = ...,
         quoting_session_ids: _abc.Iterable[_builtins.str] | None = ...,
+        upstream_may_retain: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["echoes", b"echoes", "echoing_message_ids", b"echoing_message_ids", "messages", b"messages", "quoting_session_ids", b"quoting_session_ids", "sessions", b"sessions", "unsearched_sessions", b"unsearched_sessions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["echoes", b"echoes", "echoing_message_ids", b"echoing_message_ids", "messages", b"messages", "quoting_session_ids", b"quoting_session_ids", "sessions", b"sessions", "unsearched_sessions", b"unsearched_sessions", "upstream_may_retain", b"upstream_may_retain"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

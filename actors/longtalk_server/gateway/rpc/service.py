@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, suppress
 
 from longtalk.v1 import longtalk_pb2 as pb
-from longtalk_server.contracts.coordinator import Ask, Coordinating, Finished, TurnEvent
+from longtalk_server.contracts.coordinator import Ask, Coordinating, Erased, Finished, TurnEvent
 from longtalk_server.domain.events import Draft, Part
 from longtalk_server.errors import InvalidError
 from longtalk_server.gateway.rpc import inbound, inspection, listing, outbound
@@ -186,6 +186,11 @@ class Service(UserCalls):
         return pb.SetSlotResponse()
 
     async def erase(self, tenant: str, request: pb.EraseRequest) -> pb.EraseResponse:
+        receipt = outbound.receipt(await self._erased(tenant, request))
+        receipt.upstream_may_retain = bool(self.settings.upstream)
+        return receipt
+
+    async def _erased(self, tenant: str, request: pb.EraseRequest) -> Erased:
         match request.target:
             case pb.ERASE_TARGET_MESSAGE if not (request.notes and request.session_id):
                 event_id = inbound.identifier("message_id", request.message_id, required=True)
@@ -194,12 +199,11 @@ class Service(UserCalls):
                     if request.notes
                     else inbound.scope(tenant, request)
                 )
-                return outbound.receipt(await self.coordinator.erase(scope, event_id))
+                return await self.coordinator.erase(scope, event_id)
             case pb.ERASE_TARGET_SESSION if not (request.message_id or request.notes):
-                return outbound.receipt(await self.coordinator.erase(inbound.scope(tenant, request), None))
+                return await self.coordinator.erase(inbound.scope(tenant, request), None)
             case pb.ERASE_TARGET_USER if not (request.session_id or request.message_id or request.notes):
-                notes = inbound.notes_of(tenant, request.user_id)
-                return outbound.receipt(await self.coordinator.erase_user(notes))
+                return await self.coordinator.erase_user(inbound.notes_of(tenant, request.user_id))
         raise InvalidError("target must say what to erase, and no id may name something narrower.")
 
     async def reindex(self, tenant: str, request: pb.ReindexRequest) -> pb.ReindexResponse:

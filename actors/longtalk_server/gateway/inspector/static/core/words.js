@@ -61,3 +61,11 @@ export function authorsTime(time) {
   const isSame = Number(`${sign}1`) * (60 * hours + Number(minutes)) === -new Date(time).getTimezoneOffset();
   return isSame ? "" : `${time.slice(0, 16).replace("T", " ")} UTC${sign}${hours}:${minutes}`;
 }
+
+/** Words what an erasure's receipt says is beyond its reach, or gives "" if nothing is. */
+export function beyondReach({ quotingSessionIds: quoting, upstreamMayRetain }) {
+  return [
+    quoting.length && `Replies in these sessions may repeat the erased one: ${quoting.join(", ")}.`,
+    upstreamMayRetain && "The server sends prompts to an upstream, whose caches and logs are beyond its reach.",
+  ].filter(Boolean).join(" ");
+}

@@ -4,7 +4,7 @@ import { html } from "../vendor/libraries.js";
 import { address, go, here, isNarrow, pageIn, to } from "../core/address.js";
 import { call } from "../core/api.js";
 import { change, useView } from "../core/loading.js";
-import { plural } from "../core/words.js";
+import { beyondReach, plural } from "../core/words.js";
 import { EchoesPanel } from "../panels/echoes.js";
 import { FindPanel } from "../panels/find.js";
 import { MemoryPanel } from "../panels/memory.js";
@@ -20,9 +20,9 @@ const SKIPS = { messages: "the messages", draft: "the message box", panel: "the 
 function Heading({ scope, transcript }) {
   async function erase() {
     if (!(await confirmed("Erase", `the session ${scope.sessionId}?`))) return;
-    const { quotingSessionIds: quoting } = await call("Erase", { ...scope, target: "ERASE_TARGET_SESSION" });
+    const receipt = await call("Erase", { ...scope, target: "ERASE_TARGET_SESSION" });
     go(to({ user: scope.userId }));
-    if (quoting.length) notify(`Replies in these sessions may repeat the erased one: ${quoting.join(", ")}.`);
+    notify(beyondReach(receipt));
   }
   const setPrivate = () => change("SetPrivate", { ...scope, private: !transcript.isPrivate });
   return html`

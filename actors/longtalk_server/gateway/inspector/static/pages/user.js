@@ -3,11 +3,11 @@
 import { html } from "../vendor/libraries.js";
 import { address, go } from "../core/address.js";
 import { call } from "../core/api.js";
-import { userName } from "../core/words.js";
+import { beyondReach, userName } from "../core/words.js";
 import { FindPanel } from "../panels/find.js";
 import { ProfilePanel } from "../panels/profile.js";
 import { TryPanel, useAccount } from "../panels/why.js";
-import { Action, SearchBox, Tabs, Title, confirmed } from "../parts/controls.js";
+import { Action, SearchBox, Tabs, Title, confirmed, notify } from "../parts/controls.js";
 import { NewSession, SessionList } from "../parts/lists.js";
 
 export function UserPage({ server, user }) {
@@ -17,8 +17,9 @@ export function UserPage({ server, user }) {
 
   async function erase() {
     if (!(await confirmed("Erase", `the user ${user}, with all their sessions?`))) return;
-    await call("Erase", { userId: user, target: "ERASE_TARGET_USER" });
+    const receipt = await call("Erase", { userId: user, target: "ERASE_TARGET_USER" });
     go("#");
+    notify(beyondReach(receipt));
   }
 
   return html`

@@ -2,14 +2,15 @@
 
 import { html } from "../vendor/libraries.js";
 import { change } from "../core/loading.js";
-import { plural } from "../core/words.js";
-import { Action, Cards, Loaded, Sources, confirmed } from "../parts/controls.js";
+import { beyondReach, plural } from "../core/words.js";
+import { Action, Cards, Loaded, Sources, confirmed, notify } from "../parts/controls.js";
 
 export function EchoesPanel({ echoes, scope }) {
   async function erase({ id, session, text }) {
     if (!(await confirmed("Erase", "this too?", text))) return;
     const place = session ? { sessionId: session } : { notes: true };
-    await change("Erase", { userId: scope.userId, ...place, target: "ERASE_TARGET_MESSAGE", messageId: id });
+    const request = { userId: scope.userId, ...place, target: "ERASE_TARGET_MESSAGE", messageId: id };
+    notify(beyondReach(await change("Erase", request)));
   }
   const card = (echo) => html`
     <li key=${echo.id}>

@@ -5,7 +5,7 @@ import { address, toMessage } from "../core/address.js";
 import { call } from "../core/api.js";
 import { change, useLoaded } from "../core/loading.js";
 import { plural } from "../core/words.js";
-import { Action, Cards, Editor, Loaded, SearchBox, Time, confirmed } from "../parts/controls.js";
+import { Action, Cards, Editor, Loaded, SearchBox, Time, confirmed, notify } from "../parts/controls.js";
 
 /** From this importance, out of 3, forgetting an item would touch health, safety or money. */
 const IMPORTANT = 2.4;
@@ -34,9 +34,11 @@ function Item({ userId, item: { id, text, importance, history } }) {
   const current = history.findLast((said) => said.text === text) ?? history.at(-1);
   const others = history.filter((said) => said !== current).toReversed();
   async function forget() {
-    if (await confirmed("Forget", "this? It leaves every prompt, and its message stays in the log.", text)) {
-      await change("Forget", { userId, itemId: id });
-    }
+    const what = "this? It leaves every prompt, and its message stays in the log.";
+    if (!(await confirmed("Forget", what, text, "`longtalk unhide` can undo it."))) return;
+    const { similar } = await change("Forget", { userId, itemId: id });
+    const quoted = similar.map((item) => `“${item.text}”`).join(" ");
+    if (quoted) notify(`These items stay, and may tell of the same: ${quoted}`);
   }
   return html`
     <li>

@@ -19,9 +19,9 @@ export const Notice = () => html`
   </div>
 `;
 
-/** Resolves to whether the reader agrees to what cannot be undone. */
-export const confirmed = (verb, what, quote) =>
-  new Promise((answer) => (question.value = { verb, what, quote, answer }));
+/** Resolves to whether the reader agrees. */
+export const confirmed = (verb, what, quote, outlook = "This cannot be undone.") =>
+  new Promise((answer) => (question.value = { verb, what, quote, outlook, answer }));
 
 export function Confirmation() {
   const [dialog, asked] = [useRef(), question.value];
@@ -36,7 +36,7 @@ export function Confirmation() {
       <form method="dialog">
         <h2 id="question">${asked.verb} ${asked.what}</h2>
         ${asked.quote && html`<blockquote>${asked.quote.slice(0, 300)}</blockquote>`}
-        <p class="quiet">This cannot be undone.</p>
+        <p class="quiet">${asked.outlook}</p>
         <p class="row end">
           <button class="button" autofocus>Cancel</button>
           <button class="button destroy" value="yes">${asked.verb}</button>

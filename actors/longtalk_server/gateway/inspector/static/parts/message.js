@@ -4,7 +4,7 @@ import { html, useState } from "../vendor/libraries.js";
 import { address, go, here } from "../core/address.js";
 import { call } from "../core/api.js";
 import { change, refresh, useView } from "../core/loading.js";
-import { authorsTime, localTime, plural, shortfalls } from "../core/words.js";
+import { authorsTime, beyondReach, localTime, plural, shortfalls } from "../core/words.js";
 import { Content } from "./content.js";
 import { Action, Editor, Time, confirmed, notify } from "./controls.js";
 import { Tier } from "./tokens.js";
@@ -20,10 +20,11 @@ export async function pin(scope, target) {
 
 async function erase(scope, message) {
   if (!(await confirmed("Erase", `message #${message.number} and all that came from it?`, message.text))) return;
-  const { echoes } = await call("Erase", { ...scope, target: "ERASE_TARGET_MESSAGE", messageId: message.id });
+  const receipt = await call("Erase", { ...scope, target: "ERASE_TARGET_MESSAGE", messageId: message.id });
   document.getElementById(`m${message.number}`)?.focus(); // Its buttons are about to go.
   // The records of later prompts go with the message.
-  go(here({ reply: null, about: null, at: message.number, ...(echoes.length && { tab: "echoes" }) }));
+  go(here({ reply: null, about: null, at: message.number, ...(receipt.echoes.length && { tab: "echoes" }) }));
+  notify(beyondReach(receipt));
   await refresh();
 }
 
