@@ -18,6 +18,7 @@ from pydantic import (
     field_validator,
 )
 
+from longtalk._digest import DIGESTS
 from longtalk.errors import InvalidRequestError
 from longtalk.v1 import longtalk_pb2 as pb
 
@@ -88,6 +89,7 @@ class _Message(BaseModel):
     time: datetime | None = Field(None, validation_alias=AliasChoices("time", "timestamp", "created_at"))
     metadata: dict[str, _JsonText] | None = None
     status: Literal["complete", "cancelled", "failed", "erased"] = "complete"
+    erased_digest: int | None = Field(None, ge=0, lt=DIGESTS)
 
     @field_validator("role", mode="before")
     @classmethod
@@ -164,6 +166,8 @@ def to_message(message: MessageLike) -> pb.Message:
             time=given.time.isoformat() if given.time else "",
             metadata=given.metadata,
             status=pb.MessageStatus.Value(_STATUS_PREFIX + given.status.upper()),
+            fiction=others.get("fiction") is True,
+            erased_digest=given.erased_digest,
         )
     except ValidationError as error:
         raise InvalidRequestError(_first_problem(error)) from None
@@ -233,6 +237,10 @@ def _call_shape(call: Any, arguments: Callable[[str], object]) -> dict[str, Any]
 
 def status_name(message: pb.Message) -> str:
     return pb.MessageStatus.Name(message.status).removeprefix(_STATUS_PREFIX).lower()
+
+
+def erased_digest(message: pb.Message) -> int | None:
+    return message.erased_digest if message.HasField("erased_digest") else None
 
 
 def _first_problem(error: ValidationError) -> str:

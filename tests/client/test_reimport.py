@@ -141,7 +141,9 @@ async def an_erased_message_never_comes_back(run):
         ("eh", "abXdefgh12", "abXd_fg_12"),
         ("e", "XbcYeZgh", "XbcY_Zgh"),
         ("e", "abefgh", "ab_fgh"),
-        ("e", "abcdXYefgh", "abcd_Y_fgh"),
+        ("e", "abcdXYefgh", "abcdXY_fgh"),
+        ("gh", "abcdefXYgh12", "abcdefXY__12"),
+        ("a", "XYabcdefgh", "XY_bcdefgh"),
         ("h", "abcdefXh", "abcdefX_"),
         ("gh", "abcdgh", "abcd__"),
     ]:
@@ -151,6 +153,25 @@ async def an_erased_message_never_comes_back(run):
         assert "stay erased" in (await run(turns(changed))).out
         assert "Imported 0" in (await run(turns(changed))).out
         assert await run.branch() == branch
+
+
+@story
+async def a_tombstone_without_a_digest_holds_back_whatever_could_be_its_message(run):
+    old = turns("abcdefgh")
+    old[4] = {"role": "user", "status": "erased"}
+    await run(old)
+    await run(turns("abcdXYefgh"))
+    assert await run.branch() == "abcd_Y_fgh"
+
+
+@story
+async def an_exported_tombstone_keeps_its_digest(run):
+    await run(turns("abcdef"))
+    await run.erase("c")
+    lines = [json.loads(export_line(event)) for event in await run.log()]
+    run.use("copy of a tombstone")
+    await run(lines)
+    assert [e.message.erased_digest for e in await run.log()][2] == lines[2]["erased_digest"] > 0
 
 
 @story

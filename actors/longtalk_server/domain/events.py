@@ -12,6 +12,7 @@ from datetime import datetime
 from itertools import chain, repeat
 from typing import Literal, TypeVar
 
+from longtalk._digest import short_digest
 from longtalk_server.domain.chat import ChatMessage, Role, ToolCall, described
 from longtalk_server.domain.images import Picture
 
@@ -45,6 +46,8 @@ class Draft:
     """The `data:` URL behind each stored image that `parts` names. The log keeps these apart."""
     fiction: bool = False
     """The caller says that it is part of a role-play."""
+    erased_digest: int | None = None
+    """What a tombstone keeps of its words, if anything: see `digest_of`."""
 
     @property
     def text(self) -> str:
@@ -62,7 +65,7 @@ class Draft:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Message(Draft):
-    """A message in the log. An erased one keeps its place and role, and nothing that was said."""
+    """A message in the log. An erased one keeps its place, role and digest, and nothing that was said."""
 
     id: str
     seq: int
@@ -179,6 +182,12 @@ def body(message: Draft) -> str:
     if not (images := message.images):
         return message.text + calls
     return "\n".join(filter(None, (message.text, *(image.caption for image in images)))) + calls
+
+
+def digest_of(message: Draft) -> int:
+    """Returns the 8 bits that the message's tombstone would keep."""
+    texts = (part.value for part in message.parts if part.kind == "text")
+    return short_digest(texts, (call.name for call in message.tool_calls))
 
 
 def words_of(event: Told) -> str:

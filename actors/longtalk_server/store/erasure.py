@@ -13,7 +13,7 @@ from dataclasses import replace
 from msgspec import json
 from sqlalchemy import Connection, Engine, delete, literal, select, update
 
-from longtalk_server.domain.events import Correction, Erasure, Event, Message, Pin, Unpin
+from longtalk_server.domain.events import Correction, Erasure, Event, Message, Pin, Unpin, digest_of
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import NotFoundError, UnavailableError
 from longtalk_server.store import jobs, schema
@@ -65,7 +65,8 @@ class Eraser:
             key, seq = session.key, event.seq
             if isinstance(event, Message):
                 kept = {name: getattr(event, name) for name in ("id", "seq", "parent", "received", "role")}
-                _overwrite(connection, key, "message", Message(**kept, status="erased"))
+                tombstone = Message(**kept, status="erased", erased_digest=digest_of(event))
+                _overwrite(connection, key, "message", tombstone)
                 EventWriter(connection, session).event(replace(receipt, seq=session.version))
                 remove_images(connection, session.tenant, [key], seq)
                 forget_in_handles(connection, key, seq, event.text if event.role == "system" else "")

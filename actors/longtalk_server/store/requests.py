@@ -29,7 +29,7 @@ from longtalk_server.store.withdrawal.carrying import carry_to_reply
 LEASE_S = 15.0
 _ADDITIONS = (
     rb'"(?:(?:extra|prefill|reasoning|verbatim)":""'
-    rb'|(?:custom|fiction|is_private|one_call|thinks)":false|uploads":{})'
+    rb'|(?:custom|fiction|is_private|one_call|thinks)":false|erased_digest":null|uploads":{})'
 )
 _UNUSED_ADDITIONS = re.compile(b"%s,|,%s(?=})" % (_ADDITIONS, _ADDITIONS))
 """Fields that the first release lacked. While unused they are left out, so that its fingerprints hold."""

@@ -15,5 +15,8 @@ def export_line(event: pb.Event) -> str:
     message = event.message
     line = {"id": message.id, "parent_id": message.parent_id or None, **to_openai(message)}
     line |= {"status": status_name(message), "receive_time": message.receive_time}
-    optional = {"time": message.time, "metadata": dict(sorted(message.metadata.items()))}
+    if message.HasField("erased_digest"):
+        line["erased_digest"] = message.erased_digest
+    metadata = dict(sorted(message.metadata.items()))
+    optional = {"time": message.time, "metadata": metadata, "fiction": message.fiction}
     return json.dumps(line | {key: value for key, value in optional.items() if value}, ensure_ascii=False)

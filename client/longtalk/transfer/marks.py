@@ -5,6 +5,7 @@ Two imports of one message may differ in both, so a comparison of messages leave
 
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 
 _NAME_CHARS = 80
@@ -18,6 +19,11 @@ def attached(name: str, text: str) -> str:
 
 def missing(name: str, *, is_image: bool) -> str:
     return f"[{'Image' if is_image else 'Attachment'} not imported: {_one_line(name)}]"
+
+
+def words_of(parts: Iterable[str]) -> list[str]:
+    """Returns the words that every import of the message has."""
+    return without_widgets(" ".join(part for part in parts if not is_mark(part))).split()
 
 
 def is_mark(part: str) -> bool:

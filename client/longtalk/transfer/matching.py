@@ -1,12 +1,12 @@
 """Finds the messages of a file that a session already holds.
 
 A session does not record where its messages came from, so the two trees are compared. A message is
-in place if the session has an equal one under the same parent. A tombstone keeps only its role, and
-counts as equal to any message of that role. Whatever follows an edit has a new ancestor, so it is
-stored again on a new branch.
+in place if the session has an equal one under the same parent. A tombstone counts as equal to any
+message with its role and, if it has one, its digest. Whatever follows an edit has a new ancestor, so it
+is stored again on a new branch.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from longtalk.transfer.outline import Node, Outline
@@ -19,6 +19,7 @@ _OPEN_DEPTH = 8
 _MOST_OPTIONS = 16
 """Past `_OPEN_DEPTH`, only so many fits are followed, or repetitive text would take quadratic time."""
 
+_Fit = Callable[[Node, Node], float]
 _Scores = dict[Node, dict[Node, float]]
 """For a message of the file and a stored one that it could be, how much fits from there down."""
 
@@ -29,8 +30,8 @@ class Match:
     """The parent of the file's first message: a stored id, "" for none, or None if the file is new."""
     placed: dict[str, Node] = field(default_factory=dict)
     """The stored message for each id of the file that needs no storing."""
-    erased: frozenset[str] = frozenset()
-    """The ids of the file that must be stored again, but only as tombstones."""
+    erased: dict[str, int | None] = field(default_factory=dict)
+    """The ids of the file that must be stored again, but only as tombstones with these digests."""
 
 
 def match(file: Outline, stored: Outline) -> Match:
@@ -40,7 +41,8 @@ def match(file: Outline, stored: Outline) -> Match:
         if own := stored.nodes.get(node.id):  # An export gives a time to messages that have none.
             node.time = own.time if not own.erased else node.time
     first = file.roots[0]
-    placed = _place(file, stored, stored.nodes.values())
+    # A file with something new in a tombstone's place is still the same file, so digests have no say yet.
+    placed = _place(file, stored, stored.nodes.values(), _fit)
     shared = _shared(file, stored)
     if not _was_imported(file, stored, placed, shared):
         return Match()
@@ -48,19 +50,20 @@ def match(file: Outline, stored: Outline) -> Match:
         anchor = placed[first].parent
     else:
         anchor = _anchor_above(*next(iter(shared.items()))) if shared else None
-        placed = _place(file, stored, anchor.children if anchor else stored.roots)
+    if first not in placed or any(node.differs(twin) for node, twin in placed.items()):
+        placed = _place(file, stored, anchor.children if anchor else stored.roots, _close_fit)
     erased = find_erased(file, stored, placed, anchor.depth + 1 if anchor else 0)
     return Match(
         anchor.id if anchor else "",
         {node.id: twin for node, twin in placed.items()},
-        frozenset(node.id for node in erased),
+        {node.id: tombstone.digest for node, tombstone in erased.items()},
     )
 
 
-def _place(file: Outline, stored: Outline, starts: Iterable[Node]) -> dict[Node, Node]:
+def _place(file: Outline, stored: Outline, starts: Iterable[Node], fit: _Fit) -> dict[Node, Node]:
     """Lays the file's tree over the session's, with its first message on the best of `starts`."""
     first = file.roots[0]
-    scores = _scores(file, stored, starts)
+    scores = _scores(file, stored, starts, fit)
     placed: dict[Node, Node] = {}
     # Tombstones fit anything, so by themselves they show a start only at the top of the session.
     likely = [
@@ -77,13 +80,13 @@ def _place(file: Outline, stored: Outline, starts: Iterable[Node]) -> dict[Node,
     return placed
 
 
-def _scores(file: Outline, stored: Outline, starts: Iterable[Node]) -> _Scores:
+def _scores(file: Outline, stored: Outline, starts: Iterable[Node], fit: _Fit) -> _Scores:
     scores: _Scores = {}
     for node in file.nodes.values():
         pool: Iterable[Node] = starts if node is file.roots[0] else stored.roots
         if node.parent:
             pool = (child for option in scores.get(node.parent, ()) for child in option.children)
-        fits = [(twin, score) for twin in pool if (score := _fit(node, twin))]
+        fits = [(twin, score) for twin in pool if (score := fit(node, twin))]
         if fits:
             scores[node] = dict(fits if node.depth < _OPEN_DEPTH else fits[:_MOST_OPTIONS])
     for node, options in reversed(scores.items()):
@@ -98,6 +101,10 @@ def _fit(node: Node, twin: Node) -> float:
     if node.key == twin.key:
         return 1
     return _TOMBSTONE_SCORE if twin.may_hide(node) or (node.erased and node.role == twin.role) else 0
+
+
+def _close_fit(node: Node, twin: Node) -> float:
+    return 0 if node.differs(twin) else _fit(node, twin)
 
 
 def _pair(siblings: list[Node], twins: list[Node], scores: _Scores) -> dict[Node, Node]:

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from longtalk.transfer.marks import is_mark, without_widgets
+from longtalk._digest import short_digest
+from longtalk.messages import erased_digest
+from longtalk.transfer.marks import words_of
 from longtalk.v1 import longtalk_pb2 as pb
 
 _ONE_REQUEST_S = 0.001
@@ -25,6 +27,8 @@ class Node:
     erased: bool
     said: int
     """A hash of the role, the words and the tool calls. Every version of Longtalk stores these alike."""
+    digest: int | None
+    """The few bits that a tombstone keeps of the words. An old tombstone has none."""
     time: float | None
     received: float
     children: list["Node"] = field(default_factory=list, repr=False)
@@ -38,8 +42,12 @@ class Node:
         """Whether the request that stored this message stored nothing after it."""
         return not self.children or self.children[0].received - self.received > _ONE_REQUEST_S
 
+    def differs(self, other: "Node") -> bool:
+        """Whether the digests show that the two are different messages, even if one is a tombstone."""
+        return self.digest != other.digest and None not in (self.digest, other.digest)
+
     def may_hide(self, other: "Node") -> bool:
-        """Whether this is a tombstone that could be what is left of the other message."""
+        """Whether this is a tombstone that could be what is left of the other message, digests aside."""
         if not self.erased or self.role != other.role:
             return False
         # A message that was written later cannot be it. A time in the future shows nothing.
@@ -76,6 +84,7 @@ class Outline:
             role=message.role,
             erased=erased,
             said=hash((message.role, None)) if erased else _said(message),
+            digest=erased_digest(message) if erased else _digest(message),
             time=None if erased else _seconds(message.time),
             received=_seconds(event.receive_time) or 0,
         )
@@ -84,9 +93,16 @@ class Outline:
         self.head = node.id
 
 
+def _texts(message: pb.Message) -> list[str]:
+    return [part.text for part in message.parts] or [message.content]
+
+
+def _digest(message: pb.Message) -> int:
+    return short_digest(_texts(message), (call.name for call in message.tool_calls))
+
+
 def _said(message: pb.Message) -> int:
-    texts = [part.text for part in message.parts] or [message.content]
-    words = without_widgets(" ".join(text for text in texts if not is_mark(text))).split()
+    words = words_of(_texts(message))
     return hash((message.role, *words, *((call.name, call.arguments) for call in message.tool_calls)))
 
 

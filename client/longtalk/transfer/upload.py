@@ -1,7 +1,7 @@
 """Plays a conversation's events into a session, leaving out those that the session already holds."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from longtalk.client import Session
@@ -110,7 +110,7 @@ class Upload:
 
     def _append(self, batch: list[pb.Event]) -> None:
         erased = self._match.erased
-        messages = [_to_send(event.message, is_erased=event.id in erased) for event in batch]
+        messages = [_to_send(event, erased) for event in batch]
         parent_id: str | None = self._ids.get(batch[0].message.parent_id, "")
         if not parent_id and not self._has_added and self._opens_file(batch[0]):
             parent_id = self._match.anchor  # A later root starts a branch of its own.
@@ -178,11 +178,13 @@ class Upload:
         return f"import-{self._position}-{shape}"
 
 
-def _to_send(message: pb.Message, *, is_erased: bool) -> pb.Message:
-    if is_erased:
-        return pb.Message(role=message.role, status=pb.MESSAGE_STATUS_ERASED)
+def _to_send(event: pb.Event, erased: Mapping[str, int | None]) -> pb.Message:
+    if event.id in erased:
+        return pb.Message(
+            role=event.message.role, status=pb.MESSAGE_STATUS_ERASED, erased_digest=erased[event.id]
+        )
     sent = pb.Message()
-    sent.CopyFrom(message)
+    sent.CopyFrom(event.message)
     sent.ClearField("parent_id")  # The server ignores it, but counts it toward the message's size.
     return sent
 

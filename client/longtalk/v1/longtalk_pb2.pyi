@@ -30,7 +30,7 @@ class _MessageStatusEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Message
     MESSAGE_STATUS_CANCELLED: _MessageStatus.ValueType  # 2
     MESSAGE_STATUS_FAILED: _MessageStatus.ValueType  # 3
     MESSAGE_STATUS_ERASED: _MessageStatus.ValueType  # 4
-    """Only its id, role and place in the tree remain."""
+    """Only its id, role, place in the tree and `erased_digest` remain."""
 
 class MessageStatus(_MessageStatus, metaclass=_MessageStatusEnumTypeWrapper):
     """How a message ended."""
@@ -40,7 +40,7 @@ MESSAGE_STATUS_COMPLETE: MessageStatus.ValueType  # 1
 MESSAGE_STATUS_CANCELLED: MessageStatus.ValueType  # 2
 MESSAGE_STATUS_FAILED: MessageStatus.ValueType  # 3
 MESSAGE_STATUS_ERASED: MessageStatus.ValueType  # 4
-"""Only its id, role and place in the tree remain."""
+"""Only its id, role, place in the tree and `erased_digest` remain."""
 Global___MessageStatus: _TypeAlias = MessageStatus  # noqa: Y015
 
 class _FinishReason:
@@ -137,6 +137,7 @@ class Message(_message.Message):
     EXTRA_FIELD_NUMBER: _builtins.int
     IMAGE_DESCRIPTIONS_FIELD_NUMBER: _builtins.int
     FICTION_FIELD_NUMBER: _builtins.int
+    ERASED_DIGEST_FIELD_NUMBER: _builtins.int
     role: _builtins.str
     """"user", "assistant", "tool" or "system". A stored system message never reaches a prompt."""
     content: _builtins.str
@@ -161,6 +162,10 @@ class Message(_message.Message):
     """Fields that a provider needs back within a tool loop, such as thought signatures, as a JSON object."""
     fiction: _builtins.bool
     """It is part of a role-play or a made-up scene, and so tells nothing of the user."""
+    erased_digest: _builtins.int
+    """Only for an erased message: 8 bits of a hash of its words, which tell it from its neighbours when a
+    history is sent again. Unset if it was erased before there were such digests.
+    """
     @_builtins.property
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Part]:
         """Set instead of `content` for a message in several parts. A model that does not see gets an image's description."""
@@ -196,12 +201,15 @@ class Message(_message.Message):
         extra: _builtins.str = ...,
         image_descriptions: _abc.Iterable[_builtins.str] | None = ...,
         fiction: _builtins.bool = ...,
+        erased_digest: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_erased_digest", b"_erased_digest", "erased_digest", b"erased_digest"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "extra", b"extra", "fiction", b"fiction", "id", b"id", "image_descriptions", b"image_descriptions", "metadata", b"metadata", "name", b"name", "parent_id", b"parent_id", "parts", b"parts", "reasoning", b"reasoning", "receive_time", b"receive_time", "role", b"role", "status", b"status", "time", b"time", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_erased_digest", b"_erased_digest", "content", b"content", "erased_digest", b"erased_digest", "extra", b"extra", "fiction", b"fiction", "id", b"id", "image_descriptions", b"image_descriptions", "metadata", b"metadata", "name", b"name", "parent_id", b"parent_id", "parts", b"parts", "reasoning", b"reasoning", "receive_time", b"receive_time", "role", b"role", "status", b"status", "time", b"time", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__erased_digest: _TypeAlias = _typing.Literal["erased_digest"]  # noqa: Y015
+    _WhichOneofArgType__erased_digest: _TypeAlias = _typing.Literal["_erased_digest", b"_erased_digest"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__erased_digest) -> _WhichOneofReturnType__erased_digest | None: ...
 
 Global___Message: _TypeAlias = Message  # noqa: Y015
 

@@ -135,6 +135,10 @@ async def test_a_client_that_still_holds_erased_text_does_not_bring_it_back(site
         lambda history: [*history[:2], user("Second, again"), *history[3:]],
         lambda history: [*history[:3], {"role": "assistant", "content": "Reworded."}, *history[4:]],
         lambda history: [user("Before all"), NOTED, *history],
+        lambda history: [*history[:4], user("Squeezed in"), NOTED, *history[4:]],
+        lambda history: [*history[:4], user("Squeezed in"), *history[4:]],
+        lambda history: [*history[:4], user("Squeezed in"), NOTED, *history[4:6]],
+        lambda history: [*history[:4], user("In its place"), *history[5:]],
         lambda history: history[2:],
         lambda history: [*history[:2], *history[4:]],
         lambda history: history[4:],
@@ -145,6 +149,10 @@ async def test_a_client_that_still_holds_erased_text_does_not_bring_it_back(site
         "earlier edited",
         "previous edited",
         "inserted",
+        "exchange just before",
+        "message just before",
+        "just before the last",
+        "replaced",
         "trimmed",
         "previous deleted",
         "trimmed to it",
@@ -168,6 +176,14 @@ async def test_erased_text_stays_erased_when_the_client_changes_its_history(site
         assert await session.log() == [
             (m["role"], m["content"] * ("marzipan" not in m["content"])) for m in history
         ]
+
+
+async def test_a_tombstone_without_a_digest_is_placed_by_its_neighbours(site):
+    old = pb.Message(role="user", status=pb.MESSAGE_STATUS_ERASED)
+    await site.stack.session().append(messages=[user("First"), NOTED, old, NOTED])
+    for opening in "First", "First, again":
+        await site.create([user(opening), NOTED, user("It is marzipan."), NOTED, user("Go on")])
+        assert "marzipan" not in str(await site.stack.session().list_events())
 
 
 async def erased_from(site, places):

@@ -7,15 +7,34 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
-from itertools import islice
+from itertools import islice, product
+from typing import NamedTuple
 
-from longtalk_server.domain.chat import parsed_arguments
-from longtalk_server.domain.events import Draft
+from longtalk_server.domain.chat import Role, parsed_arguments
+from longtalk_server.domain.events import Draft, digest_of
 from longtalk_server.store import Store
 from longtalk_server.store.sessions import Session
 
 _CACHED_MESSAGES = 500_000
-_TOMBSTONES = frozenset((b"user", b"assistant", b"tool"))
+_MOST_INSERTED = 8
+"""A digest that lines up by itself counts if no more messages than this were put in before it."""
+
+
+class _Tombstone(NamedTuple):
+    role: Role
+    digest: int | None
+
+    @classmethod
+    def of(cls, message: Draft) -> "_Tombstone":
+        return cls(message.role, digest_of(message))
+
+    @classmethod
+    def fitting(cls, message: Draft) -> tuple["_Tombstone", ...]:
+        """The tombstones that may be left of the message. One without a digest fits its whole role."""
+        return cls.of(message), cls(message.role, None)
+
+
+_Form = bytes | _Tombstone
 
 
 def canonical(message: Draft) -> bytes:
@@ -37,13 +56,15 @@ def canonical(message: Draft) -> bytes:
 class _Tree:
     epoch: int
     newest: int = -1
-    children: dict[tuple[int | None, bytes], list[int]] = field(default_factory=lambda: defaultdict(list))
-    """The messages' seqs, by parent and canonical hash. A tombstone has its role in place of a hash."""
+    children: dict[tuple[int | None, _Form], list[int]] = field(default_factory=lambda: defaultdict(list))
+    """The messages' seqs, by parent and by canonical hash or tombstone."""
     skipped: dict[int, int | None] = field(default_factory=dict)
     """The parent of each stored system message. Matching skips system messages."""
     erased: list[int] = field(default_factory=list)
+    above_erased: set[int | None] = field(default_factory=set)
+    """The tombstones' parents. Only below these is a digest worth computing."""
 
-    def branches_with_tombstones(self) -> Iterator[list[bytes]]:
+    def branches_with_tombstones(self) -> Iterator[list[_Form]]:
         """Yields the forms from a root to a leaf, once for each tombstone that no earlier branch has."""
         nodes = {seq: place for place, children in self.children.items() for seq in children}
         newest_child, covered = {nodes[seq][0]: seq for seq in sorted(nodes)}, set[int]()
@@ -60,28 +81,48 @@ class _Tree:
                 yield forms[::-1]
 
 
-def _still_erased(branch: list[bytes], history: Sequence[Draft], forms: list[bytes]) -> Iterator[int]:
+def _still_erased(
+    branch: list[_Form], history: Sequence[Draft], forms: list[bytes]
+) -> Iterator[tuple[int, _Tombstone]]:
     """Yields the places in the history that line up with the branch's tombstones.
 
-    A tombstone has no text to compare, nor a hash from which text could be guessed. So it is placed by its
-    distance from the nearest messages that both have, or from their ends. Where the two differ in length,
-    that distance may only span other tombstones, since anything else may be a client's own summary.
+    A digest is too short to find a message by itself, so it counts only near messages that both have.
     """
-    changes = SequenceMatcher(None, branch, forms).get_opcodes()
-    if len(changes) == 1:  # They are the same, or have nothing to line up by.
-        return
+    held = set(branch)
+    tombstones = (None if form in held else _Tombstone.of(history[at]) for at, form in enumerate(forms))
+    likely = [each if each and each in held else form for each, form in zip(tombstones, forms, strict=True)]
+    changes, passed = SequenceMatcher(None, branch, likely).get_opcodes(), 0
     for change, start, end, own_start, own_end in changes:
-        is_in_step = end - start == own_end - own_start
-        for at in range(start, end) if change == "replace" else ():
-            if branch[at] not in _TOMBSTONES:
-                continue
-            ways = [(branch[start:at], own_start + at - start), (branch[at + 1 : end], own_end - end + at)]
-            # The history may go on past the branch's end, so that is the last landmark to try.
-            for between, place in sorted(ways, key=lambda way: len(way[0])) if end < len(branch) else ways:
-                fits = own_start <= place < own_end and branch[at] == history[place].role.encode()
-                if fits and (is_in_step or _TOMBSTONES.issuperset(between)):
-                    yield place
-                    break
+        if change == "equal" and (end - start > 1 or passed <= _MOST_INSERTED):
+            yield from (
+                (at, form) for at in range(own_start, own_end) if isinstance(form := likely[at], _Tombstone)
+            )
+        elif change == "replace" and len(changes) > 1:  # Otherwise there is nothing to line up by.
+            yield from _by_distance(branch, range(start, end), range(own_start, own_end), history)
+        passed = own_end - own_start
+
+
+def _by_distance(
+    branch: list[_Form], gap: range, own: range, history: Sequence[Draft]
+) -> Iterator[tuple[int, _Tombstone]]:
+    """Places each tombstone of the gap in the history's own stretch, by its distance from either end.
+
+    Where the two differ in length, that distance may only span other tombstones, since anything else may be a
+    client's own summary.
+    """
+    for at in gap:
+        if not isinstance(tombstone := branch[at], _Tombstone):
+            continue
+        ways = [
+            (branch[gap.start : at], own.start + at - gap.start),
+            (branch[at + 1 : gap.stop], own.stop - gap.stop + at),
+        ]
+        # The history may go on past the branch's end, so that is the last landmark to try.
+        for between, place in sorted(ways, key=lambda way: len(way[0])) if gap.stop < len(branch) else ways:
+            is_sure = len(gap) == len(own) or all(isinstance(each, _Tombstone) for each in between)
+            if is_sure and place in own and tombstone in _Tombstone.fitting(history[place]):
+                yield place, tombstone
+                break
 
 
 class Transcripts:
@@ -95,25 +136,24 @@ class Transcripts:
     def match(self, session: Session, history: Sequence[Draft]) -> tuple[list[Draft], str]:
         """Returns the messages that the session lacks, and the id of the one that they follow.
 
-        A client that still holds erased text does not bring it back. A tombstone matches any message of its
-        role but the last, and keeps its place on a new branch.
+        A client that still holds erased text does not bring it back. A tombstone matches any message that
+        fits it but the last, and keeps its place on a new branch.
         """
         tree, forms = self._caught_up(session), list(map(canonical, history))
         matched, ends, children = 0, list[int](), tree.children
         for message, form in zip(history, forms, strict=True):
             parents: Sequence[int | None] = ends or [None]
             following = [child for parent in parents for child in children.get((parent, form), ())]
-            if tree.erased and matched < len(history) - 1:
-                following += [
-                    child for parent in parents for child in children.get((parent, message.role.encode()), ())
-                ]
+            if not tree.above_erased.isdisjoint(parents) and matched < len(history) - 1:
+                places = product(parents, _Tombstone.fitting(message))
+                following += [child for place in places for child in children.get(place, ())]
             if not following:
                 break
             matched, ends = matched + 1, following
         kept = list(history)
         for branch in tree.branches_with_tombstones() if tree.erased and len(history) - matched > 1 else ():
-            for at in _still_erased(branch, history, forms[:-1]):
-                kept[at] = Draft(role=history[at].role, status="erased")
+            for at, (role, digest) in _still_erased(branch, history, forms[:-1]):
+                kept[at] = Draft(role=role, status="erased", erased_digest=digest)
         with self._lock:
             self._trees[session.key] = tree
             while sum(len(held.children) + 100 for held in self._trees.values()) > _CACHED_MESSAGES:
@@ -144,9 +184,10 @@ class Transcripts:
             parent = None if message.parent is None else tree.skipped.get(message.parent, message.parent)
             if message.role == "system":
                 tree.skipped[message.seq] = parent
+            elif message.status == "erased":
+                tree.children[parent, _Tombstone(message.role, message.erased_digest)].append(message.seq)
+                tree.erased.append(message.seq)
+                tree.above_erased.add(parent)
             else:
-                form = message.role.encode() if message.status == "erased" else canonical(message)
-                tree.children[parent, form].append(message.seq)
-                if message.status == "erased":
-                    tree.erased.append(message.seq)
+                tree.children[parent, canonical(message)].append(message.seq)
         return tree

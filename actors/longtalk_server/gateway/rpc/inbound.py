@@ -9,9 +9,17 @@ from datetime import datetime
 from typing import Any, Protocol, cast, get_args
 from uuid import uuid4
 
+from longtalk._digest import DIGESTS
 from longtalk._images import MAX_IMAGES
 from longtalk.errors import InvalidRequestError
-from longtalk.messages import PROVIDER_FIELDS, REASONING_FIELDS, checked_time, to_message, to_tool
+from longtalk.messages import (
+    PROVIDER_FIELDS,
+    REASONING_FIELDS,
+    checked_time,
+    erased_digest,
+    to_message,
+    to_tool,
+)
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.contracts.coordinator import Ask, SearchRequest
 from longtalk_server.contracts.decode import Sampling
@@ -179,7 +187,9 @@ def draft(message: pb.Message, place: str, *, may_be_empty: bool = False) -> Dra
         raise InvalidError(f"{place} has tool calls, which only the assistant makes.")
     role, status = cast(Role, message.role), STATUSES[message.status]
     if status == "erased":
-        return Draft(role=role, status=status)
+        if message.erased_digest >= DIGESTS:
+            raise InvalidError(f"{place}.erased_digest must be less than {DIGESTS}.")
+        return Draft(role=role, status=status, erased_digest=erased_digest(message))
     names = {url: name_of(url, place) for url in urls}
     parts = tuple(
         Part("image_url", names[p.image_url]) if p.image_url else Part("text", p.text) for p in message.parts

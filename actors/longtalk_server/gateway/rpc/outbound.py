@@ -94,6 +94,7 @@ def message(stored: Message, ids: Ids) -> pb.Message:
         receive_time=stored.received.isoformat(),
         image_descriptions=stored.descriptions,
         fiction=stored.fiction,
+        erased_digest=stored.erased_digest,
     )
 
 

@@ -1,4 +1,7 @@
-"""A chat of SillyTavern: a header, then a line for each message with its other versions as `swipes`."""
+"""A chat of SillyTavern: a header, then a line for each message with its other versions as `swipes`.
+
+The app is made for role-play, so every message is marked as fiction.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -33,7 +36,8 @@ def read_lines(records: Iterable[Record], out: Builder) -> Iterator[pb.Event]:
             for index, swipe in enumerate(swipes):
                 if swipe or index == chosen:
                     version = _version(line, index, is_chosen=index == chosen)
-                    out.add(_messages(version, str(number)), f"{number}.{index}", parent_id)
+                    scene = [each | {"fiction": True} for each in _messages(version, str(number))]
+                    out.add(scene, f"{number}.{index}", parent_id)
         yield from out.drain()
     out.move_head(last)
     yield from out.drain()
