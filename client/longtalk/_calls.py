@@ -188,12 +188,12 @@ def unpin(scope: Scope, pin_id: str, *, request_id: str = "") -> Call[None]:
 
 def set_slot(
     scope: Scope, attribute: str, value: str | None, *, entity: str = "", request_id: str = ""
-) -> Call[None]:
-    """Sets or corrects a slot. None empties it."""
+) -> Call[str]:
+    """Sets or corrects a slot. None empties it. Returns the id of the event."""
     request = pb.SetSlotRequest(
         **_with_id(scope, request_id), entity=entity, attribute=attribute, value=value
     )
-    return Call("SetSlot", request, _nothing)
+    return Call("SetSlot", request, lambda response: response.event_id)
 
 
 def set_private(scope: Scope, private: bool = True) -> Call[None]:

@@ -170,7 +170,7 @@ def to_message(message: MessageLike) -> pb.Message:
             erased_digest=given.erased_digest,
         )
     except ValidationError as error:
-        raise InvalidRequestError(_first_problem(error)) from None
+        raise InvalidRequestError(first_problem(error)) from None
     except UnicodeError:
         raise InvalidRequestError("the text holds half of a surrogate pair") from None
 
@@ -199,7 +199,7 @@ def to_tool(tool: ToolLike) -> pb.Tool:
     try:
         function = _Tool.model_validate(tool).function
     except ValidationError as error:
-        raise InvalidRequestError(_first_problem(error)) from None
+        raise InvalidRequestError(first_problem(error)) from None
     return pb.Tool(name=function.name, description=function.description or "", parameters=function.parameters)
 
 
@@ -243,7 +243,7 @@ def erased_digest(message: pb.Message) -> int | None:
     return message.erased_digest if message.HasField("erased_digest") else None
 
 
-def _first_problem(error: ValidationError) -> str:
+def first_problem(error: ValidationError) -> str:
     problem = error.errors()[0]
     field = ".".join(map(str, problem["loc"])) or "the message"
     return f"{field}: {problem['msg'].removeprefix('Value error, ')}"

@@ -105,7 +105,7 @@ REFUSED = {
     "cut short": lambda: packed({"a.json": LINE})[:-30],
     "Bad CRC": lambda: packed({"a.json": LINE}, 0).replace(b"Hi", b"Ho"),
     "not UTF-8, at byte 300034": lambda: LINE.encode() + b" " * 300_000 + b"\xff",
-    "one by one": lambda: packed({"user.json": "{}", "profile.json": "{}", "notes.jsonl": LINE}),
+    "Restore it whole": lambda: packed({"user.json": "{}", "profile.json": "{}", "notes.jsonl": LINE}),
 }
 
 

@@ -10,11 +10,15 @@ from typing import Annotated
 import typer
 from rich.progress import MofNCompleteColumn, Progress
 
-from longtalk.cli.common import Address, OptionalSessionId, SessionId, UserId, connect, named_user, notes
+from longtalk.cli.common import Address, OptionalSessionId, UserId, connect, named_user, notes
 from longtalk.transfer.export import export_line
+from longtalk.transfer.hides import hidden_spans
 from longtalk.transfer.importing import Import
 from longtalk.transfer.sources import open_exports
+from longtalk.transfer.upload import Tally
 from longtalk.transfer.user_export import export_user
+from longtalk.transfer.user_folder import FORGETS, NOTES, read_user_folder
+from longtalk.transfer.user_import import UserImport
 
 _PROGRESS_LINE_S = 5.0
 
@@ -27,7 +31,7 @@ def import_file(
             help="A chat log or another app's export: JSON, JSON Lines, a ZIP archive or a folder.",
         ),
     ],
-    session_id: SessionId,
+    session_id: OptionalSessionId = None,
     address: Address = None,
     user_id: UserId = "",
     dry_run: Annotated[
@@ -37,11 +41,23 @@ def import_file(
         bool, typer.Option("--private", help="Keep the session out of the memory of its user.")
     ] = False,
 ) -> None:
-    """Add a file's messages to a session. Several conversations go to the sessions ID/NAME."""
+    """Add a file's messages to a session. Several conversations go to the sessions ID/NAME.
+
+    Without --session, restore a user from the folder that `longtalk export --user` wrote.
+    """
+    if session_id is None:
+        if len(files) > 1 or files[0].is_file():
+            raise typer.BadParameter("Name a session with --session ID. Only a user's folder needs none.")
+        if private:
+            raise typer.BadParameter(
+                "A user's folder says which sessions are private.", param_hint="--private"
+            )
+        _import_user(files[0], named_user(user_id), address, dry_run=dry_run)
+        return
     with ExitStack() as stack:
         exports = [export for file in files for export in open_exports(file, stack)]
         name = str(files[0]) if len(files) == 1 else "The input"
-        job = Import(name, exports, session_id, lambda note: notes.print(note, style="yellow"))
+        job = Import(name, exports, session_id, _warn)
         _show_progress("Checking", job.check(), None)
         if not dry_run:
             with connect(address) as client:
@@ -51,11 +67,35 @@ def import_file(
     if dry_run:
         print(f"Would import {job.message_count:,} messages into {where}.")
         return
-    print(
-        f"Imported {job.tally.stored:,} messages into {where}."
-        + (f" {job.tally.known:,} were there already." if job.tally.known else "")
-        + (f" {job.tally.erased:,} stay erased." if job.tally.erased else "")
+    print(_outcome(job.tally, where))
+
+
+def _import_user(path: Path, user_id: str, address: str | None, *, dry_run: bool) -> None:
+    folder = read_user_folder(path)
+    messages = sum(each.session_id != NOTES and each.event.HasField("message") for each in folder.log)
+    where = f"{len(folder.sessions):,} sessions of the user {user_id!r}"
+    of_notes = [each.event.message for each in folder.log if each.session_id == NOTES]
+    forgets = sum(FORGETS in each.metadata for each in of_notes)
+    rest = f"Notes: {len(of_notes) - forgets:,}. Hides: {len(folder.hides) + forgets:,}."
+    if dry_run:
+        print(f"Would import {messages:,} messages into {where}. {rest}")
+        return
+    with connect(address) as client:
+        job = UserImport(folder, client, user_id, _warn)
+        _show_progress("Importing", job.run(), messages)
+    print(_outcome(job.tally, where), rest)
+
+
+def _outcome(tally: Tally, where: str) -> str:
+    return (
+        f"Imported {tally.stored:,} messages into {where}."
+        + (f" {tally.known:,} were there already." if tally.known else "")
+        + (f" {tally.erased:,} stay erased." if tally.erased else "")
     )
+
+
+def _warn(note: str) -> None:
+    notes.print(note, style="yellow")
 
 
 def _show_progress(doing: str, steps: Iterator[int], total: int | None) -> None:
@@ -87,8 +127,12 @@ def export(
     if out is not None or session_id is None:
         raise typer.BadParameter("Give either --session ID, or --user ID and --out DIR.")
     with connect(address) as client:
-        for event in client.session(session_id, user_id=user_id).events():
-            sys.stdout.buffer.write(f"{export_line(event)}\n".encode())
+        session = client.session(session_id, user_id=user_id)
+        hidden = hidden_spans(session.hides())
+        for event in session.events():
+            sys.stdout.buffer.write(
+                f"{export_line(event, hidden.get((session_id, event.id), ()))}\n".encode()
+            )
 
 
 def sessions(address: Address = None, user_id: UserId = "") -> None:

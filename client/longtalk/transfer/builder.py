@@ -34,6 +34,8 @@ class Builder:
     def __init__(self, uploads: Mapping[str, Source], report: Callable[[str], None]) -> None:
         self.uploads = uploads
         self.head = ""
+        self.hides: list[pb.Hide] = []
+        """A piece of a hide for each span that Longtalk's own export marks as hidden."""
         self._report = report
         self._place = ""
         self._events: list[pb.Event] = []

@@ -43,9 +43,8 @@ class Transcript:
     is_lines: bool = False
     """Whether the transcript is made of the file's single messages, and not of one conversation record."""
 
-    def events(self, report: Callable[[str], None] = lambda cause: None) -> Iterator[pb.Event]:
-        """`report` gets the place and the cause of whatever is skipped."""
-        return self.events_into(Builder(self.export.uploads, report))
+    def events(self) -> Iterator[pb.Event]:
+        return self.events_into(Builder(self.export.uploads, lambda cause: None))
 
     def events_into(self, out: Builder) -> Iterator[pb.Event]:
         """Yields nothing of a conversation that is all blank, such as one that was opened and never used."""

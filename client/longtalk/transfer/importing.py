@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby, islice
 
+from longtalk._calls import Scope
+from longtalk._user_calls import holder_of, whole_hides
 from longtalk.client import Client
 from longtalk.errors import ErasedError, InvalidRequestError
-from longtalk.transfer.builder import IDENTIFIER
+from longtalk.transfer.builder import IDENTIFIER, Builder
 from longtalk.transfer.formats import Transcript, no_message, transcripts
+from longtalk.transfer.hides import HideUpload, derived_id, renamed
 from longtalk.transfer.matching import match
 from longtalk.transfer.outline import Outline
 from longtalk.transfer.sources import Export, Source, past_limit
@@ -58,6 +61,7 @@ class _Entry:
     events: int = 0
     messages: int = 0
     session_id: str = ""
+    hides: list[pb.Hide] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -86,7 +90,8 @@ class Import:
             for transcript in transcripts([export]):
                 source = transcript.source
                 self._entries.append(entry := _Entry(source, transcript.name, transcript.is_lines))
-                for event in transcript.events(partial(problems.add, source)):
+                out = Builder(export.uploads, partial(problems.add, source))
+                for event in transcript.events_into(out):
                     entry.events += 1
                     # Many messages can refer to one image, so the archive's own sizes do not bound this.
                     if export.limit_bytes and (unpacked := unpacked + event.ByteSize()) > export.limit_bytes:
@@ -94,6 +99,7 @@ class Import:
                     if event.HasField("message"):
                         entry.messages += 1
                         yield 1
+                entry.hides = whole_hides(out.hides)
                 if not entry.events:
                     problems.count_waste(source)
         if problems.count > _MOST_REPORTS:
@@ -122,6 +128,7 @@ class Import:
                     session.set_private()
                 upload = Upload(events, session, stored, self.tally)
                 yield from upload.run()
+                _hide_again(entry.hides, upload, client, {"session_id": session.id, "user_id": user_id})
             except ErasedError:
                 if not is_spread:
                     raise
@@ -131,6 +138,21 @@ class Import:
             else:
                 if count := upload.left_behind():
                     self.report(f"{count:,} messages of {session.id!r} are now on another branch.")
+
+
+def _hide_again(hides: Sequence[pb.Hide], upload: Upload, client: Client, scope: Scope) -> None:
+    """Each gets a new id, or it would take the original's place. An original event keeps the hides it has."""
+
+    def copy_id(_: str, own_id: str) -> str:
+        return "" if upload.stored_id(own_id) == own_id else upload.stored_id(own_id)
+
+    sender = HideUpload(client, holder_of(scope))
+    for hide in (renamed(each, copy_id) for each in hides):
+        hide.id = derived_id(hide.id, scope["session_id"])
+        for span in hide.spans:
+            span.session_id = scope["session_id"]
+        if hide.spans:
+            sender.send(hide)
 
 
 def _checked_events(transcript: Transcript, count: int) -> Callable[[], Iterator[pb.Event]]:

@@ -157,10 +157,10 @@ def _folder(folder: Path, stack: ExitStack) -> list[Export]:
 
 
 def _collection(name: str, files: list[Source], limit_bytes: int | None) -> Export:
-    if {"notes.jsonl", "profile.json", "user.json"} <= {each.path.name for each in files}:
+    if len({"notes.jsonl", "hides.jsonl", "profile.json"} & {each.path.name for each in files}) > 1:
         raise InvalidRequestError(
-            f"{name} holds a user's data from Longtalk. Import its sessions one by one, "
-            "with --private for those that user.json marks as private."
+            f"{name} holds a user's data from Longtalk. Restore it whole, from its unpacked folder and "
+            "without --session: longtalk import FOLDER --user ID"
         )
     uploads = {each.path.stem: each for each in files}
     uploads |= {found[0]: each for each in files if (found := _UPLOAD_ID.match(each.path.name))}

@@ -1,7 +1,7 @@
 """Plays a conversation's events into a session, leaving out those that the session already holds."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from longtalk.client import Session
@@ -42,7 +42,8 @@ class Upload:
         self._match: Match = match(self._file, stored)
         self._ids = {own_id: twin.id for own_id, twin in self._match.placed.items()}
         """The session's id for each message of the file."""
-        self._pin_ids: dict[str, str] = {}
+        self._directive_ids: dict[str, str] = {}
+        self._file_head = ""
         self._head, self._position = stored.head, stored.length
         self._follows_file = stored.head in self._ids.values()
         """The head is the file's to move only while no chat has gone on past it, or once it adds messages."""
@@ -54,14 +55,18 @@ class Upload:
 
     def run(self) -> Iterator[int]:
         """Yields the number of messages that each step dealt with."""
-        file_head = ""
-        for batch in self._batches():
+        yield from self.play(self._events())
+        self.finish()
+
+    def play(self, events: Iterable[pb.Event]) -> Iterator[int]:
+        """As `run`, for the file's next events alone. Call `finish` after the last."""
+        for batch in self._batches(events):
             event = batch[0]
             if not event.HasField("message"):
-                file_head = event.head_moved.message_id or file_head
+                self._file_head = event.head_moved.message_id or self._file_head
                 self._apply_directive(event)
                 continue
-            file_head = batch[-1].id
+            self._file_head = batch[-1].id
             if twin := self._match.placed.get(event.id):
                 lost = twin.erased and event.message.status != pb.MESSAGE_STATUS_ERASED
                 self._tally.erased += lost
@@ -69,8 +74,14 @@ class Upload:
             else:
                 self._append(batch)
             yield len(batch)
+
+    def finish(self) -> None:
         if self._has_added:
-            self._move_head(self._ids[file_head])
+            self._move_head(self._ids[self._file_head])
+
+    def stored_id(self, own_id: str) -> str:
+        """The session's id for a message, a pin or a slot's event that was played, or "" for any other."""
+        return self._ids.get(own_id) or self._directive_ids.get(own_id, "")
 
     def left_behind(self) -> int:
         """After the run, how many messages of the session's former branch are not on its current one."""
@@ -90,11 +101,11 @@ class Upload:
                 former, count = former.parent, count + 1
         return count
 
-    def _batches(self) -> Iterator[list[pb.Event]]:
+    def _batches(self, events: Iterable[pb.Event]) -> Iterator[list[pb.Event]]:
         """Chains of new messages, each the child of the one before. Any other event stands alone."""
         batch: list[pb.Event] = []
         size = 0
-        for event in self._events():
+        for event in events:
             is_new = event.HasField("message") and event.id not in self._match.placed
             has_room = len(batch) < _BATCH_MESSAGES and size < _BATCH_BYTES
             if batch and not (is_new and has_room and event.message.parent_id == batch[-1].id):
@@ -139,7 +150,7 @@ class Upload:
         if event.pinned.message_id:
             event.pinned.message_id = self._ids[event.pinned.message_id]
         elif event.HasField("unpinned"):
-            event.unpinned.pin_id = self._pin_ids[event.unpinned.pin_id]
+            event.unpinned.pin_id = self._directive_ids[event.unpinned.pin_id]
         elif event.HasField("head_moved"):
             event.head_moved.message_id = self._ids[event.head_moved.message_id]
         slot = event.slot_set
@@ -147,14 +158,12 @@ class Upload:
         is_comparable = self._match.anchor is not None or not self._has_added
         # Once a slot is set anew, its later values must follow, or the last one would not hold.
         if twins and is_comparable and (slot.entity, slot.attribute) not in self._changed_slots:
-            stored_id = twins.pop(0)
-            if event.HasField("pinned"):
-                self._pin_ids[event.id] = stored_id
+            self._directive_ids[event.id] = twins.pop(0)
             return
         match event.WhichOneof("event"):
             case "pinned":
                 message_id = event.pinned.message_id or None
-                self._pin_ids[event.id] = self._session.pin(
+                self._directive_ids[event.id] = self._session.pin(
                     event.pinned.text, message_id=message_id, request_id=self._request_id("pin")
                 )
             case "unpinned":
@@ -163,7 +172,9 @@ class Upload:
                 self._changed_slots.add((slot.entity, slot.attribute))
                 value = slot.value if slot.HasField("value") else None
                 request_id = self._request_id("slot")
-                self._session.set_slot(slot.attribute, value, entity=slot.entity, request_id=request_id)
+                self._directive_ids[event.id] = self._session.set_slot(
+                    slot.attribute, value, entity=slot.entity, request_id=request_id
+                )
             case "head_moved" if self._follows_file or self._has_added:
                 self._move_head(event.head_moved.message_id)
 

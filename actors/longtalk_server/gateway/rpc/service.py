@@ -180,10 +180,10 @@ class Service(UserCalls):
             if request.HasField("value")
             else None,
         )
-        await asyncio.to_thread(
+        receipt = await asyncio.to_thread(
             self.store.requests.correct, inbound.repeatable(tenant, request, *slot), *slot
         )
-        return pb.SetSlotResponse()
+        return pb.SetSlotResponse(event_id=receipt.ids[0])
 
     async def erase(self, tenant: str, request: pb.EraseRequest) -> pb.EraseResponse:
         receipt = outbound.receipt(await self._erased(tenant, request))

@@ -45,14 +45,17 @@ class UserCalls:
 
     async def remember(self, tenant: str, request: pb.RememberRequest) -> pb.RememberResponse:
         text = inbound.text("text", request.text, inbound.MAX_NOTE_CHARS).strip()
-        item_id = await self._item(tenant, request) if request.item_id else ""
-        note = Draft(
-            role="user", parts=(Part("text", text),), metadata={CORRECTS: item_id} if item_id else {}
-        )
+        item_id = inbound.identifier("item_id", request.item_id)
+        time = inbound.moment(request.time, "time") if request.time else None
+        if item_id and not time:
+            await self._require_item(tenant, request.user_id, item_id)
+        metadata = {CORRECTS: item_id} if item_id else {}
+        note = Draft(role="user", parts=(Part("text", text),), metadata=metadata, time=time)
         notes = inbound.notes_of(tenant, request.user_id)
         receipt = await self.coordinator.append(Request.of(notes, _request_id(request), note), (note,), None)
-        await self.coordinator.await_profile(notes)
-        return pb.RememberResponse(item_id=item_id or note_id(receipt.ids[0]))
+        if not time:
+            await self.coordinator.await_profile(notes)
+        return pb.RememberResponse(item_id=item_id or note_id(receipt.ids[0]), note_id=receipt.ids[0])
 
     async def forget(self, tenant: str, request: pb.ForgetRequest) -> pb.ForgetResponse:
         item_id = inbound.identifier("item_id", request.item_id, required=True)
@@ -99,13 +102,11 @@ class UserCalls:
         await asyncio.to_thread(self.store.sessions.require_user, tenant, user_id)
         return notes
 
-    async def _item(self, tenant: str, request: pb.RememberRequest) -> str:
-        item_id = inbound.identifier("item_id", request.item_id, required=True)
-        await self.coordinator.await_profile(await self._known(tenant, request.user_id))
-        entries = await asyncio.to_thread(self.store.profiles.whole, owner_of(tenant, request.user_id))
+    async def _require_item(self, tenant: str, user_id: str, item_id: str) -> None:
+        await self.coordinator.await_profile(await self._known(tenant, user_id))
+        entries = await asyncio.to_thread(self.store.profiles.whole, owner_of(tenant, user_id))
         if all(entry.id != item_id for entry in entries):
-            raise NotFoundError(f"The user {request.user_id!r} has no item {item_id!r}.")
-        return item_id
+            raise NotFoundError(f"The user {user_id!r} has no item {item_id!r}.")
 
 
 def _request_id(request: pb.RememberRequest | pb.ForgetRequest) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from google.protobuf.json_format import Parse
 
 from longtalk.transfer.builder import Builder, Fields
+from longtalk.transfer.hides import SPANS_KEY, read_spans
 from longtalk.transfer.readers import blocks
 from longtalk.transfer.records import Record
 from longtalk.v1 import longtalk_pb2 as pb
@@ -41,6 +42,8 @@ def read_lines(records: Iterable[Record], out: Builder) -> Iterator[pb.Event]:
     for record in records:
         fields = record.value
         with out.reading(record.place):
+            # First, so that a line whose spans are damaged is skipped, and not stored in the clear.
+            hidden = read_spans(str(fields["id"]), fields[SPANS_KEY]) if SPANS_KEY in fields else []
             if _EVENT_KINDS & fields.keys():
                 encoded = json.dumps(fields, ensure_ascii=False).encode()  # Refuses half a surrogate pair.
                 out.add_event(Parse(encoded, pb.Event(), ignore_unknown_fields=True))
@@ -51,6 +54,7 @@ def read_lines(records: Iterable[Record], out: Builder) -> Iterator[pb.Event]:
                 out.add(_messages({"time": fields.get("receive_time"), **fields}), own_id, parent_id)
             else:
                 out.add(_messages(fields))
+            out.hides += hidden
         for event in out.drain():
             count, last_call = count + 1, next((call.id for call in event.message.tool_calls), "")
             yield event
