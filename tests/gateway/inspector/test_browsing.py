@@ -8,7 +8,7 @@ from playwright.async_api import expect
 from browser import LOW_CONTRAST
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.domain.events import Draft, Part
-from longtalk_server.gateway.rpc import access
+from longtalk_server.gateway.rpc import access, listing
 from longtalk_server.store.requests import Request
 from longtalk_server.store.sessions import Scope
 from stack import KEY, TENANT, chatter
@@ -57,7 +57,7 @@ async def test_an_empty_server_leads_to_a_chat_and_lists_are_searched_and_paged(
     assert (await page.locator("img").count(), await page.title()) == (0, f"{HTML} · Longtalk")
 
 
-async def test_a_profile_shows_its_sources_and_is_corrected_and_forgotten_in_place(site, web):
+async def test_a_profile_shows_its_sources_and_is_corrected_and_forgotten_in_place(site, web, monkeypatch):
     told = ["I'm allergic to hazelnuts.", "I live in Porto."]
     await site.stack.session("monday", "ada").append(messages=[{"role": "user", "content": t} for t in told])
     await site.stack.settle()
@@ -74,14 +74,18 @@ async def test_a_profile_shows_its_sources_and_is_corrected_and_forgotten_in_pla
     await web.link("Said in monday", web.card("hazelnuts")).click()
     await expect(web.row(1)).to_have_attribute("aria-current", "true")
     await web.page.go_back()
+    monkeypatch.setattr(listing, "items", lambda *_: [pb.ProfileItem(text="Praline makes me ill.")])
     await web.button("Forget", web.card("hazelnuts")).click()
     await web.confirm("Forget")
     await expect(web.card("hazelnuts")).to_have_count(0)
+    await expect(web.page.locator(".notice")).to_contain_text("Praline")
     await web.open(user="ada", tab="try", question="What am I allergic to?", about=1, other="monday")
     await expect(web.verdict).to_contain_text("forgotten on request")
 
+    site.stack.service.settings = site.stack.settings.model_copy(update={"upstream": f"{site.url}/v1"})
     await web.button("Erase user").click()
     await web.confirm("Erase")
+    await expect(web.page.locator(".notice")).to_contain_text("upstream, whose caches")
     await expect(web.page.get_by_role("main")).to_contain_text("There are no users yet.")
 
 
