@@ -56,6 +56,7 @@ async def live_a_life(stack, client):
     await ada.remember("I play the oboe.")
     await ada.unhide(*(await tell("asks", "Please forget that I am allergic to kiwis.")).hide_ids)
     await tell("asks", "Please forget my blood type.")
+    await tell("asks", "Off the record, I am interviewing at Halvard.")
     await tell("gone", "Please forget that I suffer from asthma.")
     await client.session("gone", user_id="ada").erase()
     await stack.settle()
@@ -90,7 +91,7 @@ async def test_a_user_comes_back_whole_however_often_the_import_is_run_or_cut_of
     prompt = before["new", QUESTIONS[1]]
     assert [word in prompt for word in ("Leuven", "kiwis", "asthma", "tuba")] == [True, True, False, False]
     await command("export", "--user", "ada", "--out", folder)
-    assert "Notes: 3. Hides: 4." in (await command("import", folder, "--user", "bea", "--dry-run")).out
+    assert "Notes: 3. Hides: 5." in (await command("import", folder, "--user", "bea", "--dry-run")).out
     assert [user.user_id async for user in client.users()] == ["ada"]
 
     def cut_off(steps):
