@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import timedelta
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -71,3 +72,32 @@ def test_a_session_that_is_taken_out_leaves_no_trace(told):
 def test_a_change_that_is_taken_in_first_still_follows_what_it_changes():
     (item,) = Profile(joined([LINES[:1], LINES[1:2]], [1, 0])).items.values()
     assert [said.text for said in item.quoted] == LINES[:2]
+
+
+def notes_of(*sessions):
+    profile = Profile(joined([[text] for text in sessions], range(len(sessions))))
+    return sorted([said.text for said in item.current] for item, _ in profile.standing())
+
+
+@pytest.mark.parametrize(
+    "told",
+    [("I'm allergic to bees.", "My daughter is allergic to bees."), ("我对海鲜过敏。", "我妈妈对海鲜过敏。")],
+)
+def test_the_same_claim_about_two_people_is_two_items(told):
+    assert notes_of(*told) == sorted([text] for text in told)
+
+
+@pytest.mark.parametrize(
+    "told",
+    [
+        ("I'm vegan.", "I'm not vegan any more.", "I've gone vegan again"),
+        ("I work the night shift.", "I'm back on the night shift."),
+    ],
+)
+def test_a_remark_that_comes_back_to_a_fact_ends_its_story(told):
+    assert [said[-1] for said in notes_of(*told, "I'm tired again.")] == [told[-1]]
+
+
+def test_a_change_to_one_claim_of_three_leaves_the_others_standing():
+    told = "I'm 52, I live in Cork and I'm allergic to iodine."
+    assert any(told in said for said in notes_of(told, "I don't live in Cork any more."))

@@ -51,21 +51,17 @@ class HiddenWords:
 
 class Echoes:
     def __init__(self, hidden: Iterable[HiddenWords]) -> None:
-        self.words = set[str]()
+        self.words, self.values = set[str](), set[str]()
         self._by_key = defaultdict[str, list[HiddenWords]](list)
         for each in hidden:
             self.words |= each.own
+            self.values |= each.values
             for key in each.own | each.values:
                 self._by_key[key].append(each)
 
-    @property
-    def keys(self) -> Iterable[str]:
-        """A text that holds none of these terms and values is no echo."""
-        return self._by_key.keys()
-
     def has_value(self, piece: str) -> bool:
         """Whether the piece holds one of the hidden numbers or ids, and not by chance."""
-        return any(
+        return bool(self.values) and any(
             len(value) >= _TELLING_CHARS or (each.words - each.values) & content_words(piece)
             for value in _values(piece)
             for each in self._by_key.get(value, ())

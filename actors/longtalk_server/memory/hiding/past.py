@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from longtalk_server.domain.events import Message, Told
+from longtalk_server.domain.events import Message, Told, words_of
+from longtalk_server.domain.hides import Place
 from longtalk_server.domain.readings import Reading
+from longtalk_server.domain.spans import Span
 
 Naming = Callable[[str, Sequence[str]], list[list[tuple[int, int]]]]
 """Given a request and sentences, returns the ranges of each that the request certainly names."""
@@ -18,6 +20,10 @@ class Logged:
     """The user's message that began its exchange."""
     is_open: bool = False
     """It is a call or a result in a task that is still under way, which no hide may rewrite."""
+
+    @property
+    def whole(self) -> Place:
+        return Place(self.session, Span(self.event.seq, 0, len(words_of(self.event))))
 
 
 @dataclass(frozen=True, slots=True)
