@@ -276,6 +276,18 @@ async def test_hides_are_listed_in_pages_and_restored_all_or_none(stack, monkeyp
     assert "igraine" not in await seen(stack, "monday")
 
 
+async def test_a_restored_hide_gives_back_what_the_one_that_it_replaces_covered(on_both):
+    stack = on_both
+    await tell(stack, "monday", MIGRAINE)
+    await tell(stack, "friday", FORGET)
+    (hide,) = (await ada(stack).list_hides()).hides
+    hide.create_time = "2026-05-01T10:00:00Z"
+    del hide.spans[:]
+    await ada(stack).restore_hides(hides=[hide])
+    await stack.settle()
+    assert MIGRAINE in [hit.text for hit in (await ada(stack).search_user(query="migraines")).hits]
+
+
 async def test_bad_input_is_named_and_changes_nothing(stack):
     await tell(stack, "monday", MIGRAINE)
     epoch = stack.store.sessions.require(Scope(TENANT, "ada", "monday")).epoch

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from uuid import uuid4
 
 from msgspec import msgpack
 from sqlalchemy import Engine, delete, exists, func, insert, select, update
@@ -103,7 +104,9 @@ class Hides:
                 known = connection.execute(select(hides).filter_by(**named)).first()
                 if known and known.created != each.created:
                     _invalidate(fence, known.id, known.kind)
-                    connection.execute(delete(spans).filter_by(holder=holder, hide=known.id))
+                    # Spans of no hide mask nothing. They stay until their messages are indexed again.
+                    orphaned = update(spans).filter_by(holder=holder, hide=known.id)
+                    connection.execute(orphaned.values(hide=uuid4().hex, digest=""))
                     connection.execute(delete(hides).filter_by(**named))
                 if not known or known.created != each.created:
                     _insert(fence, each.resolution, each.created, each.undone)
@@ -156,8 +159,9 @@ class Hides:
     def note_indexed(self, session: Session, seqs: Collection[int]) -> None:
         with self._engine.begin() as connection:
             lock(connection, session.key, epoch=session.epoch)
-            own = update(spans).filter_by(session=session.key).where(spans.c.seq.in_(seqs))
-            connection.execute(own.values(is_indexed=True))
+            own = spans.c.session == session.key, spans.c.seq.in_(seqs)
+            connection.execute(update(spans).where(*own).values(is_indexed=True))
+            connection.execute(delete(spans).where(*own, ~exists().where(OF_HIDE)))
 
 
 def _holder(fence: Fence) -> str:
