@@ -80,7 +80,7 @@ class _Search(_Tool):
             user_id=user_id, query=self.query, limit=self.limit, withhold_secrets=True
         )
         hits = (await send(Call("SearchUser", request))).hits
-        shown = "text", "revisions", "superseded", "role", "time", "session_id", "item_id"
+        shown = "text", "revisions", "superseded", "role", "time", "session_id", "item_id", "fiction"
         return {"hits": [_fields(hit, *shown) for hit in hits]}
 
 

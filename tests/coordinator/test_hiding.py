@@ -242,12 +242,15 @@ async def test_what_is_off_the_record_is_a_hide_that_only_other_sessions_feel(on
 async def test_fiction_and_secrets_stay_out_of_other_sessions_until_they_are_asked_for(on_both):
     stack = on_both
     await stack.session("tale", "ada").append(messages=[user("I have a wooden leg.", fiction=True)])
-    await tell(stack, "bank", "My debit card PIN is 7204.")
+    await tell(stack, "bank", "My debit card PIN is 7204.", "Got it, 7204. Banks close early today.")
+    prompt = await seen(stack, text="Did you say that banks close early?")
+    assert ("Banks close early" in prompt, "7204" in prompt) == (True, False)
     (item,) = (await ada(stack).get_profile()).items
     assert (item.text, item.secret) == ("My debit card PIN is 7204.", True)
     assert await seen(stack, text="Write me a limerick.") == "Write me a limerick."
     assert "7204" in await seen(stack, text="What is my PIN?")
     assert "in a role-play: I have a wooden leg." in await seen(stack, text="Who had a wooden leg?")
+    assert (await ada(stack).search_user(query="wooden leg")).hits[0].fiction
 
 
 async def test_hides_are_listed_in_pages_and_restored_all_or_none(stack, monkeypatch):

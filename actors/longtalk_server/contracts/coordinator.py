@@ -70,6 +70,7 @@ class SearchRequest:
     limit: int
     across_sessions: bool = False
     keywords_only: bool = False
+    withholds_secrets: bool = False
 
 
 @dataclass(frozen=True, slots=True)

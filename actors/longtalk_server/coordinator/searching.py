@@ -42,7 +42,9 @@ async def search_user(services: Services, tenant: str, user_id: str, query: Sear
     reach = Reach(tenant, user_id, across=True)
     await asyncio.gather(search.track("" if query.keywords_only else query.text), search.await_profile(reach))
     await search.gather(reach, memory.first_query(query.text), max(query.limit, LEADS))
-    hits = await asyncio.to_thread(search_memory, memory, query.text, search.vector, query.limit, search.far)
+    hits = await asyncio.to_thread(
+        search_memory, memory, query.text, search.vector, query.limit, search.far, query.withholds_secrets
+    )
     return _sourced(hits, search.far, {}, ""), search.degraded
 
 

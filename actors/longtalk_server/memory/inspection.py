@@ -15,8 +15,10 @@ from longtalk_server.memory.facts.ledger import Fact, Ledger
 from longtalk_server.memory.facts.threads import Threads
 from longtalk_server.memory.facts.values import fact_of
 from longtalk_server.memory.focus.discourse import Entity
+from longtalk_server.memory.focus.guarding import Guard
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.far import Far
+from longtalk_server.memory.search.standing import passage_of
 from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.summary.pyramid import SummaryLine
 
@@ -30,6 +32,7 @@ class Hit:
     superseded: bool
     revisions: tuple[str, ...] = ()
     item_id: str = ""
+    is_fiction: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,22 +73,43 @@ class Tiers:
 
 
 def search_memory(
-    memory: SessionMemory, text: str, vector: Vectors | None, limit: int, far: Far | None = None
+    memory: SessionMemory,
+    text: str,
+    vector: Vectors | None,
+    limit: int,
+    far: Far | None = None,
+    guarded: bool = False,
 ) -> list[Hit]:
-    """Returns the best matches first. Relative dates in the text count from the newest message, or today."""
+    """Returns the best matches first. Relative dates in the text count from the newest message, or today.
+
+    If `guarded`, a secret or fiction is given only where a prompt would quote it.
+    """
     newest, retriever, hits = memory.history.newest, memory.retriever(far), []
     query = retriever.query(text, (newest.when if newest else datetime.now(UTC)).date())
     ledger, knowledge = claims(memory.threads, memory.ledger), retriever.knowledge
-    for candidate in retriever.search(query, vector, limit=limit):
-        found = candidate.passage
+    candidates = retriever.search(query, vector, limit=limit)
+    guard = Guard(query, candidates, knowledge, retriever.corpus.far)
+    shown = guard.quotable if guarded else lambda passage: passage
+    for candidate in candidates:
+        if not (found := shown(candidate.passage)):
+            continue
         later = knowledge.revising(found.span, found.session)
         items = [item for _, item in knowledge.profile.within(found.session, found.span)]
         sure = (member.statement for item in items for member in item.joined if member.link >= SURE)
         stale = any(said in later and (said.act in CHANGES or said.session == NOTES) for said in sure)
         stale = stale or (not found.session and bool(ledger.replacing(found.span)))
-        revisions = (said.text for said in later)
+        revisions = (each.text for each in map(shown, map(passage_of, later)) if each)
         item = max(items, key=lambda item: item.worth, default=None)
-        hits.append(Hit(found, candidate.score, stale, tuple(revisions), item.id if item else ""))
+        hits.append(
+            Hit(
+                found,
+                candidate.score,
+                stale,
+                tuple(revisions),
+                item.id if item else "",
+                guard.is_fiction(found),
+            )
+        )
     return hits
 
 

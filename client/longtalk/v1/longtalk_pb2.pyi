@@ -1069,6 +1069,7 @@ class Hit(_message.Message):
     TIME_FIELD_NUMBER: _builtins.int
     REVISIONS_FIELD_NUMBER: _builtins.int
     ITEM_ID_FIELD_NUMBER: _builtins.int
+    FICTION_FIELD_NUMBER: _builtins.int
     message_id: _builtins.str
     session_id: _builtins.str
     text: _builtins.str
@@ -1083,6 +1084,8 @@ class Hit(_message.Message):
     time: _builtins.str
     item_id: _builtins.str
     """The item of the user's profile that it states, if the search was of the user's memory."""
+    fiction: _builtins.bool
+    """It is part of a role-play."""
     @_builtins.property
     def revisions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The later sentences that revise or end what it says, oldest first."""
@@ -1100,10 +1103,11 @@ class Hit(_message.Message):
         time: _builtins.str = ...,
         revisions: _abc.Iterable[_builtins.str] | None = ...,
         item_id: _builtins.str = ...,
+        fiction: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["item_id", b"item_id", "message_id", b"message_id", "revisions", b"revisions", "role", b"role", "score", b"score", "session_id", b"session_id", "superseded", b"superseded", "text", b"text", "tier", b"tier", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fiction", b"fiction", "item_id", b"item_id", "message_id", b"message_id", "revisions", b"revisions", "role", b"role", "score", b"score", "session_id", b"session_id", "superseded", b"superseded", "text", b"text", "tier", b"tier", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2422,7 +2426,7 @@ class SearchUserRequest(_message.Message):
     limit: _builtins.int
     keywords_only: _builtins.bool
     withhold_secrets: _builtins.bool
-    """Leave out a hit that holds a key, a password or a card number, unless it has half of the query's words."""
+    """Give a key, a password or a card number, or a line of a role-play, only if the query asks for it."""
     def __init__(
         self,
         *,

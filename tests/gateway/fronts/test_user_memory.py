@@ -45,3 +45,16 @@ async def test_a_private_session_tells_the_others_nothing(site):
 async def test_a_header_that_cannot_hold_is_refused(site, headers, user, cause):
     with pytest.raises(openai.BadRequestError, match=cause):
         await knows(site, "one", headers, user)
+
+
+async def test_what_was_forgotten_is_not_sent_after_a_response_even_without_storing(site):
+    told = await site.openai.responses.create(model="any", input=ALLERGY, user="ada")
+    asked = "Please forget that I'm allergic to hazelnuts."
+    last = await site.openai.responses.create(
+        model="any", input=asked, user="ada", previous_response_id=told.id
+    )
+    await site.openai.responses.create(
+        model="any", input="A cake?", user="ada", previous_response_id=last.id, store=False
+    )
+    assert [each.role for each in site.stack.decoder.prompt] == ["user", "assistant"] * 2 + ["user"]
+    assert "hazelnuts" not in text_of(site.stack.decoder.prompt)

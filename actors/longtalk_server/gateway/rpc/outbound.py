@@ -144,6 +144,7 @@ def hit(found: Found) -> pb.Hit:
         time=found.source.when.isoformat() if found.source else "",
         revisions=found.hit.revisions,
         item_id=found.hit.item_id,
+        fiction=found.hit.is_fiction,
     )
 
 

@@ -1,7 +1,7 @@
 """The contract's calls about the memory of a user."""
 
 import asyncio
-import re
+from dataclasses import replace
 from uuid import uuid4
 
 from longtalk.v1 import longtalk_pb2 as pb
@@ -10,14 +10,9 @@ from longtalk_server.domain.events import Draft, Part
 from longtalk_server.errors import NotFoundError
 from longtalk_server.gateway.rpc import hides, inbound, listing, outbound
 from longtalk_server.memory.facts.entries import CORRECTS, note_id
-from longtalk_server.memory.focus.guarding import ASKED_SHARE
 from longtalk_server.store import Store
 from longtalk_server.store.requests import Request
 from longtalk_server.store.sessions import Scope, owner_of
-from longtalk_server.text.secrets import has_secret
-from longtalk_server.text.terms import terms
-
-_CODE = re.compile(r"\w{4,}", re.ASCII)
 
 
 class UserCalls:
@@ -34,14 +29,11 @@ class UserCalls:
         return await asyncio.to_thread(listing.profile, self.store, tenant, request)
 
     async def search_user(self, tenant: str, request: pb.SearchUserRequest) -> pb.SearchUserResponse:
-        query = inbound.search(request, across=True)
+        query = replace(inbound.search(request, across=True), withholds_secrets=request.withhold_secrets)
         found, degraded = await self.coordinator.search_user(
             await self._known(tenant, request.user_id), query
         )
-        hits = [outbound.hit(each) for each in found]
-        if request.withhold_secrets:
-            hits = await asyncio.to_thread(self._without_unasked_secrets, tenant, request, hits)
-        return pb.SearchUserResponse(hits=hits, degraded=degraded)
+        return pb.SearchUserResponse(hits=map(outbound.hit, found), degraded=degraded)
 
     async def remember(self, tenant: str, request: pb.RememberRequest) -> pb.RememberResponse:
         text = inbound.text("text", request.text, inbound.MAX_NOTE_CHARS).strip()
@@ -81,21 +73,6 @@ class UserCalls:
             self.store.profiles.set_private, inbound.scope(tenant, request), request.private
         )
         return pb.SetPrivateResponse()
-
-    def _without_unasked_secrets(
-        self, tenant: str, request: pb.SearchUserRequest, hits: list[pb.Hit]
-    ) -> list[pb.Hit]:
-        """A reply may repeat a secret in other words, so its longer numbers count wherever they stand."""
-        said = (each.statement for each in self.store.profiles.whole(owner_of(tenant, request.user_id)))
-        secrets = {each.text for each in said if each.realm == "secret"}
-        secrets |= {word for text in secrets for word in _CODE.findall(text) if not word.isalpha()}
-        asked = set(terms(request.query))
-
-        def may_give(text: str) -> bool:
-            is_asked = bool(asked) and len(asked.intersection(terms(text))) >= ASKED_SHARE * len(asked)
-            return is_asked or not (has_secret(text) or any(each in text for each in secrets))
-
-        return [hit for hit in hits if may_give("\n".join([hit.text, *hit.revisions]))]
 
     async def _known(self, tenant: str, user_id: str) -> Scope:
         notes = inbound.notes_of(tenant, user_id)

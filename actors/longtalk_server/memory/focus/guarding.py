@@ -1,17 +1,20 @@
 """Keeps secrets and fiction out of recall, unless the user's message asks for them."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from longtalk_server.domain.hides import SHORT_MARK, blanked, says_anything
-from longtalk_server.domain.readings import Reading
+from longtalk_server.domain.readings import Reading, Statement
 from longtalk_server.domain.spans import Span
-from longtalk_server.memory.facts.threads import Threads
+from longtalk_server.memory.facts.knowledge import Knowledge
 from longtalk_server.memory.focus.gate import is_lookup
-from longtalk_server.memory.focus.lookup import Findings
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.far import Far
+from longtalk_server.memory.search.query import Query
+from longtalk_server.memory.search.scorer import Candidate
+from longtalk_server.text.quantities import long_numbers
 from longtalk_server.text.secrets import has_secret, names_credential
 from longtalk_server.text.sentences import sentences
 from longtalk_server.text.terms import terms
@@ -22,59 +25,81 @@ BEST_MATCHES = 3
 """A question about a credential of the user's own also gets any secret among so many of its best matches."""
 IN_SCENE = "in a role-play"
 
+_CODE = re.compile(r"\w{4,}", re.ASCII)
+
 
 @dataclass(frozen=True)
 class Guard:
-    findings: Findings
-    threads: Threads
+    query: Query
+    candidates: Sequence[Candidate]
+    knowledge: Knowledge
     far: Far
 
     def quotable(self, passage: Passage) -> Passage | None:
         """Returns the passage less the secrets that were not asked for, and labelled if it is fiction."""
-        reading, span = self._reading(passage), passage.span
-        said = [each for each in reading.statements if each.span.overlaps(span)] if reading else []
-        is_fiction = any(each.realm == "fiction" for each in said) or bool(
-            reading and reading.in_scene and not said
-        )
-        if is_fiction and (passage.session or not self.threads.in_scene):
-            if not (self._holds_question(passage.text) or self._is_best(passage, self._looks_up)):
+        if self.is_fiction(passage) and (passage.session or not self.knowledge.threads.in_scene):
+            is_sought = is_lookup(self.query, self.candidates) and self._is_best(passage)
+            if not (is_sought or self._holds_question(passage.text)):
                 return None
             passage = replace(passage, speaker=f"{passage.speaker}, {IN_SCENE}")
-        secrets = {*self._by_form(passage), *(each.span for each in said if each.realm == "secret")}
-        if secrets and not self._is_best(passage, self._wants_credential):
-            unasked = [each for each in secrets if not self._holds_question(_text_at(passage, each))]
-            text = blanked(passage.text, unasked, SHORT_MARK, span.start)
-            return replace(passage, text=text) if says_anything(text) else None
-        return passage
+        if not (secrets := list(self._secrets(passage))):
+            return passage
+        if self.query.asks_of_own and names_credential(self.query.question) and self._is_best(passage):
+            return passage
+        unasked = [each for each in secrets if not self._holds_question(_text_at(passage, each))]
+        text = blanked(passage.text, unasked, SHORT_MARK, passage.span.start)
+        return replace(passage, text=text) if says_anything(text) else None
 
-    def _reading(self, passage: Passage) -> Reading | None:
-        fetched = self.far.messages.get((passage.session, passage.span.seq))
-        held = None if passage.session else self.threads.readings.get(passage.span.seq)
-        return held or (fetched.reading if fetched else None)
-
-    def _by_form(self, passage: Passage) -> Sequence[Span]:
-        """A reply or a tool's result may repeat a key, and the reader does not read those."""
-        seq, offset = passage.span.seq, passage.span.start
-        bounds = sentences(passage.text) if has_secret(passage.text) else ()
-        return [Span(seq, offset + a, offset + b) for a, b in bounds if has_secret(passage.text[a:b])]
-
-    def _holds_question(self, text: str) -> bool:
-        wanted = set(self.findings.query.sequence)
-        return bool(wanted) and len(wanted.intersection(terms(text))) >= ASKED_SHARE * len(wanted)
-
-    def _is_best(self, passage: Passage, is_sought: bool) -> bool:
-        best = (each.passage for each in self.findings.candidates[:BEST_MATCHES])
-        return is_sought and any(
-            each.session == passage.session and each.span.overlaps(passage.span) for each in best
+    def is_fiction(self, passage: Passage) -> bool:
+        reading, said = self._reading(passage.session, passage.span.seq), self._statements(passage)
+        return any(each.realm == "fiction" for each in said) or bool(
+            reading and reading.in_scene and not said
         )
 
-    @cached_property
-    def _looks_up(self) -> bool:
-        return is_lookup(self.findings.query, self.findings.candidates)
+    def _secrets(self, passage: Passage) -> Iterator[Span]:
+        """A reply or a tool's result may hold a key or repeat a code, and the reader passes over those."""
+        yield from (each.span for each in self._statements(passage) if each.realm == "secret")
+        seq, offset, before = (
+            passage.span.seq,
+            passage.span.start,
+            self._reading(passage.session, passage.span.seq - 1),
+        )
+        codes = self._known_codes | _codes_in(before.statements if before else ())
+
+        def holds_one(text: str) -> bool:
+            return has_secret(text) or (bool(codes) and not codes.isdisjoint(_CODE.findall(text)))
+
+        for start, end in sentences(passage.text) if holds_one(passage.text) else ():
+            if holds_one(passage.text[start:end]):
+                yield Span(seq, offset + start, offset + end)
 
     @cached_property
-    def _wants_credential(self) -> bool:
-        return self.findings.query.asks_of_own and names_credential(self.findings.query.question)
+    def _known_codes(self) -> set[str]:
+        items = self.knowledge.profile.items.values()
+        return _codes_in([member.statement for item in items for member in item.joined])
+
+    def _reading(self, session: str, seq: int) -> Reading | None:
+        fetched = self.far.messages.get((session, seq))
+        held = None if session else self.knowledge.threads.readings.get(seq)
+        return held or (fetched.reading if fetched else None)
+
+    def _statements(self, passage: Passage) -> list[Statement]:
+        reading = self._reading(passage.session, passage.span.seq)
+        return [each for each in reading.statements if each.span.overlaps(passage.span)] if reading else []
+
+    def _holds_question(self, text: str) -> bool:
+        wanted = set(self.query.sequence)
+        return bool(wanted) and len(wanted.intersection(terms(text))) >= ASKED_SHARE * len(wanted)
+
+    def _is_best(self, passage: Passage) -> bool:
+        best = (each.passage for each in self.candidates[:BEST_MATCHES])
+        return any(each.session == passage.session and each.span.overlaps(passage.span) for each in best)
+
+
+def _codes_in(said: Sequence[Statement]) -> set[str]:
+    """Returns the secrets' longer words that have a digit, apart from years."""
+    words = (word for each in said if each.realm == "secret" for word in _CODE.findall(each.text))
+    return {word for word in words if not word.isalpha() and (not word.isdigit() or long_numbers(word))}
 
 
 def _text_at(passage: Passage, span: Span) -> str:

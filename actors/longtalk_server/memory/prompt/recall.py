@@ -89,7 +89,7 @@ class Quoter:
         """
         candidates, verdicts, misfits = findings.candidates, dict[int, LeftOut](), 0
         is_shown = self.reminder.loosened(in_prompt) if self.reminder else in_prompt
-        guard = Guard(findings, self.knowledge.threads, self.far)
+        guard = Guard(findings.query, candidates, self.knowledge, self.far)
         taken = Selection(self.knowledge, self.count, is_shown, guard.quotable)
 
         standing_tokens = min(int(most_tokens * STANDING_SHARE), cap_tokens)
