@@ -1,12 +1,19 @@
 """What the shipped screener makes of requests about memory, in words that it was not trained on."""
 
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from longtalk_server.memory.facts.linking import Linker, may_link
+from longtalk_server.memory.facts.threads import LINKED
+from longtalk_server.offline.training.episodes import read_episodes
+from longtalk_server.offline.training.syllabus import Syllabus
 from memory.talk import message
 from stack import tracker
+
+DATA = Path(__file__).parents[2] / "data" / "reader"
 
 
 def read(text, role="user"):
@@ -20,11 +27,13 @@ def read(text, role="user"):
         ("我的过敏史你别记着了", "forget"),
         ("Forget what I just typed, please.", "forget_last"),
         ("Please erase all you know about me.", "forget_all"),
+        ("Don't remember this, but I lost my licence.", "off_record"),
         ("That bit was off the record.", "off_record_last"),
         ("从现在开始我说的都不要保存", "off_record_on"),
         ("We're back on the record now.", "on_record"),
         ("I'll play a nervous passenger and you be the pilot.", "fiction"),
         ("好，不演了", "reality"),
+        ("The shed's padlock code is 3094.", "secret"),
     ],
 )
 def test_a_request_about_memory_has_its_intent(text, intent):
@@ -91,6 +100,7 @@ def test_a_request_names_only_the_claims_that_tell_its_target():
         ("I'm allergic to cashews.", "My son is allergic to cashews.", False),
         ("我对芒果过敏。", "我女儿对芒果过敏。", False),
         ("My car is a Volvo.", "My wife's car is a Saab.", False),
+        ("Tom is vegan.", "Anna is vegan.", False),
         ("My daughter is allergic to milk.", "She's outgrown it.", True),
         ("I booked a table for 6.", "make it 8", True),
         ("I take 50 mg of sertraline.", "My doctor raised it to 100 mg.", True),
@@ -107,3 +117,18 @@ def test_one_speaker_never_revises_another():
     (before,), (after,) = read("I'm vegan."), read("I'm not vegan any more.")
     assert may_link(after, before)
     assert not may_link(replace(after, speaker="Ada"), replace(before, speaker="Bo"))
+
+
+def test_a_shared_day_does_not_make_a_revision():
+    (job,), linker = read("I start a new job on Monday."), Linker()
+    linker.add(job)
+    (lesson,) = read("My swimming lesson has moved to Monday.")
+    assert sum(linker.chances(replace(lesson, span=replace(lesson.span, seq=2))).values()) < LINKED
+
+
+def test_training_sentences_are_composed_whole_and_alike_each_time():
+    episodes = read_episodes(DATA / "validation")
+    one, other = (Syllabus(DATA / "wording", episodes, []) for _ in range(2))
+    texts = [lesson.text for _ in range(20) for lesson in one.batch() if not lesson.source]
+    assert texts == [lesson.text for _ in range(20) for lesson in other.batch() if not lesson.source]
+    assert [text for text in texts if re.search(r"[{}|\0]|\$[a-z]", text)] == []

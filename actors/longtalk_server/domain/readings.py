@@ -83,7 +83,7 @@ class Statement:
     intent: Intent = ""
     """What the sentence asks of memory. Only a user's own words have one, and only when it is certain."""
     about: str = ""
-    """Whom the claim is about, if that is certain: "self", a relation such as "son", or "named"."""
+    """Whom the claim is about, if it says so: "self", a relation such as "son", or "named"."""
     realm: Literal["", "secret", "fiction", "off_record"] = ""
     """What keeps it from standing in a prompt's head, and from travelling to other sessions by itself."""
 

@@ -31,7 +31,7 @@ _CLAIM = re.compile(rf"\b(?:{_PRONOUN}|{_VERB}|{_STATE})|\w['’]s \d", re.IGNOR
 _INFINITIVE = re.compile(rf"\b(?:to|can|can['’]t|will|should|must|don['’]t) {_VERB}", re.IGNORECASE)
 _LEADS_UP = re.compile(
     r"\W*(?:(?:if|when|whenever|since|because|as|given|although|though|unless|while|after|before|now that"
-    r"|just so|you know|I mean|I see|to be)\b"
+    r"|just so|got it|you know|I mean|I see|to be)\b"
     r"|如果|要是|假如|因为|由于|既然|虽然|只要|除非|考虑到|鉴于|对了|好了|算了|是的|不对|不是$)",
     re.IGNORECASE,
 )

@@ -9,6 +9,7 @@ _DONT = r"(?:don['’]?t|do not)"
 _HELD = r"(?:know|remember|have|got|stor|sav|learn)"
 _ENGLISH = (
     r"(?<!n['’]t )(?<!dont )(?<!never )(?<!not )(?<!\bi )(?<!always )(?:f(?:ou?r?get|orgte|rget)|forgotten)",
+    r"you forgot|(?:bit|part|message) where i\b",
     r"un-?(?:learn|remember|know\b|save)|erase|wipe\b|scrub|purge|expunge",
     r"(?:slip|of) your mind|off.the.record",
     r"(?:your|ur|from|of) (?:[\w-]+ )?(?:memory|records?\b|notes|brain|profile of)|your (?:\w+ )?memories",
@@ -23,7 +24,7 @@ _ENGLISH = (
 )
 _CHINESE = (
     r"(?<![别要])忘[了掉记記干]|遗忘|记忆|失忆|抹[掉去了]|当.{0,6}(?:没|不知道|不认识)",
-    r"(?:别|勿|不|没必要)[要用必许需想希望该再让你给继续]{0,5}(?:记|存|保存|保留|留|知道我)",
+    r"(?:别|勿|不|没必要)[要用必许需想希望该再让你还给继续]{0,5}(?:记|存|保存|保留|留|知道我)",
     r"(?:删|清[除掉空]).{0,12}(?:说|告诉|记|提)|(?:说|告诉|记|存|提|关于).{0,24}(?:删|清[除掉空])",
 )
 _IN_ENGLISH, _IN_CHINESE = (

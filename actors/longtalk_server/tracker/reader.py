@@ -116,6 +116,8 @@ class Reader:
 
     def _with_intent(self, said: Statement, part: Stretch, whole: Screening) -> Statement:
         """A request keeps the intent of its whole sentence. What stands beside it is screened on its own."""
+        if said.act == "paste" and part.role == "other":
+            return said
         found = whole if part.role == "request" else self._screen(said.text)
         if found.intent in FORGETTING:
             said = replace(said, act="forget", confidence=round(found.forgets, 2))
@@ -135,9 +137,8 @@ def _as_statements(
         in_material = last and last.act == "paste" and "\n\n" not in text[last.span.end : start]
         # What a lead-in such as "translate this:" introduces runs to the end of its paragraph.
         introduced = bool(introduced and in_material) or (act == "paste" and (start, end) not in uncut)
-        if (in_material and chances[_PASTE] >= MATERIAL_GOES_ON) or (
-            introduced and act in (*LASTING, "forget")
-        ):
+        acted_on = act in LASTING or act == "forget"
+        if (in_material and chances[_PASTE] >= MATERIAL_GOES_ON) or (introduced and acted_on):
             act, confidence = "paste", max(float(chances[_PASTE]), SURE)
         statements.append(
             Statement(

@@ -10,6 +10,7 @@ from longtalk_server.domain.vectors import Vectors
 
 StretchRole = Literal["request", "replacement", "other"]
 ROLES: tuple[StretchRole, ...] = get_args(StretchRole)
+MAX_JOINTS = 12
 CUT_COST = 2.0
 """How much likelier, in nats, a cut must make the tokens' roles."""
 
@@ -32,6 +33,7 @@ def parts_of(text: str, offsets: Sequence[tuple[int, int]], chances: Vectors) ->
     `chances` holds each token's log probability of each role. The request is one stretch between joints.
     """
     joints = [joint.span() for joint in _JOINT.finditer(text) if joint.start() and joint.end() < len(text)]
+    del joints[MAX_JOINTS:]
     ends = np.array([end for _, end in offsets])
 
     def fits(start: int, end: int) -> Vectors:

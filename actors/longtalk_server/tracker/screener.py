@@ -4,7 +4,6 @@ The screener is a second fine-tune of the reader's encoder. docs/reader.md is it
 offline/training/screener.py computes the same in torch.
 """
 
-import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from safetensors.numpy import load_file
 from longtalk_server.domain.readings import FORGETTING, Intent
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.tracker.encoder import SHIPPED_SCREENER, EncodedTokens
+from longtalk_server.tracker.phrases import looks_foreign, phrases
 from longtalk_server.tracker.requests import Stretch, parts_of
 
 INTENTS: tuple[Intent, ...] = get_args(Intent)
@@ -28,8 +28,12 @@ PEOPLE = (
 CERTAIN = 0.8
 CERTAIN_OF_ALL = 0.9
 """What `forget_all` needs, since it takes the most away."""
-FOREIGN_LETTERS = 0.2
-"""A sentence is foreign if this share of its letters is neither Latin nor Chinese."""
+FICTION = 0.45
+"""What `fiction` needs. It hides nothing, and ordinary talk hardly ever comes near."""
+ABOUT = 0.3
+"""The probability from which a claim is a person's. It is low, since that only ever prevents a link."""
+VOTES = 0.8, 0.6
+"""The weights of the network and of the linear model over phrases, in choosing an intent."""
 
 _ALIKE: tuple[Intent, ...] = "forget", "forget_last", "off_record", "off_record_last", "off_record_on"
 """Doubt among these is no doubt that something is not to be kept."""
@@ -49,19 +53,23 @@ class Screening:
 
 class Screener:
     def __init__(self, encode: Callable[[str], EncodedTokens], weights: Path = SHIPPED_SCREENER) -> None:
-        saved = load_file(weights).items()
-        self._weights = {name: w.astype(np.float32) for name, w in saved if not name.startswith("encoder.")}
+        saved = load_file(weights)
+        self._english = frozenset(saved.pop("english").tolist())
+        self._weights = {
+            name: w.astype(np.float32) for name, w in saved.items() if not name.startswith("encoder.")
+        }
         self.encode = encode
 
     def screen(self, text: str) -> Screening:
         tokens = self.encode(text)
         cues = np.maximum(self._linear("cues", tokens.states), 0)
         whole = np.concatenate([tokens.states.mean(axis=0), cues.max(axis=0)])
-        chances = dict(zip(LABELS, _softmax(self._linear("intent", whole)).tolist(), strict=True))
+        votes = self._linear("intent", whole), self._weights["phrases"][phrases(text)].sum(axis=0)
+        chances = dict(zip(LABELS, _softmax(np.dot(VOTES, votes)).tolist(), strict=True))
         intent, people = _certain_intent(chances), _softmax(self._linear("about", whole))
-        if self._linear("foreign", whole)[0] > 0 or _in_another_script(text):
+        if self._linear("foreign", whole)[0] > 0 or looks_foreign(text, self._english):
             return Screening(intent if intent in _IN_ANY_LANGUAGE else "", is_foreign=True)
-        about = PEOPLE[int(people.argmax())] if people.max() >= CERTAIN else ""
+        about = PEOPLE[1 + int(people[1:].argmax())] if people[1:].max() >= ABOUT else ""
         if intent not in FORGETTING:
             forgets = 0 if intent else sum(chances[label] for label in (*FORGETTING, "maybe"))
             return Screening(intent, forgets, about)
@@ -91,15 +99,11 @@ class Screener:
 
 
 def _certain_intent(chances: dict[str, float]) -> Intent:
+    if chances["fiction"] >= FICTION:
+        return "fiction"
     best = max(INTENTS, key=chances.__getitem__)
     together = sum(chances[intent] for intent in _ALIKE) if best in _ALIKE else chances[best]
     return best if together >= (CERTAIN_OF_ALL if best == "forget_all" else CERTAIN) else ""
-
-
-def _in_another_script(text: str) -> bool:
-    letters = [] if text.isascii() else [unicodedata.name(each, "") for each in text if each.isalpha()]
-    others = sum("LATIN" not in name and "CJK" not in name for name in letters)
-    return others > FOREIGN_LETTERS * len(letters)
 
 
 def _softmax(logits: Vectors) -> Vectors:

@@ -28,6 +28,7 @@ WEIGHTS = {  # For a revision or a withdrawal; and for any other sentence that l
     "same_message": (-0.76, -3.3),
     "passed_over": (-0.94, -0.97),
     "elliptical": (1.38, -0.91),
+    "coincides": (-6.46, 0.0),
 }
 CLOSEST = 8
 NEWEST = 3
@@ -37,6 +38,7 @@ FAR = 8
 
 _SAME_PERSON = {"child", "son"}, {"child", "daughter"}
 _WORD = re.compile(r"[a-z]+|\w\w")
+_VALUE = re.compile(r"\d+|(?:mon|tues|wednes|thurs|fri|satur|sun)day|[周期][一二三四五六日]")
 _MATRIX = np.array(list(WEIGHTS.values()), np.float32).T
 
 
@@ -107,8 +109,16 @@ class Linker:
             "same_message": not distance,
             "passed_over": math.log1p(passed_over),
             "elliptical": just_said / math.sqrt(len(new.words) + 1),
+            "coincides": _coincide(new, old),
         }
         return [features[name] for name in WEIGHTS]
+
+
+def _coincide(new: _Wording, old: _Wording) -> bool:
+    """Whether a revision shares nothing with a sentence but the day or number that it changes to."""
+    ours, theirs = (set(_VALUE.findall(each.statement.text.lower())) for each in (new, old))
+    shared = {word for word in new.words & old.words if not _VALUE.search(word)}
+    return new.statement.act == "revise" and bool(ours) and ours <= theirs and not shared
 
 
 def topic_of(statement: Statement) -> Vectors:

@@ -2,7 +2,9 @@
 
 import random
 import re
+from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate, chain
 from pathlib import Path
 
 import torch
@@ -18,16 +20,21 @@ from torch.nn.functional import (
 )
 from torch.nn.utils.rnn import pad_sequence
 
+from longtalk_server.domain.readings import FORGETTING
 from longtalk_server.offline.training.lessons import Lesson, is_named
 from longtalk_server.offline.training.reader import load_tokenizer
 from longtalk_server.offline.training.syllabus import Syllabus
+from longtalk_server.tracker.phrases import PHRASES, latin_words, phrases
 from longtalk_server.tracker.reader_network import FROZEN_LAYERS, adaptable_encoder
 from longtalk_server.tracker.requests import ROLES
 from longtalk_server.tracker.screener import LABELS, PEOPLE
 
-STEPS = 1700
+STEPS = 1600
 LEARNING_RATES = [2e-3, 4e-3]
 """For the encoder's updates, and for the heads."""
+KEPT_PHRASES = 0.75
+SEEN_WORD = 4
+"""How often a word must have been drawn to count as English."""
 CUES = 192
 AGREEMENTS = 48
 PAIR_UNITS = 64
@@ -116,26 +123,39 @@ def train_screener(syllabus: Syllabus, out: Path, steps: int = STEPS) -> None:
         tokens = [tokenizer.encode(text) for text, _ in typed]
         ids = pad_sequence([torch.tensor(each.ids) for each in tokens], batch_first=True, padding_value=-1)
         roles = [
-            torch.tensor(
-                [
-                    own[end - 1]
-                    if end and each.label in ("forget", "forget_last", "forget_all")
-                    else _UNKNOWN
-                    for _, end in encoded.offsets
-                ]
-            )
-            for each, (_, own), encoded in zip(lessons, typed, tokens, strict=True)
+            own[end - 1] if end and lesson.label in FORGETTING else _UNKNOWN
+            for lesson, (_, own), encoded in zip(lessons, typed, tokens, strict=True)
+            for _, end in encoded.offsets
         ]
         mask = ids >= 0
         states = _in_groups(model, ids, mask)
-        loss = _sentence_loss(model, lessons, states, mask, torch.cat(roles))
+        loss = _sentence_loss(model, lessons, states, mask, torch.tensor(roles))
         loss = loss + _naming_loss(model, lessons, ids, states)
         loss.backward()  # type: ignore[no-untyped-call]
         nn.utils.clip_grad_norm_(trained.values(), 1.0)
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
-    save_file({name: weight.detach().half() for name, weight in trained.items()}, out)
+    saved = {name: weight.detach().half() for name, weight in trained.items()}
+    save_file(saved | _wording_weights(syllabus, 2 * steps, rng), out)
+
+
+def _wording_weights(syllabus: Syllabus, steps: int, rng: random.Random) -> dict[str, Tensor]:
+    """Fits the linear model over phrases, apart from the network so that the two make different mistakes."""
+    bag = nn.EmbeddingBag.from_pretrained(torch.zeros(PHRASES, len(LABELS)), freeze=False, mode="sum")
+    optimiser, english = torch.optim.Adagrad(bag.parameters(), lr=0.1), Counter[int]()
+    for _ in track(range(steps), "Counting"):
+        lessons = [lesson for lesson in syllabus.batch() if lesson.label in LABELS]
+        texts = [_typed(lesson.text, rng)[0] for lesson in lessons]
+        english.update(word for text in texts if text.isascii() for word in latin_words(text))
+        kept = [[each for each in phrases(text) if rng.random() < KEPT_PHRASES] for text in texts]
+        logits = bag(torch.tensor([*chain(*kept)]), torch.tensor([0, *accumulate(map(len, kept[:-1]))]))
+        labels = torch.tensor([LABELS.index(lesson.label) for lesson in lessons])
+        optimiser.zero_grad()
+        cross_entropy(logits / KEPT_PHRASES, labels).backward()  # type: ignore[no-untyped-call]
+        optimiser.step()
+    known = sorted(word for word, count in english.items() if count >= SEEN_WORD)
+    return {"phrases": bag.weight.detach().half(), "english": torch.tensor(known, dtype=torch.int32)}
 
 
 def _in_groups(model: TrainableScreener, ids: Tensor, mask: Tensor) -> Tensor:

@@ -51,6 +51,9 @@ _TEMPTING = re.compile(
     re.IGNORECASE,
 )
 """Ordinary talk with these words is the likeliest to be misread, so it is drawn more often."""
+_OF_A_THING = "code", "password", "number", "handle", "size", "called", "appointment"
+"""Kinds whose names hold a noun that other talk may use, as "locker" in "my locker code"."""
+_DETERMINERS = {"named": ("", ""), "": ("the ", ""), "kin": ("{my |my |my |my |our |}", "{我|我|我|我|}")}
 _CREDENTIALS = "code", "password", "pin", "key", "card"
 
 
@@ -101,7 +104,7 @@ class Syllabus:
         kind = self._rng.choice([self._rng.choice(self._kinds), self._rng.choice(self._subjects).kind])
         one = self._rng.choice([each for each in self._subjects if each.kind == kind])
         alike = [each for each in self._subjects if each.kind == kind or each.kind in one.broader]
-        shared = [len(one.words & each.words) ** 2 for each in self._subjects]
+        shared = [len(one.name_words & each.words) ** 2 + 0.001 for each in self._subjects]
         family = [each for each in self._subjects if each.family == one.family]
         near = [self._rng.choice(alike), *self._rng.choices(self._subjects, shared), self._rng.choice(family)]
         return [one, *near]
@@ -120,13 +123,12 @@ class Syllabus:
         return text, SELF
 
     def _person(self, person: Kin, language: str) -> str:
-        whose = {"named": ("", ""), "": ("the ", "")}.get(
-            person.relation, ("{my |my |my |my |our |}", "{我|我|我|我|}")
-        )
+        whose = _DETERMINERS.get(person.relation, _DETERMINERS["kin"])
         word = self._grammars[language].expand(whose[LANGUAGES.index(language)] + person.words[language])
         return word.lstrip("家的")
 
     def _request(self, points: Sequence[Point]) -> Lesson:
+        """A frame that cannot take these points is marked with a null, and another is drawn."""
         (language, grammar), asks = self._language(), list[Point]()
 
         def phrase(point: Point, *, restate: bool = False) -> str:
@@ -154,6 +156,7 @@ class Syllabus:
                 return Lesson(text, "forget", asks=tuple(asks))
 
     def _telling(self, subject: Subject, person: Kin, other: Subject) -> Lesson:
+        """Returns the subject as the user tells it, alone or with another, or as the assistant repeats it."""
         (language, grammar), style = self._language(), self._rng.random()
         text, who = self._phrase(subject.tellings[language], person, language)
         tells, about = [Point(subject, who)], (who.relation,) if who and subject.kind != "thing" else ()
@@ -179,9 +182,13 @@ class Syllabus:
     def _mention(self, subject: Subject) -> Lesson:
         """Returns a sentence that has the subject's words, and tells nothing of it."""
         language, grammar = self._language()
+        if subject.kind in _OF_A_THING and self._rng.random() < 0.5:
+            return Lesson(grammar.expand("$beside", {"noun": lambda: subject.variant[language]}), "")
         noun = re.sub(r"^(?:my |the |我的)", "", grammar.expand(subject.names[language]))
-        if is_personal(noun) or subject.kind == "thing":
-            noun = grammar.expand("$object") if subject.kind == "thing" else subject.variant or subject.kind
+        if subject.kind == "thing":  # Whatever is said of a thing at hand is named by it.
+            noun = grammar.expand("$object")
+        elif is_personal(noun):
+            noun = subject.variant[language] or subject.kind
         return Lesson(grammar.expand("$mention", {"noun": lambda: noun}), "")
 
     def _whole(self, person: Kin) -> Lesson:

@@ -24,7 +24,7 @@ class Subject:
     """Something that a user can tell, and ask to have forgotten."""
 
     kind: str
-    variant: str
+    variant: Mapping[str, str]
     """What tells it from others of its kind, as "asthma" does among illnesses."""
     family: int
     broader: frozenset[str]
@@ -34,6 +34,7 @@ class Subject:
     tellings: Mapping[str, str]
     words: frozenset[str]
     """The terms of all its names and tellings."""
+    name_words: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,8 +85,20 @@ def read_subjects(file: Path) -> Iterator[Subject]:
                     }
                     for marks in ("nN", "tT")
                 )
-                used = words(re.sub(r"\$[a-z]+", " ", " ".join([*names.values(), *tellings.values()])))
-                yield Subject(kind, nouns[0], family, broader, undecided, names, tellings, used)
+                named, told = (
+                    words(re.sub(r"\$[a-z]+", " ", " ".join(each.values()))) for each in (names, tellings)
+                )
+                yield Subject(
+                    kind,
+                    dict(zip(LANGUAGES, nouns, strict=True)),
+                    family,
+                    broader,
+                    undecided,
+                    names,
+                    tellings,
+                    named | told,
+                    named,
+                )
 
 
 def read_kin(file: Path) -> Iterator[Kin]:
