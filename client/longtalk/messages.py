@@ -166,7 +166,7 @@ def to_message(message: MessageLike) -> pb.Message:
             time=given.time.isoformat() if given.time else "",
             metadata=given.metadata,
             status=pb.MessageStatus.Value(_STATUS_PREFIX + given.status.upper()),
-            fiction=others.get("fiction") is True,
+            fiction=fiction if isinstance(fiction := others.get("fiction"), bool) else None,
             erased_digest=given.erased_digest,
         )
     except ValidationError as error:

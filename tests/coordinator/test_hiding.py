@@ -171,6 +171,59 @@ async def test_a_long_history_without_a_session_heeds_its_own_request_or_says_th
     assert ("igraine" in text_of(prompt.messages), degraded) == (False, ())
 
 
+async def test_a_request_in_a_history_that_is_sent_again_takes_nothing_told_since(stack):
+    history = [
+        user(MIGRAINE),
+        assistant("I see."),
+        user("Forget everything you know about me."),
+        assistant("Done."),
+    ]
+    await stack.session("monday", "ada").append(messages=history)
+    await stack.settle()
+    await tell(stack, "tuesday", NUTS)
+    unseen = [
+        user("I row."),
+        assistant("Good."),
+        user("Erase all that you know about me."),
+        assistant("Done."),
+    ]
+    for name, old in ("fork", history), ("transcript", unseen):
+        await stack.session(name, "ada").say(messages=[*old, user("Hello.")])
+        await stack.settle()
+    assert (list(await items(stack)), len(await hidden(ada(stack)))) == ([NUTS], 2)
+
+
+async def test_an_open_task_keeps_its_steps_until_it_is_over_and_its_last_reply_is_masked(on_both):
+    stack, call = on_both, ToolCall("c1", "save", '{"phone": "2025550188"}')
+    session, stack.decoder.words = stack.session("desk", "ada"), [call]
+    await session.say("My phone number is 2025550188.")
+    stack.decoder.words = [ToolCall("c2", "wait", "{}")]
+    await session.say(
+        messages=[pb.Message(role="tool", tool_call_id="c1"), user("Please forget my phone number.")]
+    )
+    await stack.settle()
+    assert stack.decoder.prompt[1].tool_calls == (call,)
+    assert "0188" not in await seen(stack, text="Which phone did you save?")
+    stack.decoder.words = ["I have dropped 202 555 0188."]
+    await session.say(messages=[pb.Message(role="tool", tool_call_id="c2", content="ok")])
+    await stack.settle()
+    assert "0188" not in str(await session.build_context(text="Which phone did you save?"))
+
+
+async def test_talk_off_the_record_goes_on_when_a_client_sends_only_its_newest_messages(stack):
+    session = stack.session("monday", "ada")
+    history = [
+        user("From now on, everything is off the record."),
+        assistant("OK."),
+        user("Hi."),
+        assistant("Hi."),
+    ]
+    await session.append(messages=history)
+    await session.say(messages=[*history[2:], user(MIGRAINE)], parent_id="")
+    await stack.settle()
+    assert await items(stack) == {}
+
+
 async def test_a_request_behind_an_unread_import_does_not_wait_for_it(stack):
     session = stack.session("main", "ada")
     drafts = inbound.drafts([user(MIGRAINE), *chatter(20)])
@@ -242,12 +295,16 @@ async def test_what_is_off_the_record_is_a_hide_that_only_other_sessions_feel(on
 async def test_fiction_and_secrets_stay_out_of_other_sessions_until_they_are_asked_for(on_both):
     stack = on_both
     await stack.session("tale", "ada").append(messages=[user("I have a wooden leg.", fiction=True)])
+    await stack.session("tale", "ada").append(
+        messages=[user("I have a glass eye."), user(NUTS, fiction=False)]
+    )
     await tell(stack, "bank", "My debit card PIN is 7204.", "Got it, 7204. Banks close early today.")
     prompt = await seen(stack, text="Did you say that banks close early?")
     assert ("Banks close early" in prompt, "7204" in prompt) == (True, False)
-    (item,) = (await ada(stack).get_profile()).items
-    assert (item.text, item.secret) == ("My debit card PIN is 7204.", True)
-    assert await seen(stack, text="Write me a limerick.") == "Write me a limerick."
+    known = {item.text: item.secret for item in (await ada(stack).get_profile()).items}
+    assert known == {"My debit card PIN is 7204.": True, NUTS: False}
+    prompt = await seen(stack, text="Write me a limerick.")
+    assert not any(word in prompt for word in ("7204", "leg", "eye"))
     assert "7204" in await seen(stack, text="What is my PIN?")
     assert "in a role-play: I have a wooden leg." in await seen(stack, text="Who had a wooden leg?")
     assert (await ada(stack).search_user(query="wooden leg")).hits[0].fiction

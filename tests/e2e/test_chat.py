@@ -112,7 +112,7 @@ def test_a_turn_outlives_a_broken_connection_and_its_retry_joins_it(server, sess
 
 async def test_the_async_client_joins_retries_and_cancels(server):
     async with AsyncClient(server.address) as client:
-        session = client.session("async", user_id="ada")
+        session = client.session("async", user_id="asa")
         one, other = await asyncio.gather(
             *(session.ask("Hello", request_id="r1", max_tokens=5) for _ in range(2))
         )
@@ -124,7 +124,7 @@ async def test_the_async_client_joins_retries_and_cancels(server):
         await stream.aclose()
         statuses = [message.status async for message in session.messages()]
         assert statuses == [pb.MESSAGE_STATUS_COMPLETE] * 3 + [pb.MESSAGE_STATUS_CANCELLED]
-        assert [info.session_id async for info in client.sessions(user_id="ada")] == ["async"]
+        assert [info.session_id async for info in client.sessions(user_id="asa")] == ["async"]
 
 
 def test_control_tokens_in_a_message_stay_text(client):

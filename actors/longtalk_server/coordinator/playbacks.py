@@ -69,7 +69,7 @@ class PlayedHistory:
         """Gives the memory what was read, and heeds the history's own requests to forget. It blocks."""
         read, self.unused = [(self.messages[each.seq], each) for each in self.unused], []
         readings = self.logs.readings[""]
-        if any(hide.places for hide in self.logs.heed("", read, named)):
+        if self.logs.heed("", read, named):
             self.memory, seqs = SessionMemory(self.memory.config), list(readings)
             for message in self.messages:
                 self.memory.append(masked(message, self._masks(message.seq)))

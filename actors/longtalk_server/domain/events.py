@@ -44,8 +44,8 @@ class Draft:
     """When the author says that it was written, with the author's UTC offset."""
     uploads: Mapping[str, str] = field(default_factory=dict)
     """The `data:` URL behind each stored image that `parts` names. The log keeps these apart."""
-    fiction: bool = False
-    """The caller says that it is part of a role-play."""
+    fiction: bool | None = None
+    """Whether it is part of a role-play, if the caller said."""
     erased_digest: int | None = None
     """What a tombstone keeps of its words, if anything: see `digest_of`."""
 
@@ -188,6 +188,15 @@ def digest_of(message: Draft) -> int:
     """Returns the 8 bits that the message's tombstone would keep."""
     texts = (part.value for part in message.parts if part.kind == "text")
     return short_digest(texts, (call.name for call in message.tool_calls))
+
+
+def is_step(message: Draft) -> bool:
+    """Whether it is a call or a result of a tool."""
+    return message.role == "tool" or bool(message.tool_calls)
+
+
+def ends_task(message: Draft) -> bool:
+    return message.role == "assistant" and not message.tool_calls
 
 
 def words_of(event: Told) -> str:

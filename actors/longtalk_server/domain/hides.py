@@ -49,6 +49,11 @@ class Mask(NamedTuple):
     kind: HideKind
     is_undone: bool = False
 
+    @classmethod
+    def deferred(cls, span: Span) -> "Mask":
+        """No hide may rewrite a step of an open task, so until that is over only other sessions lose it."""
+        return cls(span, "off_record")
+
 
 def hide_id(*names: str) -> str:
     return hashlib.sha256("\0".join(names).encode()).hexdigest()[:32]

@@ -139,9 +139,9 @@ class Playback:
         """Returns the messages and their readings, masked. Requests among those that are new are heeded."""
         if self.reader and (unread := [each for each in messages if each.seq not in self.readings]):
             read = self.reader.read([(self._before(message), message) for message in unread])
-            hides = self.user.logs.heed(self._session, zip(unread, read, strict=True), self.reader.named)
+            changed = self.user.logs.heed(self._session, zip(unread, read, strict=True), self.reader.named)
             self.memory.read([self._reading(each) for each in unread])
-            for session in sorted({place.session for hide in hides for place in hide.places}):
+            for session in sorted(changed):
                 self.user.sessions[session]._remask()
         return [(self._masked(message), self._reading(message)) for message in messages]
 
@@ -164,10 +164,12 @@ class Playback:
         self._update_profile()
 
     def _carry_to(self, reply: Message) -> None:
-        """Masks what the reply repeats of a hide that the message before it asked for."""
-        logs, asked = self.user.logs, self.log[-1].id
-        for hide in [each for each in logs.hides if (each.request, each.kind) == (asked, "forget")]:
-            spans = carried(hide.places, logs.at, self._session, reply)
+        """Masks what the reply repeats of a hide that the user's last message asked for."""
+        logs, asked = self.user.logs, next((each for each in reversed(self.log) if each.role == "user"), None)
+        for hide in [
+            each for each in logs.hides if asked and (each.request, each.kind) == (asked.id, "forget")
+        ]:
+            spans = carried(hide.places, logs.at, self._session, asked, reply)
             logs.add(replace(hide, places=tuple(Place(self._session, span) for span in spans)))
 
     def _before(self, message: Message) -> Message | None:

@@ -4,10 +4,12 @@ A reading is stored only after its message's hides. So a message that has a read
 """
 
 import asyncio
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 
 from longtalk_server.contracts.peers import Tracking
-from longtalk_server.domain.events import Message
+from longtalk_server.domain.events import Message, Path, ends_task
+from longtalk_server.domain.hides import HideKind
 from longtalk_server.domain.readings import Reading
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import ConflictError
@@ -28,12 +30,18 @@ async def read_once(
 
     If one of them asked for a hide, the epoch changes, and ConflictError says that the messages are stale.
     """
+
+    def save(new: Sequence[Reading]) -> dict[int, Reading]:
+        if replies := [each.seq for each in messages if ends_task(each)]:
+            store.hides.end_task(session, replies[-1])
+        store.readings.save(session, new)
+        return store.readings.at(session.key, seqs)
+
     seqs = [message.seq for message in messages]
     read = await asyncio.to_thread(store.readings.at, session.key, seqs)
     if unread := [seq for seq in seqs if seq not in read]:
         new = await heed(store, tracker, session, unread)
-        await asyncio.to_thread(store.readings.save, session, new)
-        read = await asyncio.to_thread(store.readings.at, session.key, seqs)
+        read = await asyncio.to_thread(save, new)
     if len(read) < len(seqs):
         raise ConflictError("A message was erased meanwhile.")
     return [read[seq] for seq in seqs]
@@ -47,24 +55,30 @@ async def heed(
     Unless all that came before was read `in_order`, a request that finds nothing is left for that reading.
     """
 
-    def load() -> tuple[dict[int, Message], dict[int, Reading]]:
+    def load() -> tuple[dict[int, Message], dict[int, Reading | None]]:
         own = store.raw_log.messages_at(session.key, seqs)
         parents = {each.parent for each in own.values() if each.parent is not None} - own.keys()
         # A message that was erased, or is still unread, must not end a scene or talk off the record.
-        before = {seq: found for seq in parents if (found := store.readings.newest_through(session.key, seq))}
+        follows = {seq: each.parent for seq, each in own.items() if each.parent in parents}
+        # Nor must a client that sends only its newest messages, and so begins a new root each time.
+        roots = (each for each in own.values() if each.parent is None and each.seq)
+        follows |= {each.seq: each.seq - 1 for each in roots if store.requests.is_history(session.key, each)}
+        before = {seq: store.readings.newest_through(session.key, last or 0) for seq, last in follows.items()}
         if len(own) < len(seqs):
             raise ConflictError("The session was erased meanwhile.")
         return own | store.raw_log.messages_at(session.key, parents), before
 
-    known, read = await asyncio.to_thread(load)
+    known, before = await asyncio.to_thread(load)
     messages = [known[seq] for seq in seqs]
     new = await tracker.read(
         [(None if each.parent is None else known.get(each.parent), each) for each in messages]
     )
+    read = dict[int | None, Reading]()
     for at, message in enumerate(messages):
         reading = as_note(new[at]) if session.session_id == NOTES else new[at]
-        before = None if message.parent is None else read.get(message.parent)
-        read[message.seq] = new[at] = in_realms(message, reading, before)
+        read[message.seq] = new[at] = in_realms(
+            message, reading, read.get(message.parent, before.get(message.seq))
+        )
     if any(
         each.off_record or each.confided or asked_ids(message, each)
         for message, each in zip(messages, new, strict=True)
@@ -102,12 +116,28 @@ def _settle(
         return [*store.readings.lasting_before(key, PAST_THE_END), *(new if key == session.key else ())]
 
     for message, reading in zip(messages, new, strict=True):
+        if not (asked := asked_ids(message, reading)) or _is_settled(store, session, message, asked):
+            continue
+        reach = reach_of(store, session)
+        past = Past([each.key for each in reach], store.raw_log.told, read, named)
+        if store.requests.is_history(session.key, message):
+            # Nobody knows when it was asked, so all that surely came before it is its own path.
+            path = store.log.path(session.key, message.seq)
+            past = Past([session.key], partial(_on_path, store, path), read, named)
+        for resolution in resolve(session.key, message, reading, past):
+            if resolution.places or in_order:
+                store.hides.add(session.scope, resolution, reach)
+    for message, reading in zip(messages, new, strict=True):
         for said in off_the_record(session.key, message, reading, earlier, named):
             store.hides.note(session, said)
-    for message, reading in zip(messages, new, strict=True):
-        if (asked := asked_ids(message, reading)) and len(store.hides.of(session.holder, asked)) < len(asked):
-            reach = reach_of(store, session)
-            past = Past([each.key for each in reach], store.raw_log.told, read, named)
-            for resolution in resolve(session.key, message, reading, past):
-                if resolution.places or in_order:
-                    store.hides.add(session.scope, resolution, reach)
+
+
+def _is_settled(store: Store, session: Session, message: Message, asked: Mapping[HideKind, str]) -> bool:
+    """Whether the message has its hides, or is a copy of one that had them."""
+    kinds = {hide.kind for hide in store.hides.of(session.holder, list(asked.values()))}
+    return kinds.union(mask.kind for mask in store.hides.masks(session.key, message.seq)) >= asked.keys()
+
+
+def _on_path(store: Store, path: Path, key: str) -> Iterable[Message]:
+    """Also yields what follows the path's end, where the replies to its last message are."""
+    return (each for each in store.raw_log.messages(key) if each.seq in path or each.seq > path.runs[-1][1])

@@ -210,7 +210,9 @@ class Log:
                 yield cast(Message, message)
 
     def directives(self, key: str, *, after: int = -1) -> list[Directive]:
-        return [cast(Directive, directive) for _, directive in self._scan(key, _DIRECTIVES, after)]
+        """A slot whose value is hidden is left out, since its name may tell as much."""
+        found = (cast(Directive, directive) for _, directive in self._scan(key, _DIRECTIVES, after))
+        return [each for each in found if not (isinstance(each, Correction) and each.value == "")]
 
     def told(self, key: str, *, after: int = -1) -> Iterator[Told]:
         """The events that hold someone's words, on every branch."""

@@ -20,16 +20,25 @@ Masks = Mapping[int, Sequence[Mask]]
 
 OF_HIDE = (hides.c.holder == spans.c.holder) & (hides.c.id == spans.c.hide)
 _COLUMNS = spans.c.session, spans.c.seq, spans.c.span_start, spans.c.span_end, hides.c.kind, hides.c.undone
-_ALL: Select[tuple[object, ...]] = select(*_COLUMNS).select_from(spans.join(hides, OF_HIDE))
+_ALL: Select[tuple[object, ...]] = select(*_COLUMNS, spans.c.is_deferred).select_from(
+    spans.join(hides, OF_HIDE)
+)
 _BETWEEN = _ALL.where(
     spans.c.session == bindparam("key"), spans.c.seq.between(bindparam("first"), bindparam("last"))
 )
 _ANY = select(spans.c.hide).filter_by(holder=bindparam("holder")).limit(1)
 _BY_DIGEST = (
-    select(spans.c.digest, spans.c.span_start, spans.c.span_end, spans.c.hide, hides.c.kind, hides.c.created)
+    select(
+        spans.c.digest,
+        spans.c.span_start,
+        spans.c.span_end,
+        spans.c.hide,
+        hides.c.kind,
+        hides.c.created,
+        hides.c.undone,
+    )
     .select_from(spans.join(hides, OF_HIDE))
     .where(spans.c.holder == bindparam("holder"), spans.c.digest.in_(bindparam("digests")))
-    .where(hides.c.undone.is_(None))
     .distinct()
 )
 
@@ -47,8 +56,8 @@ def masks_where(connection: Connection, wanted: ColumnElement[bool]) -> Mapping[
 
 def add_spans(
     connection: Connection, holder: str, key: str, covered: Iterable[tuple[str, Told, Span]]
-) -> int:
-    """Stores each hide's span of an event of that session. Returns their number."""
+) -> None:
+    """Stores each hide's span of an event of that session."""
     rows = [
         {
             "hide": hide,
@@ -60,9 +69,8 @@ def add_spans(
         for hide, event, span in covered
     ]
     if rows:
-        new = upsert(connection, spans).values(session=key, holder=holder, is_indexed=True)
+        new = upsert(connection, spans).values(session=key, holder=holder, is_indexed=True, is_deferred=False)
         connection.execute(new.on_conflict_do_nothing(), rows)
-    return len(rows)
 
 
 def inherited(
@@ -71,7 +79,8 @@ def inherited(
     """Returns the spans of hidden messages that the history holds copies of, each with its copy's place.
 
     A client sends copies when it repeats a history. What the user tells again is no copy: that is a message
-    which claims a later time than the hide, or else one from the history's last exchange.
+    which claims a later time than the hide, or else one from the history's last exchange. Undone hides
+    count too, since they show that a copy of their request is settled.
     """
     last = max((at for at, each in enumerate(history) if each.role == "user"), default=0)
     earlier = [at for at, each in enumerate(history) if each.time or at < last]
@@ -95,7 +104,7 @@ def _is_before(claimed: datetime | None, hidden_s: float) -> bool:
 
 def _digest(event: Told | Draft) -> str:
     """Small talk has none, since anybody's "thanks" would pass for its copy."""
-    if not isinstance(event, Draft) or is_small_talk(text := body(event)):
+    if not isinstance(event, Draft) or is_small_talk(text := body(event).rstrip()):
         return ""
     return hashlib.blake2b(
         f"{event.role}\0{event.name}\0{text}".encode(errors="replace"), digest_size=16
@@ -106,5 +115,6 @@ def _grouped(rows: Iterable[Row[tuple[object, ...]]]) -> Mapping[str, Masks]:
     found = defaultdict[str, dict[int, list[Mask]]](dict)
     for row in rows:
         mask = Mask(Span(row.seq, row.span_start, row.span_end), row.kind, row.undone is not None)
-        found[row.session].setdefault(row.seq, []).append(mask)
+        is_waiting = row.is_deferred and not mask.is_undone
+        found[row.session].setdefault(row.seq, []).append(Mask.deferred(mask.span) if is_waiting else mask)
     return found

@@ -21,15 +21,16 @@ from sqlalchemy import Connection, Engine, Row, bindparam, insert, select, updat
 from longtalk_server.domain.events import Correction, Draft, Message, Pin, Unpin
 from longtalk_server.errors import ConflictError, InvalidError, ReusedIdError
 from longtalk_server.store.derived import Provenance, record
-from longtalk_server.store.log import EventWriter, encode, lookup
+from longtalk_server.store.log import EventWriter, encode, events_at, lookup
 from longtalk_server.store.schema import events, requests
 from longtalk_server.store.sessions import Scope, Session, lock, writing
-from longtalk_server.store.withdrawal.carrying import carry_to_reply
+from longtalk_server.store.withdrawal.carrying import carry_to_replies
 
 LEASE_S = 15.0
+_LATER_EVENTS = 256
 _ADDITIONS = (
     rb'"(?:(?:extra|prefill|reasoning|verbatim)":""'
-    rb'|(?:custom|fiction|is_private|one_call|thinks)":false|erased_digest":null|uploads":{})'
+    rb'|(?:custom|is_private|one_call|thinks)":false|(?:erased_digest|fiction)":null|uploads":{})'
 )
 _UNUSED_ADDITIONS = re.compile(b"%s,|,%s(?=})" % (_ADDITIONS, _ADDITIONS))
 """Fields that the first release lacked. While unused they are left out, so that its fingerprints hold."""
@@ -155,7 +156,7 @@ class Requests:
             (message,) = writer.messages([reply], lease.parent, [lease.reply_id])
             if session.head is not None and session.head not in (lease.parent, held.reply):
                 writer.move_head(session.head)  # Neither an aside nor a late retry hides the other turns.
-            carry_to_reply(connection, session, message, lease.epoch, lease.parent_id)
+            carry_to_replies(connection, session, [message], lease.epoch)
             if provenance and provenance.epoch == session.epoch:
                 record(connection, lease.key, message.seq, provenance)
             ended = {"reply": message.seq, "outcome": encode(outcome) if outcome else None}
@@ -176,10 +177,21 @@ class Requests:
             row = connection.execute(query).first()
         return range(row.first_seq, row.last_seq + 1) if row else range(0)
 
+    def is_history(self, key: str, message: Message) -> bool:
+        """Whether the message claims no time, and came with a later one of the user's, as an old one does."""
+        holding = requests.c.first_seq <= message.seq, requests.c.last_seq > message.seq
+        with self._engine.connect() as connection:
+            last = connection.scalar(select(requests.c.last_seq).filter_by(session=key).where(*holding))
+            later = events_at(connection, key, range(message.seq + 1, (last or 0) + 1)[-_LATER_EVENTS:])
+        return message.time is None and any(
+            isinstance(each, Message) and each.role == "user" for each in later
+        )
+
     def append(self, request: Request, drafts: Sequence[Draft], parent_id: str | None) -> Receipt:
         def write(connection: Connection, session: Session, writer: EventWriter) -> None:
             _require_no_turn(connection, session)
-            writer.messages(drafts, _parent(connection, session, parent_id))
+            stored = writer.messages(drafts, _parent(connection, session, parent_id))
+            carry_to_replies(connection, session, stored, session.epoch)
 
         return self._once(request, write, create=not parent_id)
 

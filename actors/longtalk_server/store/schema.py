@@ -278,6 +278,7 @@ hidden_spans = Table(
     Column("holder", String(32), nullable=False),
     Column("digest", String(32), nullable=False),  # of the message's text, by which a copy is known
     Column("is_indexed", Boolean, nullable=False),  # the message's chunks are those of its masked text
+    Column("is_deferred", Boolean, nullable=False),  # it is in a step of a task that is still open
     Index("hidden_spans_by_hide", "holder", "hide", "session", "seq"),
     Index("hidden_spans_by_digest", "holder", "digest"),
 )

@@ -92,7 +92,7 @@ class Describer:
         chat = ChatMessage(
             "user",
             "",
-            images=self._store.raw_log.messages_at(session.key, [seq])[seq].images[place : place + 1],
+            images=self._store.log.messages_at(session.key, [seq])[seq].images[place : place + 1],
         )
         urls = self._store.images.urls(session.tenant, [each.url for each in chat.images])
         return next((each for each in with_urls(chat, urls).images if each.can_be_sent), None)

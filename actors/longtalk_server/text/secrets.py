@@ -43,15 +43,23 @@ _KEYS = (
     ),
 )
 _LONG_TOKEN = re.compile(r"[!-~]{16}")
-_CARD = re.compile(r"(?<![\dA-Za-z.-])[2-6]\d{3}(?:[ -]?\d){10,15}(?![\dA-Za-z])")
-_CREDENTIAL = (
-    r"(?<![a-z])(?:pass(?:word|code|phrase)|passwd|pin|cv[vc]|secret"
-    r"|(?:api|access|auth|bearer)[ _-]?(?:key|token))(?![a-z])|密码|口令|密钥|秘钥|安全码"
+_DIGITS = re.compile(r"(?<![\dA-Za-z.-])\d(?:[ -]?\d){13,18}(?![\dA-Za-z])", re.ASCII)
+_CARD = re.compile(r"(?:4\d|5[1-5]|2[2-7]|35)\d{14}|3[47]\d{13}|3[068]\d{12}|6\d{15,18}")
+"""The issuers' prefixes and lengths. A phone's IMEI passes Luhn's check too."""
+_PASSWORD = (
+    r"(?<![a-z])(?:pass(?:word|code|phrase)|passwd|(?:api|access|auth|bearer)[ _-]?(?:key|token))(?![a-z])"
 )
+_CHINESE = "密码|口令|密钥|秘钥|安全码"
+_IS = r"""["']?\s?(?:is|was|[=:：是为]|改成了?)"""
 _LABELLED = re.compile(
-    rf"""(?:{_CREDENTIAL})["']?\s?(?:is|was|[=:：是为]|改成了?)?\s?["']?(?=[!-~]{{0,60}}\d)[!-~]{{4}}""", re.I
+    rf"""(?:(?:{_PASSWORD}|{_CHINESE})(?:{_IS})?|(?<![a-z])secret{_IS})\s?["']?(?=[!-~]{{0,60}}\d)[!-~]{{4}}"""
+    rf"""|(?<![a-z])(?:pin(?: code| number)?|cv[vc])(?:{_IS})?\s?["']?\d{{3,8}}(?!\.?\d)""",
+    re.IGNORECASE,
 )
-_NAMED = re.compile(rf"{_CREDENTIAL}|\b(?:code|key|token|card|login|combination)s?\b|码|卡号", re.I)
+_NAMED = re.compile(
+    rf"{_PASSWORD}|\b(?:pin|cv[vc]|secret|code|key|token|card|login|combination)s?\b|{_CHINESE}|码|卡号",
+    re.IGNORECASE,
+)
 _MOST_CHARS = 4_000
 """Callers pass a sentence or a passage. Some of the library's patterns are slow on much more."""
 
@@ -67,6 +75,7 @@ def names_credential(text: str) -> bool:
 
 def _signs(text: str) -> Iterator[object]:
     yield _LABELLED.search(text)
-    yield from (luhn.is_valid(re.sub(r"\D", "", number)) for number in _CARD.findall(text))
+    numbers = (re.sub(r"\D", "", number) for number in _DIGITS.findall(text))
+    yield from (_CARD.fullmatch(number) and luhn.is_valid(number) for number in numbers)
     if _LONG_TOKEN.search(text) or "PRIVATE KEY" in text:
         yield from (pattern.search(text) for pattern in _KEYS)

@@ -26,5 +26,6 @@ def _fields(event: pb.Event) -> dict[str, Any]:
     if message.HasField("erased_digest"):
         line["erased_digest"] = message.erased_digest
     metadata = dict(sorted(message.metadata.items()))
-    optional = {"time": message.time, "metadata": metadata, "fiction": message.fiction}
+    optional = {"time": message.time, "metadata": metadata}
+    line |= {"fiction": message.fiction} if message.HasField("fiction") else {}
     return line | {key: value for key, value in optional.items() if value}

@@ -161,7 +161,9 @@ class Message(_message.Message):
     extra: _builtins.str
     """Fields that a provider needs back within a tool loop, such as thought signatures, as a JSON object."""
     fiction: _builtins.bool
-    """It is part of a role-play or a made-up scene, and so tells nothing of the user."""
+    """True if it is part of a role-play, and so tells nothing of the user. False ends a role-play. If unset,
+    it goes on as the message before it left off.
+    """
     erased_digest: _builtins.int
     """Only for an erased message: 8 bits of a hash of its words, which tell it from its neighbours when a
     history is sent again. Unset if it was erased before there were such digests.
@@ -200,16 +202,21 @@ class Message(_message.Message):
         reasoning: _builtins.str = ...,
         extra: _builtins.str = ...,
         image_descriptions: _abc.Iterable[_builtins.str] | None = ...,
-        fiction: _builtins.bool = ...,
+        fiction: _builtins.bool | None = ...,
         erased_digest: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_erased_digest", b"_erased_digest", "erased_digest", b"erased_digest"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_erased_digest", b"_erased_digest", "_fiction", b"_fiction", "erased_digest", b"erased_digest", "fiction", b"fiction"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_erased_digest", b"_erased_digest", "content", b"content", "erased_digest", b"erased_digest", "extra", b"extra", "fiction", b"fiction", "id", b"id", "image_descriptions", b"image_descriptions", "metadata", b"metadata", "name", b"name", "parent_id", b"parent_id", "parts", b"parts", "reasoning", b"reasoning", "receive_time", b"receive_time", "role", b"role", "status", b"status", "time", b"time", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_erased_digest", b"_erased_digest", "_fiction", b"_fiction", "content", b"content", "erased_digest", b"erased_digest", "extra", b"extra", "fiction", b"fiction", "id", b"id", "image_descriptions", b"image_descriptions", "metadata", b"metadata", "name", b"name", "parent_id", b"parent_id", "parts", b"parts", "reasoning", b"reasoning", "receive_time", b"receive_time", "role", b"role", "status", b"status", "time", b"time", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__erased_digest: _TypeAlias = _typing.Literal["erased_digest"]  # noqa: Y015
     _WhichOneofArgType__erased_digest: _TypeAlias = _typing.Literal["_erased_digest", b"_erased_digest"]  # noqa: Y015
+    _WhichOneofReturnType__fiction: _TypeAlias = _typing.Literal["fiction"]  # noqa: Y015
+    _WhichOneofArgType__fiction: _TypeAlias = _typing.Literal["_fiction", b"_fiction"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__erased_digest) -> _WhichOneofReturnType__erased_digest | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__fiction) -> _WhichOneofReturnType__fiction | None: ...
 
 Global___Message: _TypeAlias = Message  # noqa: Y015
 

@@ -51,7 +51,7 @@ def test_what_is_off_the_record_stays_in_its_session_with_its_replies(turns, sha
         }
     )
     for text in turns:
-        ada.say("monday", text, "Quitting is brave." if "quitting" in text else "OK.")
+        ada.say("monday", text, "Quitting is brave." if "quitting" in text or "record" in text else "OK.")
     assert ada.log("monday", outside=True)[::2] == shared
     assert "uitting" not in ada.seen("new", "Am I quitting?").removesuffix("Am I quitting?")
     assert "I row." in ada.seen("new")
@@ -95,6 +95,8 @@ def test_a_fact_beside_a_secret_still_stands():
         ("order 5555 5555 5555 4445 is late", False),
         ("commit 4cc9644e0b1f7a2c9d8e7f6a5b4c3d2e1f0a9b8c broke it", False),
         ("I forgot my password again", False),
+        ("always pin scipy==1.14.1, and never drive pin GPIO22 high", False),
+        ("the IMEI is 490154203237518", False),
         ("call me on 13800001234", False),
         ("the task-runner-configuration-v2 file", False),
     ],

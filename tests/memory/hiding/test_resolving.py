@@ -63,13 +63,13 @@ def test_forgetting_the_last_message_takes_that_one_alone():
     ada = Person({"Forget what I just said.": "forget_last"})
     ada.say("monday", "I keep bees.")
     ada.say("monday", "I owe Rafa money.", "Debts to Rafa can wait.")
+    ada.say("monday", "Thanks.")
     ada.say("monday", "Forget what I just said.")
-    assert ada.log("monday")[:5] == [
+    assert ada.log("monday")[:4] == [
         "I keep bees.",
         "OK.",
         "[forgotten]",
         "[forgotten]",
-        "Forget what I just said.",
     ]
     assert "Forget" not in ada.seen("new")
 
@@ -93,7 +93,9 @@ def test_a_call_and_its_result_are_masked_only_once_their_task_is_over():
         ada.add("desk", '{"held": "XK4410927", "gate": "B2"}', "tool", tool_call_id="c")
         if is_over:
             ada.add("desk", "Booked.", "assistant")
-        ada.say("desk", "Forget my passport.")
+        ada.add("desk", "Forget my passport.")
+        ada.session("desk").pause()
+        assert "XK4410927" not in "".join(ada.log("desk", outside=True))
         return ada.log("desk")[1:3]
 
     assert with_task(is_over=False) == [
@@ -101,3 +103,34 @@ def test_a_call_and_its_result_are_masked_only_once_their_task_is_over():
         '{"held": "XK4410927", "gate": "B2"}',
     ]
     assert with_task(is_over=True) == ['book({"id": "[…] ", "seat": 4})', '{"held": "[…] ", "gate": "B2"}']
+
+
+def test_a_shared_term_date_or_price_takes_nobody_elses_fact():
+    ada = Person({"Forget my divorce.": "forget"})
+    ada.say("monday", "Type-2 cost 150000 on 2018-06-11 in my divorce.")
+    ada.say("tuesday", "My son was born on 2018-06-11. He has type-2 diabetes. Our flat cost 150000.")
+    ada.say("friday", "Forget my divorce.")
+    assert [ada.log(day)[0].count("[forgotten]") for day in ("monday", "tuesday")] == [1, 0]
+
+
+def test_a_request_that_gives_an_old_value_spares_the_current_one():
+    ada = Person({"Forget that Norrell is my employer.": "forget"})
+    ada.say("monday", "My employer is Norrell.")
+    ada.say("tuesday", "My employer is Strange now.")
+    ada.say("friday", "Forget that Norrell is my employer.")
+    assert [ada.log(day)[0] for day in ("monday", "tuesday")] == [
+        "[forgotten]",
+        "My employer is Strange now.",
+    ]
+
+
+def test_a_reply_to_the_rest_of_a_message_may_share_the_hidden_verb():
+    ada = Person({FORGET: "forget"})
+    ada.say(
+        "monday",
+        "I suffer from tinnitus. Is aspirin safe for Pia.",
+        "No, she may suffer harm. Tinnitus is rare.",
+    )
+    ada.say("monday", "Thanks.")
+    ada.say("monday", FORGET)
+    assert ada.log("monday")[1] == "No, she may suffer harm. [forgotten]"

@@ -207,7 +207,7 @@ def draft(message: pb.Message, place: str, *, may_be_empty: bool = False) -> Dra
         extra=_extra(message.extra, place),
         status=status,
         metadata=dict(message.metadata),
-        fiction=message.fiction,
+        fiction=message.fiction if message.HasField("fiction") else None,
         time=moment(message.time, f"{place}.time") if message.time else None,
         uploads={name: url for url, name in names.items() if name != url},
     )

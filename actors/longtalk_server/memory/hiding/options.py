@@ -68,7 +68,9 @@ class Sharing:
         self._events: list[tuple[Logged, list[str]]] = []
 
     def add(self, each: Logged) -> None:
-        if held := self._sieve.held_by(words_of(each.event)):
+        is_slot = isinstance(each.event, Correction)
+        text = " ".join(option.text for option in options_in(each)) if is_slot else words_of(each.event)
+        if held := self._sieve.held_by(text):
             self._holders.update(held)
             self._events.append((each, held))
 

@@ -18,8 +18,6 @@ class Logged:
     event: Told
     opener: int | None = None
     """The user's message that began its exchange."""
-    is_open: bool = False
-    """It is a call or a result in a task that is still under way, which no hide may rewrite."""
 
     @property
     def whole(self) -> Place:
@@ -35,32 +33,10 @@ class Past:
     """Returns a session's readings, or at least those that last."""
     named: Naming
 
-    def walk(self, request: Logged | None = None) -> Iterator[Logged]:
-        """Yields every event, one exchange at a time. A `request` does not close the task before it."""
+    def walk(self) -> Iterator[Logged]:
         for session in self.sessions:
-            openers, exchange = dict[int | None, int | None](), list[Message]()
+            openers = dict[int | None, int | None]()
             for event in self.log(session):
-                if not isinstance(event, Message):
-                    yield Logged(session, event)
-                    continue
-                openers[event.seq] = event.seq if event.role == "user" else openers.get(event.parent)
-                if exchange and openers[event.seq] != openers[exchange[0].seq]:
-                    interrupts = bool(
-                        request and (request.session, request.event.seq) == (session, event.seq)
-                    )
-                    yield from _logged(session, exchange, openers[exchange[0].seq], may_be_open=interrupts)
-                    exchange = []
-                exchange.append(event)
-            if exchange:
-                yield from _logged(session, exchange, openers[exchange[0].seq], may_be_open=True)
-
-
-def is_step(message: Message) -> bool:
-    return message.role == "tool" or bool(message.tool_calls)
-
-
-def _logged(
-    session: str, exchange: list[Message], opener: int | None, *, may_be_open: bool
-) -> Iterator[Logged]:
-    is_open = may_be_open and is_step(exchange[-1])
-    return (Logged(session, each, opener, is_open and is_step(each)) for each in exchange)
+                if isinstance(event, Message):
+                    openers[event.seq] = event.seq if event.role == "user" else openers.get(event.parent)
+                yield Logged(session, event, openers.get(event.seq))

@@ -9,6 +9,7 @@ from longtalk_server.domain.readings import OffRecord, Reading, Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.memory.hiding.echoes import pieces_of
 from longtalk_server.memory.hiding.frames import is_bare
+from longtalk_server.memory.hiding.options import MOST_SENTENCE_CHARS
 from longtalk_server.memory.hiding.past import Naming
 from longtalk_server.text.clauses import clauses
 from longtalk_server.text.quantities import long_numbers
@@ -26,7 +27,8 @@ def in_realms(message: Message, reading: Reading, before: Reading | None) -> Rea
 
     Within a scene, a request about memory is a character's line, and loses its intent.
     """
-    in_scene, statements = message.fiction or bool(before and before.in_scene), list[Statement]()
+    in_scene = bool(before and before.in_scene) if message.fiction is None else message.fiction
+    statements = list[Statement]()
     for said in reading.statements:
         in_scene = message.fiction or said.intent == "fiction" or (in_scene and said.intent != "reality")
         if in_scene:
@@ -36,10 +38,12 @@ def in_realms(message: Message, reading: Reading, before: Reading | None) -> Rea
     held = before.off_record if before else None
     off_record = _off_record(message, statements, held) if message.role == "user" else held
     confided = before.confided if before else ()
-    if off_record and message.role == "user":
+    if off_record and message.role == "user" and not _is_only_reply_covered(message, statements, off_record):
         claims = (each for each in _covered(message, statements, off_record) if not is_bare(each))
         told = (each.span for each in claims if each.intent or not each.surely("ask", "task", "chat"))
         confided = (*confided, *((off_record.request, span) for span in told))[-MOST_CONFIDED:]
+    if _looks_back(statements) and before and before.parent is not None:
+        confided = (*confided, (message.id, Span(before.parent, 0, MOST_SENTENCE_CHARS)))
     return replace(
         reading, statements=tuple(statements), in_scene=in_scene, off_record=off_record, confided=confided
     )
@@ -60,20 +64,22 @@ def off_the_record(
 ) -> Iterator[Resolution]:
     """Yields the message's part of each hide: all that it says off the record, or else what it repeats.
 
-    `load` reads earlier messages of the session.
+    A fact that the user tells again is on the record. `load` reads earlier messages of the session.
     """
 
     def part(request: str, spans: Iterable[Span]) -> Resolution:
         places = tuple(Place(session, span) for span in spans)
         return Resolution(hide_id("off_record", request), "off_record", places, session, request)
 
-    if held := reading.off_record:
+    if (held := reading.off_record) and not _is_only_reply_covered(message, reading.statements, held):
         covered = _covered(message, reading.statements, held)
         start = covered[0].span.start if len(covered) < len(reading.statements) else 0
         yield part(held.request, [Span(message.seq, start, len(body(message)))])
     elif reading.confided:
         texts = {each.seq: each.text for each in load({span.seq for _, span in reading.confided})}
-        pieces = [(span, text, content_words(text)) for span, text in pieces_of(message)]
+        retold = [each.span for each in reading.statements if each.by_user and each.lasts]
+        others = (pair for pair in pieces_of(message) if not any(map(pair[0].overlaps, retold)))
+        pieces = [(span, text, content_words(text)) for span, text in others]
         for request, told in reading.confided:
             words = content_words(claim := texts.get(told.seq, "")[told.start : told.end])
             if near := [(span, text) for span, text, own in pieces if own & words][:MOST_JUDGED]:
@@ -114,7 +120,20 @@ def _off_record(message: Message, said: list[Statement], held: OffRecord | None)
         return OffRecord(message.id, "further notice")
     if "off_record" in intents:
         return OffRecord(message.id, "reply" if _tells(said) else "next reply")
-    return replace(held, until="reply") if held and held.until == "next reply" else None
+    if held and held.until == "next reply":
+        return replace(held, until="reply")
+    return OffRecord(message.id, "reply") if _looks_back(said) else None
+
+
+def _looks_back(said: Sequence[Statement]) -> bool:
+    return any(each.intent == "off_record_last" for each in said)
+
+
+def _is_only_reply_covered(message: Message, said: Sequence[Statement], held: OffRecord) -> bool:
+    """After "that was off the record", the rest of the message is on it. The resolver covers the past."""
+    return held.request == message.id and not any(
+        each.intent in ("off_record", "off_record_on") for each in said
+    )
 
 
 def _tells(said: Sequence[Statement]) -> bool:

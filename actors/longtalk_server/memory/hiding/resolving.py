@@ -4,14 +4,15 @@ So a request in chat reaches only what its own speaker told before it, and only 
 that it names. If that is nothing, the request stays in the prompt's head, where the model can honour it.
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from heapq import nlargest
 from itertools import chain, islice
 
-from longtalk_server.domain.events import Message, words_of
-from longtalk_server.domain.hides import Place, Resolution, hide_id
+from longtalk_server.domain.events import Message, is_step, words_of
+from longtalk_server.domain.hides import HideKind, Place, Resolution, hide_id
 from longtalk_server.domain.readings import FORGETTING, Reading, Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.memory.facts.linking import topic_of
@@ -27,15 +28,21 @@ from longtalk_server.memory.hiding.options import (
     named_among,
     options_in,
 )
-from longtalk_server.memory.hiding.past import Logged, Past, is_step
-from longtalk_server.text.terms import content_words
+from longtalk_server.memory.hiding.past import Logged, Past
+from longtalk_server.text.entities import find_mentions
+from longtalk_server.text.terms import content_words, is_small_talk, squeeze
+
+_SEVERAL = re.compile(r"\b(?:and|or|plus)\b|[,，、&和与跟]|还有|以及")
 
 
-def asked_ids(message: Message, reading: Reading) -> list[str]:
+def asked_ids(message: Message, reading: Reading) -> dict[HideKind, str]:
     """Returns the ids of the hides that `resolve` would give, without the work."""
     intents = {said.intent for said in reading.statements}
-    kinds = {"forget": not intents.isdisjoint(FORGETTING), "off_record": "off_record_last" in intents}
-    return [hide_id(kind, message.id) for kind, is_asked in kinds.items() if is_asked]
+    kinds: dict[HideKind, bool] = {
+        "forget": not intents.isdisjoint(FORGETTING),
+        "off_record": "off_record_last" in intents,
+    }
+    return {kind: hide_id(kind, message.id) for kind, is_asked in kinds.items() if is_asked}
 
 
 def resolve(session: str, message: Message, reading: Reading, past: Past) -> Iterator[Resolution]:
@@ -63,21 +70,29 @@ def with_echoes(
     hidden = _words_at(told, past)
     echoes = Echoes(chain.from_iterable(hidden.values()))
     answered = {key: {word for words in own for word in words.own} for key, own in hidden.items()}
+    kept = {key: own[0].kept for key, own in hidden.items() if own[0].kept}
     if request:
         answered[request.session, request.event.seq] = echoes.words
+        kept.pop((request.session, request.event.seq), None)
     places, doubtful = set(told), Sharing(echoes.words)
     any_word, any_value = Sieve(echoes.words | echoes.values), Sieve(echoes.values)
-    for each in past.walk(request):
+    for each in past.walk():
         event, text = each.event, words_of(each.event)
-        if (isinstance(event, Message) and event.role == "user") or each.is_open:
+        if isinstance(event, Message) and event.role == "user":
             continue
-        words = None if each.opener is None else answered.get((each.session, each.opener))
-        if words is None and not (isinstance(event, Message) and is_step(event)):
+        opener = each.session, -1 if each.opener is None else each.opener
+        words, is_tools = answered.get(opener), isinstance(event, Message) and is_step(event)
+        if words is None and not is_tools:
             doubtful.add(each)
             valued = options_in(each) if any_value.held_by(text) else ()
             places.update(option.place for option in valued if echoes.has_value(option.text))
         elif any_word.held_by(text):
-            places.update(Place(each.session, span) for span in echoes.within(event, words or set()))
+            places.update(
+                Place(each.session, span)
+                for span in echoes.within(event, words or set(), kept.get(opener, set()))
+            )
+            if opener in kept and not is_tools:
+                doubtful.add(each)
     return places.union(named_among(doubtful.options(), wording, past.named))
 
 
@@ -112,7 +127,11 @@ class _Request:
         earlier = {each.seq: each for each in self.past.log(self.session) if isinstance(each, Message)}
         message: Message | None = self.message
         while message and message.parent is not None:
-            if (message := earlier.get(message.parent)) and self._is_own(message):
+            if (
+                (message := earlier.get(message.parent))
+                and self._is_own(message)
+                and not is_small_talk(message.text)
+            ):
                 return [Place(self.session, span) for span, _ in pieces_of(message)]
         return []
 
@@ -131,13 +150,14 @@ class _Request:
             *(each for each in before if each.place.span.end <= asking.span.start),
         ]
         named = named_among(options, asking.text, self.past.named)
+        named = _with_the_value(self.message.text[subject.start : subject.end], named, options)
         hidden = _words_at(named, self.past)
         echoes = Echoes(chain.from_iterable(hidden.values()))
         sieve, others = Sieve(echoes.values), (e for e in earlier if (e.session, e.event.seq) not in hidden)
         valued = (
             option for each in others if sieve.held_by(words_of(each.event)) for option in options_in(each)
         )
-        return [*named, *(option.place for option in valued if echoes.has_value(option.text))]
+        return [*named, *(option.place for option in valued if echoes.has_value(option.text, alone=True))]
 
     def _closest(self, asking: Statement, messages: Collection[tuple[str, int]]) -> list[Option]:
         """Returns the sentences of those messages that last, and lie closest to the request in topic."""
@@ -155,9 +175,9 @@ class _Request:
     def _everything(self) -> Iterator[Place]:
         """A caller's pins and slots are of the user too, unless the speaker is one of several."""
         told = {(each.session, each.event.seq) for each in self._earlier()}
-        for each in self.past.walk(Logged(self.session, self.message)):
+        for each in self.past.walk():
             if isinstance(each.event, Message):
-                is_wanted = (each.session, each.opener) in told and not each.is_open
+                is_wanted = (each.session, each.opener) in told
             else:
                 is_wanted = not self.message.name and self._is_earlier(each)
             if is_wanted and words_of(each.event):
@@ -182,6 +202,16 @@ class _Request:
             return event.seq < request.seq
         when = event.when if isinstance(event, Message) else event.received
         return when <= request.when or (request.time is None and event.received <= request.received)
+
+
+def _with_the_value(subject: str, named: list[Place], options: Sequence[Option]) -> list[Place]:
+    """A request that gives one thing's value, as "that I worked at Halvard" does, spares other values."""
+    values = [squeeze(each.text) for each in find_mentions(f"that {subject}") if each.kind != "term"]
+    holding = [each.place for each in options if any(value in squeeze(each.text) for value in values)]
+    exact = [
+        p for p in named if any(p.session == session and span.covers(p.span) for session, span in holding)
+    ]
+    return exact if exact and not _SEVERAL.search(subject) else named
 
 
 def _words_at(places: Collection[Place], past: Past) -> dict[tuple[str, int], list[HiddenWords]]:

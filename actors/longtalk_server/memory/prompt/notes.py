@@ -95,7 +95,11 @@ class NoteWriter:
         return notes
 
     def _is_set(self, fact: Fact, in_view: Callable[[Span], bool]) -> bool:
-        return fact.is_slot and bool(fact.value) and (len(fact.sources) != 1 or not in_view(fact.span))
+        if not (fact.is_slot and fact.value) or (
+            fact.sources and not self.knowledge.threads.may_stand_at(fact.span)
+        ):
+            return False
+        return len(fact.sources) != 1 or not in_view(fact.span)
 
     def _still_holds(self, line: SummaryLine) -> bool:
         """A model's line is taken to tell of all that its sources say."""

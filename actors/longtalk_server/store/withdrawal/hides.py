@@ -2,14 +2,15 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from typing import cast
 from uuid import uuid4
 
 from msgspec import msgpack
 from sqlalchemy import Engine, delete, exists, func, insert, select, update
 
-from longtalk_server.domain.events import Correction, Draft, Message, Pin, words_of
+from longtalk_server.domain.events import Correction, Draft, Message, Pin, ends_task, is_step, words_of
 from longtalk_server.domain.hides import HideKind, Mask, Place, Resolution, masked
 from longtalk_server.domain.spans import Span
 from longtalk_server.errors import NotFoundError
@@ -67,13 +68,14 @@ class Hides:
                 fence.connection.rollback()
                 return
             _insert(fence, resolution, time.time(), None)
-            _cover(fence, resolution)
+            _store_spans(fence, resolution)
             for seen in searched if resolution.kind == "forget" else ():
                 if (now := fence.sessions[seen.key]).version != seen.version:
                     newer = events_at(
                         fence.connection, now.key, range(seen.version, now.version)[-MOST_CARRIED:]
                     )
                     carry(fence.connection, now, resolution.id, [m for m in newer if isinstance(m, Message)])
+            _put_to_work(fence, resolution)
 
     def note(self, session: Session, resolution: Resolution) -> None:
         """Stores a hide, or more of one, on messages that are only now being read. That needs no fence."""
@@ -83,6 +85,17 @@ class Hides:
             if not connection.scalar(select(hides.c.id).filter_by(holder=now.holder, id=resolution.id)):
                 _insert(fence, resolution, time.time(), None)
             _store_spans(fence, resolution)
+
+    def end_task(self, session: Session, reply: int) -> None:
+        """Puts to work the spans that waited for the task which that reply has ended."""
+        waiting = spans.c.session == session.key, spans.c.seq < reply, spans.c.is_deferred
+        with self._engine.connect() as connection:
+            names = connection.scalars(select(spans.c.hide).where(*waiting).distinct()).all()
+        if names:
+            with fenced(self._engine, session.scope) as fence:
+                fence.connection.execute(update(spans).where(*waiting).values(is_deferred=False))
+                for name in names:
+                    _invalidate(fence, name, "forget")
 
     def undo(self, scope: Scope, hide_id: str) -> None:
         with fenced(self._engine, scope) as fence:
@@ -110,7 +123,8 @@ class Hides:
                     connection.execute(delete(hides).filter_by(**named))
                 if not known or known.created != each.created:
                     _insert(fence, each.resolution, each.created, each.undone)
-                _cover(fence, each.resolution)
+                _store_spans(fence, each.resolution)
+                _put_to_work(fence, each.resolution)
 
     def of(self, holder: str, ids: Collection[str] | None = None) -> list[Hide]:
         """Returns the hides, or those of them that have these ids, oldest first."""
@@ -127,10 +141,13 @@ class Hides:
         with self._engine.connect() as connection:
             return list(connection.scalars(query.order_by(hides.c.id)))
 
+    def masks(self, key: str, seq: int) -> Sequence[Mask]:
+        with self._engine.connect() as connection:
+            return masks_of(connection, key, [seq]).get(seq, ())
+
     def is_off_record(self, key: str, message: Message) -> bool:
         """Whether other sessions get nothing of a message that its own may use."""
-        with self._engine.connect() as connection:
-            masks = masks_of(connection, key, [message.seq]).get(message.seq, ())
+        masks = self.masks(key, message.seq)
         return message.hidden != "whole" and masked(message, masks, outside=True).hidden == "whole"
 
     def places(self, hide: Hide, *, skipping: int = 0, most: int | None = None) -> list[Place]:
@@ -145,7 +162,9 @@ class Hides:
         found = defaultdict[int, list[Mask]](list)
         with self._engine.connect() as connection:
             for at, row in inherited(connection, holder, history):
-                found[at].append(Mask(Span(at, row.span_start, row.span_end), row.kind))
+                found[at].append(
+                    Mask(Span(at, row.span_start, row.span_end), row.kind, row.undone is not None)
+                )
         return found
 
     def unindexed(self, session: Session, most: int) -> list[int]:
@@ -203,10 +222,25 @@ def _store_spans(fence: Fence, resolution: Resolution) -> None:
             add_spans(fence.connection, _holder(fence), key, covered)
 
 
-def _cover(fence: Fence, resolution: Resolution) -> None:
-    _store_spans(fence, resolution)
+def _put_to_work(fence: Fence, resolution: Resolution) -> None:
+    for key in {place.session for place in resolution.places} if resolution.kind == "forget" else ():
+        own = update(spans).filter_by(session=key, hide=resolution.id)
+        for steps in in_batches(_open_steps(fence, fence.sessions[key])):
+            fence.connection.execute(own.where(spans.c.seq.in_(steps)).values(is_deferred=True))
     _withdraw_entries(fence, resolution.places)
     _invalidate(fence, resolution.id, resolution.kind)
+
+
+def _open_steps(fence: Fence, session: Session) -> Iterator[int]:
+    """Yields the calls and results since the session's last finished reply."""
+    seq = session.head
+    while seq is not None:
+        (message,) = cast(list[Message], events_at(fence.connection, session.key, [seq]))
+        if ends_task(message):
+            return
+        if is_step(message):
+            yield seq
+        seq = message.parent
 
 
 def _withdraw_entries(fence: Fence, places: Iterable[Place]) -> None:

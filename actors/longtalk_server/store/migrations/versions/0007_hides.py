@@ -31,6 +31,7 @@ def upgrade() -> None:
         sa.Column("holder", sa.String(length=32), nullable=False),
         sa.Column("digest", sa.String(length=32), nullable=False),
         sa.Column("is_indexed", sa.Boolean(), nullable=False),
+        sa.Column("is_deferred", sa.Boolean(), nullable=False),
     )
     op.create_index("hidden_spans_by_hide", "hidden_spans", ["holder", "hide", "session", "seq"])
     op.create_index("hidden_spans_by_digest", "hidden_spans", ["holder", "digest"])
