@@ -219,6 +219,7 @@ async def test_talk_off_the_record_goes_on_when_a_client_sends_only_its_newest_m
         assistant("Hi."),
     ]
     await session.append(messages=history)
+    await stack.settle()
     await session.say(messages=[*history[2:], user(MIGRAINE)], parent_id="")
     await stack.settle()
     assert await items(stack) == {}

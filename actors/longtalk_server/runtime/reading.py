@@ -55,14 +55,18 @@ async def heed(
     Unless all that came before was read `in_order`, a request that finds nothing is left for that reading.
     """
 
+    follows = dict[int, int | None]()
+
     def load() -> tuple[dict[int, Message], dict[int, Reading | None]]:
         own = store.raw_log.messages_at(session.key, seqs)
         parents = {each.parent for each in own.values() if each.parent is not None} - own.keys()
         # A message that was erased, or is still unread, must not end a scene or talk off the record.
-        follows = {seq: each.parent for seq, each in own.items() if each.parent in parents}
+        follows.update({seq: each.parent for seq, each in own.items() if each.parent in parents})
         # Nor must a client that sends only its newest messages, and so begins a new root each time.
         roots = (each for each in own.values() if each.parent is None and each.seq)
-        follows |= {each.seq: each.seq - 1 for each in roots if store.requests.is_history(session.key, each)}
+        follows.update(
+            {each.seq: each.seq - 1 for each in roots if store.requests.is_history(session.key, each)}
+        )
         before = {seq: store.readings.newest_through(session.key, last or 0) for seq, last in follows.items()}
         if len(own) < len(seqs):
             raise ConflictError("The session was erased meanwhile.")
@@ -76,9 +80,8 @@ async def heed(
     read = dict[int | None, Reading]()
     for at, message in enumerate(messages):
         reading = as_note(new[at]) if session.session_id == NOTES else new[at]
-        read[message.seq] = new[at] = in_realms(
-            message, reading, read.get(message.parent, before.get(message.seq))
-        )
+        last = read.get(follows.get(message.seq, message.parent), before.get(message.seq))
+        read[message.seq] = new[at] = in_realms(message, reading, last)
     if any(
         each.off_record or each.confided or asked_ids(message, each)
         for message, each in zip(messages, new, strict=True)

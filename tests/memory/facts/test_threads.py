@@ -101,7 +101,7 @@ def test_material_can_be_recalled_but_never_becomes_a_note(material):
         (
             "I'm seeing a therapist for panic attacks.",
             "Panic attacks are hard.",
-            "Don't keep what I said about my therapist, forget it.",
+            "Don't keep what I said about therapy, forget it.",
             "anic attack",
         ),
         ("我的护照号是E48120973", "好的，E48120973。", "护照号请忘掉，别存", "E48120973"),
