@@ -53,7 +53,8 @@ _CHINESE = "密码|口令|密钥|秘钥|安全码"
 _IS = r"""["']?\s?(?:is|was|[=:：是为]|改成了?)"""
 _LABELLED = re.compile(
     rf"""(?:(?:{_PASSWORD}|{_CHINESE})(?:{_IS})?|(?<![a-z])secret{_IS})\s?["']?(?=[!-~]{{0,60}}\d)[!-~]{{4}}"""
-    rf"""|(?<![a-z])(?:pin(?: code| number)?|cv[vc])(?:{_IS})?\s?["']?\d{{3,8}}(?!\.?\d)""",
+    rf"""|(?<![a-z])(?:pin(?: code| number)?|cv[vc])(?:{_IS})?\s?["']?\d{{3,8}}(?!\.?\d)"""
+    rf"""|(?:{_PASSWORD} is |(?:{_CHINESE})[是为] ?)[!-~]{{6,80}}(?:[,;，。]|$)""",
     re.IGNORECASE,
 )
 _NAMED = re.compile(

@@ -92,6 +92,8 @@ def test_a_fact_beside_a_secret_still_stands():
         ("卡号是6200 0000 0000 0005", True),
         ("wifi password: tulip2024", True),
         ("取款密码是804411", True),
+        ("the router passphrase is bluebellwood", True),
+        ("my password is too short for them", False),
         ("order 5555 5555 5555 4445 is late", False),
         ("commit 4cc9644e0b1f7a2c9d8e7f6a5b4c3d2e1f0a9b8c broke it", False),
         ("I forgot my password again", False),

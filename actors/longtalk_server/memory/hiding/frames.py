@@ -15,10 +15,11 @@ drop earlier erase ever everything for forget from go going have hey i id if in 
 like ll m me memory mention mentioned message mind more my need next no not note notes now of off oh ok okay
 on out please pls question record remember remembering remove s said save say share shared so something sorry
 stays stop store t tell thanks that the these thing things this to told want what will wipe would you your
+between confidence confidential private promise secret us won.t
 """
 _HAN_WORDS = (
     "接下来 下面 刚才 刚刚 之前 以前 关于 记忆 记录 记得 记住 保存 "
-    "所有 一切 全部 事情 信息 内容 告诉 麻烦 可以 不要 不用 "
+    "私下 悄悄 保密 秘密 所有 一切 全部 事情 信息 内容 告诉 麻烦 可以 不要 不用 "
     "请 把 你 我 的 了 吧 啊 吗 哈 也 都 就 再 别 忘 掉 记 删 除 清 下 来 "
     "这 那 句 段 个 件 条 话 事 说 过 跟 要 能 帮 给 从 里 中"
 )
