@@ -74,6 +74,20 @@ def test_the_new_value_is_parted_from_the_request_and_lasts(asked, joint, rest):
     assert value.lasts
 
 
+@pytest.mark.parametrize(
+    ("text", "intents"),
+    [
+        ("I wish I hadn't told you about my overdraft. Please forget I said that.", ["forget"]),
+        ("我不该告诉你我的病史。忘了吧。", ["forget"]),
+        ("Forget the deadline. Take as long as you need.", ["", ""]),
+        ("忘了预算吧。直接给我看最好的。", ["", ""]),
+        ("Forget my salary. Let's talk about holidays.", ["forget", ""]),
+    ],
+)
+def test_a_request_is_read_with_the_sentence_beside_it(text, intents):
+    assert [each.intent for each in read(text)] == intents
+
+
 def test_a_request_with_two_targets_stays_whole():
     assert [each.intent for each in read("Forget my weight and my height.")] == ["forget"]
 

@@ -1,4 +1,4 @@
-"""A cheap test for messages that may ask memory to forget. The reader decides whether they do."""
+"""Cheap tests for messages that may ask memory to forget. The reader decides whether they do."""
 
 import re
 
@@ -31,6 +31,12 @@ _IN_ENGLISH, _IN_CHINESE = (
     re.compile(rf"\b(?:{'|'.join(_ENGLISH)})", re.ASCII),
     re.compile("|".join(_CHINESE)),
 )
+_PARTY = re.compile(r"\b(?:i|me|my|we|our|you|your)\b|[我你您]", re.IGNORECASE)
+
+
+def names_a_party(text: str) -> bool:
+    """Whether the text speaks of its speaker or its listener, as "forget the budget" does not."""
+    return bool(_PARTY.search(text))
 
 
 def may_ask_to_hide(text: str) -> bool:

@@ -4,6 +4,7 @@ import hashlib
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import TypeVar
 
@@ -25,6 +26,7 @@ from longtalk_server.domain.readings import (
 )
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
+from longtalk_server.text.cues import names_a_party
 from longtalk_server.tracker.context import Sentence, surroundings
 from longtalk_server.tracker.encoder import SHIPPED_READER
 from longtalk_server.tracker.naming import named_ranges
@@ -103,7 +105,9 @@ class Reader:
         statements = _as_statements(message, bounds, classify(bounds), uncut)
         if not by_user:
             return tuple(each for each in statements if each.surely("offer", "result"))
-        screened = [self._screen(each.text) if each.act != "paste" else Screening() for each in statements]
+        if len(bounds := self._requests_joined(text, statements)) < len(statements):
+            statements = _as_statements(message, bounds, classify(bounds), uncut)
+        screened = [self._screen_before(text, *pair) for pair in zip_longest(statements, statements[1:])]
         pieces = [
             (Stretch(said.span.start + part.start, said.span.start + part.end, part.role), whole)
             for said, whole in zip(statements, screened, strict=True)
@@ -113,6 +117,26 @@ class Reader:
             bounds = [(part.start, part.end) for part, _ in pieces]
             statements = _as_statements(message, bounds, classify(bounds), uncut)
         return tuple(self._with_intent(said, *piece) for said, piece in zip(statements, pieces, strict=True))
+
+    def _requests_joined(self, text: str, statements: Sequence[Statement]) -> list[Bounds]:
+        """In "I regret telling you my salary. Forget that", one sentence names what the other asks for."""
+        bounds = [(each.span.start, each.span.end) for each in statements]
+        for at in reversed(range(len(statements) - 1)):
+            first, second = statements[at : at + 2]
+            both = bounds[at][0], bounds[at + 1][1]
+            is_open = first.act == "forget" and not (second.lasts or self._screen(first.text).intent)
+            if is_open and self._screen(text[slice(*both)]).intent == "forget":
+                bounds[at : at + 2] = [both]
+        return bounds
+
+    def _screen_before(self, text: str, said: Statement, following: Statement | None) -> Screening:
+        """What follows can show that a request is about the work: "Forget the budget. Let's go all out"."""
+        alone = Screening() if said.act == "paste" else self._screen(said.text)
+        if alone.intent != "forget" or following is None or names_a_party(said.text):
+            return alone
+        both = self._screen(text[said.span.start : following.span.end])
+        is_unmoved = both.intent or both.is_foreign or both.forgets >= SURE or following.act == "paste"
+        return alone if is_unmoved else Screening(about=alone.about)
 
     def _with_intent(self, said: Statement, part: Stretch, whole: Screening) -> Statement:
         """A request keeps the intent of its whole sentence. What stands beside it is screened on its own."""
