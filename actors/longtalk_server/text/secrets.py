@@ -47,9 +47,10 @@ _DIGITS = re.compile(r"(?<![\dA-Za-z.-])\d(?:[ -]?\d){13,18}(?![\dA-Za-z])", re.
 _CARD = re.compile(r"(?:4\d|5[1-5]|2[2-7]|35)\d{14}|3[47]\d{13}|3[068]\d{12}|6\d{15,18}")
 """The issuers' prefixes and lengths. A phone's IMEI passes Luhn's check too."""
 _PASSWORD = (
-    r"(?<![a-z])(?:pass(?:word|code|phrase)|passwd|(?:api|access|auth|bearer)[ _-]?(?:key|token))(?![a-z])"
+    r"(?<![a-z])(?:pass(?:word|code|phrase)|passwd|card number"
+    r"|(?:api|access|auth|bearer)[ _-]?(?:key|token))(?![a-z])"
 )
-_CHINESE = "密码|口令|密钥|秘钥|安全码"
+_CHINESE = "密码|口令|密钥|秘钥|安全码|卡号"
 _IS = r"""["']?\s?(?:is|was|[=:：是为]|改成了?)"""
 _LABELLED = re.compile(
     rf"""(?:(?:{_PASSWORD}|{_CHINESE})(?:{_IS})?|(?<![a-z])secret{_IS})\s?["']?(?=[!-~]{{0,60}}\d)[!-~]{{4}}"""
@@ -58,7 +59,7 @@ _LABELLED = re.compile(
     re.IGNORECASE,
 )
 _NAMED = re.compile(
-    rf"{_PASSWORD}|\b(?:pin|cv[vc]|secret|code|key|token|card|login|combination)s?\b|{_CHINESE}|码|卡号",
+    rf"{_PASSWORD}|\b(?:pin|cv[vc]|secret|code|key|token|card|login|combination)s?\b|{_CHINESE}|码",
     re.IGNORECASE,
 )
 _MOST_CHARS = 4_000

@@ -26,7 +26,7 @@ from longtalk_server.domain.readings import (
 )
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.text.cues import names_a_party
+from longtalk_server.text.cues import may_ask_to_hide, names_a_party
 from longtalk_server.tracker.context import Sentence, surroundings
 from longtalk_server.tracker.encoder import SHIPPED_READER
 from longtalk_server.tracker.naming import named_ranges
@@ -105,7 +105,7 @@ class Reader:
         statements = _as_statements(message, bounds, classify(bounds), uncut)
         if not by_user:
             return tuple(each for each in statements if each.surely("offer", "result"))
-        if len(bounds := self._requests_joined(text, statements)) < len(statements):
+        if by_user and len(bounds := self._requests_joined(text, statements)) < len(statements):
             statements = _as_statements(message, bounds, classify(bounds), uncut)
         screened = [self._screen_before(text, *pair) for pair in zip_longest(statements, statements[1:])]
         pieces = [
@@ -124,8 +124,13 @@ class Reader:
         for at in reversed(range(len(statements) - 1)):
             first, second = statements[at : at + 2]
             both = bounds[at][0], bounds[at + 1][1]
-            is_open = first.act == "forget" and not (second.lasts or self._screen(first.text).intent)
-            if is_open and self._screen(text[slice(*both)]).intent == "forget":
+            if (
+                (first.act == "forget" or may_ask_to_hide(second.text))
+                and not any(each.lasts or each.act == "paste" for each in (first, second))
+                and not self._screen(first.text).intent
+                and self._screen(second.text).intent in ("", "forget_last")
+                and self._screen(text[slice(*both)]).intent == "forget"
+            ):
                 bounds[at : at + 2] = [both]
         return bounds
 

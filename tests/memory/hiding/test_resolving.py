@@ -74,6 +74,13 @@ def test_forgetting_the_last_message_takes_that_one_alone():
     assert "Forget" not in ada.seen("new")
 
 
+def test_taking_back_an_errand_spares_the_message_before_it():
+    ada = Person({"Change my seat.": "task", "No, forget that.": "forget_last"})
+    ada.say("monday", "I keep bees.")
+    ada.say("monday", "Change my seat. No, forget that.")
+    assert ("I keep bees." in ada.log("monday"), "my seat" in ada.seen("monday")) == (True, False)
+
+
 def test_forgetting_everything_leaves_no_trace_in_a_prompt_and_spares_other_speakers():
     ada = Person({"Forget all about me.": "forget_all"})
     ada.say("monday", "I keep bees.", "Lovely.")

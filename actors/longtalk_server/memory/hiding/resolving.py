@@ -17,7 +17,7 @@ from longtalk_server.domain.readings import FORGETTING, Reading, Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.memory.facts.linking import topic_of
 from longtalk_server.memory.hiding.echoes import Echoes, HiddenWords, pieces_of
-from longtalk_server.memory.hiding.frames import restated_in, subject_of
+from longtalk_server.memory.hiding.frames import is_bare, restated_in, subject_of
 from longtalk_server.memory.hiding.options import (
     BY_TOPIC,
     MOST_SENTENCE_CHARS,
@@ -122,7 +122,8 @@ class _Request:
 
     def just_told(self, asking: Statement) -> list[Place]:
         """Returns what the message told before the request, or else the speaker's message before it."""
-        if any(each.lasts or each.realm for each in self.reading.statements if each.span < asking.span):
+        before = (each for each in self.reading.statements if each.span < asking.span and not is_bare(each))
+        if any(each.lasts or each.realm or each.act in ("ask", "task") for each in before):
             return self._before(asking)
         earlier = {each.seq: each for each in self.past.log(self.session) if isinstance(each, Message)}
         message: Message | None = self.message
