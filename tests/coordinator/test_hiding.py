@@ -128,6 +128,19 @@ async def test_forgetting_an_item_takes_that_item_and_its_pin_and_offers_what_is
         await ada(stack).forget(item_id=known[hers], request_id="r1")
 
 
+async def test_forgetting_an_item_only_offers_what_a_wrong_link_joined_to_it(stack):
+    locker, parcel = "My locker code is zq20x.", "I put the parcel zq24x in the hall."
+    for text in locker, parcel:
+        await tell(stack, "monday", text)
+    (item,) = (await ada(stack).get_profile()).items
+    assert [each.text for each in item.history] == [locker, parcel]
+    await ada(stack).forget(item_id=item.id)
+    await stack.settle()
+    assert await hidden(ada(stack)) == [[parcel]]
+    await ada(stack).forget(item_id=(await items(stack))[locker])
+    assert sorted(await hidden(ada(stack))) == [[parcel], [locker]]
+
+
 async def test_a_reply_in_flight_is_stored_and_masked_and_its_turn_goes_on(on_both):
     stack = on_both
     await tell(stack, "monday", MIGRAINE)

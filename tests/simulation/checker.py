@@ -58,8 +58,11 @@ def _wrongly_masked(history, by_tag, shown):
         if write.erased is None and is_shown == is_hidden:
             yield f"{'hidden, but not masked' if is_hidden else 'masked, but not hidden'}: {write.tag}"
     for hide in history.hides:
-        for write in filter(None, map(by_tag.get, hide.tags)):
-            if write.place[0] != hide.place[0] or not write.text.startswith(hide.meant):
+        covered = list(filter(None, map(by_tag.get, hide.tags)))
+        for write in covered:
+            if write.place[0] != hide.place[0] or not write.text.startswith(
+                hide.meant or covered[0].text[:8]
+            ):
                 yield f"hidden, but not asked for: {write.tag}"
 
 

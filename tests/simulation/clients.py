@@ -56,7 +56,7 @@ class Spell:
     tags: frozenset[str] = frozenset()
     """What the server says that the hide covers."""
     meant: str = ""
-    """The start of the sentences that it may cover."""
+    """The start of the sentences that it may cover. If empty, they must all start alike."""
 
 
 @dataclass
@@ -147,7 +147,7 @@ class Clients:
 
     async def _forget_item(self, write):
         asked = {"item_id": f"{write.id}:0", "request_id": str(next(self._clock))}
-        return (await self._call(write.place[:1], "forget", **asked)).hide_id, write.text[:8]
+        return (await self._call(write.place[:1], "forget", **asked)).hide_id, ""
 
     async def _ask_to_forget(self, write):
         """A turn of its own session, so that the others' histories stay as their callers know them."""

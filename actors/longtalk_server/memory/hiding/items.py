@@ -13,22 +13,44 @@ from longtalk_server.memory.hiding.resolving import with_echoes
 from longtalk_server.text.terms import content_words, squeeze
 
 
-def item_places(thread: str, entries: Sequence[Entry], keys: Mapping[str, str], past: Past) -> set[Place]:
+def certain_part(thread: str, entries: Sequence[Entry], named: Naming) -> list[Entry]:
+    """Returns the sentence that the profile shows for the thread, and those that surely go with it.
+
+    A link is a guess. So an earlier sentence must also share a word with the shown one, be named by it, or
+    have been corrected by a caller.
+    """
+    members = sorted((each for each in entries if each.thread == thread), key=lambda each: each.order)
+    if len(claims := [each for each in members if each.statement.act != "agree"]) < 2:
+        return members
+    shown, corrected = claims[-1].statement, {each.target for each in members}
+    words = content_words(shown.text)
+    others = [e for e in claims[:-1] if not (e.id in corrected or words & content_words(e.statement.text))]
+    texts = [each.statement.text[:MOST_SENTENCE_CHARS] for each in others]
+    verdicts = named(_wording([shown]), texts) if others else []
+    spared = {each.id for each, ranges in zip(others, verdicts, strict=True) if not ranges}
+    return [each for each in members if each.id not in spared]
+
+
+def item_places(
+    item: Sequence[Entry], entries: Sequence[Entry], keys: Mapping[str, str], past: Past
+) -> set[Place]:
     """Returns the item's sentences, the same sentences wherever their speaker said them, and their echoes.
 
     `keys` gives the name that `past` has for each session.
     """
-    own = [each.statement for each in entries if each.thread == thread]
+    own = [each.statement for each in item]
     texts = {(said.speaker, squeeze(said.text)) for said in own if said.surely("fact", "rule")}
     others = (each.statement for each in entries)
     said = [*own, *(each for each in others if (each.speaker, squeeze(each.text)) in texts)]
     return with_echoes({Place(keys[each.session], each.span) for each in said}, past, _wording(own))
 
 
-def similar_items(thread: str, entries: Sequence[Entry], named: Naming) -> list[str]:
-    own = [each.statement for each in entries if each.thread == thread]
+def similar_items(item: Sequence[Entry], entries: Sequence[Entry], named: Naming) -> list[str]:
+    """What is left of the item's own thread comes first."""
+    own, threads, taken = [each.statement for each in item], {e.thread for e in item}, {e.id for e in item}
+    left = [each.id for each in entries if each.thread in threads and each.id not in taken]
     words = frozenset[str]().union(*(content_words(each.text) for each in own))
-    others = [e for e in entries if e.thread != thread and len(e.statement.text) <= MOST_SENTENCE_CHARS]
+    others = [e for e in entries if e.thread not in threads and len(e.statement.text) <= MOST_SENTENCE_CHARS]
     shared = {each.id: len(words & content_words(each.statement.text)) for each in others}
     options = nlargest(
         BY_WORDS, (each for each in others if shared[each.id]), key=lambda each: shared[each.id]
@@ -37,7 +59,8 @@ def similar_items(thread: str, entries: Sequence[Entry], named: Naming) -> list[
         topic, placed = topic_of(own[-1]), (each for each in others if each.statement.topic)
         options += nlargest(BY_TOPIC, placed, key=lambda each: float(topic_of(each.statement) @ topic))
     verdicts = named(_wording(own), [each.statement.text for each in options]) if options else []
-    return list(dict.fromkeys(each.thread for each, ranges in zip(options, verdicts, strict=True) if ranges))
+    alike = (each.thread for each, ranges in zip(options, verdicts, strict=True) if ranges)
+    return list(dict.fromkeys([*left, *alike]))
 
 
 def _wording(said: Sequence[Statement]) -> str:
