@@ -5,6 +5,7 @@ A mask has the length of the text that it covers, so every other span of the mes
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeVar
@@ -53,6 +54,14 @@ class Mask(NamedTuple):
     def deferred(cls, span: Span) -> "Mask":
         """No hide may rewrite a step of an open task, so until that is over only other sessions lose it."""
         return cls(span, "off_record")
+
+
+def by_event(places: Iterable[Place]) -> defaultdict[str, dict[int, list[Span]]]:
+    """Groups the spans by session, and then by seq."""
+    grouped = defaultdict[str, dict[int, list[Span]]](dict)
+    for session, span in places:
+        grouped[session].setdefault(span.seq, []).append(span)
+    return grouped
 
 
 def hide_id(*names: str) -> str:

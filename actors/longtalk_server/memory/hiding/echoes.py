@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from longtalk_server.domain.events import Correction, Event, Message, Pin, Told, words_of
-from longtalk_server.domain.hides import Place, blanked, without_marks
+from longtalk_server.domain.hides import Place, blanked, by_event, without_marks
 from longtalk_server.domain.spans import Span
 from longtalk_server.text.quantities import IDENTIFIER, long_numbers
 from longtalk_server.text.sentences import sentences
@@ -100,9 +100,7 @@ def carried(
     reply: Message,
 ) -> list[Span]:
     """Returns what a reply in flight repeats of a hide. Its calls stay, since their task is still open."""
-    spans = defaultdict[str, dict[int, list[Span]]](dict)
-    for name, span in places:
-        spans[name].setdefault(span.seq, []).append(span)
+    spans = by_event(places)
     echoes = Echoes(
         words
         for name, own in spans.items()

@@ -5,16 +5,14 @@ that it names. If that is nothing, the request stays in the prompt's head, where
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from heapq import nlargest
 from itertools import chain, islice
 
 from longtalk_server.domain.events import Message, is_step, words_of
-from longtalk_server.domain.hides import HideKind, Place, Resolution, hide_id
+from longtalk_server.domain.hides import HideKind, Place, Resolution, by_event, hide_id
 from longtalk_server.domain.readings import FORGETTING, Reading, Statement
-from longtalk_server.domain.spans import Span
 from longtalk_server.memory.facts.linking import topic_of
 from longtalk_server.memory.hiding.echoes import Echoes, HiddenWords, pieces_of
 from longtalk_server.memory.hiding.frames import is_bare, restated_in, subject_of
@@ -217,9 +215,7 @@ def _with_the_value(subject: str, named: list[Place], options: Sequence[Option])
 
 def _words_at(places: Collection[Place], past: Past) -> dict[tuple[str, int], list[HiddenWords]]:
     """Returns the hidden words of each event, by its session and seq."""
-    spans = defaultdict[str, dict[int, list[Span]]](dict)
-    for session, span in places:
-        spans[session].setdefault(span.seq, []).append(span)
+    spans = by_event(places)
     events = (
         (session, each) for session, own in spans.items() for each in past.log(session) if each.seq in own
     )

@@ -11,7 +11,7 @@ from msgspec import msgpack
 from sqlalchemy import Engine, delete, exists, func, insert, select, update
 
 from longtalk_server.domain.events import Correction, Draft, Message, Pin, ends_task, is_step, words_of
-from longtalk_server.domain.hides import HideKind, Mask, Place, Resolution, masked
+from longtalk_server.domain.hides import HideKind, Mask, Place, Resolution, by_event, masked
 from longtalk_server.domain.spans import Span
 from longtalk_server.errors import NotFoundError
 from longtalk_server.memory.facts.profile import Entry
@@ -206,10 +206,7 @@ def _insert(fence: Fence, given: Resolution, created: float, undone: float | Non
 
 def _store_spans(fence: Fence, resolution: Resolution) -> None:
     """An event that was erased meanwhile gets none."""
-    wanted = defaultdict[str, dict[int, list[Span]]](dict)
-    for key, span in resolution.places:
-        wanted[key].setdefault(span.seq, []).append(span)
-    for key, own in wanted.items():
+    for key, own in by_event(resolution.places).items():
         for batch in in_batches(own):
             told = (
                 e
@@ -245,13 +242,11 @@ def _open_steps(fence: Fence, session: Session) -> Iterator[int]:
 
 def _withdraw_entries(fence: Fence, places: Iterable[Place]) -> None:
     """Takes the sentences that the spans touch out of the profile. A job brings back what is left of them."""
-    covered = defaultdict[tuple[str, int], list[Span]](list)
-    for key, span in places:
-        covered[key, span.seq].append(span)
+    covered = by_event(places)
     held = select(entries.c.session, entries.c.body).filter_by(owner=_holder(fence))
     for key, body in fence.connection.execute(held).all() if covered else ():
         own = msgpack.decode(body, type=Entry).statement.span
-        if any(own.overlaps(span) or own.covers(span) for span in covered.get((key, own.seq), ())):
+        if any(own.overlaps(span) or own.covers(span) for span in covered[key].get(own.seq, ())):
             fence.connection.execute(
                 delete(entries).filter_by(session=key, seq=own.seq, span_start=own.start)
             )
