@@ -105,7 +105,7 @@ class Reader:
         statements = _as_statements(message, bounds, classify(bounds), uncut)
         if not by_user:
             return tuple(each for each in statements if each.surely("offer", "result"))
-        if by_user and len(bounds := self._requests_joined(text, statements)) < len(statements):
+        if len(bounds := self._requests_joined(text, statements)) < len(statements):
             statements = _as_statements(message, bounds, classify(bounds), uncut)
         screened = [self._screen_before(text, *pair) for pair in zip_longest(statements, statements[1:])]
         pieces = [
