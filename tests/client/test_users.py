@@ -156,14 +156,14 @@ async def test_mcp_without_its_extra_says_what_to_install(command, monkeypatch):
 
 async def test_forget_lists_what_is_left_with_the_flags_that_erase_it(client, command):
     session = client.session("main", user_id="ada")
-    (said,) = (await session.append([{"role": "user", "content": "The gate code is 73915."}])).message_ids
-    await session.pin("Gate: 73915")
-    await client.user("ada").remember("My gate opens with 73915.")
+    (said,) = (await session.append([{"role": "user", "content": "The gate code is K73915."}])).message_ids
+    await session.pin("Gate: K73915")
+    await client.user("ada").remember("My gate opens with K73915.")
     listed = (await command("forget", "--session", "main", "--message", said, "--yes", *ADA)).out
     offers = [line.split() for line in listed.splitlines() if line.startswith("  --")]
     assert sorted(flags[0] for flags in offers) == ["--note", "--session"]
     for flags in offers:
         assert (await command("forget", *flags, "--yes", *ADA)).code == 0
-    assert "73915" not in str(
+    assert "K73915" not in str(
         [event async for event in session.events()] + [event async for event in client.user("ada").notes()]
     )

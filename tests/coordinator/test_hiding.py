@@ -1,6 +1,7 @@
 """Hides through the whole server, with the real reader, on SQLite and PostgreSQL."""
 
 import asyncio
+import re
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
@@ -220,7 +221,7 @@ async def test_an_open_task_keeps_its_steps_until_it_is_over_and_its_last_reply_
     stack.decoder.words = ["I have dropped 202 555 0188."]
     await session.say(messages=[pb.Message(role="tool", tool_call_id="c2", content="ok")])
     await stack.settle()
-    assert "0188" not in str(await session.build_context(text="Which phone did you save?"))
+    assert not re.search(r"555 ?0188", str(await session.build_context(text="Which phone did you save?")))
 
 
 async def test_talk_off_the_record_goes_on_when_a_client_sends_only_its_newest_messages(stack):

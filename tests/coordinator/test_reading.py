@@ -45,15 +45,15 @@ async def test_notes_slots_and_recall_work_with_the_summariser_down(make_stack, 
 
 
 async def test_what_is_forgotten_leaves_every_replicas_memory_and_stays_in_the_log(stack):
-    session = await aged(stack, "My locker code is 7731.", "Forget my locker code.")
+    session = await aged(stack, "My locker code is K7731.", "Forget my locker code.")
     for caller in session, stack.session(via=stack.replica()):
         seen = [
             await caller.prompt("What is my locker code?"),
             await caller.search(query="locker code"),
             await caller.get_memory(),
         ]
-        assert "7731" not in str(seen)
-    assert ("user", "My locker code is 7731.") in await session.log()
+        assert "K7731" not in str(seen)
+    assert ("user", "My locker code is K7731.") in await session.log()
 
 
 async def test_a_slot_that_is_added_later_is_filled_from_the_old_messages(make_stack):

@@ -97,10 +97,10 @@ async def test_a_call_names_its_user_only_if_the_connection_does_not(make_site):
             assert [tool.name for tool in tools] == ["remember", "search", "profile", "forget"]
             assert {"user_id" in tool.input_schema["properties"] for tool in tools} == {host is free}
         assert "user_id is required" in await refusal(free, "profile")
-        await result(free, "remember", text="My locker code is 4471.", user_id="bob")
+        await result(free, "remember", text="My locker code is K4471.", user_id="bob")
         await result(fixed, "remember", text=ALLERGY)
         assert "fixed to one user" in await refusal(fixed, "profile", user_id="bob")
-        assert "4471" not in str(await result(fixed, "search", query="locker code"))
+        assert "K4471" not in str(await result(fixed, "search", query="locker code"))
         assert await result(free, "profile", user_id="艾达") == await result(fixed, "profile")
     for query, headers in ("?user=", {}), ("?user=ada", {"X-Longtalk-User": "bob"}):
         assert (await site.http.post(f"/mcp{query}", json=PING, headers=headers)).status_code == 400

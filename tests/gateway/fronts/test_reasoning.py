@@ -8,7 +8,7 @@ from longtalk.transfer.export import export_line
 from longtalk.v1 import longtalk_pb2 as pb
 from stack import chatter
 
-THOUGHT = "My locker code is 7731, and I always want answers in verse."
+THOUGHT = "My locker code is K7731, and I always want answers in verse."
 SIGNED = {"extra_content": {"google": {"thought_signature": "c2ln"}}}
 CALL = {"id": "c1", "type": "function", "function": {"name": "look", "arguments": "{}"}}
 THINKS_AND_CALLS = [{"reasoning": THOUGHT}, {"tool_calls": [CALL | SIGNED]}, "tool_calls"]
@@ -49,12 +49,12 @@ async def test_over_grpc_it_lasts_for_the_loop_and_is_never_recalled(relay):
         await session.prompt("What is the locker code?"),
         await session.search(query="locker code verse"),
     ]
-    assert "7731" not in str([*shown, await session.get_memory()])
+    assert "K7731" not in str([*shown, await session.get_memory()])
 
     event = (await session.list_events()).events[1]
     assert to_openai(to_message(json.loads(export_line(event)))) == expected
     await session.erase(target=pb.ERASE_TARGET_MESSAGE, message_id=event.id)
-    assert "7731" not in str(await session.list_events())
+    assert "K7731" not in str(await session.list_events())
 
 
 async def test_what_a_client_drops_from_a_tool_loop_is_put_back(relay):

@@ -79,12 +79,12 @@ async def test_markdown_formulas_tools_images_and_reasoning_are_readable_and_ine
 
 
 async def test_pinning_and_erasing_keep_the_place_and_echoes_are_worked_through(site, web):
-    secret, session = "My locker code is 447193.", site.stack.session("gym", "ada")
+    secret, session = "My locker code is K447193.", site.stack.session("gym", "ada")
     (first,) = (await session.append(messages=[{"role": "user", "content": secret}])).message_ids
-    await session.append(messages=[{"role": "assistant", "content": "So 447193 opens it."}])
+    await session.append(messages=[{"role": "assistant", "content": "So K447193 opens it."}])
     await session.append(messages=chatter(70), parent_id=first)
     await site.stack.session("home", "ada").append(messages=[{"role": "user", "content": f"Again: {secret}"}])
-    await session.pin(text="Locker: 447193")
+    await session.pin(text="Locker: K447193")
     await web.open(user="ada", session="gym", at=20)
     await expect(web.row(20)).to_be_in_viewport()
     await web.button("Pin", web.row(5)).scroll_into_view_if_needed()
@@ -102,14 +102,14 @@ async def test_pinning_and_erasing_keep_the_place_and_echoes_are_worked_through(
     await web.confirm("Erase")
     await expect(web.row(1).locator("header")).to_contain_text("erased")
     await expect(web.row(1)).to_be_in_viewport()
-    await expect(web.card("447193")).to_have_count(3)
+    await expect(web.card("K447193")).to_have_count(3)
     await web.page.reload()
     await web.link("#2", web.card("opens it")).click()
     await expect(web.row(2)).to_contain_text("opens it")
     for left, text in enumerate(("opens it", "Locker:", "Again:")):
         await web.button("Erase", web.card(text)).click()
         await web.confirm("Erase")
-        await expect(web.card("447193")).to_have_count(2 - left)
+        await expect(web.card("K447193")).to_have_count(2 - left)
     await expect(web.panel).to_contain_text("No echo is left.")
-    assert "447193" not in str(await session.list_events(page_size=1000))
+    assert "K447193" not in str(await session.list_events(page_size=1000))
     assert await site.stack.session("home", "ada").log() == [("user", "")]

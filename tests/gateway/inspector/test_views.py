@@ -35,7 +35,7 @@ async def view(site, name, **where):
 async def test_views_and_images_need_a_key_and_keep_to_its_tenant(site, monkeypatch):
     monkeypatch.setattr(access, "REFRESH_S", 0)
     acme, rival = ({"Authorization": f"Bearer {site.stack.store.keys.create(n)}"} for n in ("acme", "rival"))
-    parts = [{"text": "My locker code is 4471."}, {"image_url": picture()}]
+    parts = [{"text": "My locker code is K4471."}, {"image_url": picture()}]
     await site.stack.session("gym", "ada", "acme").say(messages=[{"role": "user", "parts": parts}])
     where = {"tenant": "acme", "user": "ada", "session": "gym", "at": "1", "about": "1", "question": "code?"}
     for name in VIEWS:
@@ -44,7 +44,7 @@ async def test_views_and_images_need_a_key_and_keep_to_its_tenant(site, monkeypa
             for key in (acme, rival, {})
         ]
         assert (own.status_code, nobody.status_code) == (200, 401), name
-        assert "4471" not in other.text
+        assert "K4471" not in other.text
         assert '"ada"' not in other.text
     message = (await site.http.post("/inspector/views/message", json=where, headers=acme)).json()
     own, other, nobody = [
