@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from longtalk_server.domain.events import Draft, Part, body
-from longtalk_server.memory.hiding.heeding import ListLogs
+from longtalk_server.memory.journal.hiding.heeding import ListLogs
 from longtalk_server.settings import load_settings
 from longtalk_server.tracker.tracker import Tracker
 from recall_score import read_cases

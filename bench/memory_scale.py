@@ -20,11 +20,11 @@ import numpy as np
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Message, Part
 from longtalk_server.llm.template import ChatTemplate
+from longtalk_server.memory.journal.compaction import STEP_MESSAGES, Digest
 from longtalk_server.memory.policy import MemoryConfig, Policy
 from longtalk_server.memory.prompt.snapshot import PromptRequest
 from longtalk_server.memory.search.chunks import chunk
 from longtalk_server.memory.session import SessionMemory
-from longtalk_server.memory.summary.compaction import STEP_MESSAGES, Digest
 from longtalk_server.runtime.ontology import load_concepts
 from longtalk_server.settings.sections import TrackerSettings
 from longtalk_server.tracker.tracker import Tracker

@@ -15,7 +15,7 @@ from longtalk_server.domain.events import Draft, Part
 from longtalk_server.domain.readings import LASTING
 from longtalk_server.llm.template import ChatTemplate
 from longtalk_server.llm.upstream.decoder import UpstreamDecoder
-from longtalk_server.memory.summary.writing import CompactionError
+from longtalk_server.memory.journal.writing import CompactionError
 from longtalk_server.offline.replay import Player
 from longtalk_server.offline.training.episodes import read_episodes
 from longtalk_server.runtime.startup import load_config

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from longtalk_server.domain.readings import LASTING, STANDING, SURE
-from longtalk_server.memory.facts.linking import WEIGHTS
-from longtalk_server.memory.facts.threads import LINKED
+from longtalk_server.memory.journal.linking import WEIGHTS
+from longtalk_server.memory.journal.threads import LINKED
 from longtalk_server.offline.training.episodes import read_episodes
 from longtalk_server.offline.training.links import link_examples
 from longtalk_server.settings.sections import TrackerSettings

@@ -59,7 +59,7 @@ def screener(
 
 @app.command()
 def links(labelled: Path = Path("data/reader")) -> None:
-    """Print the weights for memory/facts/linking.py, which must be fitted again with each new reader."""
+    """Print the weights for memory/journal/linking.py, which must be fitted again with each new reader."""
     episodes = [*read_episodes(labelled / "validation"), *read_episodes(labelled / "links")]
     examples = link_examples(Tracker.load(TrackerSettings()).reader, episodes)
     for name, weights in fit_links(list(examples)).items():

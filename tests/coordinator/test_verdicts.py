@@ -5,9 +5,9 @@ import pytest
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.domain.chat import ToolCall
 from longtalk_server.errors import NotFoundError
-from longtalk_server.memory.explaining import cause_of, matches_of
 from longtalk_server.memory.prompt.snapshot import Considered, LeftOut
 from longtalk_server.memory.search.scorer import WEIGHTS
+from longtalk_server.memory.views.explain import cause_of, matches_of
 from stack import KEY, chatter, text_of
 
 

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 from longtalk_server.domain.chat import Instructions, ToolCall
 from longtalk_server.domain.events import Draft, Part
-from longtalk_server.memory.inspection import list_tiers, search_memory
 from longtalk_server.memory.playback import Playback
 from longtalk_server.memory.policy import MemoryConfig, Policy
 from longtalk_server.memory.upkeep import plan_upkeep
+from longtalk_server.memory.views.tiers import list_tiers, search_memory
 from longtalk_server.runtime.ontology import load_concepts
 from stack import tracker
 

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from longtalk_server.domain.chat import ToolCall
 from longtalk_server.domain.events import Correction, Pin, Unpin, body
+from longtalk_server.memory.journal.compaction import Digest, Item
 from longtalk_server.memory.prompt.quotes import defuse
 from longtalk_server.memory.prompt.render import render
 from longtalk_server.memory.prompt.snapshot import Snapshot, Trace
 from longtalk_server.memory.search.chunks import chunk
 from longtalk_server.memory.session import SessionMemory
-from longtalk_server.memory.summary.compaction import Digest, Item
 from memory.prompt.rules import assert_valid
 from memory.talk import NOON, Talk, message
 

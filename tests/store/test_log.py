@@ -13,8 +13,8 @@ from longtalk_server.contracts.decode import Done
 from longtalk_server.domain.chat import ToolCall
 from longtalk_server.domain.events import Draft, Erasure, HeadMove, Message, Part
 from longtalk_server.errors import ConflictError, ErasedError, NotFoundError, ReusedIdError, SetupError
+from longtalk_server.memory.journal.compaction import Digest
 from longtalk_server.memory.prompt.snapshot import Snapshot
-from longtalk_server.memory.summary.compaction import Digest
 from longtalk_server.store import Store, jobs, requests, schema
 from longtalk_server.store.requests import Answered, BusyError, Request
 from longtalk_server.store.sessions import Scope

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from longtalk_server.memory.facts.linking import Linker, may_link
-from longtalk_server.memory.facts.threads import LINKED
+from longtalk_server.memory.journal.linking import Linker, may_link
+from longtalk_server.memory.journal.threads import LINKED
 from longtalk_server.offline.training.episodes import read_episodes
 from longtalk_server.offline.training.syllabus import Syllabus
 from memory.talk import message

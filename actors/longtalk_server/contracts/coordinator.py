@@ -7,9 +7,9 @@ from typing import Protocol
 from longtalk_server.contracts.decode import Done, Piece, Sampling
 from longtalk_server.domain.chat import ChatMessage, Instructions
 from longtalk_server.domain.events import Correction, Draft, Message, Pin
-from longtalk_server.memory.audit import Audit
-from longtalk_server.memory.inspection import Hit, Tiers
 from longtalk_server.memory.prompt.snapshot import Prompt
+from longtalk_server.memory.views.audit import Audit
+from longtalk_server.memory.views.tiers import Hit, Tiers
 from longtalk_server.store.requests import Receipt, Request
 from longtalk_server.store.sessions import Scope
 

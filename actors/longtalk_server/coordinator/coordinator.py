@@ -25,9 +25,9 @@ from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Draft
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import OverloadedError, ReusedIdError
-from longtalk_server.memory.audit import Audit, audit
-from longtalk_server.memory.inspection import Tiers, list_tiers
 from longtalk_server.memory.prompt.snapshot import Prompt
+from longtalk_server.memory.views.audit import Audit, audit
+from longtalk_server.memory.views.tiers import Tiers, list_tiers
 from longtalk_server.runtime.fairness import Pacer
 from longtalk_server.runtime.reading import blocking_naming
 from longtalk_server.runtime.worker import detached

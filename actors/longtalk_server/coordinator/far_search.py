@@ -10,7 +10,7 @@ from typing import TypeVar
 from longtalk_server.contracts.peers import VectorQuery
 from longtalk_server.coordinator.services import Services
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.memory.facts.profile import Profile
+from longtalk_server.memory.journal.profile import Profile
 from longtalk_server.memory.search.far import LEADS, Far, Lead, Postings, around, best_leads, wanted_terms
 from longtalk_server.memory.search.query import Query
 from longtalk_server.store.search.far import Reach

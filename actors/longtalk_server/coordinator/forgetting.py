@@ -2,8 +2,8 @@
 
 from longtalk_server.domain.hides import Resolution, hide_id
 from longtalk_server.errors import NotFoundError, ReusedIdError
-from longtalk_server.memory.hiding.items import certain_part, item_places, similar_items
-from longtalk_server.memory.hiding.past import Naming, Past
+from longtalk_server.memory.journal.hiding.items import certain_part, item_places, similar_items
+from longtalk_server.memory.journal.hiding.past import Naming, Past
 from longtalk_server.store import Store
 from longtalk_server.store.sessions import Scope, owner_of
 

@@ -10,8 +10,8 @@ from cachetools import TTLCache
 from longtalk_server.domain.events import Draft, Message
 from longtalk_server.domain.hides import Mask, masked, masked_reading
 from longtalk_server.domain.readings import Reading
-from longtalk_server.memory.hiding.heeding import ListLogs
-from longtalk_server.memory.hiding.past import Naming
+from longtalk_server.memory.journal.hiding.heeding import ListLogs
+from longtalk_server.memory.journal.hiding.past import Naming
 from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.memory.prompt.snapshot import Snapshot
 from longtalk_server.memory.session import SessionMemory

@@ -10,9 +10,9 @@ from longtalk_server.coordinator.retrieval import Retrieval
 from longtalk_server.coordinator.services import Services
 from longtalk_server.coordinator.working_set import WorkingSet
 from longtalk_server.domain.events import Message
-from longtalk_server.memory.inspection import Hit, search_memory
 from longtalk_server.memory.search.far import LEADS, Far
 from longtalk_server.memory.session import SessionMemory
+from longtalk_server.memory.views.tiers import Hit, search_memory
 from longtalk_server.store.search.far import Reach
 
 READ_PATIENCE = 5

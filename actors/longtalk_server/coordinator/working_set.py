@@ -12,11 +12,11 @@ from operator import attrgetter
 
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Message, Path, Pin
+from longtalk_server.memory.journal.compaction import Item
 from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.memory.prompt.snapshot import Snapshot
 from longtalk_server.memory.search.history import held_size
 from longtalk_server.memory.session import SessionMemory
-from longtalk_server.memory.summary.compaction import Item
 from longtalk_server.memory.upkeep import in_tool_loop
 from longtalk_server.store import Store
 from longtalk_server.store.sessions import Session

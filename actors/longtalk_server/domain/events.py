@@ -85,6 +85,11 @@ class Message(Draft):
     def when(self) -> datetime:
         return self.time or self.received
 
+    @property
+    def has_zone(self) -> bool:
+        """Whether `when` is in its author's time zone. Otherwise its day may be off by one."""
+        return self.time is not None
+
 
 AnyMessage = TypeVar("AnyMessage", ChatMessage, Message)
 

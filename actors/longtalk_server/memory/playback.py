@@ -15,10 +15,12 @@ from longtalk_server.domain.events import Message
 from longtalk_server.domain.hides import Place, masked, masked_reading
 from longtalk_server.domain.readings import InContext, Reading
 from longtalk_server.domain.vectors import Vectors, as_stored
-from longtalk_server.memory.facts.entries import entries_of, lasting_sentences
-from longtalk_server.memory.facts.joining import join
-from longtalk_server.memory.hiding.echoes import carried
-from longtalk_server.memory.hiding.heeding import ListLogs
+from longtalk_server.memory.journal.compaction import STEP_MESSAGES, Compaction
+from longtalk_server.memory.journal.entries import entries_of, lasting_sentences
+from longtalk_server.memory.journal.hiding.echoes import carried
+from longtalk_server.memory.journal.hiding.heeding import ListLogs
+from longtalk_server.memory.journal.joining import join
+from longtalk_server.memory.journal.writing import CompactionError, Writer
 from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest, Snapshot, Trace
 from longtalk_server.memory.search.chunks import embeddable
@@ -26,8 +28,6 @@ from longtalk_server.memory.search.far import Far
 from longtalk_server.memory.search.list_index import ListIndex
 from longtalk_server.memory.search.standing import embeddable_statements
 from longtalk_server.memory.session import SessionMemory
-from longtalk_server.memory.summary.compaction import STEP_MESSAGES, Compaction
-from longtalk_server.memory.summary.writing import CompactionError, Writer
 from longtalk_server.memory.upkeep import is_overtaken, plan_upkeep
 from longtalk_server.text.cues import may_ask_to_hide
 

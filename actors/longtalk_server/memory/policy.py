@@ -13,10 +13,10 @@ from longtalk_server.domain.readings import Reading
 from longtalk_server.memory.facts.filling import SlotFiller
 from longtalk_server.memory.facts.slots import SlotSpec
 from longtalk_server.memory.focus.heads import Heads
+from longtalk_server.memory.journal.compaction import Compaction, Digest, compact
+from longtalk_server.memory.journal.writing import Writer
 from longtalk_server.memory.prompt.budget import Budget, Shares
 from longtalk_server.memory.search.chunks import Pace
-from longtalk_server.memory.summary.compaction import Compaction, Digest, compact
-from longtalk_server.memory.summary.writing import Writer
 from longtalk_server.text.concepts import Concepts
 
 

@@ -11,12 +11,13 @@ from longtalk_server.domain.readings import STANDING, Reading
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.directives import Directives
-from longtalk_server.memory.facts.knowledge import Knowledge
 from longtalk_server.memory.facts.ledger import Ledger, corrected
-from longtalk_server.memory.facts.threads import Threads
 from longtalk_server.memory.facts.triples import triples
 from longtalk_server.memory.focus.discourse import CONTEXT_MESSAGES, DiscourseParser
 from longtalk_server.memory.focus.lookup import Lookup
+from longtalk_server.memory.journal.compaction import Digest, Item
+from longtalk_server.memory.journal.knowledge import Knowledge
+from longtalk_server.memory.journal.threads import Threads
 from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.memory.prompt.freezing import Freezer
 from longtalk_server.memory.prompt.packing import Packer
@@ -33,7 +34,6 @@ from longtalk_server.memory.search.query import Query
 from longtalk_server.memory.search.retriever import Retriever
 from longtalk_server.memory.search.summaries import SummaryIndex
 from longtalk_server.memory.search.within import needed_first
-from longtalk_server.memory.summary.compaction import Digest, Item
 
 
 class SessionMemory:

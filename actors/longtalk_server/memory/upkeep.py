@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import body
 from longtalk_server.memory.focus import topics
+from longtalk_server.memory.journal.compaction import STEP_MESSAGES
 from longtalk_server.memory.session import SessionMemory
-from longtalk_server.memory.summary.compaction import STEP_MESSAGES
 from longtalk_server.text.terms import width
 
 NEW_FACTS = 8

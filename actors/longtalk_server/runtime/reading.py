@@ -13,9 +13,9 @@ from longtalk_server.domain.hides import HideKind
 from longtalk_server.domain.readings import Reading
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import ConflictError
-from longtalk_server.memory.hiding.past import Naming, Past
-from longtalk_server.memory.hiding.realms import as_note, in_realms, off_the_record
-from longtalk_server.memory.hiding.resolving import asked_ids, resolve
+from longtalk_server.memory.journal.hiding.past import Naming, Past
+from longtalk_server.memory.journal.hiding.realms import as_note, in_realms, off_the_record
+from longtalk_server.memory.journal.hiding.resolving import asked_ids, resolve
 from longtalk_server.store import Store
 from longtalk_server.store.schema import PAST_THE_END
 from longtalk_server.store.sessions import Session

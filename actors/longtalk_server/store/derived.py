@@ -15,8 +15,8 @@ from sqlalchemy import Connection, Engine, Executable, Table, bindparam, insert,
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Path
 from longtalk_server.domain.readings import READER_VERSION
+from longtalk_server.memory.journal.compaction import FORMAT, Digest, Item
 from longtalk_server.memory.prompt.snapshot import Snapshot, Trace
-from longtalk_server.memory.summary.compaction import FORMAT, Digest, Item
 from longtalk_server.store.database import pack, unpack, upsert
 from longtalk_server.store.schema import PAST_THE_END, digests, instructions, sessions, snapshots, traces
 from longtalk_server.store.sessions import Session, lock

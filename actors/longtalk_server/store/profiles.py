@@ -11,7 +11,7 @@ from msgspec import msgpack
 from sqlalchemy import ColumnElement, Engine, bindparam, delete, insert, select, union, update
 
 from longtalk_server.errors import ConflictError
-from longtalk_server.memory.facts.profile import Entry, Profile
+from longtalk_server.memory.journal.profile import Entry, Profile
 from longtalk_server.store.database import encoded
 from longtalk_server.store.jobs import enqueue_profile
 from longtalk_server.store.schema import profile_entries as entries

@@ -7,7 +7,7 @@ from uuid import uuid4
 from longtalk_server.contracts.decode import Context, Decoder, Generation, Sampling, Text
 from longtalk_server.domain.chat import ChatMessage, Json
 from longtalk_server.errors import InvalidError
-from longtalk_server.memory.summary.writing import Answer, Writer
+from longtalk_server.memory.journal.writing import Answer, Writer
 
 _STRUCTURED = {
     "response_format": {

@@ -3,9 +3,9 @@
 from longtalk_server.domain.events import Correction, Path
 from longtalk_server.domain.hides import says_anything
 from longtalk_server.domain.spans import NOTES
-from longtalk_server.memory.facts.entries import entries_of, lasting_sentences, note_entries
-from longtalk_server.memory.facts.joining import join
-from longtalk_server.memory.facts.profile import Entry
+from longtalk_server.memory.journal.entries import entries_of, lasting_sentences, note_entries
+from longtalk_server.memory.journal.joining import join
+from longtalk_server.memory.journal.profile import Entry
 from longtalk_server.store import Store
 from longtalk_server.store.sessions import Session
 from longtalk_server.text.concepts import Concepts

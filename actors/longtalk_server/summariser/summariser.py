@@ -7,9 +7,9 @@ from longtalk_server.contracts.decode import Decoder
 from longtalk_server.contracts.peers import Tracking
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.readings import Reading
+from longtalk_server.memory.journal.compaction import STEP_MESSAGES, Digest
+from longtalk_server.memory.journal.writing import CompactionError, Writer
 from longtalk_server.memory.policy import MemoryConfig
-from longtalk_server.memory.summary.compaction import STEP_MESSAGES, Digest
-from longtalk_server.memory.summary.writing import CompactionError, Writer
 from longtalk_server.runtime.reading import read_once
 from longtalk_server.runtime.worker import Worker
 from longtalk_server.store import Store

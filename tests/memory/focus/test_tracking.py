@@ -6,7 +6,7 @@ import pytest
 
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.memory.focus.gate import DOUBTFUL_SHARE, recall_share
-from longtalk_server.memory.inspection import list_tiers
+from longtalk_server.memory.views.tiers import list_tiers
 from longtalk_server.offline.replay import Player
 from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import Settings

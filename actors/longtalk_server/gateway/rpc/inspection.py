@@ -9,12 +9,12 @@ from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import InvalidError, NotFoundError
 from longtalk_server.gateway.rpc import inbound, outbound
 from longtalk_server.gateway.rpc.records import PromptRecord, recorded, verdict_on
-from longtalk_server.memory.audit import Audit
 from longtalk_server.memory.facts.ledger import Fact
 from longtalk_server.memory.focus.discourse import Entity
-from longtalk_server.memory.inspection import Slot, Tiers
+from longtalk_server.memory.journal.pyramid import SummaryLine
 from longtalk_server.memory.prompt.snapshot import Considered
-from longtalk_server.memory.summary.pyramid import SummaryLine
+from longtalk_server.memory.views.audit import Audit
+from longtalk_server.memory.views.tiers import Slot, Tiers
 from longtalk_server.store import Store
 from longtalk_server.store.sessions import Scope, Session
 

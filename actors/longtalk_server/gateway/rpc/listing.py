@@ -7,7 +7,7 @@ from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.domain.events import Event, Message, Part
 from longtalk_server.errors import InvalidError
 from longtalk_server.gateway.rpc import inbound, outbound
-from longtalk_server.memory.facts.profile import Profile
+from longtalk_server.memory.journal.profile import Profile
 from longtalk_server.store import Store
 from longtalk_server.store.sessions import Scope, Session, owner_of
 

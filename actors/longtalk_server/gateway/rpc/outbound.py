@@ -10,7 +10,7 @@ from longtalk_server.domain.chat import ChatMessage, ToolCall
 from longtalk_server.domain.events import Correction, Erasure, Event, HeadMove, Message, Pin, Unpin
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.llm.upstream.shapes import shape
-from longtalk_server.memory.facts.profile import Profile, ProfileThread
+from longtalk_server.memory.journal.profile import Profile, ProfileThread
 from longtalk_server.store.sessions import Session, User
 
 Ids = Mapping[int, str]

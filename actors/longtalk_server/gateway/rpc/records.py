@@ -9,9 +9,9 @@ from longtalk_server.contracts.coordinator import Finished
 from longtalk_server.domain.chat import ChatMessage, Instructions
 from longtalk_server.domain.events import Message, Path, visible
 from longtalk_server.errors import NotFoundError
-from longtalk_server.memory.explaining import Inquiry, Makeup, Verdict, judge
 from longtalk_server.memory.prompt.render import render
 from longtalk_server.memory.prompt.snapshot import Prompt, left_in_tail
+from longtalk_server.memory.views.explain import Inquiry, Makeup, Verdict, judge
 from longtalk_server.store import Store
 from longtalk_server.store.sessions import Session
 

@@ -9,7 +9,7 @@ from longtalk_server.contracts.coordinator import Coordinating
 from longtalk_server.domain.events import Draft, Part
 from longtalk_server.errors import NotFoundError
 from longtalk_server.gateway.rpc import hides, inbound, listing, outbound
-from longtalk_server.memory.facts.entries import CORRECTS, note_id
+from longtalk_server.memory.journal.entries import CORRECTS, note_id
 from longtalk_server.store import Store
 from longtalk_server.store.requests import Request
 from longtalk_server.store.sessions import Scope, owner_of

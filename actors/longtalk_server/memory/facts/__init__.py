@@ -1,1 +1,1 @@
-"""What was said that lasts: threads of the user's sentences, slots, triples, pins and tools' ids."""
+"""Named values: the operator's slots, callers' pins and corrections, and triples."""

@@ -8,8 +8,8 @@ from functools import cached_property
 from longtalk_server.domain.hides import SHORT_MARK, blanked, says_anything
 from longtalk_server.domain.readings import Reading, Statement
 from longtalk_server.domain.spans import Span
-from longtalk_server.memory.facts.knowledge import Knowledge
 from longtalk_server.memory.focus.gate import is_lookup
+from longtalk_server.memory.journal.knowledge import Knowledge
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.far import Far
 from longtalk_server.memory.search.query import Query

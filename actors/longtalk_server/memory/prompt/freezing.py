@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 from longtalk_server.domain.events import Message, as_chat, visible
 from longtalk_server.domain.spans import Span, Tier
+from longtalk_server.memory.agent.identifiers import identifiers
 from longtalk_server.memory.facts.directives import Directives
-from longtalk_server.memory.facts.identifiers import identifiers
-from longtalk_server.memory.facts.knowledge import Knowledge
 from longtalk_server.memory.focus import topics
 from longtalk_server.memory.focus.topics import Exchange
+from longtalk_server.memory.journal.knowledge import Knowledge
+from longtalk_server.memory.journal.pyramid import Pyramid
 from longtalk_server.memory.prompt import window
 from longtalk_server.memory.prompt.budget import Budget
 from longtalk_server.memory.prompt.excerpts import WindowEntry, abridged
@@ -21,7 +22,6 @@ from longtalk_server.memory.prompt.snapshot import ProfileNotes, PromptRequest, 
 from longtalk_server.memory.search.archive import Archive
 from longtalk_server.memory.search.chunks import Chunk
 from longtalk_server.memory.search.history import History
-from longtalk_server.memory.summary.pyramid import Pyramid
 
 LOOK_BACK_TURNS = 40
 

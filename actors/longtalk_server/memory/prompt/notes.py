@@ -5,14 +5,14 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
 from longtalk_server.domain.spans import Span, Tier
+from longtalk_server.memory.agent.identifiers import Identifier
 from longtalk_server.memory.facts.directives import Pinned
-from longtalk_server.memory.facts.identifiers import Identifier
-from longtalk_server.memory.facts.knowledge import Knowledge
 from longtalk_server.memory.facts.ledger import Fact
+from longtalk_server.memory.journal.knowledge import Knowledge
+from longtalk_server.memory.journal.pyramid import Pyramid, SummaryLine, select
 from longtalk_server.memory.prompt.budget import Shares
 from longtalk_server.memory.prompt.quotes import defuse, under_days
 from longtalk_server.memory.prompt.thread_notes import MISFITS, ThreadNotes, wanted_threads
-from longtalk_server.memory.summary.pyramid import Pyramid, SummaryLine, select
 from longtalk_server.text.secrets import has_secret
 
 OPENING = "[Notes from earlier in this conversation]"

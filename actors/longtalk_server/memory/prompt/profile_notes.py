@@ -7,7 +7,7 @@ nothing of weight is missing. Lesser news reaches a turn by recall.
 from collections.abc import Callable
 
 from longtalk_server.domain.readings import Statement
-from longtalk_server.memory.facts.profile import Profile
+from longtalk_server.memory.journal.profile import Profile
 from longtalk_server.memory.prompt.notes import CLOSING
 from longtalk_server.memory.prompt.snapshot import ProfileNotes
 from longtalk_server.memory.prompt.thread_notes import WEIGHTY, ThreadNotes, bullet, is_clear

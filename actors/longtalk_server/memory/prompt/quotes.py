@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import date
 
-from longtalk_server.memory.facts.knowledge import Knowledge
+from longtalk_server.memory.journal.knowledge import Knowledge
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.text.dates import resolved
 from longtalk_server.text.terms import unescape

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from longtalk_server.domain.events import Message, body
-from longtalk_server.memory.facts.knowledge import Knowledge
 from longtalk_server.memory.focus.guarding import Guard
 from longtalk_server.memory.focus.lookup import Findings
+from longtalk_server.memory.journal.knowledge import Knowledge
 from longtalk_server.memory.prompt.quotes import write_quotes
 from longtalk_server.memory.prompt.reminding import FIRST_CHAT_TOKENS, Reminder
 from longtalk_server.memory.prompt.selection import Quoted, Selection, holds

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from longtalk_server.memory.facts.knowledge import Knowledge
+from longtalk_server.memory.journal.knowledge import Knowledge
 from longtalk_server.memory.prompt.quotes import CLOSING, OPENING, quote, write_quotes
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.scorer import Candidate

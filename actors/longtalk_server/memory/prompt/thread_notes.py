@@ -6,8 +6,8 @@ from itertools import pairwise
 
 from longtalk_server.domain.readings import STANDING, Act, Statement
 from longtalk_server.domain.spans import Span
-from longtalk_server.memory.facts.knowledge import Knowledge
-from longtalk_server.memory.facts.threads import Thread, is_compound
+from longtalk_server.memory.journal.knowledge import Knowledge
+from longtalk_server.memory.journal.threads import Thread, is_compound
 from longtalk_server.memory.prompt.quotes import day_heading, under_days
 from longtalk_server.text.sentences import is_question
 from longtalk_server.text.terms import squeeze

@@ -18,7 +18,7 @@ from longtalk_server.domain.hides import Mask, masked, says_anything
 from longtalk_server.domain.readings import Reading
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.memory.facts.profile import Profile
+from longtalk_server.memory.journal.profile import Profile
 from longtalk_server.memory.search.archive import Archive, Passage
 from longtalk_server.memory.search.bm25 import KeywordIndex, Rows, rarity
 from longtalk_server.memory.search.chunks import OPENING_TERM, Chunk, day_term, month_term

@@ -12,7 +12,7 @@ from longtalk_server.domain.hides import Mask
 from longtalk_server.domain.readings import Reading
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.memory.facts.profile import Entry, Profile
+from longtalk_server.memory.journal.profile import Entry, Profile
 from longtalk_server.memory.search import far
 from longtalk_server.memory.search.chunks import keywords_of
 from longtalk_server.memory.search.far import Far, FarMessage, Lead

@@ -7,8 +7,10 @@ from heapq import nlargest
 
 from longtalk_server.domain.spans import Span, Tier
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.memory.facts.knowledge import Knowledge
 from longtalk_server.memory.facts.ledger import Fact
+from longtalk_server.memory.journal.compaction import Item
+from longtalk_server.memory.journal.knowledge import Knowledge
+from longtalk_server.memory.journal.pyramid import SummaryLine
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.far import Corpus, Lead
 from longtalk_server.memory.search.features import ExternalPassage, FeatureTable, Hints
@@ -18,8 +20,6 @@ from longtalk_server.memory.search.query import Query
 from longtalk_server.memory.search.scorer import SHORTLIST, Candidate, rank
 from longtalk_server.memory.search.standing import bearing_on, passage_of
 from longtalk_server.memory.search.summaries import SummaryIndex
-from longtalk_server.memory.summary.compaction import Item
-from longtalk_server.memory.summary.pyramid import SummaryLine
 from longtalk_server.text.concepts import Concepts
 
 KEYS_LOOKED_UP = 6

@@ -7,9 +7,9 @@ import numpy as np
 from longtalk_server.domain.readings import STANDING, Reading, Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.memory.facts.knowledge import Knowledge
-from longtalk_server.memory.facts.profile import ProfileThread
-from longtalk_server.memory.facts.threads import Thread
+from longtalk_server.memory.journal.knowledge import Knowledge
+from longtalk_server.memory.journal.profile import ProfileThread
+from longtalk_server.memory.journal.threads import Thread
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.far import Corpus
 from longtalk_server.memory.search.query import Query

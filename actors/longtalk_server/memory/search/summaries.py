@@ -3,11 +3,11 @@
 import numpy as np
 
 from longtalk_server.domain.spans import Span
+from longtalk_server.memory.journal.compaction import Item
+from longtalk_server.memory.journal.pyramid import Pyramid
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.bm25 import KeywordIndex
 from longtalk_server.memory.search.query import Query
-from longtalk_server.memory.summary.compaction import Item
-from longtalk_server.memory.summary.pyramid import Pyramid
 from longtalk_server.text.terms import terms
 
 MAX_SUMMARIES = 2_048

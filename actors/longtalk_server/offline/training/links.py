@@ -1,4 +1,4 @@
-"""Fits the weights with which `memory/facts/linking.py` finds the sentence that a new one bears on."""
+"""Fits the weights with which `memory/journal/linking.py` finds the sentence that a new one bears on."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ import torch
 from longtalk_server.domain.readings import CHANGES, Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.memory.facts.linking import WEIGHTS, Linker
+from longtalk_server.memory.journal.linking import WEIGHTS, Linker
 from longtalk_server.offline.training.episodes import Episode
 from longtalk_server.text.terms import width
 from longtalk_server.tracker.reader import Reader, decide, quantised

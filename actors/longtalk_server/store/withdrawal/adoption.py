@@ -8,9 +8,9 @@ from sqlalchemy import Engine, delete, select, true
 
 from longtalk_server.domain.hides import Place, Resolution, hide_id
 from longtalk_server.domain.spans import Span
-from longtalk_server.memory.hiding.echoes import by_all_words
-from longtalk_server.memory.hiding.past import Past
-from longtalk_server.memory.hiding.resolving import with_echoes
+from longtalk_server.memory.journal.hiding.echoes import by_all_words
+from longtalk_server.memory.journal.hiding.past import Past
+from longtalk_server.memory.journal.hiding.resolving import with_echoes
 from longtalk_server.store.log import Log
 from longtalk_server.store.schema import profile_entries as entries
 from longtalk_server.store.sessions import Sessions

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, bindparam, select
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.hides import Place
 from longtalk_server.domain.spans import Span
-from longtalk_server.memory.hiding.echoes import carried
+from longtalk_server.memory.journal.hiding.echoes import carried
 from longtalk_server.store.log import events_at
 from longtalk_server.store.masks import add_spans
 from longtalk_server.store.schema import hidden_spans as spans

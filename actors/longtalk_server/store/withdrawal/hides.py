@@ -14,7 +14,7 @@ from longtalk_server.domain.events import Correction, Draft, Message, Pin, ends_
 from longtalk_server.domain.hides import HideKind, Mask, Place, Resolution, by_event, masked
 from longtalk_server.domain.spans import Span
 from longtalk_server.errors import NotFoundError
-from longtalk_server.memory.facts.profile import Entry
+from longtalk_server.memory.journal.profile import Entry
 from longtalk_server.store import jobs
 from longtalk_server.store.database import in_batches
 from longtalk_server.store.log import events_at

@@ -9,7 +9,7 @@ from longtalk_server.domain.spans import NOTES
 from longtalk_server.gateway.inspector.views.where import Where, number, numbers
 from longtalk_server.gateway.rpc.service import Service
 from longtalk_server.memory.facts.ledger import Fact
-from longtalk_server.memory.inspection import Slot
+from longtalk_server.memory.views.tiers import Slot
 from longtalk_server.store import Store
 
 MOST_FACTS = 1000

@@ -16,8 +16,8 @@ from longtalk_server.gateway.inspector.views.where import Where, message_named, 
 from longtalk_server.gateway.rpc import inbound
 from longtalk_server.gateway.rpc.records import PromptRecord, previewed, recorded, verdict_on
 from longtalk_server.gateway.rpc.service import Service
-from longtalk_server.memory.explaining import cause_of, matches_of
 from longtalk_server.memory.prompt.snapshot import Considered
+from longtalk_server.memory.views.explain import cause_of, matches_of
 from longtalk_server.store import Store
 from longtalk_server.store.sessions import Session
 

@@ -7,10 +7,10 @@ from longtalk_server.domain.events import Message, body
 from longtalk_server.domain.hides import Place, Resolution, hide_id
 from longtalk_server.domain.readings import OffRecord, Reading, Statement
 from longtalk_server.domain.spans import Span
-from longtalk_server.memory.hiding.echoes import pieces_of
-from longtalk_server.memory.hiding.frames import is_bare
-from longtalk_server.memory.hiding.options import MOST_SENTENCE_CHARS
-from longtalk_server.memory.hiding.past import Naming
+from longtalk_server.memory.journal.hiding.echoes import pieces_of
+from longtalk_server.memory.journal.hiding.frames import is_bare
+from longtalk_server.memory.journal.hiding.options import MOST_SENTENCE_CHARS
+from longtalk_server.memory.journal.hiding.past import Naming
 from longtalk_server.text.clauses import clauses
 from longtalk_server.text.quantities import long_numbers
 from longtalk_server.text.secrets import has_secret, names_credential

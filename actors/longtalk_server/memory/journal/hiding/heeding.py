@@ -8,9 +8,9 @@ from itertools import takewhile
 from longtalk_server.domain.events import Message, ends_task, is_step
 from longtalk_server.domain.hides import Mask, Resolution
 from longtalk_server.domain.readings import Reading
-from longtalk_server.memory.hiding.past import Naming, Past
-from longtalk_server.memory.hiding.realms import in_realms, off_the_record
-from longtalk_server.memory.hiding.resolving import resolve
+from longtalk_server.memory.journal.hiding.past import Naming, Past
+from longtalk_server.memory.journal.hiding.realms import in_realms, off_the_record
+from longtalk_server.memory.journal.hiding.resolving import resolve
 
 
 class ListLogs:

@@ -12,10 +12,10 @@ from dataclasses import replace
 import numpy as np
 
 from longtalk_server.domain.readings import CHANGES
-from longtalk_server.memory.facts.linking import Linker, topic_of
-from longtalk_server.memory.facts.profile import Entry
-from longtalk_server.memory.facts.returning import Returns
-from longtalk_server.memory.facts.threads import LINKED, Member, Thread, may_join
+from longtalk_server.memory.journal.linking import Linker, topic_of
+from longtalk_server.memory.journal.profile import Entry
+from longtalk_server.memory.journal.returning import Returns
+from longtalk_server.memory.journal.threads import LINKED, Member, Thread, may_join
 
 NEAR = 0.3
 """Two sentences may bear on each other if their topics have this cosine."""

@@ -9,8 +9,8 @@ from heapq import nlargest
 from longtalk_server.domain.events import Correction, words_of
 from longtalk_server.domain.hides import Place
 from longtalk_server.domain.spans import Span
-from longtalk_server.memory.hiding.echoes import pieces_of
-from longtalk_server.memory.hiding.past import Logged, Naming
+from longtalk_server.memory.journal.hiding.echoes import pieces_of
+from longtalk_server.memory.journal.hiding.past import Logged, Naming
 from longtalk_server.text.terms import content_words
 
 BY_WORDS, BY_TOPIC, NEWEST = 200, 64, 32

@@ -1,7 +1,7 @@
 import pytest
 
 from longtalk_server.text.secrets import has_secret
-from memory.hiding.scripted import Person
+from memory.journal.hiding.scripted import Person
 
 SCENE = {"Let me play a pirate.": "fiction", "Scene over.": "reality", "Forget my gout.": "forget"}
 

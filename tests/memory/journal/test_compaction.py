@@ -5,8 +5,8 @@ import json
 import msgspec
 import pytest
 
-from longtalk_server.memory.summary.compaction import Digest
-from longtalk_server.memory.summary.writing import CompactionError
+from longtalk_server.memory.journal.compaction import Digest
+from longtalk_server.memory.journal.writing import CompactionError
 from memory.talk import Talk
 
 

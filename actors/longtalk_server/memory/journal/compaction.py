@@ -11,8 +11,8 @@ from longtalk_server.domain.spans import Span, Tier
 from longtalk_server.memory.facts.filling import Elicitation, SlotFiller
 from longtalk_server.memory.facts.ledger import Fact, Ledger
 from longtalk_server.memory.facts.triples import triples
-from longtalk_server.memory.summary.pyramid import Pyramid, SummaryLine, extract, fold, merge
-from longtalk_server.memory.summary.writing import MESSAGE_CHARS, Writer, repair, write
+from longtalk_server.memory.journal.pyramid import Pyramid, SummaryLine, extract, fold, merge
+from longtalk_server.memory.journal.writing import MESSAGE_CHARS, Writer, repair, write
 
 FORMAT = 1
 """The encoding of stored digests, items, snapshots and traces. Those of another are passed over."""

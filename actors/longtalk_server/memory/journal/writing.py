@@ -11,8 +11,8 @@ from longtalk_server.domain.chat import ChatMessage
 from longtalk_server.domain.events import Message, body
 from longtalk_server.domain.readings import CHANGES, SURE, Reading, Statement
 from longtalk_server.errors import LongtalkError
-from longtalk_server.memory.summary.grounding import supports
-from longtalk_server.memory.summary.pyramid import MAX_LINE_WIDTH, SummaryLine
+from longtalk_server.memory.journal.grounding import supports
+from longtalk_server.memory.journal.pyramid import MAX_LINE_WIDTH, SummaryLine
 from longtalk_server.text.quantities import key_entities
 from longtalk_server.text.terms import squeeze, width
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from typing import Generic, TypeVar
 
 from longtalk_server.domain.readings import Statement
-from longtalk_server.memory.facts.linking import may_link
+from longtalk_server.memory.journal.linking import may_link
 from longtalk_server.text.terms import content_words
 
 T = TypeVar("T")

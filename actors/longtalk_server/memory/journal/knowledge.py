@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from longtalk_server.domain.readings import Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.memory.facts.ledger import Fact, Ledger
-from longtalk_server.memory.facts.profile import Profile
-from longtalk_server.memory.facts.threads import Threads
 from longtalk_server.memory.facts.values import overruling
+from longtalk_server.memory.journal.profile import Profile
+from longtalk_server.memory.journal.threads import Threads
 
 
 @dataclass(frozen=True, slots=True)

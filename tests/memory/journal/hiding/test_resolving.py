@@ -1,5 +1,5 @@
 from longtalk_server.domain.chat import ToolCall
-from memory.hiding.scripted import Person
+from memory.journal.hiding.scripted import Person
 
 FORGET = "Please forget about my tinnitus."
 

@@ -5,11 +5,11 @@ from heapq import nlargest
 
 from longtalk_server.domain.hides import Place
 from longtalk_server.domain.readings import Statement
-from longtalk_server.memory.facts.linking import topic_of
-from longtalk_server.memory.facts.profile import Entry
-from longtalk_server.memory.hiding.options import BY_TOPIC, BY_WORDS, MOST_SENTENCE_CHARS
-from longtalk_server.memory.hiding.past import Naming, Past
-from longtalk_server.memory.hiding.resolving import with_echoes
+from longtalk_server.memory.journal.hiding.options import BY_TOPIC, BY_WORDS, MOST_SENTENCE_CHARS
+from longtalk_server.memory.journal.hiding.past import Naming, Past
+from longtalk_server.memory.journal.hiding.resolving import with_echoes
+from longtalk_server.memory.journal.linking import topic_of
+from longtalk_server.memory.journal.profile import Entry
 from longtalk_server.text.terms import content_words, squeeze
 
 

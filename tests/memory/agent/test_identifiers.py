@@ -6,7 +6,7 @@ import pytest
 
 from longtalk_server.domain.chat import ToolCall
 from longtalk_server.domain.events import body
-from longtalk_server.memory.facts.identifiers import identifiers
+from longtalk_server.memory.agent.identifiers import identifiers
 from memory.talk import message
 
 

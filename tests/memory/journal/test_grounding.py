@@ -2,7 +2,7 @@
 
 import pytest
 
-from longtalk_server.memory.summary.grounding import supports
+from longtalk_server.memory.journal.grounding import supports
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ from longtalk_server.domain.readings import CHANGES, Reading, Statement
 from longtalk_server.domain.spans import NOTES, Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.ledger import Ledger, corrected
-from longtalk_server.memory.facts.profile import Entry
-from longtalk_server.memory.facts.threads import Member, Thread, Threads
 from longtalk_server.memory.facts.values import overruling, stated_values
+from longtalk_server.memory.journal.profile import Entry
+from longtalk_server.memory.journal.threads import Member, Thread, Threads
 from longtalk_server.text.concepts import Concepts
 
 CORRECTS = "corrects"

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from longtalk_server.memory.audit import audit
+from longtalk_server.memory.views.audit import audit
 from memory.talk import Talk
 
 

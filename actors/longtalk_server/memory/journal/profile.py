@@ -11,7 +11,7 @@ from longtalk_server.domain.readings import Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.ledger import Fact
-from longtalk_server.memory.facts.threads import Member, Thread
+from longtalk_server.memory.journal.threads import Member, Thread
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

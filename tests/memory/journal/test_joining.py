@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from longtalk_server.memory.facts.entries import entries_of, lasting_sentences
-from longtalk_server.memory.facts.joining import join
-from longtalk_server.memory.facts.profile import Profile
+from longtalk_server.memory.journal.entries import entries_of, lasting_sentences
+from longtalk_server.memory.journal.joining import join
+from longtalk_server.memory.journal.profile import Profile
 from memory.talk import CONCEPTS, NOON, message
 from stack import tracker
 

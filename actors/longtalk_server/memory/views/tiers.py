@@ -9,18 +9,18 @@ from longtalk_server.domain.events import visible
 from longtalk_server.domain.readings import CHANGES, SURE, Statement
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.memory.facts.claims import claims
 from longtalk_server.memory.facts.directives import Pinned
 from longtalk_server.memory.facts.ledger import Fact, Ledger
-from longtalk_server.memory.facts.threads import Threads
 from longtalk_server.memory.facts.values import fact_of
 from longtalk_server.memory.focus.discourse import Entity
 from longtalk_server.memory.focus.guarding import Guard
+from longtalk_server.memory.journal.pyramid import SummaryLine
+from longtalk_server.memory.journal.threads import Threads
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.far import Far
 from longtalk_server.memory.search.standing import passage_of
 from longtalk_server.memory.session import SessionMemory
-from longtalk_server.memory.summary.pyramid import SummaryLine
+from longtalk_server.memory.views.claims import claims
 
 MOST_THREADS = 1000
 

@@ -13,10 +13,9 @@ from itertools import chain, islice
 from longtalk_server.domain.events import Message, is_step, words_of
 from longtalk_server.domain.hides import HideKind, Place, Resolution, by_event, hide_id
 from longtalk_server.domain.readings import FORGETTING, Reading, Statement
-from longtalk_server.memory.facts.linking import topic_of
-from longtalk_server.memory.hiding.echoes import Echoes, HiddenWords, pieces_of
-from longtalk_server.memory.hiding.frames import is_bare, restated_in, subject_of
-from longtalk_server.memory.hiding.options import (
+from longtalk_server.memory.journal.hiding.echoes import Echoes, HiddenWords, pieces_of
+from longtalk_server.memory.journal.hiding.frames import is_bare, restated_in, subject_of
+from longtalk_server.memory.journal.hiding.options import (
     BY_TOPIC,
     MOST_SENTENCE_CHARS,
     NEWEST,
@@ -26,7 +25,8 @@ from longtalk_server.memory.hiding.options import (
     named_among,
     options_in,
 )
-from longtalk_server.memory.hiding.past import Logged, Past
+from longtalk_server.memory.journal.hiding.past import Logged, Past
+from longtalk_server.memory.journal.linking import topic_of
 from longtalk_server.text.entities import find_mentions
 from longtalk_server.text.terms import content_words, is_small_talk, squeeze
 

@@ -4,10 +4,10 @@ import random
 from dataclasses import dataclass
 
 from longtalk_server.domain.events import Message, body
-from longtalk_server.memory.inspection import list_tiers, search_memory
+from longtalk_server.memory.journal.grounding import supports
+from longtalk_server.memory.journal.pyramid import SummaryLine
 from longtalk_server.memory.session import SessionMemory
-from longtalk_server.memory.summary.grounding import supports
-from longtalk_server.memory.summary.pyramid import SummaryLine
+from longtalk_server.memory.views.tiers import list_tiers, search_memory
 from longtalk_server.text.quantities import QUANTITY, is_exact
 from longtalk_server.text.sentences import is_question, prose
 from longtalk_server.text.terms import is_small_talk, squeeze, terms

@@ -13,9 +13,9 @@ from longtalk_server.domain.readings import CHANGES, STANDING, SURE, Reading, St
 from longtalk_server.domain.spans import NOTES, Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.ledger import Fact
-from longtalk_server.memory.facts.linking import Linker, may_link
-from longtalk_server.memory.facts.returning import Returns
 from longtalk_server.memory.facts.values import stated_values
+from longtalk_server.memory.journal.linking import Linker, may_link
+from longtalk_server.memory.journal.returning import Returns
 from longtalk_server.text.clauses import clauses
 from longtalk_server.text.concepts import Concepts
 from longtalk_server.text.quantities import labels

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from longtalk_server.domain.readings import STANDING, SURE, Statement
 from longtalk_server.memory.facts.ledger import Fact, FactKind, Ledger, rule_key
-from longtalk_server.memory.facts.threads import Member, Thread, Threads
 from longtalk_server.memory.facts.values import fact_of, overruling
+from longtalk_server.memory.journal.threads import Member, Thread, Threads
 from longtalk_server.text.quantities import QUANTITY, unit
 
 _KINDS: dict[str, FactKind] = {"rule": "constraint", "fact": "value"}

@@ -1,0 +1,1 @@
+"""What an agent needs kept of its work with tools."""

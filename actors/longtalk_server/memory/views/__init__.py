@@ -1,0 +1,1 @@
+"""What callers are shown of memory: its tiers, verdicts on messages, and audits."""
