@@ -23,6 +23,8 @@ class PromptOptions(TypedDict, total=False):
     across_sessions: bool | None
     """Whether to use the memory of the user. None leaves it to the server."""
     widen: bool
+    timezone: str
+    """The user's IANA zone, such as "Asia/Shanghai"."""
 
 
 class ChatOptions(PromptOptions, total=False):
@@ -88,12 +90,20 @@ def prepare(scope: Scope, draft: str = "", **options: Unpack[PromptOptions]) -> 
 
 
 def append(
-    scope: Scope, messages: Sequence[MessageLike], *, parent_id: str | None = None, request_id: str = ""
+    scope: Scope,
+    messages: Sequence[MessageLike],
+    *,
+    parent_id: str | None = None,
+    request_id: str = "",
+    timezone: str = "",
 ) -> Call[pb.AppendResponse]:
     """Stores messages without generating a reply."""
     chain = [to_message(message) for message in messages]
     return Call(
-        "Append", pb.AppendRequest(**_with_id(scope, request_id), messages=chain, parent_id=parent_id)
+        "Append",
+        pb.AppendRequest(
+            **_with_id(scope, request_id), messages=chain, parent_id=parent_id, timezone=timezone
+        ),
     )
 
 
@@ -241,6 +251,7 @@ def _prompt_options(options: PromptOptions) -> pb.PromptOptions:
         system=options.get("system"),
         tools=[to_tool(tool) for tool in options.get("tools", ())],
         widen=options.get("widen", False),
+        timezone=options.get("timezone", ""),
         **_reach(options.get("across_sessions")),
     )
 

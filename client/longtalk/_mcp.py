@@ -140,8 +140,13 @@ _TOOLS: dict[str, type[_Tool]] = {
 }
 
 
-def memory_server(send: Send, fixed_user: str) -> Server[Any]:
+def memory_server(send: Send, fixed_user: str, timezone: str) -> Server[Any]:
     """With a fixed user, the tools reach no other. With an empty one, each call must name its user."""
+
+    def send_in_zone(call: Call[Any]) -> Awaitable[Any]:
+        if isinstance(call.request, pb.RememberRequest):
+            call.request.timezone = timezone
+        return send(call)
 
     async def list_tools(*_: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_described(name, names_user=not fixed_user) for name in _TOOLS])
@@ -153,7 +158,7 @@ def memory_server(send: Send, fixed_user: str) -> Server[Any]:
         arguments = {name: value for name, value in (params.arguments or {}).items() if value is not None}
         try:
             user_id = _user(arguments.pop("user_id", ""), fixed_user)
-            result = await _parsed(params.name, arguments).run(send, user_id)
+            result = await _parsed(params.name, arguments).run(send_in_zone, user_id)
         except LongtalkError as error:
             return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
         text = json.dumps(result, ensure_ascii=False)

@@ -32,10 +32,12 @@ def search(user_id: str, query: str, *, limit: int = 10, keywords_only: bool = F
     return Call("SearchUser", request, lambda response: list(response.hits))
 
 
-def remember(user_id: str, text: str, *, corrects: str = "", request_id: str = "") -> Call[str]:
+def remember(
+    user_id: str, text: str, *, corrects: str = "", request_id: str = "", timezone: str = ""
+) -> Call[str]:
     """Adds an item to the profile, or corrects the one with that id. Returns the item's id."""
     request = pb.RememberRequest(
-        user_id=user_id, request_id=request_id or uuid4().hex, text=text, item_id=corrects
+        user_id=user_id, request_id=request_id or uuid4().hex, text=text, item_id=corrects, timezone=timezone
     )
     return Call("Remember", request, lambda response: response.item_id)
 

@@ -87,6 +87,7 @@ class _Message(BaseModel):
     tool_calls: list[_Call] | None = None
     tool_call_id: str | None = None
     time: datetime | None = Field(None, validation_alias=AliasChoices("time", "timestamp", "created_at"))
+    timezone: str | None = None
     metadata: dict[str, _JsonText] | None = None
     status: Literal["complete", "cancelled", "failed", "erased"] = "complete"
     erased_digest: int | None = Field(None, ge=0, lt=DIGESTS)
@@ -164,6 +165,7 @@ def to_message(message: MessageLike) -> pb.Message:
             tool_calls=map(_to_call, given.tool_calls or ()),
             tool_call_id=given.tool_call_id or "",
             time=given.time.isoformat() if given.time else "",
+            timezone=given.timezone or "",
             metadata=given.metadata,
             status=pb.MessageStatus.Value(_STATUS_PREFIX + given.status.upper()),
             fiction=fiction if isinstance(fiction := others.get("fiction"), bool) else None,

@@ -1,12 +1,12 @@
 """What the gateway asks of a coordinator, and what it gets back."""
 
 from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from longtalk_server.contracts.decode import Done, Piece, Sampling
 from longtalk_server.domain.chat import ChatMessage, Instructions
-from longtalk_server.domain.events import Correction, Draft, Message, Pin
+from longtalk_server.domain.events import Correction, Draft, Message, Pin, in_zone
 from longtalk_server.memory.prompt.snapshot import Prompt
 from longtalk_server.memory.views.audit import Audit
 from longtalk_server.memory.views.tiers import Hit, Tiers
@@ -31,6 +31,10 @@ class Ask:
     """The session's head, if it has one, stays where it is."""
     verbatim: str = ""
     """The client's system messages and newest others as it wrote them, as JSON, for an upstream to get."""
+
+    def in_zone(self, timezone: str) -> "Ask":
+        """Call it after taking the request's fingerprint: a retry may meet another zone."""
+        return replace(self, drafts=in_zone(self.drafts, timezone))
 
 
 @dataclass(frozen=True, slots=True)

@@ -142,7 +142,7 @@ class Coordinator:
         await retrieval.catch_up(leaf)
         await retrieval.heed()
         await retrieval.track(asked.text if asked and asked.role == "user" else "")
-        written = (ask.drafts[-1].time or datetime.now(UTC)) if ask.drafts else None
+        written = ask.drafts[-1].placed(0, None, datetime.now(UTC)).when if ask.drafts else None
         await retrieval.search_far(ask.across_sessions, written=written)
         return await retrieval.prompt(ask, stored=False), retrieval
 

@@ -13,8 +13,10 @@ from itertools import chain, repeat
 from typing import Literal, TypeVar
 
 from longtalk._digest import short_digest
+from longtalk._zones import UNKNOWN_ZONE
 from longtalk_server.domain.chat import ChatMessage, Role, ToolCall, described
 from longtalk_server.domain.images import Picture
+from longtalk_server.domain.zones import is_known, local_time
 
 MessageStatus = Literal["complete", "cancelled", "failed", "erased"]
 
@@ -42,6 +44,8 @@ class Draft:
     metadata: Mapping[str, str] = field(default_factory=dict)
     time: datetime | None = None
     """When the author says that it was written, with the author's UTC offset."""
+    timezone: str = ""
+    """The user's IANA zone at that time."""
     uploads: Mapping[str, str] = field(default_factory=dict)
     """The `data:` URL behind each stored image that `parts` names. The log keeps these apart."""
     fiction: bool | None = None
@@ -83,12 +87,16 @@ class Message(Draft):
 
     @property
     def when(self) -> datetime:
-        return self.time or self.received
+        """When it was written, on the user's clock. A `time` keeps any offset of its own but UTC's."""
+        moment = self.time or self.received
+        if moment.utcoffset() or not is_known(self.timezone):
+            return moment
+        return local_time(moment, self.timezone)
 
     @property
     def has_zone(self) -> bool:
         """Whether `when` is in its author's time zone. Otherwise its day may be off by one."""
-        return self.time is not None
+        return is_known(self.timezone) or (self.time is not None and self.timezone != UNKNOWN_ZONE)
 
 
 AnyMessage = TypeVar("AnyMessage", ChatMessage, Message)
@@ -177,6 +185,16 @@ class Path:
                 break
             shared = min(last, other_last)
         return shared
+
+
+def in_zone(drafts: Iterable[Draft], timezone: str) -> tuple[Draft, ...]:
+    """Gives the zone to each message that names none. A tombstone keeps nothing of its author."""
+    if not timezone:
+        return tuple(drafts)
+    return tuple(
+        each if each.timezone or each.status == "erased" else replace(each, timezone=timezone)
+        for each in drafts
+    )
 
 
 def body(message: Draft) -> str:

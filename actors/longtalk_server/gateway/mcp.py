@@ -15,7 +15,7 @@ from longtalk._mcp import memory_server
 from longtalk_server.errors import InvalidError
 from longtalk_server.gateway.rpc import inbound
 from longtalk_server.gateway.rpc.body import json_body
-from longtalk_server.gateway.rpc.headers import decoded
+from longtalk_server.gateway.rpc.headers import decoded, timezone
 from longtalk_server.gateway.rpc.service import Service
 
 
@@ -29,6 +29,7 @@ def mcp_routes(service: Service, tenant_of: Callable[[Request], Awaitable[str]])
         if request.method != "POST":
             return Response(status_code=405, headers={"Allow": "POST"})
         user_id = _fixed_user(request, may_be_anyone=service.settings.mcp_any_user)
+        zone = timezone(request.headers, service.settings)
         body = await json_body(request, service.settings.limits.of(tenant))
 
         async def send(call: Call[Any]) -> Any:
@@ -37,7 +38,7 @@ def mcp_routes(service: Service, tenant_of: Callable[[Request], Awaitable[str]])
             except Exception as error:  # The MCP package would log an unexpected error's text.
                 raise longtalk.LongtalkError(service.counted_failure(error).message) from None
 
-        return _McpResponse(memory_server(send, user_id), body)
+        return _McpResponse(memory_server(send, user_id, zone), body)
 
     return router
 

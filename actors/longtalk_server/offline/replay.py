@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from longtalk.messages import openai_shape
 from longtalk_server.domain.chat import Instructions, Tool
-from longtalk_server.domain.events import Draft
+from longtalk_server.domain.events import Draft, in_zone
 from longtalk_server.errors import InvalidError, TooLargeError
 from longtalk_server.gateway.rpc.inbound import openai_draft, openai_tools
 from longtalk_server.llm.template import ChatTemplate
@@ -47,7 +47,7 @@ class ReplayCase:
     tools: tuple[Tool, ...]
 
     @classmethod
-    def parse(cls, line: bytes | str) -> Self:
+    def parse(cls, line: bytes | str, timezone: str = "") -> Self:
         """Raises InvalidError, which names the field and never quotes it."""
         try:
             given = _Line.model_validate_json(line)
@@ -57,10 +57,11 @@ class ReplayCase:
             raise InvalidError(f"{field + ': ' if field else ''}{first['msg']}.") from None
         asked = [{"role": "user", "content": q.text, "time": q.time} for q in given.questions]
         tools = openai_tools(given.tools or ())
-        return cls(given.id, _drafts(given.messages, "messages"), _drafts(asked, "questions"), tools)
+        messages = _drafts(given.messages, "messages", timezone)
+        return cls(given.id, messages, _drafts(asked, "questions", timezone), tools)
 
 
-def _drafts(messages: Sequence[dict[str, Any]], field: str) -> list[Draft]:
+def _drafts(messages: Sequence[dict[str, Any]], field: str, timezone: str) -> list[Draft]:
     """Memory reads only text, so a log may hold parts of any other kind, and any metadata."""
     drafts = []
     for index, fields in enumerate(messages):
@@ -68,7 +69,7 @@ def _drafts(messages: Sequence[dict[str, Any]], field: str) -> list[Draft]:
             content = [{**p, "type": "text"} for p in content if isinstance(p, dict) and p.get("text")]
         fields = fields | {"content": content, "metadata": None}
         drafts.append(openai_draft(fields, f"{field}.{index}", may_be_empty=True))
-    return drafts
+    return list(in_zone(drafts, timezone))
 
 
 class Player(Playback):
@@ -100,7 +101,7 @@ class Player(Playback):
         prompts = []
         for draft in drafts:
             message = draft.placed(self._played, self.memory.leaf, self._now, str(self._played))
-            self._played, self._now = self._played + 1, message.when
+            self._played, self._now = self._played + 1, message.time or self._now
             if message.role == "system":
                 self.instructions = replace(self.instructions, system=message.text)
             elif message.role == "assistant" and self.log:
@@ -139,7 +140,11 @@ def play(case: ReplayCase, config: MemoryConfig, tracker: Tracker, split: Split 
 def sessions_of(messages: Sequence[Draft], split: Split) -> list[Sequence[Draft]]:
     """Cuts a conversation at each new day, or into so many parts that each begin with a user's message."""
     if split == "day":
-        days = [(at, message.time.date()) for at, message in enumerate(messages) if message.time]
+        days = [
+            (at, each.placed(at, None, each.time).when.date())
+            for at, each in enumerate(messages)
+            if each.time
+        ]
         starts = [at for (_, before), (at, day) in pairwise(days) if day != before]
     else:
         turns = [at for at, message in enumerate(messages) if message.role == "user"]
@@ -164,7 +169,7 @@ def replay(path: Path, settings: Settings, split: Split | None = None) -> Iterat
     for number, line in enumerate(lines, 1):
         if line := line.removeprefix(codecs.BOM_UTF8).strip():
             with _naming(path, number):
-                cases[number] = ReplayCase.parse(line)
+                cases[number] = ReplayCase.parse(line, settings.timezone)
     config, tracker = load_config(settings, ChatTemplate.load(settings.model)), Tracker.load(settings.tracker)
     for number, case in cases.items():
         with _naming(path, number):

@@ -9,6 +9,7 @@ from platformdirs import user_data_path
 from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from longtalk_server.domain.zones import checked_zone
 from longtalk_server.memory.policy import Policy
 from longtalk_server.settings.sections import (
     URL_PATTERN,
@@ -82,6 +83,9 @@ class Settings(BaseSettings):
         description="The system prompt, unless the request has one. "
         "A small built-in model gets a short one by default.",
     )
+    timezone: str = Field(
+        default="", description="The IANA zone of users whose requests name none, such as `Asia/Shanghai`."
+    )
     store: SecretStr = Field(
         default=SecretStr(""), description="A SQLAlchemy URL. If empty, SQLite in the data folder."
     )
@@ -116,6 +120,11 @@ class Settings(BaseSettings):
     @classmethod
     def _absolute(cls, data: Path) -> Path:
         return data.expanduser().absolute()
+
+    @field_validator("timezone")
+    @classmethod
+    def _zone(cls, timezone: str) -> str:
+        return checked_zone(timezone)
 
     def resolved(self, **found: Any) -> "Settings":
         """Returns a copy with values found at start-up, which do not count as the operator's choice."""

@@ -18,7 +18,7 @@ from uuid import uuid4
 import msgspec
 from sqlalchemy import Connection, Engine, Row, bindparam, insert, select, update
 
-from longtalk_server.domain.events import Correction, Draft, Message, Pin, Unpin
+from longtalk_server.domain.events import Correction, Draft, Message, Pin, Unpin, in_zone
 from longtalk_server.errors import ConflictError, InvalidError, ReusedIdError
 from longtalk_server.store.derived import Provenance, record
 from longtalk_server.store.log import EventWriter, encode, events_at, lookup
@@ -29,7 +29,7 @@ from longtalk_server.store.withdrawal.carrying import carry_to_replies
 LEASE_S = 15.0
 _LATER_EVENTS = 256
 _ADDITIONS = (
-    rb'"(?:(?:extra|prefill|reasoning|verbatim)":""'
+    rb'"(?:(?:extra|prefill|reasoning|timezone|verbatim)":""'
     rb'|(?:custom|is_private|one_call|thinks)":false|(?:erased_digest|fiction)":null|uploads":{})'
 )
 _UNUSED_ADDITIONS = re.compile(b"%s,|,%s(?=})" % (_ADDITIONS, _ADDITIONS))
@@ -79,6 +79,8 @@ class Lease:
     reply_id: str
     parent: int
     parent_id: str
+    timezone: str
+    """That of the message, which its reply shares."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +127,9 @@ class Requests:
                 if aside and session.head is not None:
                     writer.move_head(session.head)
                 _remember(connection, session, request, asked.seq, **leased)
-            return Lease(session.key, session.epoch, request.id, reply_id, asked.seq, asked.id)
+            return Lease(
+                session.key, session.epoch, request.id, reply_id, asked.seq, asked.id, asked.timezone
+            )
 
     def renew(self, lease: Lease) -> Literal["running", "cancelled", "lost"]:
         mine = {"key": lease.key, "request": lease.request_id, "mine": lease.reply_id}
@@ -153,7 +157,7 @@ class Requests:
             if held is None or held.attempt != lease.reply_id:
                 raise ConflictError("The turn lost its lease, to an erasure or by outlasting it.")
             writer = EventWriter(connection, session)
-            (message,) = writer.messages([reply], lease.parent, [lease.reply_id])
+            (message,) = writer.messages(in_zone([reply], lease.timezone), lease.parent, [lease.reply_id])
             if session.head is not None and session.head not in (lease.parent, held.reply):
                 writer.move_head(session.head)  # Neither an aside nor a late retry hides the other turns.
             carry_to_replies(connection, session, [message], lease.epoch)

@@ -14,8 +14,10 @@ import typer
 from longtalk import Client, Finished, Session, Started, TextDelta
 from longtalk._calls import ChatOptions
 from longtalk._channel import default_address
+from longtalk._zones import local_zone
 from longtalk.cli.common import (
     Address,
+    Timezone,
     UserId,
     answers,
     connect,
@@ -51,6 +53,7 @@ def chat(
             help="Keep the session out of the memory of its user, or let it back in.",
         ),
     ] = None,
+    timezone: Timezone = "",
 ) -> None:
     """Talk to the model. With no server at hand, one is started for as long as the chat lasts."""
     if text is not None and not text.strip():
@@ -61,7 +64,9 @@ def chat(
     if session_id is None:
         # Making `default` private would take all that it was ever told out of the profile.
         session_id = new_session_id() if private else "default"
-    options = ChatOptions(max_tokens=max_tokens, across_sessions=across_sessions)
+    options = ChatOptions(
+        max_tokens=max_tokens, across_sessions=across_sessions, timezone=timezone or local_zone()
+    )
     with _client(address) as client:
         commands = SlashCommands(
             client, session_id, user_id, across_sessions=across_sessions, private=private

@@ -26,6 +26,12 @@ OptionalSessionId = Annotated[str | None, typer.Option("--session", metavar="ID"
 UserId = Annotated[
     str, typer.Option("--user", metavar="ID", envvar="LONGTALK_USER", help="Whose session or memory it is.")
 ]
+Timezone = Annotated[
+    str,
+    typer.Option(
+        metavar="ZONE", envvar="LONGTALK_TIMEZONE", help="The user's IANA zone. By default, this machine's."
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the server's whole answer, as JSON.")]
 
 

@@ -98,10 +98,13 @@ class Repl:
     def _prepare(self, draft: str, *, after_s: float) -> None:
         """Has the server recall and prefill for the draft, unless more is typed first."""
         across_sessions = self._options.get("across_sessions")
+        timezone = self._options.get("timezone", "")
 
         def prepare() -> None:
             with contextlib.suppress(LongtalkError, ValueError):  # The turn itself will report what is wrong.
-                self._commands.session.prepare(draft.strip(), across_sessions=across_sessions)
+                self._commands.session.prepare(
+                    draft.strip(), across_sessions=across_sessions, timezone=timezone
+                )
 
         if self._preparing:
             self._preparing.cancel()

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from longtalk._calls import Call
+from longtalk._zones import local_zone
 from longtalk.aio import AsyncClient
-from longtalk.cli.common import Address, fail
+from longtalk.cli.common import Address, Timezone, fail
 from longtalk.errors import UnavailableError
 
 _RETRY_S = 3.0
@@ -29,6 +30,7 @@ def mcp(
     any_user: Annotated[
         bool, typer.Option("--any-user", help="Let the model name any user of the tenant in each call.")
     ] = False,
+    timezone: Timezone = "",
 ) -> None:
     """Offer a server's memory of users as MCP tools, over stdin and stdout."""
     if user_id == "":
@@ -37,10 +39,10 @@ def mcp(
         fail("Pass either --user ID (or set LONGTALK_USER), or --any-user to let the model reach every user.")
     if not (find_spec("mcp") and find_spec("mcp_types")):  # The second came with version 2.
         fail("This command needs Longtalk's `mcp` extra. In its source folder, run: pip install '.[mcp]'")
-    asyncio.run(_serve(address, user_id or ""))
+    asyncio.run(_serve(address, user_id or "", timezone or local_zone()))
 
 
-async def _serve(address: str | None, user_id: str) -> None:
+async def _serve(address: str | None, user_id: str, timezone: str) -> None:
     """Starts even if no server answers yet, since a host does not start a failed command again."""
     from mcp.server.stdio import stdio_server
 
@@ -54,5 +56,5 @@ async def _serve(address: str | None, user_id: str) -> None:
             except UnavailableError as error:
                 raise UnavailableError(f"Longtalk at {client.address} is unavailable: {error}") from None
 
-        server = memory_server(send, user_id)
+        server = memory_server(send, user_id, timezone)
         await server.run(reading, writing, server.create_initialization_options())

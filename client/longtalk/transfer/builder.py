@@ -8,6 +8,7 @@ from typing import Any
 from google.protobuf.json_format import ParseError
 
 from longtalk._images import MAX_IMAGES
+from longtalk._zones import zone_names
 from longtalk.errors import InvalidRequestError
 from longtalk.messages import to_message
 from longtalk.transfer.attachments import Attachment, LeftOutError
@@ -125,6 +126,8 @@ class Builder:
         return self.head if own_id is None else self._stand_ins[own_id] if own_id else ""
 
     def _message(self, fields: Fields) -> pb.Message:
+        if str(fields.get("timezone")) not in zone_names():  # Another app may mean anything by this key.
+            fields = fields | {"timezone": None}
         content = fields.get("content")
         if isinstance(content, list) and any(isinstance(part, Attachment) for part in content):
             fields = fields | {"content": self._with_attachments(fields, content)}

@@ -6,6 +6,7 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
+from longtalk._zones import UNKNOWN_ZONE
 from longtalk.messages import status_name, to_openai
 from longtalk.transfer.hides import SPANS_KEY
 from longtalk.v1 import longtalk_pb2 as pb
@@ -26,6 +27,13 @@ def _fields(event: pb.Event) -> dict[str, Any]:
     if message.HasField("erased_digest"):
         line["erased_digest"] = message.erased_digest
     metadata = dict(sorted(message.metadata.items()))
-    optional = {"time": message.time, "metadata": metadata}
+    optional = {"time": message.time, "timezone": message.timezone, "metadata": metadata}
     line |= {"fiction": message.fiction} if message.HasField("fiction") else {}
     return line | {key: value for key, value in optional.items() if value}
+
+
+def as_first_written(line: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns an exported message with a `time`, since the server that imports it receives it anew."""
+    if line.get("time"):
+        return dict(line)
+    return {**line, "time": line.get("receive_time"), "timezone": line.get("timezone") or UNKNOWN_ZONE}

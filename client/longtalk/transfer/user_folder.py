@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from longtalk.errors import InvalidRequestError
 from longtalk.messages import first_problem, to_message
 from longtalk.transfer.builder import IDENTIFIER, MAX_NOTE_CHARS, Builder
+from longtalk.transfer.export import as_first_written
 from longtalk.transfer.hides import Place, read_hide, seconds
 from longtalk.transfer.readers.plain import read_lines
 from longtalk.transfer.records import Record, read_records
@@ -174,7 +175,7 @@ def _notes(source: Source, least: int) -> Iterator[Logged]:
         if "erased" in fields or fields.get("status") == "erased":
             continue
         with _reading(f"{source.name}, {record.place}"):
-            note = to_message(fields | {"time": fields.get("time") or fields["receive_time"]})
+            note = to_message(as_first_written(fields))
             if FORGETS not in note.metadata and not 0 < len(note.content.strip()) <= MAX_NOTE_CHARS:
                 raise InvalidRequestError(f"the note is empty, or over {MAX_NOTE_CHARS:,} characters")
             for item_id in (note.metadata[key] for key in (CORRECTS, FORGETS) if key in note.metadata):

@@ -133,6 +133,7 @@ class UserImport:
                 text=note.message.content,
                 item_id=self._item_id(note.message.metadata.get(CORRECTS, "")),
                 time=note.message.time,
+                timezone=note.message.timezone,
             )
             note_id = str(self._client._call(Call("Remember", request)).note_id)
         self._note_ids[note.id] = note_id

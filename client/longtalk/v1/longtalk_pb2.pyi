@@ -138,6 +138,7 @@ class Message(_message.Message):
     IMAGE_DESCRIPTIONS_FIELD_NUMBER: _builtins.int
     FICTION_FIELD_NUMBER: _builtins.int
     ERASED_DIGEST_FIELD_NUMBER: _builtins.int
+    TIMEZONE_FIELD_NUMBER: _builtins.int
     role: _builtins.str
     """"user", "assistant", "tool" or "system". A stored system message never reaches a prompt."""
     content: _builtins.str
@@ -167,6 +168,10 @@ class Message(_message.Message):
     erased_digest: _builtins.int
     """Only for an erased message: 8 bits of a hash of its words, which tell it from its neighbours when a
     history is sent again. Unset if it was erased before there were such digests.
+    """
+    timezone: _builtins.str
+    """The user's IANA zone when it was written; the request's, if empty. It gives the user's day for `receive_time`,
+    and for a `time` in UTC. "Etc/Unknown" says that not even `time` tells the user's day.
     """
     @_builtins.property
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Part]:
@@ -204,10 +209,11 @@ class Message(_message.Message):
         image_descriptions: _abc.Iterable[_builtins.str] | None = ...,
         fiction: _builtins.bool | None = ...,
         erased_digest: _builtins.int | None = ...,
+        timezone: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_erased_digest", b"_erased_digest", "_fiction", b"_fiction", "erased_digest", b"erased_digest", "fiction", b"fiction"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_erased_digest", b"_erased_digest", "_fiction", b"_fiction", "content", b"content", "erased_digest", b"erased_digest", "extra", b"extra", "fiction", b"fiction", "id", b"id", "image_descriptions", b"image_descriptions", "metadata", b"metadata", "name", b"name", "parent_id", b"parent_id", "parts", b"parts", "reasoning", b"reasoning", "receive_time", b"receive_time", "role", b"role", "status", b"status", "time", b"time", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_erased_digest", b"_erased_digest", "_fiction", b"_fiction", "content", b"content", "erased_digest", b"erased_digest", "extra", b"extra", "fiction", b"fiction", "id", b"id", "image_descriptions", b"image_descriptions", "metadata", b"metadata", "name", b"name", "parent_id", b"parent_id", "parts", b"parts", "reasoning", b"reasoning", "receive_time", b"receive_time", "role", b"role", "status", b"status", "time", b"time", "timezone", b"timezone", "tool_call_id", b"tool_call_id", "tool_calls", b"tool_calls"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__erased_digest: _TypeAlias = _typing.Literal["erased_digest"]  # noqa: Y015
     _WhichOneofArgType__erased_digest: _TypeAlias = _typing.Literal["_erased_digest", b"_erased_digest"]  # noqa: Y015
@@ -324,6 +330,7 @@ class PromptOptions(_message.Message):
     ACROSS_SESSIONS_FIELD_NUMBER: _builtins.int
     WIDEN_FIELD_NUMBER: _builtins.int
     THIS_SESSION_ONLY_FIELD_NUMBER: _builtins.int
+    TIMEZONE_FIELD_NUMBER: _builtins.int
     system: _builtins.str
     """Replaces the server's system prompt."""
     across_sessions: _builtins.bool
@@ -334,6 +341,8 @@ class PromptOptions(_message.Message):
     """A multi-step task is under way: keep more of the recent turns verbatim."""
     this_session_only: _builtins.bool
     """Do without the memory of the user, even if the server has it on for all."""
+    timezone: _builtins.str
+    """The user's IANA zone, such as "Asia/Shanghai". If empty, the server's setting. A retry may give another."""
     @_builtins.property
     def tools(self) -> _containers.RepeatedCompositeFieldContainer[Global___Tool]: ...
     def __init__(
@@ -344,10 +353,11 @@ class PromptOptions(_message.Message):
         across_sessions: _builtins.bool = ...,
         widen: _builtins.bool = ...,
         this_session_only: _builtins.bool = ...,
+        timezone: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_system", b"_system", "system", b"system"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_system", b"_system", "across_sessions", b"across_sessions", "system", b"system", "this_session_only", b"this_session_only", "tools", b"tools", "widen", b"widen"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_system", b"_system", "across_sessions", b"across_sessions", "system", b"system", "this_session_only", b"this_session_only", "timezone", b"timezone", "tools", b"tools", "widen", b"widen"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__system: _TypeAlias = _typing.Literal["system"]  # noqa: Y015
     _WhichOneofArgType__system: _TypeAlias = _typing.Literal["_system", b"_system"]  # noqa: Y015
@@ -814,11 +824,14 @@ class AppendRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     MESSAGES_FIELD_NUMBER: _builtins.int
     PARENT_ID_FIELD_NUMBER: _builtins.int
+    TIMEZONE_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     user_id: _builtins.str
     request_id: _builtins.str
     parent_id: _builtins.str
     """As in ChatRequest."""
+    timezone: _builtins.str
+    """As in PromptOptions."""
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Message]:
         """At most 10,000."""
@@ -831,10 +844,11 @@ class AppendRequest(_message.Message):
         request_id: _builtins.str = ...,
         messages: _abc.Iterable[Global___Message] | None = ...,
         parent_id: _builtins.str | None = ...,
+        timezone: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_parent_id", b"_parent_id", "parent_id", b"parent_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_parent_id", b"_parent_id", "messages", b"messages", "parent_id", b"parent_id", "request_id", b"request_id", "session_id", b"session_id", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_parent_id", b"_parent_id", "messages", b"messages", "parent_id", b"parent_id", "request_id", b"request_id", "session_id", b"session_id", "timezone", b"timezone", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__parent_id: _TypeAlias = _typing.Literal["parent_id"]  # noqa: Y015
     _WhichOneofArgType__parent_id: _TypeAlias = _typing.Literal["_parent_id", b"_parent_id"]  # noqa: Y015
@@ -2490,6 +2504,7 @@ class RememberRequest(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     ITEM_ID_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
+    TIMEZONE_FIELD_NUMBER: _builtins.int
     user_id: _builtins.str
     request_id: _builtins.str
     """Unique among the user's Remember calls."""
@@ -2501,6 +2516,8 @@ class RememberRequest(_message.Message):
     """For a note from an export: when it was first written. The call then neither waits for the profile nor
     looks `item_id` up, since that item may be hidden, or not yet read.
     """
+    timezone: _builtins.str
+    """As in PromptOptions."""
     def __init__(
         self,
         *,
@@ -2509,10 +2526,11 @@ class RememberRequest(_message.Message):
         text: _builtins.str = ...,
         item_id: _builtins.str = ...,
         time: _builtins.str = ...,
+        timezone: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["item_id", b"item_id", "request_id", b"request_id", "text", b"text", "time", b"time", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["item_id", b"item_id", "request_id", b"request_id", "text", b"text", "time", b"time", "timezone", b"timezone", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -46,7 +46,7 @@ _OPERATOR_ONLY = {
     "truncate_prompt_tokens",
 }  # fmt: skip
 """Parameters that would take a tenant past the budget, ahead of other tenants, or into their cache."""
-_LOG_FIELDS = {"time", "timestamp", "created_at", "metadata", "status"}
+_LOG_FIELDS = {"time", "timezone", "timestamp", "created_at", "metadata", "status"}
 """Fields of a message that are Longtalk's own, and so are not forwarded."""
 _MOST_CHARS_PER_TOKEN = 8
 _MESSAGE_CHARS = 32

@@ -10,7 +10,7 @@ from longtalk_server.contracts.coordinator import Ask, Finished, TurnEvent
 from longtalk_server.errors import InvalidError
 from longtalk_server.gateway.fronts.completion import Completion
 from longtalk_server.gateway.fronts.transcripts import Transcripts, canonical
-from longtalk_server.gateway.rpc.headers import across_sessions, named, switch
+from longtalk_server.gateway.rpc.headers import across_sessions, named, switch, timezone
 from longtalk_server.gateway.rpc.service import Service
 from longtalk_server.runtime.worker import detached
 from longtalk_server.store.requests import Request
@@ -71,8 +71,9 @@ class Turns:
         across = not (is_task(headers) or private or asked.is_private) and across_sessions(
             headers, user_id, service.settings
         )
-        ask = replace(asked.ask, across_sessions=across)
+        ask, zone = replace(asked.ask, across_sessions=across), timezone(headers, service.settings)
         if place is None:
+            ask = await service.threads.run(tenant, ask.in_zone, zone)
             turn = service.coordinator.complete(_routing_scope(tenant, user_id, ask), ask, asked.sampling)
             async with aclosing(service.counted(tenant, turn, headers)) as events:
                 async for event in events:
@@ -83,7 +84,8 @@ class Turns:
             await asyncio.to_thread(service.store.profiles.set_private, scope, private)
         # Only a key that can come again needs the whole history in its fingerprint.
         request = Request.of(scope, request_id, asked) if request_id else Request.of(scope, uuid4().hex)
-        ask, finished = await service.threads.run(tenant, self._placed, ask, place), False
+        ask = await service.threads.run(tenant, lambda: self._placed(ask, place).in_zone(zone))
+        finished = False
         try:
             turn = service.coordinator.chat(request, ask, asked.sampling)
             async with aclosing(service.counted(tenant, turn, headers)) as events:

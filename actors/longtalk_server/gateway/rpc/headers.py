@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 
 from longtalk_server.errors import InvalidError
-from longtalk_server.gateway.rpc.inbound import identifier
+from longtalk_server.gateway.rpc.inbound import identifier, zone
 from longtalk_server.settings import Settings
 
 ACROSS_SESSIONS = "X-Longtalk-Across-Sessions"
+TIMEZONE = "X-Longtalk-Timezone"
 
 
 def named(headers: Mapping[str, str], name: str) -> str:
@@ -28,6 +29,10 @@ def switch(headers: Mapping[str, str], name: str) -> bool | None:
     if value not in ("", "true", "false"):
         raise InvalidError(f"{name} must be true or false.")
     return value == "true" if value else None
+
+
+def timezone(headers: Mapping[str, str], settings: Settings) -> str:
+    return zone(TIMEZONE, named(headers, TIMEZONE)) or settings.timezone
 
 
 def across_sessions(headers: Mapping[str, str], user_id: str, settings: Settings) -> bool:

@@ -26,6 +26,7 @@ from longtalk_server.contracts.decode import Sampling
 from longtalk_server.domain.chat import Instructions, Role, Tool, ToolCall
 from longtalk_server.domain.events import Draft, MessageStatus, Part
 from longtalk_server.domain.spans import NOTES
+from longtalk_server.domain.zones import checked_zone
 from longtalk_server.errors import InvalidError, TooLargeError
 from longtalk_server.gateway.rpc.uploads import name_of
 from longtalk_server.settings import Settings
@@ -79,6 +80,17 @@ def count(field: str, value: int, *, default: int, most: int) -> int:
     if value < 0:
         raise InvalidError(f"{field} is negative.")
     return min(value or default, most)
+
+
+def zone(field: str, value: str) -> str:
+    try:
+        return checked_zone(value)
+    except ValueError as error:
+        raise InvalidError(f"{field}: {error}.") from None
+
+
+def timezone(given: pb.PromptOptions | pb.AppendRequest | pb.RememberRequest, settings: Settings) -> str:
+    return zone("timezone", given.timezone) or settings.timezone
 
 
 def scope(tenant: str, request: Scoped) -> Scope:
@@ -209,6 +221,7 @@ def draft(message: pb.Message, place: str, *, may_be_empty: bool = False) -> Dra
         metadata=dict(message.metadata),
         fiction=message.fiction if message.HasField("fiction") else None,
         time=moment(message.time, f"{place}.time") if message.time else None,
+        timezone=zone(f"{place}.timezone", message.timezone),
         uploads={name: url for url, name in names.items() if name != url},
     )
     if message.content not in ("", new.text):

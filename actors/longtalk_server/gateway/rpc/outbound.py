@@ -91,6 +91,7 @@ def message(stored: Message, ids: Ids) -> pb.Message:
         status=pb.MessageStatus.Value(f"MESSAGE_STATUS_{stored.status.upper()}"),
         metadata=stored.metadata,
         time=stored.time.isoformat() if stored.time else "",
+        timezone=stored.timezone,
         receive_time=stored.received.isoformat(),
         image_descriptions=stored.descriptions,
         fiction=stored.fiction,

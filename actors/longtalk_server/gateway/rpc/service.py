@@ -10,7 +10,7 @@ from contextlib import aclosing, suppress
 
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.contracts.coordinator import Ask, Coordinating, Erased, Finished, TurnEvent
-from longtalk_server.domain.events import Draft, Part
+from longtalk_server.domain.events import Draft, Part, in_zone
 from longtalk_server.errors import InvalidError
 from longtalk_server.gateway.rpc import inbound, inspection, listing, outbound
 from longtalk_server.gateway.rpc.access import Access
@@ -68,7 +68,8 @@ class Service(UserCalls):
         self, tenant: str, request: pb.ChatRequest, headers: Mapping[str, str] | None = None
     ) -> AsyncIterator[pb.ChatResponse]:
         ask, sampling = await self._ask(tenant, request), inbound.sampling(request.sampling, self.settings)
-        turn = self.coordinator.chat(inbound.repeatable(tenant, request, ask, sampling), ask, sampling)
+        once = inbound.repeatable(tenant, request, ask, sampling)
+        turn = self.coordinator.chat(once, self._in_zone(ask, request.options), sampling)
         async with aclosing(self.counted(tenant, turn, headers or {})) as events:
             async for event in events:
                 if response := outbound.turn_event(event):
@@ -80,6 +81,9 @@ class Service(UserCalls):
             return await self.threads.run(tenant, inbound.ask, request, self.settings)
         return inbound.ask(request, self.settings)
 
+    def _in_zone(self, ask: Ask, options: pb.PromptOptions) -> Ask:
+        return ask.in_zone(inbound.timezone(options, self.settings))
+
     async def cancel(self, tenant: str, request: pb.CancelRequest) -> pb.CancelResponse:
         request_id = inbound.identifier("request_id", request.request_id)
         return pb.CancelResponse(
@@ -89,21 +93,21 @@ class Service(UserCalls):
     async def prepare(self, tenant: str, request: pb.PrepareRequest) -> pb.PrepareResponse:
         draft = Draft(role="user", parts=(Part("text", request.draft),))
         ask = inbound.shaped((draft,) if request.draft.strip() else (), None, request, self.settings)
-        await self.coordinator.prepare(inbound.scope(tenant, request), ask)
+        await self.coordinator.prepare(inbound.scope(tenant, request), self._in_zone(ask, request.options))
         return pb.PrepareResponse()
 
     async def append(self, tenant: str, request: pb.AppendRequest) -> pb.AppendResponse:
         def read() -> tuple[Request, tuple[Draft, ...], str | None]:
             drafts, parent_id = inbound.drafts(request.messages), inbound.parent_id(request)
-            return inbound.repeatable(tenant, request, drafts, parent_id), drafts, parent_id
+            once = inbound.repeatable(tenant, request, drafts, parent_id)
+            return once, in_zone(drafts, inbound.timezone(request, self.settings)), parent_id
 
         receipt = await self.coordinator.append(*await self.threads.run(tenant, read))
         return pb.AppendResponse(message_ids=receipt.ids, repeated=receipt.repeated)
 
     async def build_context(self, tenant: str, request: pb.BuildContextRequest) -> pb.BuildContextResponse:
-        built = await self.coordinator.build_context(
-            inbound.scope(tenant, request), await self._ask(tenant, request)
-        )
+        scope, ask = inbound.scope(tenant, request), await self._ask(tenant, request)
+        built = await self.coordinator.build_context(scope, self._in_zone(ask, request.options))
         return pb.BuildContextResponse(
             messages=map(outbound.prompt_message, built.messages),
             prompt_tokens=built.tokens,

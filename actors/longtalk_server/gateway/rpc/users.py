@@ -6,10 +6,11 @@ from uuid import uuid4
 
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.contracts.coordinator import Coordinating
-from longtalk_server.domain.events import Draft, Part
+from longtalk_server.domain.events import Draft, Part, in_zone
 from longtalk_server.errors import NotFoundError
 from longtalk_server.gateway.rpc import hides, inbound, listing, outbound
 from longtalk_server.memory.journal.entries import CORRECTS, note_id
+from longtalk_server.settings import Settings
 from longtalk_server.store import Store
 from longtalk_server.store.requests import Request
 from longtalk_server.store.sessions import Scope, owner_of
@@ -18,6 +19,7 @@ from longtalk_server.store.sessions import Scope, owner_of
 class UserCalls:
     """A part of `Service`. What Remember stores is a message in a session of its own."""
 
+    settings: Settings
     store: Store
     coordinator: Coordinating
 
@@ -44,7 +46,8 @@ class UserCalls:
         metadata = {CORRECTS: item_id} if item_id else {}
         note = Draft(role="user", parts=(Part("text", text),), metadata=metadata, time=time)
         notes = inbound.notes_of(tenant, request.user_id)
-        receipt = await self.coordinator.append(Request.of(notes, _request_id(request), note), (note,), None)
+        drafts = in_zone([note], inbound.timezone(request, self.settings))
+        receipt = await self.coordinator.append(Request.of(notes, _request_id(request), note), drafts, None)
         if not time:
             await self.coordinator.await_profile(notes)
         return pb.RememberResponse(item_id=item_id or note_id(receipt.ids[0]), note_id=receipt.ids[0])

@@ -7,6 +7,7 @@ from typing import Any
 from google.protobuf.json_format import Parse
 
 from longtalk.transfer.builder import Builder, Fields
+from longtalk.transfer.export import as_first_written
 from longtalk.transfer.hides import SPANS_KEY, read_spans
 from longtalk.transfer.readers import blocks
 from longtalk.transfer.records import Record
@@ -51,7 +52,7 @@ def read_lines(records: Iterable[Record], out: Builder) -> Iterator[pb.Event]:
                 out.add([_sharegpt(fields, count, last_call)])
             elif "parent_id" in fields:  # Longtalk's own export
                 own_id, parent_id = str(fields["id"]), str(fields["parent_id"] or "")
-                out.add(_messages({"time": fields.get("receive_time"), **fields}), own_id, parent_id)
+                out.add(_messages(as_first_written(fields)), own_id, parent_id)
             else:
                 out.add(_messages(fields))
             out.hides += hidden

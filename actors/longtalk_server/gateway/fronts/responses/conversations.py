@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 from pydantic import Field
 
 from longtalk_server.domain.chat import Json
-from longtalk_server.domain.events import Draft, Message
+from longtalk_server.domain.events import Draft, Message, in_zone
 from longtalk_server.errors import NotFoundError
 from longtalk_server.gateway.fronts.completion import reasoning_field
 from longtalk_server.gateway.fronts.fields import validated
@@ -21,6 +21,7 @@ from longtalk_server.gateway.fronts.responses.state import ResponseState
 from longtalk_server.gateway.fronts.serving import Front
 from longtalk_server.gateway.fronts.turns import user_of
 from longtalk_server.gateway.rpc import inbound
+from longtalk_server.gateway.rpc.headers import timezone
 from longtalk_server.llm.fields import Fields
 from longtalk_server.store.handles import Handle
 from longtalk_server.store.requests import Request as StoreRequest
@@ -43,7 +44,7 @@ def conversation_routes(front: Front) -> APIRouter:
         state = await state_of(request)
         return state, *await asyncio.to_thread(state.conversation, conversation_id)
 
-    async def read(request: Request, state: ResponseState) -> tuple[Json, list[Draft]]:
+    async def read(request: Request, state: ResponseState) -> tuple[Json, tuple[Draft, ...]]:
         body = validated(_ConversationBody, await front.fields_of(request, state.tenant))
 
         def drafts() -> list[Draft]:
@@ -53,9 +54,11 @@ def conversation_routes(front: Front) -> APIRouter:
                 for at, each in enumerate(messages)
             ]
 
-        return body.metadata, await asyncio.to_thread(drafts)
+        return body.metadata, in_zone(
+            await asyncio.to_thread(drafts), timezone(request.headers, service.settings)
+        )
 
-    async def add(session: Session, handle: Handle, drafts: list[Draft]) -> list[Json]:
+    async def add(session: Session, handle: Handle, drafts: tuple[Draft, ...]) -> list[Json]:
         if not drafts:
             return []
         receipt = await service.coordinator.append(StoreRequest.of(session.scope, uuid4().hex), drafts, None)

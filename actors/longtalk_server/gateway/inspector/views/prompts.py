@@ -53,6 +53,7 @@ async def try_question(service: Service, where: Where) -> Json:
             instructions = last_turn.instructions
     across = bool(where.user) and (where.across or not session)
     ask = Ask((Draft(role="user", parts=(Part("text", question),)),), parent_id, instructions, across)
+    ask = ask.in_zone(service.settings.timezone)
     prompt, degraded = await service.coordinator.preview(where.scope(where.session or uuid4().hex), ask)
     record = await asyncio.to_thread(previewed, store, session, path, prompt, instructions)
     record = replace(record, makeup=replace(record.makeup, question=question, degraded=degraded))
