@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from longtalk_server.contracts.decode import Context, Done, Gap, Generation, Sampling, Text
 from longtalk_server.decode.kv.disk import Disk
 from longtalk_server.decode.kv.pool import CacheTier
-from longtalk_server.domain.chat import ChatMessage
+from longtalk_server.domain.chat import ChatMessage, with_added
 from longtalk_server.errors import InvalidError, OverloadedError, TooLargeError, UnavailableError
 
 SYSTEM = ChatMessage("system", "Answer in a few words.")
@@ -229,8 +229,8 @@ async def test_a_system_prompt_is_shared_whole_and_within_a_tenant(open_decoder,
 
 async def test_sessions_share_the_system_prompt_and_never_the_notes_after_it(open_decoder, smol_template):
     def noted(session, notes, system=SYSTEM.content):
-        messages = (ChatMessage("system", f"{system}\n\n{notes}"), ChatMessage("user", "Hello."))
-        return Context("acme", session, messages, system=system)
+        messages = (with_added(ChatMessage("system", system), notes), ChatMessage("user", "Hello."))
+        return Context("acme", session, messages)
 
     decoder = open_decoder()
     await ask(decoder, noted("first", "The locker code is 4711."))

@@ -39,8 +39,6 @@ class Context:
     tools: tuple[Tool, ...] = ()
     snapshot: int = 0
     """Warming a newer snapshot leaves the KV of the one in use alone."""
-    system: str | None = None
-    """The part of the system message that is not this session's own notes. None if that is all of it."""
     continues: bool = False
     """The last message is the start of the reply."""
     recurs: bool = True
@@ -56,7 +54,7 @@ def context_of(
 ) -> Context:
     if continues := bool(instructions.prefill):
         messages = (*messages, ChatMessage("assistant", instructions.prefill))
-    return Context(tenant, session, messages, instructions.tools, snapshot, instructions.system, continues)
+    return Context(tenant, session, messages, instructions.tools, snapshot, continues)
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,7 +45,7 @@ async def as_sent(services: Services, ask: Ask, context: Context, sampling: Samp
     if not ask.verbatim:
         return sampling
     messages = await asyncio.to_thread(
-        restored, context, json.loads(ask.verbatim), room, services.counter.count
+        restored, context.messages, json.loads(ask.verbatim), room, services.counter.count
     )
     return replace(sampling, forwarded=json.dumps(json.loads(sampling.forwarded) | {"messages": messages}))
 

@@ -119,11 +119,9 @@ class Engine:
 
     def _instructions(self, context: Context) -> list[int]:
         first = context.messages[0]
-        if context.system is not None:
-            first = replace(first, content=context.system)
-        if first.role != "system" or not first.content:
+        if first.role != "system" or not first.own:
             return []
-        return self._template.encode([first], context.tools, open_reply=False)
+        return self._template.encode([ChatMessage("system", first.own)], context.tools, open_reply=False)
 
     def _claim(self, job: DecodeJob) -> bool:
         owner, generates = job.request.owner, job.request.sampling is not None

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 from longtalk_server.domain.images import STORED, Picture
 
 Role = Literal["system", "user", "assistant", "tool"]
+SEAM = "\n\n"
+"""What stands between memory's text and its neighbours."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +77,25 @@ class ChatMessage:
     extra: str = ""
     """As in `ToolCall`."""
     images: tuple[Picture, ...] = ()
+    added: str = field(default="", repr=False, compare=False)
+    """The part of `content` that memory wrote. It follows a system prompt, and precedes anything else."""
+
+    @property
+    def own(self) -> str:
+        """The rest of `content`, as its author wrote it."""
+        if not self.added:
+            return self.content
+        length = len(self.added) + len(SEAM)
+        return self.content[:-length] if self.role == "system" else self.content[length:]
+
+
+def with_added(message: ChatMessage, added: str) -> ChatMessage:
+    """Gives a message as its author wrote it the text that memory has for it."""
+    if not added:
+        return message
+    if message.role == "system":
+        return replace(message, content=SEAM.join(filter(None, (message.content, added))), added=added)
+    return replace(message, content=added + SEAM + message.content, added=added)
 
 
 def described(message: ChatMessage) -> ChatMessage:

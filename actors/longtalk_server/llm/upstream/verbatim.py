@@ -9,16 +9,17 @@ import json
 from collections.abc import Callable, Sequence
 
 from longtalk.messages import PROVIDER_FIELDS, REASONING_FIELDS
-from longtalk_server.contracts.decode import Context
-from longtalk_server.domain.chat import ChatMessage, Json, parsed_arguments
+from longtalk_server.domain.chat import SEAM, ChatMessage, Json, parsed_arguments
 from longtalk_server.llm.upstream.shapes import image_part, image_parts, shape, text_part
 
 _SYSTEM_ROLES = ("system", "developer")
 
 
-def restored(context: Context, sent: Sequence[Json], room: int, count: Callable[[str], int]) -> list[Json]:
+def restored(
+    messages: Sequence[ChatMessage], sent: Sequence[Json], room: int, count: Callable[[str], int]
+) -> list[Json]:
     """Returns the prompt's messages. The reasoning that the client sent stays as far as it fits in `room`."""
-    prompt = list(context.messages)
+    prompt = list(messages)
     head = prompt.pop(0) if prompt[0].role == "system" else None
     places = [at for at, message in enumerate(sent) if message["role"] not in _SYSTEM_ROLES]
     unplaced = set(range(len(sent))).difference(places)
@@ -45,12 +46,12 @@ def restored(context: Context, sent: Sequence[Json], room: int, count: Callable[
 
     if len(places) == len(sent):
         return [*([shape(head)] if head else []), *reversed(newest_first)]
-    notes = head.content.removeprefix(context.system or "").lstrip("\n") if head else ""
+    notes = head.added if head else ""
     return [*_with_notes([sent[at] for at in sorted(unplaced)], notes), *reversed(newest_first)]
 
 
 def _is_same(message: ChatMessage, own: Json) -> bool:
-    """Whether the prompt's message is the client's `own`, apart from any recalled text before it."""
+    """Whether the prompt's message is the client's `own`, apart from what memory added."""
     if message.role != own["role"] or message.tool_call_id != (own.get("tool_call_id") or ""):
         return False
     if message.role != "tool" and message.name != (own.get("name") or ""):
@@ -66,24 +67,15 @@ def _is_same(message: ChatMessage, own: Json) -> bool:
         callee = theirs.get("function") or theirs["custom"]
         if parsed_arguments(call.arguments) != parsed_arguments(callee.get("arguments", callee.get("input"))):
             return False
-    return message.content.strip() == _text(own).strip() or bool(_recalled(message, own))
-
-
-def _recalled(message: ChatMessage, own: Json) -> str:
-    """Returns the recalled text that the prompt put before the client's `own`, or "" if there is none."""
-    text, content = _text(own).strip(), message.content.rstrip()
-    if message.role != "user" or not text or not content.startswith("[") or not content.endswith(text):
-        return ""
-    before = content.removesuffix(text)
-    return before if before.rstrip(" \t").endswith("\n\n") else ""
+    return message.own.strip() == _text(own).strip()
 
 
 def _completed(own: Json, message: ChatMessage) -> Json:
-    """Adds the recalled text, and whatever the client left out of what a tool loop needs back."""
+    """Adds memory's text and images, and whatever the client left out of what a tool loop needs back."""
     written, own = shape(message), dict(own)
-    if recalled := _recalled(message, own):
-        content = own["content"]
-        own["content"] = message.content if isinstance(content, str) else [text_part(recalled), *content]
+    if message.added:
+        has_parts = isinstance(own.get("content"), list)
+        own["content"] = [text_part(message.added + SEAM), *own["content"]] if has_parts else message.content
     if quoted := [image_part(each) for each in message.images if each.is_quoted]:
         content = own["content"]
         own["content"] = [*quoted, *([text_part(content)] if isinstance(content, str) else content)]
@@ -102,7 +94,7 @@ def _with_notes(leading: list[Json], notes: str) -> list[Json]:
     content = last.get("content") or ""
     if isinstance(content, list):
         return [*others, last | {"content": [*content, text_part(notes)]}]
-    return [*others, last | {"content": "\n\n".join(filter(None, (content, notes)))}]
+    return [*others, last | {"content": SEAM.join(filter(None, (content, notes)))}]
 
 
 def _text(message: Json) -> str:

@@ -9,7 +9,7 @@ Rendering reads no clock, tokenizer or index, so any replica gets the same promp
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from longtalk_server.domain.chat import ChatMessage, Instructions
+from longtalk_server.domain.chat import SEAM, ChatMessage, Instructions, with_added
 from longtalk_server.domain.events import Message, as_chat, visible
 from longtalk_server.domain.images import Picture
 from longtalk_server.memory.prompt.pairing import paired, reasoning_in_loop
@@ -18,16 +18,13 @@ from longtalk_server.memory.prompt.snapshot import Snapshot, Trace, left_in_tail
 
 def system_message(system: str, *notes: str) -> tuple[ChatMessage, ...]:
     """Joins the system prompt and the notes in one message, since many templates allow no more."""
-    content = "\n\n".join(filter(None, (system, *notes)))
-    return (ChatMessage("system", content),) if content else ()
+    message = with_added(ChatMessage("system", system), SEAM.join(filter(None, notes)))
+    return (message,) if message.content else ()
 
 
 def with_recall(message: ChatMessage, recalled: str, images: tuple[Picture, ...] = ()) -> ChatMessage:
     """Puts what is recalled in the user's own message, since many templates insist that roles alternate."""
-    content = f"{recalled}\n\n{message.content}" if recalled else message.content
-    return (
-        replace(message, content=content, images=images + message.images) if recalled or images else message
-    )
+    return with_added(replace(message, images=images + message.images) if images else message, recalled)
 
 
 def render(
