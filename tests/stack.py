@@ -136,7 +136,7 @@ class ScriptedDecoder:
         self.gate = asyncio.Event()
         self.gate.set()
         self.error, self.forecast, self.cache_miss = None, 64, ""
-        self.generations, self.warmed, self.dropped = [], [], []
+        self.generations, self.warmed, self.dropped, self.retired = [], [], [], []
         self._cancelled = set()
 
     async def generate(self, generation):
@@ -156,14 +156,17 @@ class ScriptedDecoder:
         reason = "stop" if isinstance(self.words[-1], str) else "tool_calls"
         yield Done(reason, tokens, 0, len(self.words), self.cache_miss)
 
-    async def cancel(self, session, generation_id):
+    async def cancel(self, session, generation_id, *, user=""):
         self._cancelled.add(generation_id)
 
     async def warm(self, context, *, urgent=False):
         self.warmed.append(context)
 
-    async def drop(self, session, *, scrub=True):
+    async def drop(self, session, *, scrub=True, user=""):
         self.dropped.append(session)
+
+    async def retire(self, user, epoch):
+        self.retired.append((user, epoch))
 
     async def close(self):
         self.gate.set()
@@ -215,12 +218,15 @@ class Stack:
                 await self.indexer.index(session.key)
         await self.indexer.worker.drain()
         await self.summariser.profiler.drain()
+        await self.coordinators[0].scrubber.worker.drain()
 
     async def close(self):
         await self.decoder.close()
         for live in self._live():
             await asyncio.gather(*(task for _, task in live.turns.values()))
             await live.upkeep.stop()
+        for coordinator in self.coordinators:
+            await coordinator.editions.stop()
         self.describer.local.close()
         self.indexer.close()
         self._close_store()

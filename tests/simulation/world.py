@@ -13,7 +13,7 @@ from pymilvus import MilvusException
 from sqlalchemy import event
 
 from longtalk_server.contracts.decode import Done, Gap, Text
-from longtalk_server.coordinator import turn
+from longtalk_server.coordinator import editions, turn
 from longtalk_server.coordinator.coordinator import Coordinator
 from longtalk_server.coordinator.services import Services
 from longtalk_server.errors import UnavailableError
@@ -39,7 +39,7 @@ def hurry(monkeypatch):
         (requests, "LEASE_S", LEASE_S), (turn, "HEARTBEAT_S", 0.15), (turn, "ABANDONED_S", 0.6),
         (jobs, "LEASE_S", 1.5), (worker, "LEASE_S", 1.5), (jobs, "GRACE_S", 0.5),
         (jobs, "LONGEST_BACKOFF_S", 0.2), (worker, "_POLL_S", 0.2), (milvus, "AWAY_S", 0.1),
-        (erasure, "PURGE_S", 3),
+        (erasure, "PURGE_S", 3), (editions, "QUIET_S", 0.05),
     ]:  # fmt: skip
         monkeypatch.setattr(module, name, seconds)
 
@@ -93,6 +93,7 @@ class Model:
     def __init__(self, faults):
         self._faults, self.kv, self.prompts, self._numbers = faults, {}, [], itertools.count()
         self.clock = itertools.count()
+        self._epochs = {}
 
     def _reach(self):
         if "dead_decode" in self._faults:
@@ -108,16 +109,23 @@ class Model:
             self._reach()
         yield Done("stop", 1, 0, 3)
 
-    async def cancel(self, session, generation_id):
+    async def cancel(self, session, generation_id, *, user=""):
         self._reach()
 
     async def warm(self, context, *, urgent=False):
         self._reach()
+        if context.is_edition and context.sharing.epoch < self._epochs.get(context.user, 0):
+            return
         self.kv[context.session] = text_of(context.messages)
 
-    async def drop(self, session, *, scrub=True):
+    async def drop(self, session, *, scrub=True, user=""):
         self._reach()
         self.kv.pop(session, None)
+
+    async def retire(self, user, epoch):
+        if epoch > self._epochs.get(user, 0):
+            await self.drop(user)
+            self._epochs[user] = epoch
 
 
 class Replica:
@@ -140,6 +148,7 @@ class Replica:
             for _, task in live.turns.values():
                 task.cancel()
             await live.upkeep.stop()
+        await self.coordinator.editions.stop()
 
 
 class World:

@@ -29,6 +29,16 @@ class Sampling:
 
 
 @dataclass(frozen=True, slots=True)
+class Sharing:
+    """Prompts that have this in common go to one replica, and share the KV of their common start."""
+
+    user: str
+    """A server-made key that no other user or session of any tenant has."""
+    epoch: int
+    """The user's epoch when the prompt's text was read."""
+
+
+@dataclass(frozen=True, slots=True)
 class Context:
     """A prompt, and whose KV it may reuse."""
 
@@ -43,6 +53,17 @@ class Context:
     """The last message is the start of the reply."""
     recurs: bool = True
     """False if no later request will have this `session`."""
+    sharing: Sharing | None = None
+    """Set if the prompt uses the memory of its user."""
+
+    @property
+    def user(self) -> str:
+        return self.sharing.user if self.sharing else ""
+
+    @property
+    def is_edition(self) -> bool:
+        """Whether it is the head of the user's next session, which is kept under the user's own key."""
+        return self.sharing is not None and self.session == self.user
 
 
 def context_of(
@@ -51,10 +72,11 @@ def context_of(
     instructions: Instructions,
     messages: tuple[ChatMessage, ...],
     snapshot: int = 0,
+    sharing: Sharing | None = None,
 ) -> Context:
     if continues := bool(instructions.prefill):
         messages = (*messages, ChatMessage("assistant", instructions.prefill))
-    return Context(tenant, session, messages, instructions.tools, snapshot, continues)
+    return Context(tenant, session, messages, instructions.tools, snapshot, continues, sharing=sharing)
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,14 +157,19 @@ def run_together(piece: object, following: object) -> Text | Reasoning | None:
 
 
 class Decoder(Protocol):
+    """Where a call takes a `user`, that is the context's, and serves only to find the replica."""
+
     def generate(self, generation: Generation) -> AsyncIterator[Output]:
         """Streams the reply and ends with `Done`. Closing the stream stops the decoding."""
 
-    async def cancel(self, session: str, generation_id: str) -> None:
+    async def cancel(self, session: str, generation_id: str, *, user: str = "") -> None:
         """Ends that generation with the reason "cancelled". An unknown id is ignored."""
 
     async def warm(self, context: Context, *, urgent: bool = False) -> None:
         """Returns once the context's KV is ready. Unless urgent, the work gives way to live turns."""
 
-    async def drop(self, session: str, *, scrub: bool = True) -> None:
+    async def drop(self, session: str, *, scrub: bool = True, user: str = "") -> None:
         """Forgets the session's KV. With `scrub`, no cache or file holds any of its text on return."""
+
+    async def retire(self, user: str, epoch: int) -> None:
+        """Drops and scrubs the user's editions, once for each epoch. None from before it is warmed again."""

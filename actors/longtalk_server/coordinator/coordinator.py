@@ -10,12 +10,13 @@ from datetime import UTC, datetime
 from longtalk_server.contracts.coordinator import Ask, BuiltContext, Erased, SearchRequest, TurnEvent
 from longtalk_server.contracts.decode import Sampling, context_of
 from longtalk_server.coordinator.actor import Leaf
+from longtalk_server.coordinator.editions import Editions
 from longtalk_server.coordinator.erasure.receipts import erase_event
 from longtalk_server.coordinator.erasure.scrubbing import Scrubber
 from longtalk_server.coordinator.far_search import catch_up_profile
 from longtalk_server.coordinator.forgetting import forget_item
 from longtalk_server.coordinator.pool import LiveSession, SessionPool
-from longtalk_server.coordinator.replying import lacks, with_images
+from longtalk_server.coordinator.replying import lacks, sharing_in, with_images
 from longtalk_server.coordinator.retrieval import Retrieval
 from longtalk_server.coordinator.searching import READ_PATIENCE, Results, search_session, search_user
 from longtalk_server.coordinator.services import Services
@@ -45,6 +46,7 @@ class Coordinator:
         self._services = services
         self._store = services.store
         self.pool = SessionPool(services)
+        self.editions = Editions(services)
         self.scrubber = Scrubber(services, self.pool)
 
     async def chat(self, request: Request, ask: Ask, sampling: Sampling) -> AsyncGenerator[TurnEvent, None]:
@@ -65,6 +67,9 @@ class Coordinator:
         async with aclosing(answer_stateless(self._services, caller, ask, sampling)) as events:
             async for event in events:
                 yield event
+        if ask.across_sessions:
+            self.editions.expect(caller, ask)
+            self.editions.wake(caller)
 
     def _start(self, live: LiveSession, request: Request, ask: Ask, sampling: Sampling) -> Turn:
         if len(live.turns) > MAX_WAITING_TURNS:
@@ -72,11 +77,15 @@ class Coordinator:
         turn = Turn(live.actor, request, ask, sampling)
 
         async def run() -> None:
+            self.editions.put_off(request.scope)
             await turn.run()
             del live.turns[request.id]
+            if turn.sharing:
+                self.editions.expect(request.scope, ask)
+            self.editions.wake(request.scope)
             if turn.feed.events:
                 if not (ask.aside and live.upkeep.instructions):
-                    live.upkeep.instructions = ask.instructions.lasting
+                    live.upkeep.expect(ask)
                 live.upkeep.wake()
 
         live.turns[request.id] = turn, detached(run())
@@ -91,15 +100,19 @@ class Coordinator:
 
     async def prepare(self, scope: Scope, ask: Ask) -> None:
         session = await asyncio.to_thread(self._store.sessions.find, scope)
+        if session is None and ask.across_sessions:
+            await self.editions.warm_now(scope, ask)
         if session is None or session.erased:
             return
         with self.pool.use(scope) as live:
-            live.upkeep.instructions = ask.instructions
+            live.upkeep.expect(ask)
             if live.turns:
                 return
             prompt, _ = await self._foresee(live, ask)
-            version = prompt.snapshot.version
-            context = context_of(scope.tenant, session.key, ask.instructions, prompt.messages, version)
+            version, sharing = prompt.snapshot.version, sharing_in(session, ask.across_sessions)
+            context = context_of(
+                scope.tenant, session.key, ask.instructions, prompt.messages, version, sharing
+            )
             await live.actor.warm(context, session.epoch, urgent=True)
 
     async def append(self, request: Request, drafts: Sequence[Draft], parent_id: str | None) -> Receipt:
@@ -112,6 +125,7 @@ class Coordinator:
                 live.upkeep.wake_when_quiet()
             else:
                 live.upkeep.wake()
+            self.editions.wake(request.scope)
             return receipt
 
     async def build_context(self, scope: Scope, ask: Ask) -> BuiltContext:
@@ -174,9 +188,11 @@ class Coordinator:
 
     async def forget(self, notes: Scope, item_id: str, request_id: str) -> tuple[str, list[str]]:
         named = blocking_naming(self._services.tracker)
-        return await self._services.erasures.run(
+        hidden = await self._services.erasures.run(
             notes.tenant, forget_item, self._store, notes, item_id, request_id, named
         )
+        self.editions.wake(notes)
+        return hidden
 
     async def audit(self, scope: Scope, samples: int, seed: int) -> Audit:
         await self._await_reader(scope)
@@ -197,8 +213,10 @@ class Coordinator:
             scope.tenant, self._erase, scope, event_id, unused_since
         )
         await self.scrubber.unload(scope.tenant, [each.scope for each in affected])
+        self.editions.forget(scope)
         if waits:
             await self.scrubber.scrub(affected)
+            self.editions.wake(scope)
         return erased
 
     def _erase(self, scope: Scope, event_id: str | None, unused_since: float) -> tuple[Erased, list[Session]]:
@@ -228,6 +246,7 @@ class Coordinator:
         """Drops what this replica holds of the user."""
         own = [each for each in self.pool.sessions if replace(each, session_id=NOTES) == notes]
         await self.scrubber.unload(notes.tenant, own)
+        self.editions.forget(notes)
 
     async def ready(self) -> None:
         await asyncio.to_thread(self._store.counters.add, "probes")  # A full store can still be read.

@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from longtalk.messages import provider_fields
 from longtalk_server.contracts.coordinator import IMAGE_UNSEEN, MESSAGE_CUT, PROMPT_CUT, Ask, TurnEvent
-from longtalk_server.contracts.decode import Context, Done, Reasoning, Sampling, Text, Unread
+from longtalk_server.contracts.decode import Context, Done, Reasoning, Sampling, Sharing, Text, Unread
 from longtalk_server.coordinator.services import Services
 from longtalk_server.domain.chat import ChatMessage, Json, ToolCall, with_urls
 from longtalk_server.domain.deltas import joined
@@ -17,6 +17,7 @@ from longtalk_server.domain.events import Draft, MessageStatus, Part
 from longtalk_server.llm.estimate import Estimate, was_cut
 from longtalk_server.llm.upstream.verbatim import restored
 from longtalk_server.memory.prompt.snapshot import Prompt
+from longtalk_server.store.sessions import Session
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,10 @@ async def with_images(
     urls = {name: url for draft in (ask.drafts if ask else ()) for name, url in draft.uploads.items()}
     urls |= await services.threads.run(tenant, services.store.images.urls, tenant, names - urls.keys())
     return tuple(with_urls(message, urls) for message in messages)
+
+
+def sharing_in(session: Session, across_sessions: bool) -> Sharing | None:
+    return Sharing(session.owner, session.epoch) if across_sessions and not session.private else None
 
 
 def lacks(ask: Ask, prompt: Prompt) -> tuple[str, ...]:

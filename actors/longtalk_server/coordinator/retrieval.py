@@ -17,6 +17,7 @@ from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest
 from longtalk_server.memory.search.far import LEADS
 from longtalk_server.runtime.reading import heed, read_once
 from longtalk_server.store.search.far import Reach
+from longtalk_server.store.sessions import Session
 from longtalk_server.text.cues import may_ask_to_hide
 
 T = TypeVar("T")
@@ -44,6 +45,10 @@ class Retrieval(FarSearch):
         self._session, self._path, self._leaf, self._held_from, self._is_fresh = await self._actor.ask(
             lambda w: (w.session, w.path, w.memory.leaf, w.held_from, w.is_new), leaf
         )
+
+    @property
+    def session(self) -> Session:
+        return self._session
 
     @property
     def epoch(self) -> int:

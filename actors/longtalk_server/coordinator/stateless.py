@@ -9,7 +9,7 @@ from functools import partial
 from uuid import uuid4
 
 from longtalk_server.contracts.coordinator import Ask, Finished, Started, TurnEvent
-from longtalk_server.contracts.decode import Done, Gap, Generation, Sampling, context_of
+from longtalk_server.contracts.decode import Done, Gap, Generation, Sampling, Sharing, context_of
 from longtalk_server.coordinator.far_search import REBUILDS, FarSearch
 from longtalk_server.coordinator.playbacks import PlayedHistory
 from longtalk_server.coordinator.replying import as_sent, check_count, lacks, with_images
@@ -41,12 +41,15 @@ async def answer_stateless(
     """If an upstream finds the prompt too long, a shorter one is tried once."""
     began, key = time.perf_counter(), uuid4().hex
     timings_ms: dict[str, float] = {}
+    sharing = await sharing_of(services, caller) if ask.across_sessions else None
 
     async def answer(
         services: Services, prompt: Prompt, degraded: tuple[str, ...]
     ) -> AsyncGenerator[TurnEvent]:
         messages = await with_images(services, caller.tenant, prompt.messages, ask)
-        context = replace(context_of(caller.tenant, key, ask.instructions, messages), recurs=False)
+        context = replace(
+            context_of(caller.tenant, key, ask.instructions, messages, sharing=sharing), recurs=False
+        )
         sent = await as_sent(services, ask, context, sampling, services.memory.budget_tokens - prompt.tokens)
         async for output in services.decoder.generate(Generation(key, context, sent)):
             elapsed_ms = 1000 * (time.perf_counter() - began)
@@ -73,7 +76,14 @@ async def answer_stateless(
             async for event in answer(services, *await stateless_prompt(services, caller, ask)):
                 yield event
         finally:
-            await asyncio.shield(detached(services.decoder.drop(key, scrub=False)))
+            user = sharing.user if sharing else ""
+            await asyncio.shield(detached(services.decoder.drop(key, scrub=False, user=user)))
+
+
+async def sharing_of(services: Services, caller: Scope) -> Sharing:
+    owner = owner_of(caller.tenant, caller.user_id)
+    _, epoch = await services.threads.run(caller.tenant, services.store.profiles.counters, owner)
+    return Sharing(owner, epoch)
 
 
 async def stateless_prompt(services: Services, caller: Scope, ask: Ask) -> tuple[Prompt, tuple[str, ...]]:

@@ -15,7 +15,16 @@ from typing import TypeVar
 import msgspec
 
 from longtalk_server.contracts.coordinator import PROMPT_CUT, Ask, Finished, Started
-from longtalk_server.contracts.decode import Done, Gap, Generation, Reasoning, Sampling, Text, context_of
+from longtalk_server.contracts.decode import (
+    Done,
+    Gap,
+    Generation,
+    Reasoning,
+    Sampling,
+    Sharing,
+    Text,
+    context_of,
+)
 from longtalk_server.coordinator.actor import SessionActor
 from longtalk_server.coordinator.feed import Feed
 from longtalk_server.coordinator.replying import (
@@ -23,6 +32,7 @@ from longtalk_server.coordinator.replying import (
     check_count,
     lacks,
     reply_of,
+    sharing_in,
     with_images,
 )
 from longtalk_server.coordinator.retrieval import Retrieval
@@ -62,6 +72,8 @@ class Turn:
     def __init__(self, actor: SessionActor, request: Request, ask: Ask, sampling: Sampling) -> None:
         self.request = request
         self.feed = Feed()
+        self.sharing: Sharing | None = None
+        """Set once the turn has a prompt that uses the memory of its user."""
         self._actor = actor
         self._store = actor.services.store
         self._decoder = actor.services.decoder
@@ -155,7 +167,8 @@ class Turn:
         self._lap("recall")
         version, tenant = prompt.snapshot.version, self._actor.scope.tenant
         messages = await with_images(services, tenant, prompt.messages, self._ask)
-        context = context_of(tenant, lease.key, instructions, messages, version)
+        self.sharing = sharing_in(retrieval.session, self._ask.across_sessions)
+        context = context_of(tenant, lease.key, instructions, messages, version, self.sharing)
         room = self._actor.budget_tokens - prompt.tokens
         sampling = await as_sent(services, self._ask, context, self._sampling, room)
         done = await self._decode(Generation(lease.reply_id, context, sampling))
@@ -214,10 +227,11 @@ class Turn:
     async def _pass_on_stop(self, generation: Generation) -> None:
         """Repeats the cancel, which may overtake its generation. Returns if decode does not react."""
         await self._stop.wait()
+        context = generation.context
         with contextlib.suppress(Exception):
             async with asyncio.timeout(_STOP_S):
                 while True:
-                    await self._decoder.cancel(generation.context.session, generation.id)
+                    await self._decoder.cancel(context.session, generation.id, user=context.user)
                     await asyncio.sleep(_BUSY_POLL_S)
 
     async def _keep(self, lease: Lease) -> None:

@@ -9,8 +9,10 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
+from longtalk_server.contracts.coordinator import Ask
 from longtalk_server.contracts.decode import Context, context_of
 from longtalk_server.coordinator.actor import SessionActor
+from longtalk_server.coordinator.replying import sharing_in
 from longtalk_server.coordinator.working_set import WorkingSet
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.memory.prompt.snapshot import Snapshot
@@ -34,10 +36,15 @@ class Upkeep:
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self.instructions: Instructions | None = None
         """The last turn's. Until there was one, nobody knows how the prompt begins, so nothing is warmed."""
+        self.across_sessions = False
 
     @property
     def busy(self) -> bool:
         return not all(task.done() for task in self._tasks.values())
+
+    def expect(self, ask: Ask) -> None:
+        """Takes the next turn's prompt to be shaped like this one."""
+        self.instructions, self.across_sessions = ask.instructions.lasting, ask.across_sessions
 
     def wake(self) -> None:
         """Notes that the session has grown."""
@@ -89,7 +96,7 @@ class Upkeep:
             return (
                 plan_upkeep(working.memory, instructions),
                 working.session.epoch,
-                _context(working, instructions),
+                self._context(working, instructions),
             )
 
         async with actor.turn_lock:
@@ -127,7 +134,9 @@ class Upkeep:
         async with actor.turn_lock:
             await actor.ask(freeze)
         for _ in range(_WARM_ROUNDS):  # Turns go on meanwhile, and each round catches up with them.
-            context = await actor.ask(lambda w: _context(w, instructions, w.planned) if w.planned else None)
+            context = await actor.ask(
+                lambda w: self._context(w, instructions, w.planned) if w.planned else None
+            )
             if context is None or context == warmed:
                 break
             await actor.warm(warmed := context, epoch)
@@ -149,10 +158,10 @@ class Upkeep:
         if name not in self._tasks or self._tasks[name].done():
             self._tasks[name] = detached(run())
 
-
-def _context(working: WorkingSet, instructions: Instructions, snapshot: Snapshot | None = None) -> Context:
-    session, memory = working.session, working.memory
-    version = (snapshot or memory.snapshot).version
-    return context_of(
-        session.tenant, session.key, instructions, memory.prefix(instructions, snapshot), version
-    )
+    def _context(
+        self, working: WorkingSet, instructions: Instructions, snapshot: Snapshot | None = None
+    ) -> Context:
+        session, memory = working.session, working.memory
+        messages, version = memory.prefix(instructions, snapshot), (snapshot or memory.snapshot).version
+        sharing = sharing_in(session, self.across_sessions)
+        return context_of(session.tenant, session.key, instructions, messages, version, sharing)

@@ -37,14 +37,17 @@ class DecodeReplica:
             async for output in outputs:
                 yield output
 
-    async def cancel(self, session: str, generation_id: str) -> None:
+    async def cancel(self, session: str, generation_id: str, *, user: str = "") -> None:
         await self._decoder.cancel(session, generation_id)
 
     async def warm(self, context: Context, *, urgent: bool = False) -> None:
         await self._decoder.warm(context, urgent=urgent)
 
-    async def drop(self, session: str, *, scrub: bool = True) -> None:
+    async def drop(self, session: str, *, scrub: bool = True, user: str = "") -> None:
         await self._decoder.drop(session, scrub=scrub)
+
+    async def retire(self, user: str, epoch: int) -> None:
+        await self._decoder.retire(user, epoch)
 
     async def __del__(self) -> None:
         """Serve awaits this when the replica has drained."""

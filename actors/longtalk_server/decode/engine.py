@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import islice, zip_longest
 
 import torch
+from cachetools import LRUCache
 
 from longtalk_server.contracts.decode import Context, FinishReason, Gap, Sampling
 from longtalk_server.decode.drafts import draft
@@ -25,6 +26,7 @@ from longtalk_server.llm.template import ChatTemplate
 
 _GAP_EVERY_TOKENS = 32
 _LOADING_POLL_S = 0.002
+_EPOCHS_REMEMBERED = 10_000
 _MOST_DRAFTING = 2
 """The most streams that draft in one step. A larger batch is compute-bound, so drafts would slow it."""
 
@@ -36,6 +38,8 @@ class Engine:
         self._model, self._template, self.pool = model, template, pool
         self._scheduler = Scheduler(limits, self._claim, self._release)
         self.forecaster = Forecaster()
+        self._epochs = LRUCache[str, int](_EPOCHS_REMEMBERED)
+        """Each user's editions from before this epoch were retired."""
         self._max_length = min(model.max_positions, pool.store.tokens)
         # Without batch invariance, a draft would change the rounding, and so perhaps the reply.
         self._draft_tokens = draft_tokens if model.is_batch_invariant else 0
@@ -74,6 +78,10 @@ class Engine:
     def submit(self, job: DecodeJob) -> None:
         """Queues the job. It cancels any warming of the same KV, and reuses what that has computed."""
         request = job.request
+        if self._is_retired(request.context):
+            self._template.forget()
+            request.emit(job.done("cancelled"))
+            return
         for other in [other for other in self.jobs if other.request.owner == request.owner]:
             if not other.request.sampling:
                 self._finish(other, "cancelled")
@@ -89,6 +97,11 @@ class Engine:
         self.pool.drop(session, scrub=scrub)
         if scrub:
             self._template.forget()
+
+    def retire(self, user: str, epoch: int) -> None:
+        if epoch > self._epochs.get(user, 0):
+            self.drop(user)
+            self._epochs[user] = epoch
 
     def fail(self, jobs: list[DecodeJob], error: Exception) -> None:
         for job in jobs:
@@ -116,6 +129,11 @@ class Engine:
         for job in list(self._scheduler.running):
             if not (job.pending or (job.lease and job.lease.loading)):
                 self._finish(job, "stop")
+
+    def _is_retired(self, context: Context) -> bool:
+        if context.sharing is None or not context.is_edition:
+            return False
+        return context.sharing.epoch < self._epochs.get(context.user, 0)
 
     def _instructions(self, context: Context) -> list[int]:
         first = context.messages[0]

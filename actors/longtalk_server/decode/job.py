@@ -32,8 +32,9 @@ class DecodeRequest:
 
     @property
     def owner(self) -> Owner:
-        snapshot = _SIDE_SNAPSHOT if self.background and self.sampling else self.context.snapshot
-        return Owner(self.context.tenant, self.context.session, snapshot)
+        context = self.context
+        snapshot = _SIDE_SNAPSHOT if self.background and self.sampling else context.snapshot
+        return Owner(context.tenant, context.session, snapshot, context.sharing)
 
 
 @dataclass(slots=True, eq=False)

@@ -63,7 +63,7 @@ class LocalDecoder:
     def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
         return self._stream(generation.context, generation.sampling, generation.background, generation.id)
 
-    async def cancel(self, session: str, generation_id: str) -> None:
+    async def cancel(self, session: str, generation_id: str, *, user: str = "") -> None:
         for request in list(self._open):
             if request.sampling and (request.context.session, request.id) == (session, generation_id):
                 request.cancelled.set()
@@ -73,21 +73,27 @@ class LocalDecoder:
         async with contextlib.aclosing(self._stream(context, None, not urgent)) as outputs:
             await anext(outputs)
 
-    async def drop(self, session: str, *, scrub: bool = True) -> None:
+    async def drop(self, session: str, *, scrub: bool = True, user: str = "") -> None:
         """Cancels the session's requests and frees its KV. `scrub` also overwrites the freed pages."""
         for request in list(self._open):
             if request.context.session == session:
                 request.cancelled.set()
+        await self._delete(lambda: self.engine.drop(session, scrub=scrub), urgent=scrub)
+
+    async def retire(self, user: str, epoch: int) -> None:
+        await self._delete(lambda: self.engine.retire(user, epoch), urgent=True)
+
+    async def _delete(self, delete: Callable[[], None], *, urgent: bool) -> None:
         dropped: Future[None] = Future()
 
         def drop() -> None:
             try:
-                self.engine.drop(session, scrub=scrub)
+                delete()
                 dropped.set_result(None)
             except OSError as error:
                 dropped.set_exception(UnavailableError(f"Cannot delete saved KV: {error.strerror}."))
 
-        self._send(drop, urgent=scrub)
+        self._send(drop, urgent=urgent)
         await asyncio.shield(asyncio.wrap_future(dropped))
 
     def close(self) -> None:

@@ -24,14 +24,17 @@ class Remote:
     def __init__(
         self, handle: DeploymentHandle[Any], *, streams: Collection[str] = (), sticky: bool = False
     ) -> None:
-        """If `sticky`, the calls whose first argument names one session all go to one replica."""
+        """If `sticky`, the calls whose first argument names one session all go to one replica.
+
+        A prompt that uses the memory of its user goes by that user instead, and so does a call with a `user`.
+        """
         self._handle = handle
         self._streams = streams
         self._sticky = sticky
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         def send(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            session = _session_of(args[0]) if self._sticky and args else ""
+            session = (kwargs.get("user") or _session_of(args[0])) if self._sticky and args else ""
             handle = self._handle.options(
                 method_name=method,
                 stream=method in self._streams,
@@ -76,13 +79,17 @@ class Remote:
 
 
 class _RemoteDecoder(Remote):
-    async def drop(self, session: str, *, scrub: bool = True) -> None:
+    async def drop(self, session: str, *, scrub: bool = True, user: str = "") -> None:
         """An erasure goes to every replica, since a session that has moved left KV on its old one."""
         if not scrub:
-            await self.__getattr__("drop")(session, scrub=False)
+            await self.__getattr__("drop")(session, scrub=False, user=user)
             return
         with self._unwrapping():
             await self._handle.broadcast("drop", session).results_async()
+
+    async def retire(self, user: str, epoch: int) -> None:
+        with self._unwrapping():
+            await self._handle.broadcast("retire", user, epoch).results_async()
 
 
 class _RemoteCoordinator(Remote):
@@ -107,6 +114,6 @@ def _session_of(subject: Request | Scope | Generation | Context | str) -> str:
         case Request(scope=scope) | (Scope() as scope):
             return json.dumps(astuple(scope))
         case Generation(context=context) | (Context() as context):
-            return context.session
+            return context.user or context.session
         case str():
             return subject

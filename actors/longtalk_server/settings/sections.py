@@ -128,7 +128,7 @@ class RemoteSettings(_Section):
     timeout_s: float = Field(default=120, gt=0, description="How long the upstream may be silent.")
     cache_salt: SecretStr = Field(
         default=SecretStr(""),
-        description="A secret to mix into each tenant's `cache_salt`. "
+        description="A secret to mix into each `cache_salt`. "
         "vLLM and SGLang get a salt in any case, and other servers only if this is set.",
     )
     warm: bool = Field(

@@ -11,10 +11,10 @@ from longtalk_server.store.database import upsert
 from longtalk_server.store.schema import jobs, sessions
 from longtalk_server.store.sessions import Session
 
-JobKind = Literal["compact", "profile", "index", "reindex", "purge", "scrub", "describe"]
+JobKind = Literal["compact", "profile", "index", "reindex", "purge", "scrub", "retire", "describe"]
 JobState = Literal["waiting", "failing", "set_aside"]
 
-ERASING: frozenset[JobKind] = frozenset({"reindex", "purge", "scrub"})
+ERASING: frozenset[JobKind] = frozenset({"reindex", "purge", "scrub", "retire"})
 """These finish an erasure, so they are never set aside."""
 GRACE_S = 10.0
 """A new job waits this long for its coordinator to release it into a gap. Then any worker takes it."""

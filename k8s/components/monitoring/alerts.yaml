@@ -58,7 +58,7 @@ spec:
             summary: Over a tenth of turns do without the {{ $labels.part }}.
             description: They recall less. For the indexer, check Milvus with `longtalk doctor`.
         - alert: LongtalkErasureFailing
-          expr: max by (namespace, kind) (longtalk_jobs{kind=~"scrub|reindex|purge", state="failing"}) > 0
+          expr: max by (namespace, kind) (longtalk_jobs{kind=~"scrub|retire|reindex|purge", state="failing"}) > 0
           for: 15m
           labels: {severity: critical}
           annotations:

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 import torch
 
+from longtalk_server.contracts.decode import Sharing
 from longtalk_server.decode.kv.disk import Disk, Owner
 from longtalk_server.decode.kv.pages import Layout, PageStore
 from longtalk_server.decode.kv.pool import CacheRequest, CacheTier, KVPool
@@ -30,6 +31,7 @@ def compute(store, entry, tokens):
 def test_random_traffic(seed, tmp_path):
     draws, store = random.Random(seed), PageStore(LAYOUT, 40)
     pool = KVPool(store, 15 * (seed % 2) * LAYOUT.page_bytes, 50 * LAYOUT.page_bytes, Disk(tmp_path, "model"))
+    edition = [7] * 12 if seed >= 4 else []
     histories, leases, reused, seen = {}, [], 0, set()
 
     for _ in range(300):
@@ -44,9 +46,10 @@ def test_random_traffic(seed, tmp_path):
         elif chance < 0.6 and all(lease.entry.owner.session != session for lease in leases):
             pool.drop(session)
         else:
-            past = histories.get(session, [1, 2, 3, 4, 5, 6])[: draws.randint(6, 80)]
+            past = histories.get(session, [1, 2, 3, 4, 5, 6, *edition])[: draws.randint(6, 80)]
             tokens = histories[session] = past + draws.choices(range(1, 9), k=draws.randint(1, 15))
-            owner = Owner(str(int(session) % 2), session, draws.randrange(3))
+            sharing = Sharing(str(int(session) % 4), 0) if edition else None
+            owner = Owner(str(int(session) % 2), session, draws.randrange(3), sharing)
             if lease := pool.claim(
                 CacheRequest(owner, tokens, draws.random() < 0.7, instructions=tokens[:6])
             ):

@@ -71,6 +71,27 @@ async def test_turns_come_before_warming_and_tenants_have_their_own_cache(make_s
     assert any(body.get("continue_final_message") for body in site.upstream.bodies)
 
 
+@pytest.mark.parametrize(("kind", "field"), [("vllm", "cache_salt"), ("openai", "prompt_cache_key")])
+async def test_a_prompt_with_the_memory_of_a_user_is_cached_for_that_user(make_site, kind, field):
+    site = make_site(relayed=True, remote={"kind": kind}, memory={"across_sessions": True})
+    for session, user in ("a", "ada"), ("b", "ada"), (None, "ada"), ("a", "bo"):
+        await site.create(HELLO, session, user=user)
+    await site.create(HELLO, "diary", {"X-Longtalk-Private": "true"}, user="ada")
+    *adas, bos, private = (body[field] for body in site.upstream.bodies)
+    assert len(set(adas)) == 1
+    assert len({*adas, bos, private}) == 3
+
+
+async def test_a_session_has_a_salt_of_its_own_once_memory_adds_to_it(make_site):
+    site = make_site(relayed=True, remote={"kind": "vllm"})
+    for name in "long", "longer":
+        await site.stack.session(name).age()
+    for name in "short", "shorter", "long", "longer":
+        await site.stack.session(name).say("Hello")
+    short, shorter, long, longer = (body["cache_salt"] for body in site.upstream.bodies)
+    assert short == shorter != long != longer
+
+
 async def test_a_hint_that_is_refused_is_left_out_from_then_on(make_site):
     site = make_site(relayed=True, remote={"kind": "sglang"})
     site.upstream.script = [JSONResponse({"message": "Using priority is disabled for this server."}, 503)]

@@ -1,7 +1,7 @@
 """Drops the copies of erased text that lie outside the store's tables: in RAM, in KV, and in a journal.
 
 The erasure queued a `scrub` job for each session that may have one. The call tries the work at once, and the
-job sees it done if that fails.
+job sees it done if that fails. A `retire` job does the same for a user's editions, at each new epoch.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ DROP_S = 20.0
 class Scrubber:
     def __init__(self, services: Services, pool: SessionPool) -> None:
         self._services, self._store, self._pool = services, services.store, pool
-        self.worker = Worker(services.store.jobs, {"scrub": self._step})
+        self.worker = Worker(services.store.jobs, {"scrub": self._step, "retire": self._retire})
 
     async def unload(self, tenant: str, scopes: Collection[Scope]) -> None:
         """Stops the sessions' work on this replica, and drops what it holds of them."""
@@ -37,6 +37,8 @@ class Scrubber:
         try:
             for session in sessions:
                 await asyncio.wait_for(self._services.decoder.drop(session.key), DROP_S)
+            for user, epoch in {(each.owner, each.epoch) for each in sessions if each.user_id}:
+                await asyncio.wait_for(self._services.decoder.retire(user, epoch), DROP_S)
         except (UnavailableError, TimeoutError) as error:
             raise UnavailableError(
                 "The text is erased from the store, but the model's cache cannot be reached. "
@@ -49,4 +51,9 @@ class Scrubber:
 
     async def _step(self, job: Job) -> bool:
         await self.scrub([await asyncio.to_thread(self._store.sessions.by_key, job.session)])
+        return True
+
+    async def _retire(self, job: Job) -> bool:
+        session = await asyncio.to_thread(self._store.sessions.by_key, job.session)
+        await asyncio.wait_for(self._services.decoder.retire(session.owner, job.target), DROP_S)
         return True

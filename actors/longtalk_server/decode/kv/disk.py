@@ -6,16 +6,18 @@ A file that is missing, cut short or foreign is only a cache miss. All calls blo
 import hashlib
 import logging
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from longtalk_server.contracts.decode import Sharing
 from longtalk_server.errors import SetupError
 
 _FORMAT = "longtalk-kv-2"
@@ -28,6 +30,22 @@ class Owner:
     tenant: str
     session: str
     snapshot: int
+    sharing: Sharing | None = field(default=None, compare=False)
+
+    @property
+    def is_user(self) -> bool:
+        """Whether the KV is an edition's, and no session's."""
+        return self.sharing is not None and self.sharing.user == self.session
+
+    @property
+    def labels(self) -> dict[str, str]:
+        shared = {"user": self.sharing.user, "epoch": str(self.sharing.epoch)} if self.sharing else {}
+        return {"tenant": self.tenant, "session": self.session, "snapshot": str(self.snapshot)} | shared
+
+    @classmethod
+    def of(cls, labels: Mapping[str, str]) -> Self:
+        sharing = Sharing(labels["user"], int(labels["epoch"])) if "user" in labels else None
+        return cls(labels["tenant"], labels["session"], int(labels["snapshot"]), sharing)
 
 
 class Disk:
@@ -47,8 +65,7 @@ class Disk:
             with suppress(*UNREADABLE), safe_open(file, "pt") as saved:
                 labels = saved.metadata() or {}
                 if self._stamp.items() <= labels.items():
-                    owner = Owner(labels["tenant"], labels["session"], int(labels["snapshot"]))
-                    yield owner, saved.get_tensor("tokens").tolist(), file
+                    yield Owner.of(labels), saved.get_tensor("tokens").tolist(), file
                     continue
             with suppress(OSError):
                 file.unlink()
@@ -57,9 +74,8 @@ class Disk:
         return self._folder / f"{_file_prefix(owner.session)}-{secrets.token_hex(8)}.kv"
 
     def write(self, file: Path, owner: Owner, tokens: list[int], pages: Tensor) -> None:
-        labels = {"tenant": owner.tenant, "session": owner.session, "snapshot": str(owner.snapshot)}
         try:
-            save_file({"pages": pages, "tokens": torch.tensor(tokens)}, file, self._stamp | labels)
+            save_file({"pages": pages, "tokens": torch.tensor(tokens)}, file, self._stamp | owner.labels)
         except (OSError, SafetensorError) as error:
             log.warning("Cannot save KV: %s", error)
 

@@ -4,6 +4,8 @@ An entry is a list of token ids and their KV. Reuse is decided by comparing ids 
 so a cache can make a turn slow but never wrong. Entries share the full pages of a common prefix, and
 write only to pages of their own. Those that have been idle longest move from the device to host
 memory, then to disk, and are then forgotten.
+
+A session may reuse its own entries, any that have the same `Sharing`, and its tenant's system prompt.
 """
 
 from collections.abc import Callable, Sequence
@@ -92,7 +94,7 @@ class KVPool:
                 need = replace(need, tokens=entry.tokens)
         source, reused, miss = self._find_prefix(need, own)
         # Warming must not push out the KV that the session's next turn will use.
-        kept = [] if need.generates else [entry for entry in own if entry not in spent]
+        kept = [] if need.generates or need.owner.is_user else [entry for entry in own if entry not in spent]
         shared = source.pages[: reused // self._layout.page_tokens] if source else []
         wanted = self._layout.pages_for(len(need.tokens)) - len(shared)
         held = {page for entry in self.entries if entry.busy or entry in kept for page in entry.pages}
@@ -168,13 +170,14 @@ class KVPool:
         self, need: CacheRequest, own: list[CacheEntry]
     ) -> tuple[CacheEntry | None, int, CacheMiss]:
         usable = len(need.tokens) - need.generates
-        matches = {entry: min(common_prefix(entry.tokens, need.tokens), usable) for entry in own}
-        source = max(own, key=lambda e: (matches[e], -e.tier, e.owner == need.owner), default=None)
-        reused = matches[source] if source else 0
+        source, reused = _longest_match(own, need, usable)
         miss: CacheMiss = "evicted" if need.owner.session in self._evicted else "cold"
         if source:
             # A shorter entry that matches whole, such as a warmed system prompt, is no miss.
             miss = "" if reused in (len(source.tokens), usable) else "diverged"
+        if miss and need.owner.sharing:
+            users = [entry for entry in self.entries if entry.owner.sharing == need.owner.sharing]
+            source, reused = _longest_match([*own, *users], need, usable)
         if reused < (shared := min(common_prefix(need.instructions, need.tokens), usable)):
             for entry in reversed(self.entries):
                 # Only equal instructions count: the length of a partial match would tell about another's.
@@ -256,6 +259,14 @@ class KVPool:
 def common_prefix(first: Sequence[int], second: Sequence[int]) -> int:
     pairs = enumerate(zip(first, second, strict=False))
     return next((at for at, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def _longest_match(
+    entries: Sequence[CacheEntry], need: CacheRequest, usable: int
+) -> tuple[CacheEntry | None, int]:
+    matches = {entry: min(common_prefix(entry.tokens, need.tokens), usable) for entry in entries}
+    source = max(matches, key=lambda e: (matches[e], -e.tier, e.owner == need.owner), default=None)
+    return source, matches[source] if source else 0
 
 
 def _replaces(need: CacheRequest, entry: CacheEntry) -> bool:

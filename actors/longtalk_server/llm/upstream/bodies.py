@@ -160,14 +160,26 @@ class Bodies:
             hints["priority"] = _LOW_PRIORITY[kind]
         elif kind == "sglang":
             hints["priority"] = _SGLANG_USUAL_PRIORITY
-        if kind == "openai" and context.recurs:
-            hints["prompt_cache_key"] = _digest(context.tenant, context.session)
+        if kind == "openai" and (context.user or context.recurs):
+            hints["prompt_cache_key"] = _digest(context.tenant, context.user or context.session)
         return hints
 
     def _salt(self, context: Context) -> Json:
         secret = self._settings.cache_salt.get_secret_value()
         is_salted = secret or self._settings.kind in ("vllm", "sglang")
-        return {"cache_salt": _digest(secret, context.tenant)} if is_salted else {}
+        return {"cache_salt": _digest(secret, *_audience(context))} if is_salted else {}
+
+
+def _audience(context: Context) -> tuple[str, ...]:
+    """Returns who may share the prompt's cache. Cached tokens could tell anyone else what memory added.
+
+    A session keeps its salt from its first snapshot on, since each change of salt costs the whole cache.
+    """
+    if context.user:
+        return context.tenant, context.user
+    if context.recurs and (context.snapshot or any(message.added for message in context.messages)):
+        return context.tenant, context.session
+    return (context.tenant,)
 
 
 def _written(messages: Iterable[ChatMessage]) -> list[Json]:

@@ -68,7 +68,7 @@ class UpstreamDecoder:
             reading.cancel()
             self._running.pop(name, None)
 
-    async def cancel(self, session: str, generation_id: str) -> None:
+    async def cancel(self, session: str, generation_id: str, *, user: str = "") -> None:
         if reading := self._running.get((session, generation_id)):
             reading.cancel()
 
@@ -80,11 +80,14 @@ class UpstreamDecoder:
         generation = Generation("", context, Sampling(1, forwarded='{"max_tokens": 1}'), not urgent)
         await self._ask(generation, StreamedReply(), lambda _: None, ())
 
-    async def drop(self, session: str, *, scrub: bool = True) -> None:
+    async def drop(self, session: str, *, scrub: bool = True, user: str = "") -> None:
         """The upstream's cache is out of reach. Only the session's generations can be ended."""
         for name, reading in self._running.items():
             if name[0] == session:
                 reading.cancel()
+
+    async def retire(self, user: str, epoch: int) -> None:
+        """The upstream's cache is out of reach."""
 
     async def close(self) -> None:
         await self._http.aclose()

@@ -69,3 +69,5 @@ def fenced(engine: Engine, scope: Scope) -> Iterator[Fence]:
             user = update(profiles).filter_by(owner=owner_of(scope.tenant, scope.user_id))
             connection.execute(user.values(epoch=epoch, version=profiles.c.version + 1))
         yield Fence(connection, epoch, held)
+        if scope.user_id and held and connection.in_transaction():  # Last, since an erasure deletes jobs.
+            jobs.enqueue(connection, min(held), "retire", epoch, after_s=0)
