@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from longtalk_server.contracts.decode import Context, Generation, Sampling, Sharing, Text
+from longtalk_server.contracts.decode import Context, Generation, Sampling, SharedBy, Text
 from longtalk_server.domain.chat import ChatMessage, with_added
 from longtalk_server.runtime.handles import _session_of
 
-ADA = Sharing("ada", 1)
+ADA = SharedBy("ada", 1)
 EDITION = "".join(f"On day {day} I counted {3 * day} herons.\n" for day in range(12))
 
 
@@ -56,7 +56,7 @@ async def test_no_other_user_epoch_or_private_session_gets_past_the_system_promp
     decoder = open_decoder()
     await decoder.warm(edition())
     await ask(decoder, turn("diary", None))
-    for number, sharing in enumerate([Sharing("bo", 1), Sharing("ada", 2), None]):
+    for number, sharing in enumerate([SharedBy("bo", 1), SharedBy("ada", 2), None]):
         assert (await ask(decoder, turn(str(number), sharing)))[1] < 10
 
 
@@ -87,5 +87,5 @@ async def test_a_retired_edition_is_gone_and_a_late_warming_does_not_bring_it_ba
 
 
 def test_a_users_prompts_go_to_one_replica():
-    routes = map(_session_of, (edition(), turn("one"), turn("two", Sharing("ada", 2)), turn("diary", None)))
+    routes = map(_session_of, (edition(), turn("one"), turn("two", SharedBy("ada", 2)), turn("diary", None)))
     assert list(routes) == ["ada", "ada", "ada", "diary"]

@@ -29,7 +29,7 @@ class Sampling:
 
 
 @dataclass(frozen=True, slots=True)
-class Sharing:
+class SharedBy:
     """Prompts that have this in common go to one replica, and share the KV of their common start."""
 
     user: str
@@ -53,7 +53,7 @@ class Context:
     """The last message is the start of the reply."""
     recurs: bool = True
     """False if no later request will have this `session`."""
-    sharing: Sharing | None = None
+    sharing: SharedBy | None = None
     """Set if the prompt uses the memory of its user."""
 
     @property
@@ -72,7 +72,7 @@ def context_of(
     instructions: Instructions,
     messages: tuple[ChatMessage, ...],
     snapshot: int = 0,
-    sharing: Sharing | None = None,
+    sharing: SharedBy | None = None,
 ) -> Context:
     if continues := bool(instructions.prefill):
         messages = (*messages, ChatMessage("assistant", instructions.prefill))

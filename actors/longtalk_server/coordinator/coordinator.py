@@ -10,11 +10,11 @@ from datetime import UTC, datetime
 from longtalk_server.contracts.coordinator import Ask, BuiltContext, Erased, SearchRequest, TurnEvent
 from longtalk_server.contracts.decode import Sampling, context_of
 from longtalk_server.coordinator.actor import Leaf
-from longtalk_server.coordinator.editions import Editions
+from longtalk_server.coordinator.editions import EditionWarmer
+from longtalk_server.coordinator.erasure.forgetting import forget_item
 from longtalk_server.coordinator.erasure.receipts import erase_event
 from longtalk_server.coordinator.erasure.scrubbing import Scrubber
 from longtalk_server.coordinator.far_search import catch_up_profile
-from longtalk_server.coordinator.forgetting import forget_item
 from longtalk_server.coordinator.pool import LiveSession, SessionPool
 from longtalk_server.coordinator.replying import lacks, sharing_in, with_images
 from longtalk_server.coordinator.retrieval import Retrieval
@@ -46,7 +46,7 @@ class Coordinator:
         self._services = services
         self._store = services.store
         self.pool = SessionPool(services)
-        self.editions = Editions(services)
+        self.editions = EditionWarmer(services)
         self.scrubber = Scrubber(services, self.pool)
 
     async def chat(self, request: Request, ask: Ask, sampling: Sampling) -> AsyncGenerator[TurnEvent, None]:

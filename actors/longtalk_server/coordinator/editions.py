@@ -31,7 +31,7 @@ _WARMS_AT_ONCE = 2
 _PLACEHOLDER = Draft(role="user", parts=(Part("text", "."),))
 
 
-class Editions:
+class EditionWarmer:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._openings = LRUCache[Scope, Ask](_USERS_REMEMBERED)

@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from longtalk.messages import provider_fields
 from longtalk_server.contracts.coordinator import IMAGE_UNSEEN, MESSAGE_CUT, PROMPT_CUT, Ask, TurnEvent
-from longtalk_server.contracts.decode import Context, Done, Reasoning, Sampling, Sharing, Text, Unread
+from longtalk_server.contracts.decode import Context, Done, Reasoning, Sampling, SharedBy, Text, Unread
 from longtalk_server.coordinator.services import Services
 from longtalk_server.domain.chat import ChatMessage, Json, ToolCall, with_urls
 from longtalk_server.domain.deltas import joined
@@ -33,8 +33,8 @@ async def with_images(
     return tuple(with_urls(message, urls) for message in messages)
 
 
-def sharing_in(session: Session, across_sessions: bool) -> Sharing | None:
-    return Sharing(session.owner, session.epoch) if across_sessions and not session.private else None
+def sharing_in(session: Session, across_sessions: bool) -> SharedBy | None:
+    return SharedBy(session.owner, session.epoch) if across_sessions and not session.private else None
 
 
 def lacks(ask: Ask, prompt: Prompt) -> tuple[str, ...]:

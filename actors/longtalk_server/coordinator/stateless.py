@@ -9,7 +9,7 @@ from functools import partial
 from uuid import uuid4
 
 from longtalk_server.contracts.coordinator import Ask, Finished, Started, TurnEvent
-from longtalk_server.contracts.decode import Done, Gap, Generation, Sampling, Sharing, context_of
+from longtalk_server.contracts.decode import Done, Gap, Generation, Sampling, SharedBy, context_of
 from longtalk_server.coordinator.far_search import REBUILDS, FarSearch
 from longtalk_server.coordinator.playbacks import PlayedHistory
 from longtalk_server.coordinator.replying import as_sent, check_count, lacks, with_images
@@ -80,10 +80,10 @@ async def answer_stateless(
             await asyncio.shield(detached(services.decoder.drop(key, scrub=False, user=user)))
 
 
-async def sharing_of(services: Services, caller: Scope) -> Sharing:
+async def sharing_of(services: Services, caller: Scope) -> SharedBy:
     owner = owner_of(caller.tenant, caller.user_id)
     _, epoch = await services.threads.run(caller.tenant, services.store.profiles.counters, owner)
-    return Sharing(owner, epoch)
+    return SharedBy(owner, epoch)
 
 
 async def stateless_prompt(services: Services, caller: Scope, ask: Ask) -> tuple[Prompt, tuple[str, ...]]:

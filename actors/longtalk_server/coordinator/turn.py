@@ -21,7 +21,7 @@ from longtalk_server.contracts.decode import (
     Generation,
     Reasoning,
     Sampling,
-    Sharing,
+    SharedBy,
     Text,
     context_of,
 )
@@ -72,7 +72,7 @@ class Turn:
     def __init__(self, actor: SessionActor, request: Request, ask: Ask, sampling: Sampling) -> None:
         self.request = request
         self.feed = Feed()
-        self.sharing: Sharing | None = None
+        self.sharing: SharedBy | None = None
         """Set once the turn has a prompt that uses the memory of its user."""
         self._actor = actor
         self._store = actor.services.store

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 import torch
 
-from longtalk_server.contracts.decode import Sharing
+from longtalk_server.contracts.decode import SharedBy
 from longtalk_server.decode.kv.disk import Disk, Owner
 from longtalk_server.decode.kv.pages import Layout, PageStore
 from longtalk_server.decode.kv.pool import CacheRequest, CacheTier, KVPool
@@ -48,7 +48,7 @@ def test_random_traffic(seed, tmp_path):
         else:
             past = histories.get(session, [1, 2, 3, 4, 5, 6, *edition])[: draws.randint(6, 80)]
             tokens = histories[session] = past + draws.choices(range(1, 9), k=draws.randint(1, 15))
-            sharing = Sharing(str(int(session) % 4), 0) if edition else None
+            sharing = SharedBy(str(int(session) % 4), 0) if edition else None
             owner = Owner(str(int(session) % 2), session, draws.randrange(3), sharing)
             if lease := pool.claim(
                 CacheRequest(owner, tokens, draws.random() < 0.7, instructions=tokens[:6])

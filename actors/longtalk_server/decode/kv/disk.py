@@ -17,7 +17,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from longtalk_server.contracts.decode import Sharing
+from longtalk_server.contracts.decode import SharedBy
 from longtalk_server.errors import SetupError
 
 _FORMAT = "longtalk-kv-2"
@@ -30,7 +30,7 @@ class Owner:
     tenant: str
     session: str
     snapshot: int
-    sharing: Sharing | None = field(default=None, compare=False)
+    sharing: SharedBy | None = field(default=None, compare=False)
 
     @property
     def is_user(self) -> bool:
@@ -44,7 +44,7 @@ class Owner:
 
     @classmethod
     def of(cls, labels: Mapping[str, str]) -> Self:
-        sharing = Sharing(labels["user"], int(labels["epoch"])) if "user" in labels else None
+        sharing = SharedBy(labels["user"], int(labels["epoch"])) if "user" in labels else None
         return cls(labels["tenant"], labels["session"], int(labels["snapshot"]), sharing)
 
 

@@ -5,7 +5,7 @@ so a cache can make a turn slow but never wrong. Entries share the full pages of
 write only to pages of their own. Those that have been idle longest move from the device to host
 memory, then to disk, and are then forgotten.
 
-A session may reuse its own entries, any that have the same `Sharing`, and its tenant's system prompt.
+A session may reuse its own entries, any that have the same `SharedBy`, and its tenant's system prompt.
 """
 
 from collections.abc import Callable, Sequence
