@@ -60,7 +60,7 @@ def measure(groups: list[list], ask) -> Counter:
             is_right = any(said.text in text for text in lasting)
             counts["notes added, right" if is_right else "notes added, wrong"] += 1
             print(f"  {'+' if is_right else '!'} {said.act}: {said.text}")
-        for line in (line for level in done.digest.summary for line in level if not line.span):
+        for line in done.digest.summary:
             counts["summary lines"] += 1
             print(f"  = {line.text}", flush=True)
         counts.update(rejected=done.rejected, messages=len(player.log))

@@ -7,6 +7,7 @@ import torch
 import typer
 from rich.progress import track
 
+from longtalk_server.offline.appraisal import syllabus, train_appraiser
 from longtalk_server.offline.training.corpora import read_corpora
 from longtalk_server.offline.training.distil import distil
 from longtalk_server.offline.training.episodes import ordinary_talk, persona_episodes, read_episodes
@@ -19,6 +20,7 @@ from longtalk_server.offline.training.syllabus import Syllabus
 from longtalk_server.runtime.heads import SHIPPED_HEADS, save_heads
 from longtalk_server.runtime.ontology import load_concepts
 from longtalk_server.settings.sections import TrackerSettings
+from longtalk_server.tracker.appraiser import SHIPPED_APPRAISER
 from longtalk_server.tracker.encoder import SHIPPED_READER, SHIPPED_SCREENER, SHIPPED_STUDENT
 from longtalk_server.tracker.tracker import Tracker
 
@@ -53,8 +55,14 @@ def screener(
     data: Path, labelled: Path = Path("data/reader"), out: Path = SHIPPED_SCREENER, steps: int = STEPS
 ) -> None:
     """Fine-tune the screener."""
-    syllabus = Syllabus(labelled / "wording", read_episodes(labelled / "train"), ordinary_talk(data))
-    train_screener(syllabus, out, steps)
+    lessons = Syllabus(labelled / "wording", read_episodes(labelled / "train"), ordinary_talk(data))
+    train_screener(lessons, out, steps)
+
+
+@app.command()
+def appraiser(data: Path, labelled: Path = Path("data/reader"), out: Path = SHIPPED_APPRAISER) -> None:
+    """Fit the appraiser, which must be fitted again with each new reader."""
+    train_appraiser(syllabus(data, labelled), Tracker.load(TrackerSettings()).reader.vector, out)
 
 
 @app.command()

@@ -41,7 +41,7 @@ async def test_notes_slots_and_recall_work_with_the_summariser_down(make_stack, 
     await stack.indexer.index(stack.store.sessions.require(Scope(TENANT, "", "main")).key)
     prompt = await session.prompt("Which bird was lovely?")
     assert (ALLERGY in prompt, "order: ORD-5512" in prompt, "heron" in prompt) == (True, True, True)
-    assert not (await session.get_memory()).summary
+    assert stack.store.jobs.backlog()["compact"] == 1
 
 
 async def test_what_is_forgotten_leaves_every_replicas_memory_and_stays_in_the_log(stack):

@@ -65,7 +65,7 @@ class Talk(Playback):
         )
         super().__init__(config, encoder, tracker().reader, summarises=summarises)
         self.budget, self.instructions, self.writer = budget, Instructions(system), writer
-        self.traces, self.items, self.prompts = {}, [], []
+        self.traces, self.facts, self.prompts = {}, [], []
         self.seq = -2
         self._rng = random.Random(0)
 
@@ -98,7 +98,7 @@ class Talk(Playback):
         return self.add("tool", result, tool_call_id=call.id)
 
     def compact(self):
-        self.items += (done := super().compact()).items
+        self.facts += (done := super().compact()).facts
         return done
 
     def swap(self):

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from longtalk_server.domain.chat import ToolCall
 from longtalk_server.domain.events import Correction, Pin, Unpin, body
-from longtalk_server.memory.journal.compaction import Digest, Item
+from longtalk_server.memory.facts.ledger import Fact
+from longtalk_server.memory.journal.compaction import Digest
 from longtalk_server.memory.prompt.quotes import defuse
 from longtalk_server.memory.prompt.render import render
 from longtalk_server.memory.prompt.snapshot import Snapshot, Trace
@@ -141,12 +142,12 @@ def test_all_that_is_derived_has_its_sources_on_the_path(script, budget):
     talk = play(script, budget)
     talk.compact()
     said = {m.seq: body(m) for m in talk.log if body(m)}
-    for item in talk.items:
-        assert item.sources
-        assert set(item.sources) <= said.keys()
-        assert not item.fact or any(item.fact.value in said[seq] for seq in item.sources)
-    for line in talk.tiers().summary:
-        assert line.text in said[line.sources[0]]
+    for fact in talk.facts:
+        assert fact.sources
+        assert set(fact.sources) <= said.keys()
+        assert any(fact.value in said[seq] for seq in fact.sources)
+    for line in talk.memory.lines:
+        assert line.text.removesuffix(" […]") in said[line.span.seq]
 
 
 @examples
@@ -181,7 +182,7 @@ def test_a_woken_session_equals_the_live_one(script, budget):
     live = talk.ask("What was the budget for Oslo?")
     snapshot, digest = stored(talk.memory.snapshot, Snapshot), stored(talk.memory.digest, Digest)
     talk.memory = SessionMemory(talk.memory.config, snapshot)
-    talk.memory.absorb(digest, [stored(item, Item) for item in talk.items * 2])
+    talk.memory.absorb(digest, [stored(fact, Fact) for fact in talk.facts * 2])
     for logged in talk.log:
         talk.memory.append(logged, talk.traces.get(logged.seq))
     talk.memory.read(list(talk.readings.values())[::-1])
@@ -205,9 +206,9 @@ def test_every_note_is_a_quotation_and_comes_with_what_revises_it(script, budget
     talk = play([event for event in script if event[0] in ("turn", "user")], budget)
     talk.pause()
     talk.swap()
-    notes, threads = talk.memory.snapshot.notes.partition("Summary:")[0], talk.memory.threads
+    noted, threads = talk.memory.snapshot.noted, talk.memory.threads
     for thread, _ in threads.standing():
         said = thread.quoted
         assert all(each.text in talk.memory.history[each.span.seq].text for each in said)
-        if len(said) > 1 and f"- {said[0].text}\n  later" in notes:
+        if len(said) > 1 and said[0].span in noted:
             assert defuse(said[-1].text) in talk.seen()

@@ -19,7 +19,7 @@ def test_an_edited_message_is_in_no_tier():
     talk.say("Always use the green theme.")
     talk.age()
     assert "green" in talk.seen()
-    assert "blue" not in repr((talk.tiers(), talk.items, talk.search("blue theme", None, 9)))
+    assert "blue" not in repr((talk.tiers(), talk.facts, talk.search("blue theme", None, 9)))
     assert "blue" not in talk.seen("Which theme?")
 
 

@@ -23,7 +23,7 @@ async def test_a_degenerate_summary_is_counted_and_its_turns_still_await_compact
         "summaries": len(model.generations),
         "claims": 0,
     }
-    assert not (await stack.session().get_memory()).summary
+    assert "again" not in str(await stack.session().get_memory())
 
 
 class WithoutSchemas(ScriptedDecoder):

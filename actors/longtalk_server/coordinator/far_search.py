@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Mapping, Sequence
 from itertools import chain
 from typing import TypeVar
@@ -10,10 +11,21 @@ from typing import TypeVar
 from longtalk_server.contracts.peers import VectorQuery
 from longtalk_server.coordinator.services import Services
 from longtalk_server.domain.vectors import Vectors
+from longtalk_server.memory.journal.episodes import Episode
+from longtalk_server.memory.journal.journal import UserJournal
 from longtalk_server.memory.journal.profile import Profile
-from longtalk_server.memory.search.far import LEADS, Far, Lead, Postings, around, best_leads, wanted_terms
+from longtalk_server.memory.search.far import (
+    LEADS,
+    WITH_EPISODES,
+    Far,
+    Lead,
+    Postings,
+    around,
+    best_leads,
+    wanted_terms,
+)
 from longtalk_server.memory.search.query import Query
-from longtalk_server.store.search.far import Reach
+from longtalk_server.store.search.far import Places, Reach
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +46,8 @@ class FarSearch:
         self._deadline_s = patience * services.settings.coordinator.deadline_ms / 1000
         self.vector: Vectors | None = None
         self.far: Far | None = None
+        self.known_journal: UserJournal | None = None
+        """What the session holds of its user's journal, which is read again only if it has changed."""
         self.degraded: tuple[str, ...] = ()
 
     async def track(self, text: str) -> None:
@@ -76,17 +90,37 @@ class FarSearch:
 
     def _fetch(self, reach: Reach, rankings: Sequence[list[Lead]], postings: Postings, size: int) -> Far:
         """Leads name sessions by their keys, and the result by their ids. The store has the last word."""
-        store, profile = self._services.store, None
+        store = self._services.store
         found = store.far.messages(reach, around(*rankings))
-        if reach.across:
-            places: Mapping[str, list[int]] = {
-                key: [each.message.seq for each in fetched] for key, fetched in found.items()
-            }
-            own = reach.session.session_id if reach.session else None
-            profile = Profile(store.profiles.for_turn(reach.owner, reach.key, places), own)
         named = [Lead(found[key][0].session, span) for key, span in chain(*rankings) if key in found]
         messages = {(each.session, each.message.seq): each for fetched in found.values() for each in fetched}
-        return Far(named, messages, postings, size, profile)
+        if not reach.across:
+            return Far(named, messages, postings, size)
+        best = (lead for leads in rankings for lead in leads[:WITH_EPISODES])
+        touched = store.episodes.holding(
+            [lead for lead in best if lead.session in found.keys() - {reach.key}]
+        )
+        places = _places(touched)
+        for key, fetched in found.items():
+            places[key].update(each.message.seq for each in fetched)
+        episodes = [each for held in touched.values() for each in held]
+        return Far(
+            named, messages, postings, size, self._profile(reach, places), self._journal(reach), episodes
+        )
+
+    def _journal(self, reach: Reach) -> UserJournal:
+        """The revision is read first, so that a write which comes between makes the next turn read again."""
+        stored, known = self._services.store.episodes, self.known_journal
+        revision = stored.revision(reach.owner, but=reach.key)
+        if known and known.revision == revision:
+            return known
+        read = stored.for_edition(reach.owner, reach.key, self._services.memory.episodes_read)
+        episodes = [each for key in sorted(read) for each in read[key]]
+        return UserJournal(revision, episodes, self._profile(reach, _places(read)))
+
+    def _profile(self, reach: Reach, places: Places) -> Profile:
+        own = reach.session.session_id if reach.session else None
+        return Profile(self._services.store.profiles.for_turn(reach.owner, reach.key, places), own)
 
     async def in_time(self, peer: str, call: Awaitable[T], deadline_s: float | None = None) -> T | None:
         try:
@@ -97,18 +131,29 @@ class FarSearch:
             return None
 
 
+def _places(episodes: Mapping[str, Sequence[Episode]]) -> defaultdict[str, set[int]]:
+    """Returns the messages from which the episodes quote the user."""
+    places = defaultdict[str, set[int]](set)
+    for key, held in episodes.items():
+        lines = (line for each in held for line in (*each.lines, *each.ending))
+        places[key].update(line.span.seq for line in lines if line.kind != "reply")
+    return places
+
+
 async def catch_up_profile(services: Services, reach: Reach, *, written_since: float = 0) -> None:
-    """Returns once the profile reflects the user's other sessions. The caller sets the time limit."""
+    """Returns once the profile and the journal reflect the user's other sessions, however long that takes."""
 
     def unread() -> list[str]:
         return services.store.jobs.unread(
-            reach.tenant, reach.user_id, written_since=written_since, but=reach.key
+            reach.tenant, reach.user_id, written_since=written_since, but=reach.key, journal=True
         )
 
     keys = await asyncio.to_thread(unread)
     while keys:
-        await services.indexer.index(key := keys[0])
-        if await asyncio.to_thread(services.store.jobs.awaits, key, "profile"):
+        key = keys[0]
+        if await asyncio.to_thread(services.store.jobs.awaits, key, "index", "reindex"):
+            await services.indexer.index(key)
+        if await asyncio.to_thread(services.store.jobs.awaits, key, "profile", "journal"):
             await services.summariser.profile(key)
         if key in (keys := await asyncio.to_thread(unread)):  # Another replica has the job.
             await asyncio.sleep(_POLL_S)

@@ -42,9 +42,13 @@ class Retrieval(FarSearch):
 
     async def catch_up(self, leaf: Leaf) -> None:
         """Brings the session up to date with the store. A request does this once."""
-        self._session, self._path, self._leaf, self._held_from, self._is_fresh = await self._actor.ask(
-            lambda w: (w.session, w.path, w.memory.leaf, w.held_from, w.is_new), leaf
-        )
+
+        def note(working: WorkingSet) -> None:
+            self._session, self._path, self._leaf = working.session, working.path, working.memory.leaf
+            self._held_from, self._is_fresh = working.held_from, working.is_new
+            self.known_journal = working.memory.user_journal
+
+        await self._actor.ask(note, leaf)
 
     @property
     def session(self) -> Session:

@@ -12,7 +12,7 @@ from operator import attrgetter
 
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Message, Path, Pin
-from longtalk_server.memory.journal.compaction import Item
+from longtalk_server.memory.facts.ledger import Fact
 from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.memory.prompt.snapshot import Snapshot
 from longtalk_server.memory.search.history import held_size
@@ -33,7 +33,7 @@ class WorkingSet:
         self.session = session
         self.path = path = store.log.path(session.key, leaf)
         self.memory = SessionMemory(config, store.derived.newest_snapshot(session.key, path))
-        self.memory.absorb(store.derived.newest_digest(session.key, path), self._items(since_revision=-1))
+        self.memory.absorb(store.derived.newest_digest(session.key, path), self._facts(since_revision=-1))
         newest = {message.seq: message for message in self._newest_messages(after=-1)}
         window = store.log.messages_at(session.key, self.memory.snapshot.sources)
         self._take(sorted((window | newest).values(), key=attrgetter("seq")))
@@ -104,9 +104,9 @@ class WorkingSet:
         if leaf != shared and session.indexed > after:
             self._load_vectors(after + 1, since_revision=-1)
         if session.revision != seen.revision:
-            items, digest = self._items(seen.revision), derived.newest_digest(session.key, path)
-            if items or digest.through != memory.digest.through:
-                memory.absorb(digest, items)
+            facts, digest = self._facts(seen.revision), derived.newest_digest(session.key, path)
+            if facts or digest.through != memory.digest.through:
+                memory.absorb(digest, facts)
             self._load_readings(seen.revision)
             self._load_vectors(self.held_from, seen.revision)
         if forked or session.snapshots != seen.snapshots:
@@ -149,8 +149,8 @@ class WorkingSet:
             newest.append(message)
         return newest[::-1]
 
-    def _items(self, since_revision: int) -> list[Item]:
-        return self._store.derived.items(
+    def _facts(self, since_revision: int) -> list[Fact]:
+        return self._store.derived.facts(
             self.session.key, self.path, since_revision=since_revision, max_bytes=self._cap_chars
         )
 

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.spans import Span
 
-READER_VERSION = 3
+READER_VERSION = 4
 """Raise it with new weights or another way to split sentences. Every message is then read again."""
 
 Act = Literal[
@@ -48,14 +48,23 @@ Intent = Literal[
 FORGETTING: frozenset[Intent] = frozenset({"forget", "forget_last", "forget_all"})
 """The intents that go with the act `forget`. Without one, that act is only probably about memory."""
 
+Term = Literal[
+    "",  # It holds until the user says otherwise.
+    "passing",  # A state that will pass, or a plan for one day.
+    "yearly",
+    "job",  # A rule for the job at hand.
+]
+
 STANDING: frozenset[Act] = frozenset({"rule", "fact", "value", "revise"})
-"""The acts that can become a note."""
+"""The acts that state what holds from then on."""
 LASTING: frozenset[Act] = STANDING | {"goal", "result"}
 """The acts that still matter after their turn."""
 CHANGES: frozenset[Act] = frozenset({"revise", "end"})
 """The acts that bear on an earlier sentence."""
 SURE = 0.6
 """The confidence that an act needs before memory acts on it."""
+WEIGHTY = 2.4
+"""From this importance, a sentence touches health, safety or money."""
 _JOINT_CHARS = 12
 """The reader leaves out the comma and the "and" between two parts of a sentence."""
 
@@ -86,6 +95,11 @@ class Statement:
     """Whom the claim is about, if it says so: "self", a relation such as "son", or "named"."""
     realm: Literal["", "secret", "fiction", "off_record"] = ""
     """What keeps it from standing in a prompt's head, and from travelling to other sessions by itself."""
+    tells: float = 1
+    """The probability that it tells of the user's own life or work."""
+    leans: bool = False
+    """Whether it accepts or picks something from the reply before, and so says little alone."""
+    term: Term = ""
 
     def surely(self, *acts: Act) -> bool:
         return self.act in acts and self.confidence >= SURE
@@ -126,11 +140,16 @@ class Reading:
     off_record: OffRecord | None = None
     confided: tuple[tuple[str, Span], ...] = ()
     """The path's newest claims that were made off the record, each with the id of its request."""
+    commitments: tuple[Span, ...] = ()
+    """The sentences in which a reply promises or confirms something."""
 
     @property
     def lasts(self) -> bool:
         """Whether any sentence lasts, or bears on one that may."""
-        return any(each.lasts or each.surely("end", "forget", "offer", "agree") for each in self.statements)
+        return bool(self.commitments) or any(
+            each.lasts or each.tells >= SURE or each.surely("end", "forget", "offer", "agree")
+            for each in self.statements
+        )
 
     @property
     def bears_on_profile(self) -> bool:

@@ -11,7 +11,7 @@ Tier = Literal["window", "slots", "summary", "triples", "archive"]
 
 @dataclass(frozen=True, slots=True, order=True)
 class Span:
-    """A range of characters in a message's `body`. A retired summary has a negative start instead."""
+    """A range of characters in a message's `body`. A model's summary has a negative start instead."""
 
     seq: int
     start: int

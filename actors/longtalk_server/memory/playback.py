@@ -17,6 +17,7 @@ from longtalk_server.domain.readings import InContext, Reading
 from longtalk_server.domain.vectors import Vectors, as_stored
 from longtalk_server.memory.journal.compaction import STEP_MESSAGES, Compaction
 from longtalk_server.memory.journal.entries import entries_of, lasting_sentences
+from longtalk_server.memory.journal.episodes import Episode, cut_episodes
 from longtalk_server.memory.journal.hiding.echoes import carried
 from longtalk_server.memory.journal.hiding.heeding import ListLogs
 from longtalk_server.memory.journal.joining import join
@@ -125,7 +126,7 @@ class Playback:
         whole = [each for each in done.amended if not self.user.logs.masks(self._session, each.seq)]
         self.readings.update((each.seq, each) for each in whole)
         self.memory.read(whole)
-        self.memory.absorb(done.digest, done.items)
+        self.memory.absorb(done.digest, done.facts)
         return done
 
     def _swap(self, snapshot: Snapshot) -> None:
@@ -188,6 +189,8 @@ class Playback:
             self._indexed, lasts = message.seq, lasts or reading.bears_on_profile
         if lasts:
             self._update_profile()
+        elif messages:
+            self._stored.outdate(self._session, self._shared_episodes)
 
     def _update_profile(self) -> None:
         if not self._has_user:
@@ -197,10 +200,23 @@ class Playback:
         ids = {seq: f"{self._session}/{seq}" for seq in self.readings}
         entries = entries_of(self._session, said, ids, self.memory.threads.vectors)
         self._stored.entries = join(self._stored.entries, self._session, entries)
+        self._stored.outdate(self._session, self._shared_episodes)
+
+    def _shared_episodes(self) -> list[Episode]:
+        masks, read = self.user.logs.masks, [each for each in self.log if each.seq in self.readings]
+        shared = {each.seq: masked(each, masks(self._session, each.seq), outside=True) for each in read}
+        episodes = cut_episodes((self._reading(each, outside=True) for each in read), shared.get)
+        return [each.named(self._session) for each in episodes]
 
     def _far(self, asked: str, vector: Vectors | None, pending: Sequence[Message]) -> Far | None:
         before = self.memory.oldest_indexed or 0
         if not (self._has_user or (before and self.encoder)):
             return None
         query = self.memory.first_query(asked, pending[-1].when if pending else None)
-        return self._stored.fetch(query, vector, self._session, before, across=self._has_user)
+        far = self._stored.fetch(query, vector, self._session, before, across=self._has_user)
+        if not self._has_user:
+            return far
+        known = self.memory.user_journal
+        return replace(
+            far, journal=self._stored.journal(self._session, self.memory.config.episodes_read, known)
+        )

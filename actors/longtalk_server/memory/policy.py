@@ -14,8 +14,9 @@ from longtalk_server.memory.facts.filling import SlotFiller
 from longtalk_server.memory.facts.slots import SlotSpec
 from longtalk_server.memory.focus.heads import Heads
 from longtalk_server.memory.journal.compaction import Compaction, Digest, compact
+from longtalk_server.memory.journal.journal import TOKENS_AN_EPISODE
 from longtalk_server.memory.journal.writing import Writer
-from longtalk_server.memory.prompt.budget import Budget, Shares
+from longtalk_server.memory.prompt.budget import Budget
 from longtalk_server.memory.search.chunks import Pace
 from longtalk_server.text.concepts import Concepts
 
@@ -33,6 +34,13 @@ class Policy(BaseModel):
         ge=0,
         description="The most that one turn recalls. Two fifths of the budget cap it too. "
         "Unless it is set, the built-in engine on a CPU takes 160.",
+    )
+    journal_tokens: int = Field(
+        8_000,
+        ge=0,
+        description="The most that a prompt's head quotes of the journal. Half the room caps it too. "
+        "Unless it is set, the built-in engine on a CPU takes 400, "
+        "and an upstream other than vLLM or SGLang 4,000.",
     )
     quote_window: bool = Field(
         False,
@@ -65,9 +73,14 @@ class MemoryConfig:
 
     @property
     def budget(self) -> Budget:
-        return Budget(
-            self.counter, self.budget_tokens, self.policy.recall_tokens, self.policy.window_turns, self.sees
-        )
+        policy = self.policy
+        sizes = self.budget_tokens, policy.recall_tokens, policy.window_turns, policy.journal_tokens
+        return Budget(self.counter, *sizes, self.sees)
+
+    @property
+    def episodes_read(self) -> int:
+        """How many of the user's newest episodes an edition is made from, and how many of the worthiest."""
+        return max(min(self.policy.journal_tokens, self.budget_tokens // 2) // TOKENS_AN_EPISODE, 1)
 
     @property
     def filler(self) -> SlotFiller:
@@ -77,6 +90,4 @@ class MemoryConfig:
         self, previous: Digest, read: Sequence[tuple[Message, Reading]], writer: Writer | None
     ) -> Compaction:
         """Digests the messages. Raises CompactionError if the writer fails."""
-        shares = Shares(self.budget_tokens, self.policy.recall_tokens, self.policy.window_turns)
-        level_tokens = min(max(shares.summary, 120), 800)
-        return compact(previous, read, self.filler, self.counter.count, level_tokens, writer)
+        return compact(previous, read, self.filler, writer)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from itertools import takewhile
 from typing import cast
 
 from longtalk_server.domain.chat import ChatMessage, Instructions
@@ -11,28 +12,38 @@ from longtalk_server.domain.readings import STANDING, Reading
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.directives import Directives
-from longtalk_server.memory.facts.ledger import Ledger, corrected
+from longtalk_server.memory.facts.ledger import Fact, Ledger, corrected
 from longtalk_server.memory.facts.triples import triples
 from longtalk_server.memory.focus.discourse import CONTEXT_MESSAGES, DiscourseParser
 from longtalk_server.memory.focus.lookup import Lookup
-from longtalk_server.memory.journal.compaction import Digest, Item
+from longtalk_server.memory.journal.compaction import Digest
+from longtalk_server.memory.journal.episodes import Episode
+from longtalk_server.memory.journal.journal import SessionJournal, UserJournal
 from longtalk_server.memory.journal.knowledge import Knowledge
+from longtalk_server.memory.journal.lines import Line
 from longtalk_server.memory.journal.threads import Threads
 from longtalk_server.memory.policy import MemoryConfig
+from longtalk_server.memory.prompt.briefing import Briefer
+from longtalk_server.memory.prompt.editions import EditionWriter, Editor
 from longtalk_server.memory.prompt.freezing import Freezer
 from longtalk_server.memory.prompt.packing import Packer
-from longtalk_server.memory.prompt.profile_notes import profile_notes
 from longtalk_server.memory.prompt.recall import Quoter
 from longtalk_server.memory.prompt.reminding import FIRST_CHAT_MESSAGES, Reminder
 from longtalk_server.memory.prompt.render import render
-from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest, PromptState, Snapshot, Trace
+from longtalk_server.memory.prompt.snapshot import (
+    Edition,
+    Prompt,
+    PromptRequest,
+    PromptState,
+    Snapshot,
+    Trace,
+)
 from longtalk_server.memory.search.archive import Archive
 from longtalk_server.memory.search.chunks import Chunk
 from longtalk_server.memory.search.far import Corpus, Far, FarArchive
 from longtalk_server.memory.search.history import History
 from longtalk_server.memory.search.query import Query
 from longtalk_server.memory.search.retriever import Retriever
-from longtalk_server.memory.search.summaries import SummaryIndex
 from longtalk_server.memory.search.within import needed_first
 
 
@@ -49,7 +60,9 @@ class SessionMemory:
         self.directives = directives = Directives()
         self.state = state = PromptState(snapshot or Snapshot())
         self.digest = Digest()
-        self._summaries = SummaryIndex()
+        self.journal = SessionJournal()
+        self._editions: EditionWriter | None = None
+        """What the last request saw of the user's journal. It is a cache, from which the next swap draws."""
 
         self.parser = DiscourseParser(archive)
         budget, without = config.budget, config.policy.without
@@ -65,6 +78,15 @@ class SessionMemory:
     def leaf(self) -> int | None:
         """The seq of the path's last message."""
         return self.history.newest.seq if self.history.newest else None
+
+    @property
+    def lines(self) -> list[Line]:
+        """The session's own journal."""
+        return [*self.journal.lines, *self.digest.summary]
+
+    @property
+    def user_journal(self) -> UserJournal | None:
+        return self._editions.journal if self._editions else None
 
     @property
     def oldest_indexed(self) -> int | None:
@@ -88,7 +110,10 @@ class SessionMemory:
 
     def read(self, readings: Sequence[Reading]) -> None:
         """Takes in what the reader made of messages on this path. Taking one in twice does no harm."""
+        changed = [each.seq for each in readings if self.threads.readings.get(each.seq) != each]
         self.threads.read(readings)
+        if changed:
+            self._cut_episodes(min(changed))
         filler = self.config.filler
         for reading in readings:
             if reading.seq > self.digest.through and (message := self.history.get(reading.seq)):
@@ -106,18 +131,12 @@ class SessionMemory:
             self.ledger.correct(corrected(directive, self.config.concepts))
         self.directives.add(directive, pinned)
 
-    def absorb(self, digest: Digest, items: Iterable[Item]) -> None:
+    def absorb(self, digest: Digest, facts: Iterable[Fact]) -> None:
         """Takes in a compaction of this path. Taking one in twice, or late, does no harm."""
-        for item in items:
-            if item.fact:
-                self.ledger.add(item.fact)
-            else:
-                self._summaries.add(item)
-        for fact in digest.slots:
+        for fact in (*facts, *digest.slots):
             self.ledger.add(fact)
         if digest.through > self.digest.through:
             self.digest = digest
-        self._summaries.pyramid = self.digest.summary
 
     def rewind(self, seq: int) -> bool:
         """Drops the messages after `seq`. If it cannot go so far back, it returns False and drops none."""
@@ -133,6 +152,7 @@ class SessionMemory:
         self.ledger.discard(lambda fact: bool(fact.sources) and fact.span.seq > seq)
         self.state.keep(lambda reply: reply <= seq)
         self.threads.rewind(seq)
+        self._cut_episodes(seq + 1)
         return True
 
     def swap(self, snapshot: Snapshot) -> None:
@@ -155,9 +175,7 @@ class SessionMemory:
         keywords = archive.keywords.head(len(archive) if before_seq is None else archive.row_from(before_seq))
         knowledge = replace(self.knowledge, profile=far.profile) if far.profile else self.knowledge
         corpus = Corpus(archive, keywords, far, FarArchive(far, archive.speakers))
-        return Retriever(
-            self.history, corpus, knowledge, self._summaries, config.concepts, config.policy.without
-        )
+        return Retriever(self.history, corpus, knowledge, config.concepts, config.policy.without)
 
     def build(
         self,
@@ -166,9 +184,9 @@ class SessionMemory:
         far: Far | None = None,
         planned: Snapshot | None = None,
     ) -> Prompt:
-        """Returns the prompt for the next reply, which always fits the budget. The session does not change.
+        """Returns the prompt for the next reply, which always fits the budget. Only caches change.
 
-        `vector` is that of the user's message. If the tail has no room left, or the profile must be renewed,
+        `vector` is that of the user's message. If the tail has no room left, or the edition must be renewed,
         the prompt comes with a new snapshot for the caller to store and `swap` in. That is the `planned` one
         if it fits, since some of its KV may be warm already.
         """
@@ -177,22 +195,34 @@ class SessionMemory:
         recent = visible([*self.history.after(-1, 2 * CONTEXT_MESSAGES), *request.pending], in_call=True)
         retriever = self.retriever(far, recent[-1].seq if recent else None)
         findings = Lookup(retriever, self.parser, self.config.heads).find(recent, vector, self.state.levels)
-        far, profile = retriever.corpus.far, self.snapshot.profile
-        # A swap would take from a tool loop the text that it recalled.
-        if findings or far.profile is None or not self.state.traces:
-            profile = profile_notes(far.profile, profile, budget.shares(request.instructions).profile, count)
+        far, today = retriever.corpus.far, recent[-1].when.date() if recent else self._today
+        self._follow(far.journal)
+        edition, news = self.snapshot.profile, list[Line]()
+        if not self._editions:
+            edition = Edition()
+        elif (
+            findings or not self.state.traces
+        ):  # A swap would take from a tool loop the text that it recalled.
+            edition, news = self._editions.renewed(
+                edition, budget.shares(request.instructions).journal, today
+            )
         reminder = None
         if findings and self.config.policy.quote_window:
             reminder = Reminder.of(findings, self.history.after(-1, FIRST_CHAT_MESSAGES + 2))
         quoter = Quoter(self.history, far, retriever.knowledge, count, reminder)
-        packer = Packer(budget, self.history, self.directives, self.state, quoter)
+        briefer = Briefer(Editor(retriever.knowledge, count, today), self._episodes(far), news)
+        packer = Packer(budget, self.history, self.directives, self.state, quoter, briefer)
         for snapshot in filter(None, (self.snapshot, planned)):
-            if snapshot.profile != profile:
-                snapshot = replace(snapshot, version=self.snapshot.version + 1, profile=profile)
-            if not self.is_outdated(snapshot) and (prompt := packer.pack(request, findings, snapshot)):
+            if snapshot.profile.text != edition.text and not (
+                snapshot is planned and self._is_newest(snapshot)
+            ):
+                snapshot = replace(snapshot, version=self.snapshot.version + 1, profile=edition)
+            has_expired = findings and today > (snapshot.expires or date.max)
+            if not (has_expired or self.is_outdated(snapshot)) and (
+                prompt := packer.pack(request, findings, snapshot)
+            ):
                 return prompt
-        snapshot = self._freezer.freeze(request, self.digest.summary, profile)
-        return cast(Prompt, packer.pack(request, findings, snapshot, is_new=True))
+        return cast(Prompt, packer.pack(request, findings, self._freeze(request, today), is_new=True))
 
     def is_outdated(self, snapshot: Snapshot) -> bool:
         """Whether its notes were made within a scene that has since ended, or missed what was read late."""
@@ -206,14 +236,44 @@ class SessionMemory:
         return self.threads.through >= snapshot.through and any(missed)
 
     def next_snapshot(self, instructions: Instructions) -> Snapshot:
-        request = PromptRequest(instructions, widen=self.state.widened)
-        return self._freezer.freeze(request, self.digest.summary, self.snapshot.profile)
+        return self._freeze(PromptRequest(instructions, widen=self.state.widened), self._today)
 
     def prefix(self, instructions: Instructions, snapshot: Snapshot | None = None) -> tuple[ChatMessage, ...]:
         """Returns what the next prompt will begin with, under this snapshot or else the current one."""
         snapshot = snapshot or self.snapshot
         tail = self.history.after(snapshot.through)
         return self.config.budget.shown(render(snapshot, instructions, tail, self.state.traces, None))
+
+    @property
+    def _today(self) -> date:
+        return (self.history.newest.when if self.history.newest else datetime.now(UTC)).date()
+
+    def _follow(self, journal: UserJournal | None) -> None:
+        if journal is None:
+            self._editions = None
+        elif not self._editions or self._editions.journal is not journal:
+            self._editions = EditionWriter(journal, self.config.concepts, self.config.counter.count)
+
+    def _is_newest(self, snapshot: Snapshot) -> bool:
+        return self._editions is not None and snapshot.profile.revision == self._editions.journal.revision
+
+    def _freeze(self, request: PromptRequest, today: date) -> Snapshot:
+        def edition(cap_tokens: int) -> Edition:
+            return self._editions.edition(cap_tokens, today) if self._editions else Edition()
+
+        editor = Editor(self.knowledge, self.config.counter.count, today)
+        return self._freezer.freeze(request, self.lines, editor, edition)
+
+    def _episodes(self, far: Far) -> list[Episode]:
+        if "summary" in self.config.policy.without:
+            return []
+        elsewhere = (*far.episodes, *(far.journal.episodes if far.journal else ()))
+        return [*self.journal.episodes, *{(each.session, each.first): each for each in elsewhere}.values()]
+
+    def _cut_episodes(self, changed: int) -> None:
+        first, readings = self.journal.reopen(changed), self.threads.readings
+        seqs = list(takewhile(lambda seq: seq >= first, reversed(readings)))
+        self.journal.extend(self.config.pace(readings[seq] for seq in reversed(seqs)), self.history.get)
 
     def _needed_first(self, message: Message, previous: str) -> list[Chunk]:
         config = self.config

@@ -72,7 +72,8 @@ def _is_compaction_due(memory: SessionMemory) -> bool:
 def _is_tail_full(memory: SessionMemory, instructions: Instructions) -> bool:
     """Whether the tail has passed the soft limit, so that the next turn might find no room for recall."""
     budget, through = memory.config.budget, memory.snapshot.through
-    shares, tail = budget.shares(instructions), memory.history.after(through, budget.tokens)
+    shares = budget.shares(instructions).beside(memory.snapshot.profile.tokens)
+    tail = memory.history.after(through, budget.tokens)
     used = budget.size(instructions, memory.prefix(instructions)) - (budget.tokens - shares.room)
     if not any(message.role == "assistant" and not message.tool_calls for message in tail):
         return len(topics.turns(tail)) > 1 and used > shares.room

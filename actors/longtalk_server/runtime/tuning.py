@@ -8,6 +8,10 @@ from longtalk_server.settings import Settings
 
 NARROW_RECALL_TOKENS = 160
 """On a CPU, recalled tokens are most of the wait, and a small model answers no better for more of them."""
+NARROW_JOURNAL_TOKENS = 400
+HOSTED_JOURNAL_TOKENS = 4_000
+"""A head is cold once, and again whenever a provider's cache expires. So its size follows what that costs."""
+_ON_OWN_GPU = "vllm", "sglang"
 SMALL_MODEL_PARAMETERS = 2_000_000_000
 SMALL_MODEL_SYSTEM = (
     "You are a helpful assistant. "
@@ -26,13 +30,14 @@ def upstream_budget(context_tokens: int | None) -> int:
 
 
 def tuned(settings: Settings) -> Settings:
-    """Returns the settings with defaults for the built-in engine, wherever the operator has set nothing."""
-    if settings.upstream:
-        return settings
+    """Returns the settings with defaults for the engine, wherever the operator has set nothing."""
     memory: dict[str, object] = {}
-    if _decodes_on_cpu(settings.decode.device):
-        memory["recall_tokens"] = NARROW_RECALL_TOKENS
-    if 0 < layer_parameters(settings.model) < SMALL_MODEL_PARAMETERS:
+    if settings.upstream:
+        if settings.remote.kind not in _ON_OWN_GPU:
+            memory["journal_tokens"] = HOSTED_JOURNAL_TOKENS
+    elif _decodes_on_cpu(settings.decode.device):
+        memory |= {"recall_tokens": NARROW_RECALL_TOKENS, "journal_tokens": NARROW_JOURNAL_TOKENS}
+    if not settings.upstream and 0 < layer_parameters(settings.model) < SMALL_MODEL_PARAMETERS:
         memory["quote_window"] = True
         if "system" not in settings.model_fields_set:
             settings = settings.resolved(system=SMALL_MODEL_SYSTEM)

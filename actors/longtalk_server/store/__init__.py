@@ -8,6 +8,7 @@ from longtalk_server.store.browsing import Browsing
 from longtalk_server.store.counters import Counters
 from longtalk_server.store.database import connect, migrate
 from longtalk_server.store.derived import Derived
+from longtalk_server.store.episodes import Episodes
 from longtalk_server.store.erasure import Eraser
 from longtalk_server.store.expiry import Expiry
 from longtalk_server.store.handles import Handles
@@ -32,6 +33,7 @@ class Store:
         self.browsing = Browsing(engine)
         self.log = Log(engine)
         self.raw_log = Log(engine, raw=True)
+        self.shared_log = Log(engine, outside=True)
         self.hides = Hides(engine)
         self.requests = Requests(engine)
         self.images = Images(engine)
@@ -42,6 +44,7 @@ class Store:
         self.vectors = VectorStore(engine)
         self.far = FarStore(engine)
         self.profiles = Profiles(engine)
+        self.episodes = Episodes(engine)
         self.jobs = Jobs(engine)
         self.counters = Counters(engine)
         self.keys = Keys(engine)

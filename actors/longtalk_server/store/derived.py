@@ -15,13 +15,16 @@ from sqlalchemy import Connection, Engine, Executable, Table, bindparam, insert,
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Path
 from longtalk_server.domain.readings import READER_VERSION
-from longtalk_server.memory.journal.compaction import FORMAT, Digest, Item
+from longtalk_server.memory.facts.ledger import Fact
+from longtalk_server.memory.journal.compaction import Digest
 from longtalk_server.memory.prompt.snapshot import Snapshot, Trace
 from longtalk_server.store.database import pack, unpack, upsert
 from longtalk_server.store.schema import PAST_THE_END, digests, instructions, sessions, snapshots, traces
 from longtalk_server.store.sessions import Session, lock
 
-_TRACE_FORMATS = f"{FORMAT} zlib", str(FORMAT)
+SNAPSHOT_FORMAT, DIGEST_FORMAT = 1, 2
+"""Each kind has a format of its own, since `Explain` needs old snapshots and traces, and never a digest."""
+_TRACE_FORMATS = "1 zlib", "1"
 """The first is written. The first release wrote the second, and reads no other."""
 _COMPRESSION = 3
 """About how many times larger a blob is once it is unpacked."""
@@ -35,7 +38,7 @@ _TRACES = select(traces.c.reply, traces.c.body).where(
 _STORE_ONCE = text(
     "INSERT INTO instructions (session, hash, body) VALUES (:session, :hash, :body) ON CONFLICT DO NOTHING"
 )
-_ITEMS = (
+_FACTS = (
     select(digests.c.through, digests.c.yielded)
     .filter_by(session=bindparam("key"), format=bindparam("stamp"))
     .where(digests.c.revision > bindparam("since"), digests.c.through < bindparam("before"))
@@ -85,7 +88,10 @@ class Derived:
     def __init__(self, engine: Engine, sizing: str) -> None:
         """`sizing` names the settings that snapshots and digests were made under."""
         self._engine = engine
-        self._stamp = f"{FORMAT} {READER_VERSION} {sizing}"[:256]
+        self._stamps = {
+            snapshots: f"{SNAPSHOT_FORMAT} {READER_VERSION} {sizing}"[:256],
+            digests: f"{DIGEST_FORMAT} {READER_VERSION} {sizing}"[:256],
+        }
 
     def save_snapshot(self, session: Session, snapshot: Snapshot) -> Snapshot:
         """Stores it under the session's next version, and returns it so numbered."""
@@ -96,7 +102,7 @@ class Derived:
             connection.execute(
                 insert(snapshots)
                 .values(session=session.key, version=version, through=snapshot.through)
-                .values(format=self._stamp, body=pack(snapshot), created=time.time())
+                .values(format=self._stamps[snapshots], body=pack(snapshot), created=time.time())
             )
         return snapshot
 
@@ -110,14 +116,14 @@ class Derived:
             return Snapshot()
         query = select(snapshots.c.body).filter_by(session=key, version=version)
         with self._engine.connect() as connection:
-            body = connection.scalar(query.where(snapshots.c.format.startswith(f"{FORMAT} ")))
+            body = connection.scalar(query.where(snapshots.c.format.startswith(f"{SNAPSHOT_FORMAT} ")))
         return unpack(body, Snapshot) if body else None
 
-    def save_digest(self, session: Session, digest: Digest, items: tuple[Item, ...]) -> None:
+    def save_digest(self, session: Session, digest: Digest, facts: tuple[Fact, ...]) -> None:
         with self._engine.begin() as connection:
             revision = lock(connection, session.key, epoch=session.epoch, derived=True).revision
-            row = {"revision": revision, "indexed": True, "format": self._stamp}
-            row |= {"body": pack(digest), "yielded": pack(items)}
+            row = {"revision": revision, "indexed": True, "format": self._stamps[digests]}
+            row |= {"body": pack(digest), "yielded": pack(facts)}
             connection.execute(
                 upsert(connection, digests)
                 .values(session=session.key, through=digest.through, **row)
@@ -128,17 +134,18 @@ class Derived:
         body = self._newest(digests, "through", key, path)
         return unpack(body, Digest) if body else Digest()
 
-    def items(self, key: str, path: Path, *, since_revision: int, max_bytes: int) -> list[Item]:
-        """The items that compaction yielded on the path, oldest first. The newest win the room."""
-        blobs, given = [], {"key": key, "stamp": self._stamp, "since": since_revision, "before": PAST_THE_END}
+    def facts(self, key: str, path: Path, *, since_revision: int, max_bytes: int) -> list[Fact]:
+        """The facts that compaction yielded on the path, oldest first. The newest win the room."""
+        blobs = []
+        given = {"key": key, "stamp": self._stamps[digests], "since": since_revision, "before": PAST_THE_END}
         with self._engine.connect() as connection:
-            while max_bytes >= 0 and (rows := connection.execute(_ITEMS, given).all()):
+            while max_bytes >= 0 and (rows := connection.execute(_FACTS, given).all()):
                 for through, blob in rows:
                     if through in path and max_bytes >= 0:
                         blobs.append(blob)
                         max_bytes -= _COMPRESSION * len(blob)
                 given["before"] = rows[-1].through
-        return [item for blob in reversed(blobs) for item in unpack(blob, list[Item])]
+        return [fact for blob in reversed(blobs) for fact in unpack(blob, list[Fact])]
 
     def traces(self, key: str, *, after: int, through: int) -> dict[int, Trace]:
         with self._engine.connect() as connection:
@@ -157,7 +164,7 @@ class Derived:
 
     def _newest(self, table: Table, order: str, key: str, path: Path) -> bytes | None:
         leaf = path.runs[-1][1] if path.runs else -1
-        given = {"key": key, "stamp": self._stamp, "leaf": leaf, "before": PAST_THE_END, "most": 1}
+        given = {"key": key, "stamp": self._stamps[table], "leaf": leaf, "before": PAST_THE_END, "most": 1}
         with self._engine.connect() as connection:
             while rows := connection.execute(_newest_query(table, order), given).all():
                 for _, through, body in rows:

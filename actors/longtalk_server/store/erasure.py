@@ -18,6 +18,7 @@ from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import NotFoundError, UnavailableError
 from longtalk_server.store import jobs, schema
 from longtalk_server.store.database import in_batches, upsert
+from longtalk_server.store.episodes import drop_episodes
 from longtalk_server.store.handles import forget_in_handles
 from longtalk_server.store.images import remove_images
 from longtalk_server.store.log import EventWriter, encode, lookup
@@ -88,6 +89,7 @@ class Eraser:
                 connection.execute(delete(table).filter_by(session=key, seq=seq))
             connection.execute(delete(old_vectors).filter_by(session=key))
             fence.drop_derived(key, seq)
+            drop_episodes(connection, key, seq)
             jobs.enqueue_profile(connection, session)
             _stop(fence, [key], fence.borrowers([key]))
         return True

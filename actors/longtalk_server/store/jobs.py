@@ -11,7 +11,7 @@ from longtalk_server.store.database import upsert
 from longtalk_server.store.schema import jobs, sessions
 from longtalk_server.store.sessions import Session
 
-JobKind = Literal["compact", "profile", "index", "reindex", "purge", "scrub", "retire", "describe"]
+JobKind = Literal["compact", "profile", "journal", "index", "reindex", "purge", "scrub", "retire", "describe"]
 JobState = Literal["waiting", "failing", "set_aside"]
 
 ERASING: frozenset[JobKind] = frozenset({"reindex", "purge", "scrub", "retire"})
@@ -44,7 +44,7 @@ _NEXT_OF_SESSION = _NEXT.where(jobs.c.session == bindparam("key"), _IS_DUE | (jo
 _CHANGE = update(jobs).where(_IS_JOB)
 _LEASE = _CHANGE.where(_IS_FREE).returning(jobs.c.target, jobs.c.asks, jobs.c.failures)
 _END = delete(jobs).where(_IS_JOB, jobs.c.asks == bindparam("asked"))
-_FIND = select(jobs.c.kind).where(_IS_JOB)
+_FIND = select(jobs.c.kind).where(jobs.c.session == bindparam("key"), jobs.c.kind.in_(bindparam("kinds")))
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,23 +80,24 @@ class Jobs:
         with self._engine.begin() as connection:
             enqueue(connection, key, kind, target, after_s=after_s)
 
-    def unread(self, tenant: str, user_id: str, *, written_since: float = 0, but: str = "") -> list[str]:
-        """Returns the user's sessions that the profile does not reflect yet, the last written first."""
+    def unread(
+        self, tenant: str, user_id: str, *, written_since: float = 0, but: str = "", journal: bool = False
+    ) -> list[str]:
+        """Returns the sessions that the profile or, if asked, the journal lacks, the last written first."""
+        kinds = ["index", "profile", "journal"] if journal else ["index", "profile"]
         query = (
             select(sessions.c.key, sessions.c.updated)
             .join(jobs, jobs.c.session == sessions.c.key)
             .where(sessions.c.tenant == tenant, sessions.c.user_id == user_id, sessions.c.key != but)
             .where(sessions.c.updated >= written_since, jobs.c.failures < MAX_FAILURES)
-            .where(
-                jobs.c.kind.in_(["index", "profile"]) | ((jobs.c.kind == "reindex") & (jobs.c.failures == 0))
-            )
+            .where(jobs.c.kind.in_(kinds) | ((jobs.c.kind == "reindex") & (jobs.c.failures == 0)))
         )
         with self._engine.connect() as connection:
             return list(connection.scalars(query.distinct().order_by(sessions.c.updated.desc())))
 
-    def awaits(self, key: str, kind: JobKind) -> bool:
+    def awaits(self, key: str, *kinds: JobKind) -> bool:
         with self._engine.connect() as connection:
-            return connection.scalar(_FIND, {"key": key, "of_kind": kind}) is not None
+            return connection.scalar(_FIND, {"key": key, "kinds": kinds}) is not None
 
     def reindex(self, tenant: str | None) -> int:
         """Queues a rebuild for each session of the tenant, or of all tenants. Returns their number."""

@@ -172,8 +172,9 @@ class Log:
     """The masked reader, unless it is `raw`. That is only for what the caller stored and asks to have back,
     for matching a history, and for reading, hiding and erasing."""
 
-    def __init__(self, engine: Engine, *, raw: bool = False) -> None:
-        self._engine, self._is_raw = engine, raw
+    def __init__(self, engine: Engine, *, raw: bool = False, outside: bool = False) -> None:
+        """From `outside`, what is off the record is masked too."""
+        self._engine, self._is_raw, self._outside = engine, raw, outside
 
     def message(self, key: str, message_id: str) -> Message:
         return cast(Message, self.event(key, message_id, _MESSAGES))
@@ -241,7 +242,7 @@ class Log:
 
     def _shown(self, connection: Connection, key: str, found: list[Event]) -> list[Event]:
         masks = {} if self._is_raw else masks_of(connection, key, [each.seq for each in found])
-        return [masked(each, masks.get(each.seq, ())) for each in found] if masks else found
+        return [masked(each, masks.get(each.seq, ()), outside=self._outside) for each in found]
 
     def _scan(
         self,

@@ -13,6 +13,7 @@ from sqlalchemy import ColumnElement, Engine, bindparam, delete, insert, select,
 from longtalk_server.errors import ConflictError
 from longtalk_server.memory.journal.profile import Entry, Profile
 from longtalk_server.store.database import encoded
+from longtalk_server.store.episodes import drop_episodes
 from longtalk_server.store.jobs import enqueue_profile
 from longtalk_server.store.schema import profile_entries as entries
 from longtalk_server.store.schema import profiles, sessions
@@ -100,6 +101,7 @@ class Profiles:
             connection.execute(update(sessions).filter_by(key=key).values(private=private))
             if private:
                 connection.execute(delete(entries).filter_by(session=key))
+                drop_episodes(connection, key, 0)
                 fence.drop_prompts({key, *fence.borrowers([key])})
             enqueue_profile(connection, session)
 

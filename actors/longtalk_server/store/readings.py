@@ -11,6 +11,7 @@ from sqlalchemy import Engine, Select, bindparam, select, text
 from longtalk_server.domain.hides import masked_reading
 from longtalk_server.domain.readings import READER_VERSION, Reading
 from longtalk_server.store.database import pack, unpack
+from longtalk_server.store.episodes import drop_episodes
 from longtalk_server.store.jobs import enqueue_profile
 from longtalk_server.store.masks import masks_of
 from longtalk_server.store.schema import readings
@@ -59,6 +60,7 @@ class ReadingStore:
             if wanted := [row | same for row in rows if row["seq"] not in masks]:
                 connection.execute(_SAVE, wanted)
             if amended:
+                drop_episodes(connection, session.key, min(each.seq for each in read))
                 enqueue_profile(connection, session)
 
     def at(self, key: str, seqs: Collection[int]) -> dict[int, Reading]:

@@ -174,7 +174,7 @@ digests = Table(
     Column("indexed", Boolean, nullable=False),  # read by version 0.1 alone
     Column("format", String(256), nullable=False),
     Column("body", LargeBinary, nullable=False),
-    Column("yielded", LargeBinary, nullable=False),  # the items that this step produced
+    Column("yielded", LargeBinary, nullable=False),  # the facts that this step produced
 )
 
 readings = Table(
@@ -251,6 +251,26 @@ profile_entries = Table(
     Index("profile_entries_by_thread", "owner", "thread"),
     Index("profile_entries_by_worth", "owner", "worth", "said"),
     Index("profile_entries_by_time", "owner", "hidden", "said"),
+)
+
+episodes = Table(  # The journal of each user, as their other sessions may read it.
+    "episodes",
+    metadata,
+    _session(),
+    Column("first", Integer, primary_key=True, autoincrement=False),
+    Column("last", Integer, nullable=False),
+    Column("owner", String(32), nullable=False),
+    Column("revision", BigInteger, nullable=False),  # rises with each write to the user's episodes
+    Column("format", String(32), nullable=False),
+    Column("said", Double, nullable=False),
+    Column("worth", Double, nullable=False),  # that of its worthiest line
+    Column("is_told", Boolean, nullable=False),  # some line is worth a place in an edition
+    Column("ahead", Integer, nullable=False),  # the ordinal of the last day that it looks ahead to
+    Column("body", LargeBinary, nullable=False),
+    Index("episodes_by_revision", "owner", "revision"),
+    Index("episodes_by_time", "owner", "is_told", "said"),
+    Index("episodes_by_worth", "owner", "worth", "said"),
+    Index("episodes_by_day_ahead", "owner", "ahead"),
 )
 
 hides = Table(  # A user's log of requests. No column is named `session`, so a hide outlives its sessions.

@@ -37,7 +37,9 @@ class BacklogPolicy:
     def _read(self) -> None:
         try:
             backlog = self._jobs.backlog()
-            self._backlog = max(backlog.get(kind, 0) for kind in ("compact", "profile", "describe"))
+            self._backlog = max(
+                backlog.get(kind, 0) for kind in ("compact", "profile", "journal", "describe")
+            )
         except Exception as error:
             log.warning("The backlog cannot be read, so the last count stands: %s", type(error).__name__)
         time.sleep(_READ_EVERY_S)

@@ -15,6 +15,7 @@ from longtalk_server.runtime.worker import Worker
 from longtalk_server.store import Store
 from longtalk_server.store.jobs import Job
 from longtalk_server.store.sessions import Session
+from longtalk_server.summariser.journalling import update_journal
 from longtalk_server.summariser.model import ModelWriter
 from longtalk_server.summariser.profiler import update_profile
 
@@ -30,7 +31,7 @@ class Summariser:
         self._model = ModelWriter(decoder) if decoder else None
         self.worker = Worker(store.jobs, {"compact": self._step})
         # A model's compaction can take minutes, and a user's other session must not wait for that.
-        self.profiler = Worker(store.jobs, {"profile": self._profile})
+        self.profiler = Worker(store.jobs, {"profile": self._profile, "journal": self._journal})
 
     async def compact(self, session: str) -> None:
         await self.worker.release(session)
@@ -40,7 +41,11 @@ class Summariser:
 
     async def _profile(self, job: Job) -> bool:
         await asyncio.to_thread(update_profile, self._store, job.session, self._config.concepts)
+        await asyncio.to_thread(self._store.jobs.enqueue, job.session, "journal", 0, after_s=0)
         return True
+
+    async def _journal(self, job: Job) -> bool:
+        return await asyncio.to_thread(update_journal, self._store, job.session)
 
     async def _step(self, job: Job) -> bool:
         session, previous, messages = await asyncio.to_thread(self._backlog, job)
@@ -73,4 +78,4 @@ class Summariser:
             store.counters.add("rejected_claims", result.rejected)
         if result.amended:
             store.readings.save(session, result.amended, amended=True)
-        store.derived.save_digest(session, result.digest, result.items)
+        store.derived.save_digest(session, result.digest, result.facts)

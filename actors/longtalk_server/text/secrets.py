@@ -20,6 +20,8 @@ from detect_secrets.plugins import (
 )
 from stdnum import luhn
 
+from longtalk_server.text.quantities import long_numbers
+
 _DETECTORS = (
     aws.AWSKeyDetector,
     azure_storage_key.AzureStorageKeyDetector,
@@ -73,6 +75,12 @@ def has_secret(text: str) -> bool:
 def names_credential(text: str) -> bool:
     """Whether the text speaks of the kind of thing that a secret is."""
     return bool(_NAMED.search(text))
+
+
+def codes_in(text: str) -> set[str]:
+    """Returns the text's longer words that have a digit, apart from years."""
+    words = re.findall(r"\w{4,}", text, re.ASCII)
+    return {word for word in words if not word.isalpha() and (not word.isdigit() or long_numbers(word))}
 
 
 def _signs(text: str) -> Iterator[object]:

@@ -27,6 +27,7 @@ from longtalk_server.domain.readings import (
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.text.cues import may_ask_to_hide, names_a_party
+from longtalk_server.tracker.appraiser import Appraisal, Appraiser
 from longtalk_server.tracker.context import Sentence, surroundings
 from longtalk_server.tracker.encoder import SHIPPED_READER
 from longtalk_server.tracker.naming import named_ranges
@@ -45,6 +46,7 @@ _NOT_BINDING = ACTS.index("fact"), ACTS.index("value")
 _HARMLESS = np.array([act not in (*CHANGES, "paste") for act in ACTS])
 _RULE, _PASTE, _FORGET, _END = map(ACTS.index, ("rule", "paste", "forget", "end"))
 _T = TypeVar("_T")
+_Classify = Callable[[list[Bounds]], tuple[Vectors, ...]]
 
 
 class Reader:
@@ -56,11 +58,12 @@ class Reader:
         saved = load_file(weights).items()
         self._weights = {name: w.astype(np.float32) for name, w in saved if not name.startswith("encoder.")}
         # Each sentence is encoded alone, so that reading again gives the same. The cache holds no text.
-        self._vector = _remembering(lambda text: encode((text,))[0])
+        self.vector = _remembering(lambda text: encode((text,))[0])
         self._screener, self._screen = screener, _remembering(screener.screen)
+        self._appraiser = Appraiser()
 
     def read(self, messages: Sequence[InContext]) -> list[Reading]:
-        return [Reading(m.seq, m.parent, self._statements(before, m)) for before, m in messages]
+        return [self._read(before, message) for before, message in messages]
 
     def named(self, request: str, sentences: Sequence[str]) -> list[list[Bounds]]:
         """Returns, for each sentence, the ranges of characters that a request to forget certainly names."""
@@ -70,7 +73,7 @@ class Reader:
     def classify(self, sentences: Sequence[Sentence]) -> tuple[Vectors, Vectors, Vectors]:
         """Returns each sentence's probabilities of the acts, its importance, and its topic."""
         weights, (mix, flags) = self._weights, surroundings(sentences)
-        vectors = np.array([self._vector(sentence.text) for sentence in sentences])
+        vectors = np.array([self.vector(sentence.text) for sentence in sentences])
         scaled = vectors * vectors.shape[1] ** 0.5
         around = (mix @ scaled @ weights["neighbours"]).transpose(1, 0, 2).reshape(len(sentences), -1)
         hidden = np.hstack([scaled, around, 3 * flags]) @ weights["hidden.weight"].T + weights["hidden.bias"]
@@ -84,9 +87,24 @@ class Reader:
                 chances[at] = _screened(chances[at], self._screen(sentence.text))
         return chances, np.clip(outputs[:, -1] + 2, 1, 3), topics
 
-    def _statements(self, before: Message | None, message: Message) -> tuple[Statement, ...]:
+    def _read(self, before: Message | None, message: Message) -> Reading:
+        said = self._statements(before, message)
+        if message.role == "user":
+            return Reading(message.seq, message.parent, tuple(map(self._appraised, said)))
+        kept = tuple(each for each in said if each.surely("offer", "result"))
+        commitments = tuple(each.span for each in said if self._appraise(each).commits >= 0.5)
+        return Reading(message.seq, message.parent, kept, commitments=commitments)
+
+    def _appraise(self, said: Statement) -> Appraisal:
+        return self._appraiser.appraise(said.text, self.vector(said.text))
+
+    def _appraised(self, said: Statement) -> Statement:
+        found = self._appraise(said)
+        return replace(said, tells=round(found.tells, 2), leans=found.leans >= 0.5, term=found.term)
+
+    def _statements(self, before: Message | None, message: Message) -> list[Statement]:
         if not (bounds := _bounds(message)):
-            return ()
+            return []
         text, by_user = message.text, message.role == "user"
         context = _sentences(before, _bounds(before)[-1:]) if before and before.role != message.role else []
 
@@ -103,8 +121,13 @@ class Reader:
             bounds = [piece for each in kept for piece in each]
 
         statements = _as_statements(message, bounds, classify(bounds), uncut)
-        if not by_user:
-            return tuple(each for each in statements if each.surely("offer", "result"))
+        return self._with_requests(message, statements, classify, uncut) if by_user else statements
+
+    def _with_requests(
+        self, message: Message, statements: list[Statement], classify: _Classify, uncut: set[Bounds]
+    ) -> list[Statement]:
+        """Cuts the sentences anew where that sets a request about memory apart, and gives each its intent."""
+        text = message.text
         if len(bounds := self._requests_joined(text, statements)) < len(statements):
             statements = _as_statements(message, bounds, classify(bounds), uncut)
         screened = [self._screen_before(text, *pair) for pair in zip_longest(statements, statements[1:])]
@@ -116,7 +139,7 @@ class Reader:
         if len(pieces) > len(statements):
             bounds = [(part.start, part.end) for part, _ in pieces]
             statements = _as_statements(message, bounds, classify(bounds), uncut)
-        return tuple(self._with_intent(said, *piece) for said, piece in zip(statements, pieces, strict=True))
+        return [self._with_intent(said, *piece) for said, piece in zip(statements, pieces, strict=True)]
 
     def _requests_joined(self, text: str, statements: Sequence[Statement]) -> list[Bounds]:
         """In "I regret telling you my salary. Forget that", one sentence names what the other asks for."""

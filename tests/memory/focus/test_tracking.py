@@ -101,8 +101,8 @@ def test_focus_narrows_survives_a_swap_and_starts_afresh_with_the_topic():
 def test_the_gate_keeps_chat_free_of_recall_and_lets_a_look_up_through():
     texts = "My sister keeps two goats on her farm.", "Nice.", *CHORES
     assert "goats" in talk(*texts).ask(said("What animals does my sister keep?")).trace.text
-    assert not talk(*texts).ask(said("Do you like music?")).trace.text
-    assert talk(*texts, heads=False).ask(said("Do you like music?")).trace.text
+    assert not talk(*texts).ask(said("Do you like music?")).trace.recalled
+    assert talk(*texts, heads=False).ask(said("Do you like music?")).trace.recalled
 
 
 @pytest.mark.parametrize(

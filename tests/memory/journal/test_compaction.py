@@ -1,6 +1,7 @@
 """Compaction, with and without a generative model."""
 
 import json
+import re
 
 import msgspec
 import pytest
@@ -10,19 +11,17 @@ from longtalk_server.memory.journal.writing import CompactionError
 from memory.talk import Talk
 
 
-def test_the_digest_stays_bounded_and_still_reaches_the_start():
-    talk = Talk(summarises=False)
-    talk.add("user", "Our goal is to map 14 glaciers in Norway for NVE by 2031.")
-    sizes = []
-    for n in range(500):
-        talk.add("user", f"We decided that gauge G{n} goes to site{n}.")
+def test_the_digest_stays_bounded_however_much_a_model_writes():
+    def writer(prompt, max_tokens):
+        said = re.findall(r"\[(\d+)\] assistant: (.*)", prompt[-1].content)
+        return json.dumps({"summary": [{"messages": [int(seq)], "text": text} for seq, text in said]})
+
+    talk, sizes = Talk(summarises=False, writer=writer), []
+    for n in range(100, 400):
+        talk.add("assistant", f"Gauge G{n} goes to site{n}.")
         if n % 50 == 49:
             sizes.append(len(msgspec.msgpack.encode(talk.compact().digest)))
-    assert sizes[-1] < 1.1 * sizes[5]
-    assert "14 glaciers" in talk.tiers().summary[0].text
-    keys = [item.span for item in talk.items if item.tier == "summary"]
-    assert len(set(keys)) == len(keys) > 50
-    assert all(span.start < 0 for span in keys)
+    assert sizes[0] * 2 < sizes[-1] < 1.1 * sizes[2]
 
 
 def test_digesting_again_changes_nothing():
@@ -30,26 +29,31 @@ def test_digesting_again_changes_nothing():
     talk.say("The budget is 4,000.")
     digest = talk.compact().digest
     again = talk.memory.config.compact(digest, [(m, talk.readings[m.seq]) for m in talk.log], None)
-    assert (again.digest, again.items) == (digest, ())
+    assert (again.digest, again.facts) == (digest, ())
     assert digest != Digest()
 
 
-def test_a_models_lines_are_kept_if_supported_and_a_lost_entity_is_put_back():
+def test_a_models_lines_are_kept_if_they_are_supported_and_add_to_the_quotations():
     claims = [
         ("The launch moves to Lisbon on 4 May.", 0),
         ("The launch is cancelled.", 0),
         ("It holds 900.", 99),
+        ("Trams run past the venue.", 6),
     ]
     answer = json.dumps(
         {"lasting": [], "summary": [{"messages": [seq], "text": text} for text, seq in claims]}
     )
     talk = Talk(budget=2000, writer=lambda prompt, max_tokens: f"Here it is:\n```json\n{answer}\n```")
     talk.say("After a long talk we decided that the launch moves to Lisbon on 4 May.")
-    talk.say("We found that the venue holds 300 people, with a capacity check by Ines.")
+    talk.say(
+        "We found that the venue holds 300 people, with a capacity check by Ines.",
+        "Trams run past the venue. " + "They are yellow. " * 20,
+    )
     assert talk.compact().rejected == 2
     assert [(line.text, line.sources) for line in talk.tiers().summary] == [
-        ("The launch moves to Lisbon on 4 May.", (0,)),
+        (talk.log[0].text, (0,)),
         (talk.log[2].text, (4,)),
+        ("Trams run past the venue.", (6,)),
     ]
 
 
@@ -76,9 +80,9 @@ def test_triples_keep_quantities_verbatim_in_a_small_share_of_the_text():
         + "They rested for 12 h or so there. " * 20
     )
     talk.add("user", text)
-    triples = [item for item in talk.compact().items if item.tier == "triples"]
-    assert "∼1×10−5 Torr" in [item.fact.value for item in triples]
-    assert sum(len(item.text) for item in triples) <= 0.15 * len(text)
+    triples = [fact for fact in talk.compact().facts if fact.kind == "triple"]
+    assert "∼1×10−5 Torr" in [fact.value for fact in triples]
+    assert sum(len(fact.text) for fact in triples) <= 0.15 * len(text)
 
 
 @pytest.mark.parametrize("output", ["", "budget " * 500, "预算" * 500])
@@ -91,5 +95,5 @@ def test_a_broken_model_leaves_the_summary_and_the_backlog(output):
     with pytest.raises(CompactionError):
         talk.compact()
     assert talk.memory.digest == before
-    assert "Lisbon" in before.summary[0][0].text
+    assert "Lisbon" in talk.tiers().summary[0].text
     assert talk.plan().compact_through == talk.seq

@@ -31,7 +31,7 @@ def test_a_note_is_the_users_own_sentence_under_its_day():
 )
 def test_a_sentence_is_noted_with_its_revision_and_without_a_verdict(first, later):
     _, notes = notes_after(first, later)
-    assert f"- {first}\n  later: {later}" in notes
+    assert f"- {first}\n- {later}" in notes
 
 
 def test_a_recalled_sentence_brings_its_revision():
@@ -46,9 +46,9 @@ def test_a_withdrawn_rule_leaves_the_notes_and_is_recalled_only_with_its_withdra
         "You can stop adding my title to emails now.",
     )
     talk, notes = notes_after(rule, withdrawal)
-    assert "title" not in notes
+    assert (rule in notes, withdrawal in notes) == (False, True)
     assert talk.tiers().constraints == ()
-    recalled = talk.ask("How should my emails be signed?").trace.text
+    recalled = talk.seen("How should my emails be signed?")
     assert (rule in recalled, withdrawal in recalled) == (True, True)
 
 
@@ -68,7 +68,7 @@ def test_order_is_by_the_time_claimed():
     talk.say("My commute is 40 km.", time=datetime(2019, 4, 1, tzinfo=UTC))
     talk.age(20)
     assert talk.slots() == {"commute: 12 km": ["40 km"]}
-    assert "- My commute is 40 km.\n  later, 2024-04-01: My commute is 12 km." in talk.seen()
+    assert "- My commute is 40 km.\n2024-04-01\n- My commute is 12 km." in talk.seen()
 
 
 def test_importance_and_not_age_decides_what_overflows():

@@ -14,7 +14,7 @@ def test_more_rules_than_fit_are_reported_and_can_be_recalled():
     talk.age(12)
     assert talk.plan().compact_through is None
     assert not talk.plan().freeze
-    shown = talk.memory.snapshot.notes.partition("Summary:")[0].count("crate")
+    shown = talk.memory.snapshot.notes.count("crate")
     assert shown > 3
     assert sum(talk.tiers().overflow.values()) == 300 - shown
     assert all(rule in talk.seen(f"What is the rule for crate {n}?") for n, rule in enumerate(rules))
@@ -78,7 +78,7 @@ def test_the_summary_has_goals_and_results_and_no_small_talk():
 def test_a_doubtful_fact_is_no_note_but_reaches_a_task_that_it_bears_on():
     (talk := Talk()).say(fact := "I prefer trains to planes.")
     (reading,) = (each for each in talk.memory.threads.readings.values() if each.seq == 0)
-    doubtful = replace(reading.statements[0], act="fact", confidence=0.65, importance=1.5)
+    doubtful = replace(reading.statements[0], act="fact", confidence=0.65, importance=1.5, tells=0.1)
     talk.memory.read([replace(reading, statements=(doubtful,))])
     talk.age()
     assert fact not in talk.memory.snapshot.notes

@@ -13,7 +13,7 @@ def first_chat(**policy):
 
 def test_a_question_about_the_user_follows_what_they_told_and_nothing_else():
     recalled = first_chat(quote_window=True).ask("who am i?").trace.text.splitlines()
-    assert recalled[2:] == ["user: hiya, Wren here", "user: i keep bees on a rooftop", "[End of quotes]", CUE]
+    assert recalled[3:] == ["user: hiya, Wren here", "user: i keep bees on a rooftop", "[End of quotes]", CUE]
 
 
 def test_a_request_for_advice_gets_the_lines_without_the_cue():

@@ -117,5 +117,5 @@ def test_an_elliptical_follow_up_recalls_only_its_own_subject():
     talk = Talk(embeds=True)
     talk.say("Do you do engraving?", "Engraving takes two days.")
     talk.age()
-    assert talk.ask("and car parking?").trace.text == ""
+    assert not talk.ask("and car parking?").trace.recalled
     assert "two days" in talk.ask("and engraving?").trace.text

@@ -57,7 +57,7 @@ def test_the_newest_value_wins_and_older_ones_are_its_history():
         talk.say(text, "好的。")
     talk.age()
     assert talk.slots() == {"预算: 四万": ["三万", "五万"]}
-    assert "- 预算是三万。\n  later: 预算改成五万。\n  later: 算了，四万吧。" in talk.seen()
+    assert "- 预算是三万。\n- 预算改成五万。\n- 算了，四万吧。" in talk.seen()
     assert {hit.passage.text: hit.superseded for hit in talk.search("三万", None, 1)} == {
         "预算是三万。": True
     }
@@ -74,8 +74,8 @@ def test_nothing_is_mined_from_instructions_recall_or_a_models_inventions():
     for _ in range(50):
         talk.say("What is the budget?")
     assert talk.slots() == {"budget: 4,000": []}
-    assert [item.text for item in talk.items if item.fact] == ["budget: 4,000"]
-    assert "9,000" not in repr((talk.items, talk.memory.digest))
+    assert [fact.text for fact in talk.facts] == ["budget: 4,000"]
+    assert "9,000" not in repr((talk.facts, talk.memory.digest))
 
 
 @pytest.mark.parametrize(

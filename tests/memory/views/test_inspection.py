@@ -15,6 +15,6 @@ def test_an_audit_reports_altered_lines_and_missed_values():
     assert (clean.summary_lines, clean.unsupported, clean.recall_hits) == (1, (), 2)
     assert [missed.seq for missed in clean.missed_slots] == [aside]
 
-    forged = replace(talk.tiers().summary[0], text="We plan to survey 41 glaciers.", span=None)
-    talk.memory.digest = replace(talk.memory.digest, summary=((forged,),))
+    forged = replace(talk.tiers().summary[0], text="We plan to survey 41 glaciers.", kind="summary")
+    talk.memory.digest = replace(talk.memory.digest, summary=(forged,))
     assert audit(talk.memory).unsupported == (forged,)

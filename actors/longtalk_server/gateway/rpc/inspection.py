@@ -11,7 +11,7 @@ from longtalk_server.gateway.rpc import inbound, outbound
 from longtalk_server.gateway.rpc.records import PromptRecord, recorded, verdict_on
 from longtalk_server.memory.facts.ledger import Fact
 from longtalk_server.memory.focus.discourse import Entity
-from longtalk_server.memory.journal.pyramid import SummaryLine
+from longtalk_server.memory.journal.lines import Line
 from longtalk_server.memory.prompt.snapshot import Considered
 from longtalk_server.memory.views.audit import Audit
 from longtalk_server.memory.views.tiers import Slot, Tiers
@@ -45,14 +45,14 @@ class _Citer:
     def slot(self, slot: Slot) -> pb.Slot:
         return pb.Slot(current=self.fact(slot.current), superseded=map(self.fact, slot.history))
 
-    def line(self, line: SummaryLine) -> pb.SummaryLine:
+    def line(self, line: Line) -> pb.SummaryLine:
         return pb.SummaryLine(text=line.text, speaker=line.speaker, message_ids=self.ids(line.sources))
 
 
 def memory(store: Store, scope: Scope, tiers: Tiers) -> pb.GetMemoryResponse:
     triples = tiers.triples[-_MOST_TRIPLES:]
     slots = [fact for slot in tiers.constraints + tiers.slots for fact in (slot.current, *slot.history)]
-    cited: list[Fact | SummaryLine | Entity] = [*slots, *triples, *tiers.summary, *tiers.entities]
+    cited: list[Fact | Line | Entity] = [*slots, *triples, *tiers.summary, *tiers.entities]
     pinned = [seq for pin in tiers.pins for seq in (pin.seq, pin.message) if seq is not None]
     seqs = [*tiers.window, *pinned, *(seq for each in cited for seq in each.sources)]
     cite = _Citer(store, store.sessions.require(scope).key, seqs)

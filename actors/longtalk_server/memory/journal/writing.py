@@ -1,5 +1,6 @@
 """Has a generative model read and summarise new messages, and keeps only what those messages support."""
 
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
@@ -10,19 +11,19 @@ from pydantic_core import from_json
 from longtalk_server.domain.chat import ChatMessage
 from longtalk_server.domain.events import Message, body
 from longtalk_server.domain.readings import CHANGES, SURE, Reading, Statement
+from longtalk_server.domain.spans import Span
 from longtalk_server.errors import LongtalkError
 from longtalk_server.memory.journal.grounding import supports
-from longtalk_server.memory.journal.pyramid import MAX_LINE_WIDTH, SummaryLine
-from longtalk_server.text.quantities import key_entities
-from longtalk_server.text.terms import squeeze, width
+from longtalk_server.memory.journal.lines import KEPT, Line, worth_of
+from longtalk_server.text.terms import content_words, squeeze, width
 
 Writer = Callable[[tuple[ChatMessage, ...], int], str]
 """Given a prompt and the most tokens to write, returns the model's text, which should follow `Answer`."""
 
 MESSAGE_CHARS = 800
 MAX_TOKENS = 600
-LINE_SALIENCE = 1.5
-"""The salience of a model's line whose sources gave no quotation. The reader's run from about 0.4 to 3."""
+MAX_LINE_WIDTH = 320
+LINE_WORTH = 0.6
 
 INSTRUCTIONS = """\
 You keep the notes of a long conversation. Read the numbered messages, and answer with one JSON object:
@@ -71,7 +72,7 @@ class CompactionError(LongtalkError):
 
 @dataclass(slots=True)
 class Written:
-    lines: list[SummaryLine] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
     readings: dict[int, Reading] = field(default_factory=dict)
     """The readings that the model changed, by seq."""
     rejected: int = 0
@@ -82,7 +83,6 @@ def write(
     standing: Sequence[Statement],
     messages: Sequence[Message],
     readings: Mapping[int, Reading],
-    count: Callable[[str], int],
 ) -> Written:
     """Raises CompactionError if the model's text is not the JSON that was asked for."""
     new = {message.seq: message for message in messages if body(message)}
@@ -103,19 +103,35 @@ def write(
         if not line or not (sources := _sources(line, shown)):
             written.rejected += 1
             continue
-        speaker = " and ".join(dict.fromkeys(new[seq].name or new[seq].role for seq in sources))
-        day, tokens = new[sources[-1]].when.date(), count(line.text) + 4
-        written.lines.append(
-            SummaryLine(
-                text=line.text,
-                speaker=speaker,
-                day=day,
-                sources=sources,
-                salience=LINE_SALIENCE,
-                tokens=tokens,
-            )
-        )
+        if not _repeats(line.text, [written.readings.get(seq, readings[seq]) for seq in sources]):
+            written.lines.append(_summary_line(line.text, [new[seq] for seq in sources]))
     return written
+
+
+def _repeats(text: str, sources: Sequence[Reading]) -> bool:
+    """Whether the journal's quotations of those messages say nearly all that the line does."""
+    quoted = (
+        said.text
+        for reading in sources
+        for said in reading.statements
+        if said.by_user and worth_of(said) >= KEPT
+    )
+    words = content_words(text)
+    return len(words - content_words(" ".join(quoted))) * 5 <= len(words)
+
+
+def _summary_line(text: str, sources: Sequence[Message]) -> Line:
+    """Its span has a negative start, which tells it from the message's words and from other such lines."""
+    mark = -1 - zlib.crc32(text.encode(errors="replace")) % 2**30
+    return Line(
+        span=Span(sources[-1].seq, mark, mark + 1),
+        text=text,
+        speaker=" and ".join(dict.fromkeys(each.name or each.role for each in sources)),
+        when=sources[-1].when,
+        kind="summary",
+        worth=LINE_WORTH,
+        cites=tuple(each.seq for each in sources),
+    )
 
 
 def _parse(output: str) -> dict[str, Any]:
@@ -158,7 +174,7 @@ def _amend(reading: Reading, claim: _Lasting) -> Reading | None:
             return said
         if said.lasts or said.surely("end"):  # The reader and the model agree that it matters.
             return replace(said, changes=changes) if said.act in CHANGES else said
-        return replace(said, act=claim.act, confidence=SURE, changes=changes)
+        return replace(said, act=claim.act, confidence=SURE, changes=changes, tells=max(said.tells, SURE))
 
     return replace(reading, statements=tuple(map(amended, reading.statements)))
 
@@ -168,16 +184,3 @@ def _sources(line: _Line, shown: Mapping[int, str]) -> tuple[int, ...]:
     cited = tuple(sorted(shown.keys() & line.messages))
     options = (cited, *((seq,) for seq in shown)) if width(line.text) <= MAX_LINE_WIDTH else ()
     return next((seqs for seqs in options if seqs and supports([shown[seq] for seq in seqs], line.text)), ())
-
-
-def repair(written: Sequence[SummaryLine], expected: Sequence[SummaryLine]) -> list[SummaryLine]:
-    """Puts back each expected line that the model dropped, or whose key entities it lost."""
-    kept = key_entities(" ".join(f"- {line.text}" for line in written))
-    cited = {seq for line in written for seq in line.sources}
-    lost = [line for line in expected if not (key_entities(line.text) <= kept and line.sources[0] in cited)]
-
-    def weighed(line: SummaryLine) -> SummaryLine:
-        replaced = [each.salience for each in expected if each.sources[0] in line.sources]
-        return replace(line, salience=max(replaced, default=line.salience))
-
-    return sorted([*map(weighed, written), *lost], key=lambda line: line.sources)

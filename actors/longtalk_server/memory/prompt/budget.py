@@ -1,7 +1,8 @@
 """Measures prompts in tokens, and shares the budget among the tiers of memory."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from longtalk_server.domain.chat import ChatMessage, Instructions, TokenCounter, described
 from longtalk_server.domain.events import Draft, as_chat
@@ -24,6 +25,7 @@ class Shares:
     room: int
     recall_tokens: int
     base_turns: int
+    journal_tokens: int
 
     @property
     def recall(self) -> int:
@@ -54,20 +56,17 @@ class Shares:
         return self.room // 5
 
     @property
-    def values(self) -> int:
-        return self.room // 14
-
-    @property
-    def profile(self) -> int:
-        return self.room // 6
+    def journal(self) -> int:
+        """The cap on the edition, and on the session's own journal."""
+        return min(self.journal_tokens, self.room // 2)
 
     @property
     def identifiers(self) -> int:
         return self.room // 6
 
-    @property
-    def summary(self) -> int:
-        return self.window(1.0) // 5
+    def beside(self, edition_tokens: int) -> Self:
+        """Returns the shares of the room that an edition leaves."""
+        return replace(self, room=self.room - edition_tokens)
 
     def window(self, steadiness: float) -> int:
         """Steadiness runs from 0, when every turn changes the topic, to 1, and to 2 in a task."""
@@ -83,6 +82,7 @@ class Budget:
     tokens: int
     recall_tokens: int
     window_turns: int
+    journal_tokens: int
     sees: bool = False
 
     def shown(self, messages: Iterable[ChatMessage]) -> tuple[ChatMessage, ...]:
@@ -110,7 +110,7 @@ class Budget:
 
     def shares(self, instructions: Instructions) -> Shares:
         fixed = self.size(instructions, system_message(instructions.system, ""))
-        return Shares(self.tokens - fixed, self.recall_tokens, self.window_turns)
+        return Shares(self.tokens - fixed, self.recall_tokens, self.window_turns, self.journal_tokens)
 
     def check_fits(self, instructions: Instructions, draft: Draft | None = None) -> None:
         """Raises TooLargeError if the instructions fill the budget, or leave no room for even an excerpt."""

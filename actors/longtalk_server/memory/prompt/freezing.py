@@ -10,20 +10,40 @@ from longtalk_server.memory.facts.directives import Directives
 from longtalk_server.memory.focus import topics
 from longtalk_server.memory.focus.topics import Exchange
 from longtalk_server.memory.journal.knowledge import Knowledge
-from longtalk_server.memory.journal.pyramid import Pyramid
+from longtalk_server.memory.journal.lines import Line
 from longtalk_server.memory.prompt import window
-from longtalk_server.memory.prompt.budget import Budget
+from longtalk_server.memory.prompt.budget import Budget, Shares
+from longtalk_server.memory.prompt.editions import Editor
 from longtalk_server.memory.prompt.excerpts import WindowEntry, abridged
 from longtalk_server.memory.prompt.lookback import recent_messages
 from longtalk_server.memory.prompt.notes import Notes, NoteWriter
 from longtalk_server.memory.prompt.pairing import paired, reasoning_in_loop
 from longtalk_server.memory.prompt.render import system_message
-from longtalk_server.memory.prompt.snapshot import ProfileNotes, PromptRequest, PromptState, Snapshot
+from longtalk_server.memory.prompt.snapshot import Edition, PromptRequest, PromptState, Snapshot
 from longtalk_server.memory.search.archive import Archive
 from longtalk_server.memory.search.chunks import Chunk
 from longtalk_server.memory.search.history import History
 
 LOOK_BACK_TURNS = 40
+_NOTES_SHARE = 0.6
+"""The notes may take this share of the head before the window gets any."""
+_LEAST_CUT_TOKENS = 16
+
+EditionWithin = Callable[[int], Edition]
+"""Returns the user's edition, in at most so many tokens."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Layout:
+    """Where the head ends."""
+
+    recent: Sequence[Exchange]
+    through: int
+    room: int
+    """The tokens that the tail leaves for the head."""
+    is_overlong: bool = False
+    """Whether the head ends in a message that is longer than the budget."""
+    ends_in_result: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,71 +60,51 @@ class Freezer:
     needed_first: Callable[[Message, str], list[Chunk]]
     """Orders a long message's chunks, given the user's message before it."""
 
-    def freeze(self, request: PromptRequest, pyramid: Pyramid, profile: ProfileNotes) -> Snapshot:
-        """Returns a snapshot that fits the budget with its tail, provided that the instructions alone do.
-
-        A turn that still awaits its reply stays in the tail if it can, so that it may be given recall.
-        """
+    def freeze(
+        self, request: PromptRequest, journal: Sequence[Line], editor: Editor, edition: EditionWithin
+    ) -> Snapshot:
+        """Returns a snapshot that fits the budget with its tail, provided that the instructions alone do."""
         budget, previous, instructions = self.budget, self.state.snapshot, request.instructions
-        shares, widen = budget.shares(instructions), request.widen
-        messages = recent_messages(self.history, previous, request.pending)
-        recent = topics.turns(reasoning_in_loop(visible(messages)))[-LOOK_BACK_TURNS:]
-        through, room = messages[-1].seq if messages else previous.through, shares.room
-        is_overlong = False
-        if recent and _is_open(recent[-1]) and recent[-1][0].seq > previous.through:
-            tokens = sum(map(budget.measure, paired([as_chat(message) for message in recent[-1]])))
-            if tokens <= (room if len(recent[-1]) == 1 else room // 3):
-                opening = recent.pop()[0]
-                through, room = -1 if opening.parent is None else opening.parent, room - tokens
-        if recent and _is_open(recent[-1]) and through == messages[-1].seq:
-            is_overlong = budget.measure(as_chat(recent[-1][0])) > room
+        whole = budget.shares(instructions)
+        layout = self._lay_out(request, whole.room)
         # A long message squeezes recall first, then the head.
-        head_room = min(
-            shares.snapshot + widen * shares.next_message, max(room - shares.recall, room * 2 // 3)
+        profile = edition(
+            min(whole.journal, layout.room // 4 if layout.is_overlong else layout.room * 2 // 3)
         )
-        if 2 * profile.tokens > head_room:
-            profile = ProfileNotes()
-        head_room -= profile.tokens
-
-        steadiness = 2.0 if widen else topics.steadiness(recent, self.archive.keywords, self.state.shifts)
-        recalled = {
-            r.span.seq for trace in self.state.traces.values() for r in trace.recalled[:2] if not r.session
-        }
-        turns = [*self._older_turns({*previous.sources, *recalled}, recent, through), *recent]
+        shares, room = whole.beside(profile.tokens), layout.room - profile.tokens
+        head_room = min(
+            shares.snapshot + request.widen * shares.next_message, max(room - shares.recall, room * 2 // 3)
+        )
+        through = layout.through
         pins = [pin for pin in self.directives.pins.values() if pin.message is None or pin.message <= through]
-        ids = identifiers([message for turn in turns[len(turns) - len(recent) :] for message in turn])
-        writer = NoteWriter(pins, ids, self.knowledge, self.without, shares, budget.counter.count)
+        ids = identifiers([message for turn in layout.recent for message in turn])
+        writer = NoteWriter(pins, ids, journal, editor, self.without, shares)
 
         def notes_beside(shown: Sequence[Span], cap_tokens: int) -> Notes:
             def in_view(span: Span) -> bool:
                 return span.seq > through or any(other.covers(span) for other in shown)
 
-            return writer.write(pyramid, in_view, cap_tokens)
+            return writer.write(in_view, cap_tokens)
 
         # The notes depend on what the window shows, so the window is sized against their upper bound.
-        notes_tokens = budget.counter.count(notes_beside((), head_room * 3 // 5).text)
-        ends_in_result = bool(recent) and recent[-1][-1].role == "tool" and through == messages[-1].seq
-        caps = window.WindowCaps.of(
-            shares, steadiness, head_room, notes_tokens, ends_in_result=ends_in_result
-        )
-        activity = self._activity(turns, recalled)
-        if is_overlong:
-            entries = self._around_long(turns, activity, caps, room - profile.tokens - notes_tokens - 8)
-        else:
-            entries = window.choose(turns, activity, budget.measure, caps)
+        most_notes = int(head_room * _NOTES_SHARE)
+        notes_tokens = budget.counter.count(notes_beside((), most_notes).text)
+        entries, caps = self._window(layout, shares, head_room, notes_tokens, room, widen=request.widen)
         shown = tuple(span for entry in entries for span in entry.shown)
         window_tokens = sum(entry.tokens for entry in entries)
-        cap_tokens = head_room - window_tokens - 8 if window_tokens <= caps.steps else head_room * 3 // 5
-        fixed_tokens = budget.tokens - shares.room
+        cap_tokens = (
+            head_room - window_tokens - window.SEAM_TOKENS if window_tokens <= caps.steps else most_notes
+        )
         while True:
             notes = notes_beside(shown, cap_tokens)
             system = system_message(instructions.system, profile.text, notes.text)
-            added = budget.size(instructions, system) - fixed_tokens
-            if not (notes.text or profile.text) or added + window_tokens <= room:
+            added = budget.size(instructions, system) - (budget.tokens - whole.room)
+            if not (notes.text or profile.text) or added + window_tokens <= layout.room:
                 break
-            profile = profile if notes.text else ProfileNotes()
-            cap_tokens -= 16
-        summary_tokens = budget.counter.count("\n".join(notes.summary_lines))
+            profile = profile if notes.text else Edition()
+            cap_tokens -= max(added + window_tokens - layout.room, _LEAST_CUT_TOKENS)
+        summary = (line.text for line in notes.quoted if line.tier == "summary")
+        summary_tokens = budget.counter.count("\n".join(summary))
         return Snapshot(
             version=previous.version + 1,
             through=through,
@@ -112,8 +112,8 @@ class Freezer:
             window=tuple(entry.chat for entry in entries),
             sources=tuple(entry.seq for entry in entries),
             shown=shown,
-            slot_sources=tuple(sorted(notes.slot_sources)),
-            summary_sources=tuple(sorted(notes.summary_sources)),
+            slot_sources=tuple(sorted(notes.slot_sources | notes.sources("slots"))),
+            summary_sources=tuple(sorted(notes.sources("summary"))),
             directed=self.directives.last,
             tokens={
                 "slots": added - summary_tokens - profile.tokens,
@@ -125,7 +125,42 @@ class Freezer:
             read=self.knowledge.threads.through,
             profile=profile,
             omitted_pins=tuple(pin.seq for pin in pins if pin.seq not in notes.pins),
+            noted=tuple(line.span for line in notes.quoted),
+            expires=editor.expiry(notes.quoted),
         )
+
+    def _lay_out(self, request: PromptRequest, room: int) -> _Layout:
+        """A turn that still awaits its reply stays in the tail if it can, so that it may be given recall."""
+        budget, previous = self.budget, self.state.snapshot
+        messages = recent_messages(self.history, previous, request.pending)
+        recent = topics.turns(reasoning_in_loop(visible(messages)))[-LOOK_BACK_TURNS:]
+        through = messages[-1].seq if messages else previous.through
+        ends_in_result = bool(recent) and recent[-1][-1].role == "tool"
+        if not (recent and _is_open(recent[-1])):
+            return _Layout(recent, through, room, ends_in_result=ends_in_result)
+        opening, *steps = recent[-1]
+        tokens = sum(map(budget.measure, paired([as_chat(message) for message in recent[-1]])))
+        if opening.seq > previous.through and tokens <= (room // 3 if steps else room):
+            return _Layout(recent[:-1], -1 if opening.parent is None else opening.parent, room - tokens)
+        return _Layout(recent, through, room, budget.measure(as_chat(opening)) > room, ends_in_result)
+
+    def _window(
+        self, layout: _Layout, shares: Shares, head_room: int, notes_tokens: int, room: int, *, widen: bool
+    ) -> tuple[list[WindowEntry], window.WindowCaps]:
+        recent, traces = layout.recent, self.state.traces.values()
+        steadiness = 2.0 if widen else topics.steadiness(recent, self.archive.keywords, self.state.shifts)
+        recalled = {each.span.seq for trace in traces for each in trace.recalled[:2] if not each.session}
+        turns = [
+            *self._older_turns({*self.state.snapshot.sources, *recalled}, recent, layout.through),
+            *recent,
+        ]
+        caps = window.WindowCaps.of(
+            shares, steadiness, head_room, notes_tokens, ends_in_result=layout.ends_in_result
+        )
+        activity = self._activity(turns, recalled)
+        if layout.is_overlong:
+            return self._around_long(turns, activity, caps, room - notes_tokens - window.SEAM_TOKENS), caps
+        return window.choose(turns, activity, self.budget.measure, caps), caps
 
     def _around_long(
         self, turns: Sequence[Exchange], activity: Sequence[float], caps: window.WindowCaps, room: int

@@ -1,136 +1,119 @@
-"""Writes the notes that follow the system prompt: what callers and the schema set, and quotations."""
+"""Writes the notes that follow the system prompt: what callers and the schema set, and the journal."""
 
-import sys
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from longtalk_server.domain.spans import Span, Tier
 from longtalk_server.memory.agent.identifiers import Identifier
 from longtalk_server.memory.facts.directives import Pinned
 from longtalk_server.memory.facts.ledger import Fact
-from longtalk_server.memory.journal.knowledge import Knowledge
-from longtalk_server.memory.journal.pyramid import Pyramid, SummaryLine, select
+from longtalk_server.memory.journal.choosing import by_worth
+from longtalk_server.memory.journal.lines import Line
 from longtalk_server.memory.prompt.budget import Shares
-from longtalk_server.memory.prompt.quotes import defuse, under_days
-from longtalk_server.memory.prompt.thread_notes import MISFITS, ThreadNotes, wanted_threads
+from longtalk_server.memory.prompt.editions import CLOSING, HEADING, PENDING, Editor
+from longtalk_server.memory.prompt.quotes import defuse
 from longtalk_server.text.secrets import has_secret
 
 OPENING = "[Notes from earlier in this conversation]"
-CLOSING = "[End of notes]"
-_SUMMARY_HEADINGS = 16
-"""Tokens for the summary's heading and its first date."""
+_MISFITS = 8
+"""Once this many pins or slots in a row have not fitted, the rest are not tried."""
 
 
 @dataclass(slots=True)
 class Notes:
     slot_lines: list[str] = field(default_factory=list)
-    summary_lines: list[str] = field(default_factory=list)
+    journal_lines: list[str] = field(default_factory=list)
     id_lines: list[str] = field(default_factory=list)
     slot_sources: set[int] = field(default_factory=set)
-    summary_sources: set[int] = field(default_factory=set)
+    quoted: list[Line] = field(default_factory=list)
     overflow: dict[str, int] = field(default_factory=dict)
     pins: set[int] = field(default_factory=set)
 
     @property
     def text(self) -> str:
         """What changes least comes first, so that a swap reuses as much KV as it can."""
-        lines = [*self.slot_lines, *self.summary_lines, *self.id_lines]
+        lines = [*self.slot_lines, *self.journal_lines, *self.id_lines]
         return "\n".join([OPENING, *lines, CLOSING]) if lines else ""
 
+    def sources(self, tier: Tier) -> set[int]:
+        return {seq for line in self.quoted if line.tier == tier for seq in line.sources}
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True)
 class NoteWriter:
     pins: Sequence[Pinned]
     ids: Sequence[Identifier]
-    knowledge: Knowledge
+    journal: Sequence[Line]
+    editor: Editor
     without: Collection[Tier]
     shares: Shares
-    count: Callable[[str], int]
 
-    def write(self, pyramid: Pyramid, in_view: Callable[[Span], bool], cap_tokens: int) -> Notes:
-        """Adds pins, slots, tools' ids, the user's threads and the summary, each within its share.
+    def write(self, in_view: Callable[[Span], bool], cap_tokens: int) -> Notes:
+        """Adds pins, slots, tools' ids and the journal, each within its share.
 
         A span that is `in_view` is already in the window or the tail, and is not repeated.
         """
-        notes, shares, count = Notes(), self.shares, self.count
+        notes, shares, count = Notes(), self.shares, self.editor.count
         room = cap_tokens - count(f"{OPENING}\n{CLOSING}")
         noting = "slots" not in self.without
-        slots = [fact for fact in self.knowledge.ledger.current() if noting and self._is_set(fact, in_view)]
-        threads = ThreadNotes(wanted_threads(self.knowledge, in_view), count) if noting else None
+        facts = self.editor.knowledge.ledger.current()
+        slots = [fact for fact in facts if noting and self._is_set(fact, in_view)]
 
-        rules = shares.rules
-        groups: list[tuple[str, str, Sequence[Pinned | Fact]]] = [
-            ("pins", "Pinned:", self.pins[::-1]),
-            ("slots", "Set values:", slots),
-        ]
-        for name, heading, entries in groups:
-            # Pins may not take all the room from the slots.
-            cap = rules - shares.rules // 4 * (name == "pins" and bool(slots))
-            spent = self._add_list(notes, name, heading, entries, min(cap, room))
-            rules, room = rules - spent, room - spent
+        # Pins may not take all the room from the slots.
+        for_pins = shares.rules - shares.rules // 4 if slots else shares.rules
+        spent = self._add_list(notes, "pins", "Pinned:", self.pins[::-1], min(for_pins, room))
+        spent += self._add_list(notes, "slots", "Set values:", slots, min(shares.rules, room) - spent)
         unseen = [each for each in self.ids if noting and not any(map(in_view, each.spans))]
         unseen = [each for each in unseen if not has_secret(f"{each.label}: {each.text}")]
-        room -= _add_identifiers(notes, unseen, min(shares.identifiers, room), count)
-
-        def summary(cap: int) -> list[SummaryLine]:
-            def wanted(line: SummaryLine) -> bool:
-                repeated = line.span and (in_view(line.span) or (threads and threads.holds(line.span)))
-                return not repeated and self._still_holds(line)
-
-            return [] if "summary" in self.without else select(pyramid, cap - _SUMMARY_HEADINGS, wanted)
-
-        # Threads and the summary each take what the other leaves of their shares.
-        room = min(room, rules + shares.values + shares.summary)
-        if threads:
-            wanted_tokens = sum(line.tokens for line in summary(min(shares.summary, room // 4)))
-            room -= threads.choose(room - wanted_tokens - _SUMMARY_HEADINGS * bool(wanted_tokens))
-            notes.slot_lines += threads.lines
-            notes.slot_sources |= threads.sources
-            notes.overflow |= threads.overflow
-        lines = summary(min(room, 2 * shares.summary))
-        while lines and count("\n".join(written := _summary_lines(lines))) >= room:
-            lines.remove(min(lines, key=lambda line: line.salience))
-        notes.summary_lines = written if lines else []
-        notes.summary_sources = {seq for line in lines for seq in line.sources}
+        spent += _add_identifiers(notes, unseen, min(shares.identifiers, room - spent), count)
+        self._add_journal(notes, lambda line: in_view(line.span), min(shares.journal, room - spent))
         return notes
+
+    @cached_property
+    def _ranked(self) -> list[Line]:
+        return by_worth(line for line in self.journal if line.tier not in self.without)
+
+    def _add_journal(self, notes: Notes, in_view: Callable[[Line], bool], cap_tokens: int) -> None:
+        editor, choice = self.editor, self.editor.choice(self.journal, in_view)
+        room = cap_tokens - editor.count(f"{HEADING}\n{PENDING}\n{editor.today}")
+        if "slots" not in self.without:
+            choice.follow_up(filter(in_view, self.journal), room)
+        choice.fill(self._ranked, room)
+        notes.quoted = choice.lines
+        notes.journal_lines = editor.write(notes.quoted, editor.today)
+        left = Counter(line.kind for line in self._ranked if line.tier == "slots" and choice.lacks(line))
+        counts = {"constraints": left["rule"], "values": left["fact"] + left["value"]}
+        notes.overflow |= {name: count for name, count in counts.items() if count}
 
     def _is_set(self, fact: Fact, in_view: Callable[[Span], bool]) -> bool:
         if not (fact.is_slot and fact.value) or (
-            fact.sources and not self.knowledge.threads.may_stand_at(fact.span)
+            fact.sources and not self.editor.knowledge.threads.may_stand_at(fact.span)
         ):
             return False
         return len(fact.sources) != 1 or not in_view(fact.span)
-
-    def _still_holds(self, line: SummaryLine) -> bool:
-        """A model's line is taken to tell of all that its sources say."""
-        spans = [line.span] if line.span else [Span(seq, 0, sys.maxsize) for seq in line.sources]
-        may_stand = all(map(self.knowledge.threads.may_stand_at, spans)) and not has_secret(line.text)
-        return may_stand and not any(map(self.knowledge.is_outdated, spans))
 
     def _add_list(
         self, notes: Notes, name: str, heading: str, entries: Sequence[Pinned | Fact], cap_tokens: int
     ) -> int:
         """Adds as many entries as fit, which come newest first. Returns the tokens spent."""
         lines: list[str] = []
-        spent, misfits = self.count(heading) + 1, 0
+        spent, misfits = self.editor.count(heading) + 1, 0
         for entry in entries:
             line = _bullet(entry, max_chars=2 * self.shares.rules)
-            if spent + (cost := self.count(line) + 1) <= cap_tokens:
+            if spent + (cost := self.editor.count(line) + 1) <= cap_tokens:
                 lines.append(line)
                 spent, misfits = spent + cost, 0
                 notes.slot_sources.update(_sources(entry))
                 if isinstance(entry, Pinned):
                     notes.pins.add(entry.seq)
-            elif (misfits := misfits + 1) == MISFITS:
+            elif (misfits := misfits + 1) == _MISFITS:
                 break
         if len(lines) < len(entries):
             notes.overflow[name] = len(entries) - len(lines)
         notes.slot_lines += [heading, *reversed(lines)] if lines else []
         return spent if lines else 0
-
-
-def _summary_lines(lines: Sequence[SummaryLine]) -> list[str]:
-    return ["Summary:", *under_days((line.day, f"- {line.speaker}: {line.text}") for line in lines)]
 
 
 def _add_identifiers(

@@ -1,6 +1,6 @@
 """The second half of building a prompt: adds notices and recall to the head and tail, within the budget."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from longtalk_server.domain.chat import ChatMessage
@@ -9,7 +9,9 @@ from longtalk_server.domain.images import Picture
 from longtalk_server.errors import TooLargeError
 from longtalk_server.memory.facts.directives import Directives
 from longtalk_server.memory.focus.lookup import Findings
+from longtalk_server.memory.prompt.briefing import Briefer, Briefing, todays_date
 from longtalk_server.memory.prompt.budget import Budget
+from longtalk_server.memory.prompt.coverage import InPrompt
 from longtalk_server.memory.prompt.lookback import fresh_step
 from longtalk_server.memory.prompt.quotes import defuse
 from longtalk_server.memory.prompt.recall import Quoter, Recall
@@ -22,11 +24,11 @@ from longtalk_server.memory.prompt.snapshot import (
     Trace,
     left_in_tail,
 )
-from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.history import History
 
 SEAM_TOKENS = 4
 """Tokens for the blank line between the recalled text and the user's words."""
+EPISODE_SHARE = 0.7
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +40,7 @@ class Packer:
     directives: Directives
     state: PromptState
     quoter: Quoter
+    briefer: Briefer
 
     def pack(
         self, request: PromptRequest, findings: Findings | None, snapshot: Snapshot, *, is_new: bool = False
@@ -74,10 +77,15 @@ class Packer:
         changes = self.directives.notices(directed, snapshot.through) if asking else ()
         notices = [f"[Notice] {defuse(change)}" for change in changes]
         images = self._recalled_image(findings, rendered) if findings and asking else ()
+        shown = InPrompt.of(snapshot, (record for trace in earlier for record in trace.recalled))
+        news = self.briefer.tell_news(shown.has_line) if asking else Briefing()
+        is_dated = asking is None or any(trace.day == asking.when.date() for trace in earlier)
+        today = "" if is_dated or asking is None else todays_date(asking)
 
-        def ending(recall: Recall) -> tuple[str, tuple[ChatMessage, ...], int]:
+        def ending(*recalled: str) -> tuple[str, tuple[ChatMessage, ...], int]:
             """The added text, the last message with that text before it, and the whole prompt's size."""
-            text = "\n".join(filter(None, (recall.text, *notices)))
+            added = (news.text, *recalled, *notices)
+            text = _joined(today if snapshot.has_past or any(added) else "", *added)
             last = (
                 (with_recall(as_chat(asking), text, images),)
                 if asking and (text or images)
@@ -85,22 +93,22 @@ class Packer:
             )
             return text, last, settled_tokens + sum(map(budget.measure, last))
 
-        text, last, size = ending(recall := Recall())
-        if images and size > budget.tokens and is_new:  # Its description must do.
-            images = ()
-            text, last, size = ending(recall)
+        text, last, size = ending()
+        if size > budget.tokens and is_new:  # An image's description must do, and the rest must wait.
+            images, today, news = (), "", Briefing()
+            text, last, size = ending()
         bare_size, wanted = size, int(shares.most_recall * findings.recall_share) if findings else 0
         if not is_new and size + (wanted // 4 if snapshot.has_past else 0) > budget.tokens:
             return None
         cap_tokens = min(shares.most_recall, budget.tokens - size - SEAM_TOKENS) if asking else 0
+        episodes, recall, shown = Briefing(), Recall(), shown.adding(news.quoted)
         while findings:
-            recall = self.quoter.choose(
-                findings, _in_prompt(snapshot, earlier), shares.most_recall, max(cap_tokens, 0)
-            )
-            text, last, size = ending(recall)
+            episodes, recall = self._recall(findings, shown, shares.most_recall, max(cap_tokens, 0))
+            text, last, size = ending(episodes.text, recall.text)
             if size <= budget.tokens or cap_tokens <= 0:
                 break
             cap_tokens = min(cap_tokens, size - bare_size) - (size - budget.tokens)
+        today = today if text else ""
 
         fixed = budget.tokens - shares.room
         head_tokens = snapshot.tokens | (
@@ -111,7 +119,7 @@ class Packer:
             snapshot=snapshot.version,
             before=asked if asking else None,
             text=text,
-            recalled=recall.recalled,
+            recalled=(*recall.recalled, *episodes.quoted, *news.quoted),
             candidates=recall.left_out,
             directed=self.directives.last if asking else directed,
             widened=request.widen,
@@ -119,7 +127,8 @@ class Packer:
             shifted=findings.focus.shifted if findings else None,
             regions=findings.focus.regions if findings else (),
             tokens={"system": fixed, **head_tokens, "tail": tail_tokens, "recall": size - bare_size},
-            kept="\n".join(filter(None, (recall.kept, *notices))),
+            kept=_joined(today, news.text, recall.kept, *notices),
+            day=asking.when.date() if asking and today else None,
             images=images,
             images_from=findings.pictured.session if images and findings and findings.pictured else "",
         )
@@ -128,6 +137,14 @@ class Packer:
         is_cut = findings is not None and not asking and as_chat(findings.asking) not in snapshot.window
         messages = budget.shown((*rendered[:-1], *last))
         return Prompt(messages, trace, size, ranked, snapshot, is_cut, tuple(earlier))
+
+    def _recall(
+        self, findings: Findings, shown: InPrompt, most_tokens: int, cap_tokens: int
+    ) -> tuple[Briefing, Recall]:
+        """Whole episodes go first, and the best passages get what they leave."""
+        episodes = self.briefer.recall_episodes(findings, shown.has_line, int(cap_tokens * EPISODE_SHARE))
+        left = cap_tokens - self.budget.counter.count(episodes.text)
+        return episodes, self.quoter.choose(findings, shown.adding(episodes.quoted).has, most_tokens, left)
 
     def _recalled_image(self, findings: Findings, rendered: Sequence[ChatMessage]) -> tuple[Picture, ...]:
         """Returns the image that the message is about, if the model sees and the prompt lacks it."""
@@ -138,21 +155,5 @@ class Packer:
         return ()
 
 
-def _in_prompt(snapshot: Snapshot, earlier: Sequence[Trace]) -> Callable[[Passage], bool]:
-    """Returns a test of whether the head, the tail or an earlier turn's recall already shows a passage."""
-    shown = {(record.session, record.span) for trace in earlier for record in trace.recalled}
-    profile = snapshot.profile
-
-    def is_shown(passage: Passage) -> bool:
-        span = passage.span
-        if passage.session:
-            quoted = any(s.covers(span) for session, s in shown if session == passage.session)
-            return quoted or (passage.session in profile.sessions and passage.text in profile.text)
-        if not passage.sources:
-            return ("", span) in shown
-        in_window = span.seq in snapshot.sources and any(s.covers(span) for s in snapshot.shown)
-        quoted = any(s.covers(span) for session, s in shown if not session)
-        noted = span.seq in snapshot.slot_sources and passage.text in snapshot.notes
-        return span.seq > snapshot.through or in_window or quoted or noted
-
-    return is_shown
+def _joined(*parts: str) -> str:
+    return "\n".join(filter(None, parts))

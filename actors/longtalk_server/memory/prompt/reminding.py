@@ -7,7 +7,7 @@ from typing import Self
 from longtalk_server.domain.events import Message
 from longtalk_server.memory.focus.gate import is_lookup
 from longtalk_server.memory.focus.lookup import Findings
-from longtalk_server.memory.prompt.thread_notes import MAX_LINE_CHARS
+from longtalk_server.memory.journal.lines import MAX_LINE_CHARS
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.chunks import chunk
 from longtalk_server.memory.search.cutting import tells

@@ -2,26 +2,31 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from enum import StrEnum
 
 from longtalk_server.domain.chat import ChatMessage, Instructions
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.images import Picture
 from longtalk_server.domain.spans import Span, Tier
+from longtalk_server.memory.journal.lines import Where
 from longtalk_server.text.terms import width
 
 
 @dataclass(frozen=True, slots=True)
-class ProfileNotes:
-    """What a prompt's head quotes from the user's other sessions."""
+class Edition:
+    """What a prompt's head quotes from the user's other sessions. It never changes once it is written."""
 
     text: str = ""
-    threads: tuple[str, ...] = ()
-    """Each thread as it was written, by which a later turn tells whether it still holds."""
     sessions: tuple[str, ...] = ()
     tokens: int = 0
-    quoted: tuple[tuple[str, Span], ...] = ()
-    """Each sentence's session, which is empty for the prompt's own, and its place there."""
+    quoted: tuple[Where, ...] = ()
+    firm: tuple[Where, ...] = ()
+    """The weightier of those lines. If one of them leaves the journal, the edition is out of date."""
+    revision: int = -1
+    """That of the journal from which it was made."""
+    expires: date | None = None
+    """The last day on which its marks are right."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +35,7 @@ class Snapshot:
     through: int = -1
     """The last message that the head covers. The tail is all after it."""
     notes: str = ""
-    """Slots and summary, as they follow the system prompt."""
+    """Pins, slots and the session's own journal, as they follow the system prompt and the edition."""
     window: tuple[ChatMessage, ...] = ()
     sources: tuple[int, ...] = ()
     """The window's messages, in step with it."""
@@ -47,9 +52,14 @@ class Snapshot:
     """The levels of focus when the snapshot was made."""
     read: int = -1
     """The last message that the reader had seen by then."""
-    profile: ProfileNotes = ProfileNotes()
+    profile: Edition = Edition()
+    """The API and stored snapshots know the edition by this name."""
     omitted_pins: tuple[int, ...] = ()
     """The seqs of the pins that `overflow` counts."""
+    noted: tuple[Span, ...] = ()
+    """What the notes quote."""
+    expires: date | None = None
+    """The last day on which the notes' marks are right."""
 
     @property
     def has_past(self) -> bool:
@@ -63,6 +73,8 @@ class Snapshot:
 
 ALONG = "goes with a match"
 """The reason of a passage that was recalled since it revises or answers another."""
+NEWS = "is news from another session"
+IN_EPISODE = "belongs to an episode that the message touches"
 
 
 class LeftOut(StrEnum):
@@ -113,13 +125,15 @@ class Trace:
     """The messages that the next turn will likely build on, which the next swap tries to keep."""
     tokens: dict[str, int] = field(default_factory=dict)
     kept: str | None = None
-    """The part of `text` that later turns need too: standing facts and notices. None means all of it."""
+    """What later turns need of `text`: the date, news, standing facts and notices. None means all of it."""
     images: tuple[Picture, ...] = ()
     """The recalled images, for a model that sees."""
     images_from: str = ""
     """Their session, if that is another."""
     across: bool | None = None
     """Whether the turn used the memory of the user. Older traces do not say."""
+    day: date | None = None
+    """The date that `kept` gives as today's."""
 
     def after(self, reply: Message) -> "Trace":
         """Returns the trace as later prompts show it, which is without the evidence that the reply has used.

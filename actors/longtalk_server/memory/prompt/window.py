@@ -14,7 +14,7 @@ NEWEST_TURNS = 2
 MIN_ACTIVITY = 0.25
 """The activity that an old turn needs to stay in the window, even where there is room for it."""
 MIN_EXCERPT_TOKENS = 48
-_SEAM_TOKENS = 8
+SEAM_TOKENS = 8
 """Tokens for the template's marks around the notes."""
 
 
@@ -37,13 +37,13 @@ class WindowCaps:
         cls, shares: Shares, steadiness: float, head_tokens: int, notes_tokens: int, *, ends_in_result: bool
     ) -> Self:
         """Returns the caps for a head of that size, whose notes take at most `notes_tokens`."""
-        beside_notes = head_tokens - notes_tokens - _SEAM_TOKENS
+        beside_notes = head_tokens - notes_tokens - SEAM_TOKENS
         return cls(
             turns=shares.window_turns(steadiness),
             usual=min(shares.window(steadiness), beside_notes),
             newest_turn=min(shares.window(2.0), beside_notes),
             steps=beside_notes,
-            fresh_results=max(shares.room - notes_tokens - _SEAM_TOKENS, 1) if ends_in_result else 0,
+            fresh_results=max(shares.room - notes_tokens - SEAM_TOKENS, 1) if ends_in_result else 0,
             last_step=shares.room,
         )
 

@@ -18,6 +18,8 @@ from longtalk_server.domain.hides import Mask, masked, says_anything
 from longtalk_server.domain.readings import Reading
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
+from longtalk_server.memory.journal.episodes import Episode
+from longtalk_server.memory.journal.journal import UserJournal
 from longtalk_server.memory.journal.profile import Profile
 from longtalk_server.memory.search.archive import Archive, Passage
 from longtalk_server.memory.search.bm25 import KeywordIndex, Rows, rarity
@@ -34,6 +36,8 @@ BESIDE = 2
 """How many messages are fetched on each side of a lead. Two reach the same speaker's next message."""
 WITH_NEIGHBOURS = 12
 """Only so many of each index's best leads are fetched with the messages beside them."""
+WITH_EPISODES = 4
+"""Only so many are fetched with their episodes."""
 MAX_TERMS = 24
 MAX_DATES = 12
 MAX_POSTINGS = 128
@@ -82,6 +86,10 @@ class Far:
     """How many chunks there are in the sessions that were searched."""
     profile: Profile | None = None
     """None unless the turn uses the memory of its user."""
+    journal: UserJournal | None = None
+    """The same holds for this."""
+    episodes: Sequence[Episode] = ()
+    """The episodes of other sessions that hold the best leads."""
 
     def message(self, session: str, seq: int) -> Message | None:
         return found.message if (found := self.messages.get((session, seq))) else None

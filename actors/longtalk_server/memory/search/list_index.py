@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from heapq import nlargest
 from itertools import islice
 
 import numpy as np
@@ -12,6 +14,9 @@ from longtalk_server.domain.hides import Mask
 from longtalk_server.domain.readings import Reading
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
+from longtalk_server.memory.journal.episodes import Episode
+from longtalk_server.memory.journal.journal import MOST_AHEAD, UserJournal, last_day_ahead
+from longtalk_server.memory.journal.lines import KEPT
 from longtalk_server.memory.journal.profile import Entry, Profile
 from longtalk_server.memory.search import far
 from longtalk_server.memory.search.chunks import keywords_of
@@ -28,9 +33,36 @@ class ListIndex:
         self._messages: dict[tuple[str, int], FarMessage] = {}
         self._postings = defaultdict[str, list[Lead]](list)
         self._unsearched: list[FarMessage] = []
+        self._revisions: dict[str, int] = {}
+        self._episodes: dict[str, Callable[[], list[Episode]]] = {}
 
     def add(self, session: str, message: Message, vectors: Mapping[Span, Vectors], reading: Reading) -> None:
         self._unsearched.append(FarMessage(session, message, (), vectors, reading))
+
+    def outdate(self, session: str, cut: Callable[[], list[Episode]]) -> None:
+        """Notes that the session has grown. Its episodes are cut when another session wants them."""
+        self._revisions[session] = max(self._revisions.values(), default=0) + 1
+        self._episodes[session] = cache(cut)
+
+    def journal(self, own: str, most: int, known: UserJournal | None) -> UserJournal:
+        """Reads what the store would: the newest episodes, the worthiest, and those that look ahead."""
+        revision = max((each for session, each in self._revisions.items() if session != own), default=0)
+        if known and known.revision == revision:
+            return known
+        newest = sorted(self._elsewhere(own), key=lambda each: (each.when, each.first), reverse=True)
+        told = [each for each in newest if each.worth >= KEPT]
+        ahead = [each for each in told if last_day_ahead(each) >= newest[0].when.date()]
+        read = (
+            *newest[:1],
+            *told[:most],
+            *nlargest(most, told, key=lambda each: each.worth),
+            *ahead[:MOST_AHEAD],
+        )
+        episodes = {(each.session, each.first): each for each in read}
+        return UserJournal(revision, list(episodes.values()), Profile(self.entries, own))
+
+    def _elsewhere(self, own: str) -> list[Episode]:
+        return [each for session, cut in self._episodes.items() if session != own for each in cut()]
 
     def drop(self, session: str) -> None:
         self._unsearched = [each for each in self._unsearched if each.session != session]
@@ -61,7 +93,9 @@ class ListIndex:
             if (found := self._messages.get((session or own, seq))) and (session or seq < before)
         }
         profile = Profile(self.entries, own) if across else None
-        return Far([*leads, *nearest], messages, postings, size, profile)
+        best = (*leads[: far.WITH_EPISODES], *nearest[: far.WITH_EPISODES])
+        episodes = [each for each in self._elsewhere(own) if across and any(map(each.holds, best))]
+        return Far([*leads, *nearest], messages, postings, size, profile, episodes=episodes)
 
     def _index(self) -> None:
         for each in self._unsearched:

@@ -1,16 +1,13 @@
-"""Searches all that a turn can reach, as one ranked list: chunks near and far, facts and summaries."""
+"""Searches all that a turn can reach, as one ranked list: chunks near and far, and facts."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from heapq import nlargest
 
-from longtalk_server.domain.spans import Span, Tier
+from longtalk_server.domain.spans import Tier
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.ledger import Fact
-from longtalk_server.memory.journal.compaction import Item
 from longtalk_server.memory.journal.knowledge import Knowledge
-from longtalk_server.memory.journal.pyramid import SummaryLine
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.far import Corpus, Lead
 from longtalk_server.memory.search.features import ExternalPassage, FeatureTable, Hints
@@ -18,13 +15,11 @@ from longtalk_server.memory.search.history import History
 from longtalk_server.memory.search.overview import Overview
 from longtalk_server.memory.search.query import Query
 from longtalk_server.memory.search.scorer import SHORTLIST, Candidate, rank
-from longtalk_server.memory.search.standing import bearing_on, passage_of
-from longtalk_server.memory.search.summaries import SummaryIndex
+from longtalk_server.memory.search.standing import bearing_on
 from longtalk_server.text.concepts import Concepts
 
 KEYS_LOOKED_UP = 6
 THREADS_FAVOURED = 48
-SUMMED_UP_ELSEWHERE = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +29,6 @@ class Retriever:
     history: History
     corpus: Corpus
     knowledge: Knowledge
-    summaries: SummaryIndex
     concepts: Concepts
     without: Collection[Tier]
 
@@ -62,9 +56,7 @@ class Retriever:
             each.best_keywords = max(other.best_keywords for other in tables)
         keyed = [] if "triples" in self.without else list(self._keyed(query))
         overview, threads = overview or Overview(), self.knowledge.threads
-        lines = [line for level in self.summaries.pyramid for line in level] if overview.summary else []
-        externals = [*self._externals(query, keyed), *self._lines(lines, overview.summary)]
-        externals += self._last_worked_on(overview.summary)
+        externals = list(self._externals(keyed))
         favoured = [
             *threads.standing()[:THREADS_FAVOURED],
             *self.knowledge.profile.standing(values_too=True)[:THREADS_FAVOURED],
@@ -79,7 +71,6 @@ class Retriever:
                 keyed=[(fact.span, share) for fact, share in keyed],
                 standing=[span for session, span in standing if not session],
                 attended=attended or {},
-                summed_up=list(self._summed_up(lines, overview.summary)),
                 opening=overview.opening * (self.history.holds_all_after(-1)),
             )
             table.fill(vector, hints)
@@ -91,39 +82,12 @@ class Retriever:
             return []
         return _admitted(query, bearing_on(query, vector, self.knowledge, self.corpus))
 
-    def _summed_up(self, lines: Sequence[SummaryLine], strength: float) -> Iterator[tuple[Span, float]]:
-        """Yields the goals, results and decisions, of which those that the pyramid has kept count most."""
-        threads = self.knowledge.threads
-        for said in threads.between(-1, threads.through) if strength else ():
-            if said.surely("goal", "result"):
-                yield said.span, strength * said.confidence * (said.importance + 1) / 4
-        yield from ((line.span, strength * (line.salience + 1) / 4) for line in lines if line.span)
-
-    def _lines(self, lines: Sequence[SummaryLine], strength: float) -> Iterator[ExternalPassage]:
-        """Yields the pyramid's lines that are no row of the archive: a model's, and those of the far past."""
-        for line in lines:
-            if not (line.span and self._is_indexed(line.span.seq)):
-                span = line.span or Item("summary", line.text, line.sources, line.day).span
-                passage = Passage(span, line.text, line.speaker, line.day, "summary", "", line.sources)
-                yield ExternalPassage(passage, summary=strength * (line.salience + 1) / 4)
-
-    def _last_worked_on(self, strength: float) -> Iterator[ExternalPassage]:
-        """Yields the newest goals, results and decisions of other sessions, if this one has none."""
-        if strength and not any(self.summaries.pyramid):
-            said = (each for item in self.knowledge.profile.items.values() for each in item.quoted)
-            work = (each for each in said if each.session and each.surely("goal", "result", "value"))
-            for each in nlargest(SUMMED_UP_ELSEWHERE, work, key=lambda each: each.when):
-                yield ExternalPassage(passage_of(each), summary=strength * (each.importance + 1) / 4)
-
-    def _externals(self, query: Query, keyed: Sequence[tuple[Fact, float]]) -> Iterator[ExternalPassage]:
-        """A fact or a summary stands in for its sources only when the archive does not hold them."""
+    def _externals(self, keyed: Sequence[tuple[Fact, float]]) -> Iterator[ExternalPassage]:
+        """A fact stands in for its sources only when the archive does not hold them."""
         for fact, share in keyed:
             if fact.value and not (self._is_indexed(fact.span.seq) and len(fact.sources) == 1):
                 passage = Passage(fact.span, fact.text, fact.speaker, fact.day, "triples", "", fact.sources)
                 yield ExternalPassage(passage, key=share)
-        for passage in () if "summary" in self.without else self.summaries.find(query):
-            if not self._is_indexed(passage.sources[0]):
-                yield ExternalPassage(passage)
 
     def _keyed(self, query: Query) -> Iterator[tuple[Fact, float]]:
         """The first and the latest values under each key that the query names."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from longtalk_server.domain.events import Message, body
 from longtalk_server.memory.journal.grounding import supports
-from longtalk_server.memory.journal.pyramid import SummaryLine
+from longtalk_server.memory.journal.lines import Line
 from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.views.tiers import list_tiers, search_memory
 from longtalk_server.text.quantities import QUANTITY, is_exact
@@ -28,7 +28,7 @@ class Audit:
     """The user's messages that were checked."""
     summary_lines: int
     """How many lines had their sources at hand to be checked against."""
-    unsupported: tuple[SummaryLine, ...]
+    unsupported: tuple[Line, ...]
     missed_slots: tuple[Missed, ...]
     """Statements of an exact value that no slot, thread or triple holds. They are still in the archive."""
     recall_hits: int
@@ -54,12 +54,10 @@ def audit(memory: SessionMemory, samples: int = 20, seed: int = 0) -> Audit:
     )
 
 
-def _is_supported(line: SummaryLine, sources: list[str]) -> bool:
-    return (
-        sources[0][line.span.start : line.span.end] == line.text
-        if line.span
-        else supports(sources, line.text)
-    )
+def _is_supported(line: Line, sources: list[str]) -> bool:
+    if line.kind == "summary":
+        return supports(sources, line.text)
+    return line.text.removesuffix(" […]") in sources[0][line.span.start : line.span.end]
 
 
 def _missed(memory: SessionMemory, message: Message) -> list[Missed]:

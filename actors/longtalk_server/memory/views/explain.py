@@ -12,7 +12,15 @@ from typing import Literal
 
 from longtalk_server.domain.events import Message, body
 from longtalk_server.domain.spans import Span
-from longtalk_server.memory.prompt.snapshot import ALONG, Considered, LeftOut, Snapshot, Trace
+from longtalk_server.memory.prompt.snapshot import (
+    ALONG,
+    IN_EPISODE,
+    NEWS,
+    Considered,
+    LeftOut,
+    Snapshot,
+    Trace,
+)
 from longtalk_server.text.terms import is_character, is_chinese, terms
 
 PromptPart = Literal["profile", "slots", "summary", "window", "tail", "recall"]
@@ -134,6 +142,8 @@ def cause_of(record: Considered) -> str:
 
 def matches_of(record: Considered) -> list[tuple[str, float]]:
     """Returns what counted most for a passage, each with what it added to the score."""
+    if record.reason in (NEWS, IN_EPISODE):
+        return [(record.reason, 0)]
     if record.reason == ALONG:
         return [("revises or answers a passage that matches", 0)]
     parts = (part.split() for part in record.reason.rpartition("; ")[2].split(", ") if part)

@@ -14,7 +14,8 @@ from longtalk_server.memory.facts.ledger import Fact, Ledger
 from longtalk_server.memory.facts.values import fact_of
 from longtalk_server.memory.focus.discourse import Entity
 from longtalk_server.memory.focus.guarding import Guard
-from longtalk_server.memory.journal.pyramid import SummaryLine
+from longtalk_server.memory.journal.choosing import by_worth
+from longtalk_server.memory.journal.lines import Line
 from longtalk_server.memory.journal.threads import Threads
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.far import Far
@@ -23,6 +24,7 @@ from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.views.claims import claims
 
 MOST_THREADS = 1000
+MOST_SUMMARY_LINES = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +61,8 @@ class Tiers:
     pins: tuple[Pinned, ...]
     constraints: tuple[Slot, ...]
     slots: tuple[Slot, ...]
-    summary: tuple[SummaryLine, ...]
-    """The summary's lines from the top of the pyramid down, which is from the oldest to the newest."""
+    summary: tuple[Line, ...]
+    """The journal's weightiest lines about the work, from the oldest to the newest."""
     triples: tuple[Fact, ...]
     chunks: int
     overflow: dict[str, int]
@@ -128,7 +130,8 @@ def list_tiers(memory: SessionMemory) -> Tiers:
         ),
         *(fact_of(offer, "suggestion", "") for offer in offers),
     ]
-    summary = (line for level in reversed(memory.digest.summary) for line in level)
+    work = (line for line in by_worth(memory.lines) if line.kind in ("value", "work", "summary"))
+    summary = islice(filter(memory.knowledge.lets_stand, work), MOST_SUMMARY_LINES)
     tail = visible(memory.history.after(snapshot.through), in_call=True)
     return Tiers(
         window=(*snapshot.sources, *(message.seq for message in tail)),
@@ -137,7 +140,7 @@ def list_tiers(memory: SessionMemory) -> Tiers:
             Slot.of(fact, ledger) for fact in facts if fact.kind == "constraint" and fact.value
         ),
         slots=tuple(Slot.of(fact, ledger) for fact in facts if fact.kind != "constraint"),
-        summary=tuple(summary),
+        summary=tuple(sorted(summary, key=lambda line: line.order)),
         triples=tuple(sorted(triples, key=lambda fact: fact.span)),
         chunks=len(memory.archive),
         overflow=dict(snapshot.overflow),

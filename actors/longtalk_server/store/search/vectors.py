@@ -12,7 +12,7 @@ from sqlalchemy import Engine, bindparam, delete, select, text, update
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors, from_int8, to_int8
 from longtalk_server.errors import ConflictError
-from longtalk_server.store.jobs import enqueue_profile
+from longtalk_server.store.jobs import enqueue, enqueue_profile
 from longtalk_server.store.schema import chunks, embeddings, old_vectors, sessions
 from longtalk_server.store.search.keywords import add_chunks, chunk_rows
 from longtalk_server.store.sessions import Session, lock
@@ -57,7 +57,8 @@ class VectorStore:
     ) -> None:
         """Stores vectors and keywords, and notes that the messages up to `indexed` have theirs.
 
-        `session.encoder` made them. If anything in them `lasts`, the user's profile is due to take it in.
+        `session.encoder` made them. If anything in them `lasts`, the user's profile is due to take it in,
+        and the journal with it. Otherwise the journal can wait for more turns.
         The messages in `replacing` first lose those that they had.
         """
         if replacing:
@@ -82,6 +83,8 @@ class VectorStore:
             add_chunks(connection, batch)
             if lasts:
                 enqueue_profile(connection, session)
+            elif session.user_id:
+                enqueue(connection, session.key, "journal", 0)
             if bodies:
                 own = {"session": session.key, "revision": now.revision}
                 connection.execute(

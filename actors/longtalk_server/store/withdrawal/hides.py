@@ -17,6 +17,7 @@ from longtalk_server.errors import NotFoundError
 from longtalk_server.memory.journal.profile import Entry
 from longtalk_server.store import jobs
 from longtalk_server.store.database import in_batches
+from longtalk_server.store.episodes import drop_episodes
 from longtalk_server.store.log import events_at
 from longtalk_server.store.masks import OF_HIDE, add_spans, inherited, masks_of
 from longtalk_server.store.schema import events, hides
@@ -263,5 +264,6 @@ def _invalidate(fence: Fence, hide_id: str, kind: HideKind) -> None:
     for key, first in firsts.items():
         if kind == "forget":
             fence.drop_derived(key, first)
+        drop_episodes(connection, key, first)
         jobs.enqueue(connection, key, "index", first, after_s=0)
         jobs.enqueue_profile(connection, fence.sessions[key])

@@ -86,7 +86,8 @@ def test_forgetting_everything_leaves_no_trace_in_a_prompt_and_spares_other_spea
     ada.say("monday", "I keep bees.", "Lovely.")
     ada.say("monday", "I fence.", "En garde.", name="Piet")
     ada.say("friday", "I row on Sundays.", "Good.")
-    assert ada.say("friday", "Forget all about me.").endswith("[End of notes]\nForget all about me.")
+    asked = ada.say("friday", "Forget all about me.")
+    assert [word for word in ("bees", "Lovely", "row", "Good", "fence") if word in asked] == ["fence"]
     assert ada.seen("monday") == "I fence.\nEn garde.\nHello."
 
 

@@ -1,0 +1,119 @@
+"""The episodes of each user's sessions, as their other sessions may read them. Every read is bounded.
+
+A session's rows always cover the start of its current branch. Whatever changes a message deletes the rows
+from there on, and a job writes them again.
+"""
+
+import time
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, Engine, Select, delete, func, insert, select, union
+
+from longtalk_server.domain.events import Path
+from longtalk_server.domain.readings import READER_VERSION
+from longtalk_server.memory.journal.episodes import Episode
+from longtalk_server.memory.journal.journal import MOST_AHEAD, last_day_ahead
+from longtalk_server.memory.journal.lines import KEPT, Where
+from longtalk_server.store.database import pack, unpack
+from longtalk_server.store.schema import episodes, sessions
+from longtalk_server.store.sessions import Session, lock, lock_user
+
+FORMAT = f"1 {READER_VERSION}"
+
+_KEY = episodes.c.session, episodes.c.first
+
+
+class Episodes:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def revision(self, owner: str, but: str) -> int:
+        """Returns a number that changes with the episodes of the user's other sessions."""
+        query = select(episodes.c.revision).where(episodes.c.owner == owner, episodes.c.session != but)
+        with self._engine.connect() as connection:
+            return connection.scalar(query.order_by(episodes.c.revision.desc()).limit(1)) or 0
+
+    def for_edition(self, owner: str, but: str, most: int) -> dict[str, list[Episode]]:
+        """Returns so many of the newest and of the worthiest, and those that look ahead, by session key."""
+        c = episodes.c
+        others = select(*_KEY).where(c.owner == owner, c.session != but)
+        parts = [
+            others.filter_by(is_told=False).order_by(c.said.desc()).limit(1),
+            others.filter_by(is_told=True).order_by(c.said.desc(), c.first.desc()).limit(most),
+            others.where(c.worth >= KEPT).order_by(c.worth.desc(), c.said.desc()).limit(most),
+        ]
+        with self._engine.connect() as connection:
+            found = self._load(connection, *parts)
+            newest = max((each.when.date() for held in found.values() for each in held), default=None)
+            if newest is None:
+                return {}
+            ahead = others.where(c.ahead >= newest.toordinal(), c.is_told).order_by(c.ahead).limit(MOST_AHEAD)
+            for key, held in self._load(connection, ahead).items():
+                found[key] = list({each.first: each for each in (*found.get(key, ()), *held)}.values())
+        return found
+
+    def holding(self, places: Sequence[Where]) -> dict[str, list[Episode]]:
+        """Returns the episodes that hold those places, which name their sessions by key."""
+        c = episodes.c
+        parts = (
+            select(*_KEY).where(c.session == key, c.first <= span.seq).order_by(c.first.desc()).limit(1)
+            for key, span in places
+        )
+        with self._engine.connect() as connection:
+            return self._load(connection, *parts) if places else {}
+
+    def open_from(self, key: str, path: Path) -> int:
+        """Returns the first message of the path's last episode, which later messages may still join."""
+        c = episodes.c
+        query = select(c.first, c.last, c.format).filter_by(session=key).order_by(c.first.desc())
+        with self._engine.connect() as connection:
+            rows = connection.execute(query)
+            return next((row.first for row in rows if row.last in path and row.format == FORMAT), 0)
+
+    def save(self, session: Session, first: int, cut: Sequence[Episode]) -> None:
+        """Replaces the session's episodes from that message on, unless its epoch has changed meanwhile."""
+        owner = session.owner
+        with self._engine.begin() as connection:
+            lock_user(connection, session.tenant, session.user_id)
+            lock(connection, session.key, epoch=session.epoch)
+            last = connection.scalar(select(func.max(episodes.c.revision)).filter_by(owner=owner))
+            # The clock keeps a number from coming back after its rows were deleted.
+            revision = max((last or 0) + 1, time.time_ns() // 1_000_000)
+            connection.execute(
+                delete(episodes).filter_by(session=session.key).where(episodes.c.first >= first)
+            )
+            if cut:
+                same = {"session": session.key, "owner": owner, "revision": revision, "format": FORMAT}
+                connection.execute(insert(episodes), [same | _row(each) for each in cut])
+
+    def _load(self, connection: Connection, *parts: Select[str, int]) -> dict[str, list[Episode]]:
+        """A release that knows no episodes may have erased a session, or made it private, in an upgrade."""
+        wanted = union(*(select(part.subquery()) for part in parts)).subquery()
+        query = (
+            select(episodes.c.session, episodes.c.body)
+            .select_from(wanted)
+            .join(episodes, (episodes.c.session == wanted.c.session) & (episodes.c.first == wanted.c.first))
+            .join(sessions, sessions.c.key == episodes.c.session)
+            .where(episodes.c.format == FORMAT, ~sessions.c.erased, ~sessions.c.private)
+        )
+        found = dict[str, list[Episode]]()
+        for key, body in connection.execute(query).all():
+            found.setdefault(key, []).append(unpack(body, Episode))
+        return found
+
+
+def drop_episodes(connection: Connection, key: str, first: int) -> None:
+    """Drops the episodes that may rest on the session's messages from `first` on."""
+    connection.execute(delete(episodes).filter_by(session=key).where(episodes.c.last >= first))
+
+
+def _row(episode: Episode) -> dict[str, object]:
+    return {
+        "first": episode.first,
+        "last": episode.last,
+        "said": episode.when.timestamp(),
+        "worth": episode.worth,
+        "is_told": episode.worth >= KEPT,
+        "ahead": last_day_ahead(episode).toordinal(),
+        "body": pack(episode),
+    }
