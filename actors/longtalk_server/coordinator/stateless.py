@@ -18,8 +18,8 @@ from longtalk_server.domain.chat import ChatMessage, Instructions, described
 from longtalk_server.domain.events import as_chat
 from longtalk_server.domain.hides import Mask, masked
 from longtalk_server.errors import ConflictError, ContextOverflowError
+from longtalk_server.memory.agent.pairing import paired, reasoning_in_loop
 from longtalk_server.memory.prompt.budget import LEAST_BUDGET_TOKENS
-from longtalk_server.memory.prompt.pairing import paired, reasoning_in_loop
 from longtalk_server.memory.prompt.render import system_message
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest
 from longtalk_server.memory.session import SessionMemory

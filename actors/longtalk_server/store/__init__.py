@@ -8,16 +8,16 @@ from longtalk_server.store.browsing import Browsing
 from longtalk_server.store.counters import Counters
 from longtalk_server.store.database import connect, migrate
 from longtalk_server.store.derived import Derived
-from longtalk_server.store.episodes import Episodes
 from longtalk_server.store.erasure import Eraser
 from longtalk_server.store.expiry import Expiry
 from longtalk_server.store.handles import Handles
 from longtalk_server.store.images import Images
 from longtalk_server.store.jobs import Jobs
+from longtalk_server.store.journal.episodes import Episodes
+from longtalk_server.store.journal.profiles import Profiles
+from longtalk_server.store.journal.readings import ReadingStore
 from longtalk_server.store.keys import Keys
 from longtalk_server.store.log import Log
-from longtalk_server.store.profiles import Profiles
-from longtalk_server.store.readings import ReadingStore
 from longtalk_server.store.requests import Requests
 from longtalk_server.store.search.far import FarStore
 from longtalk_server.store.search.vectors import VectorStore

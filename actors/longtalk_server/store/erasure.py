@@ -18,7 +18,6 @@ from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import NotFoundError, UnavailableError
 from longtalk_server.store import jobs, schema
 from longtalk_server.store.database import in_batches, upsert
-from longtalk_server.store.episodes import drop_episodes
 from longtalk_server.store.handles import forget_in_handles
 from longtalk_server.store.images import remove_images
 from longtalk_server.store.log import EventWriter, encode, lookup
@@ -37,7 +36,7 @@ from longtalk_server.store.schema import (
 )
 from longtalk_server.store.search.keywords import purge_keywords
 from longtalk_server.store.sessions import Scope, Session, lock, unknown
-from longtalk_server.store.withdrawal.fence import Fence, fenced, sessions_of
+from longtalk_server.store.withdrawal.fence import Fence, drop_episodes, fenced, sessions_of
 
 PURGE_S = 300.0
 """Milvus Lite's files are rewritten this long after an erasure, so that one rewrite serves many."""

@@ -116,7 +116,7 @@ async def test_lists_and_searches_on_either_database(make_site, store_url, monke
 
 
 async def test_verdicts_across_sessions_follow_what_the_profile_quoted(site):
-    told = [("user", "I live in Leeds. What a day it has been!"), ("assistant", "Leeds."), ("user", "Hm.")]
+    told = [("user", "I live in Leeds. Thanks a lot!"), ("assistant", "OK."), ("user", "Hm.")]
     older, newer = site.stack.session("older", "ada"), site.stack.session("newer", "ada")
     await older.append(messages=[{"role": role, "content": text} for role, text in told])
     await site.stack.settle()

@@ -3,7 +3,7 @@
 import pytest
 
 from longtalk_server.domain.chat import ToolCall
-from longtalk_server.memory.prompt.pairing import NO_RESULT
+from longtalk_server.memory.agent.pairing import NO_RESULT
 from memory.prompt.rules import assert_valid
 from memory.talk import Talk
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 
 from longtalk_server.memory.journal.knowledge import Knowledge
-from longtalk_server.memory.journal.lines import KEPT, Line, Where
+from longtalk_server.memory.journal.lines import KEPT, Address, Line
 from longtalk_server.text.terms import squeeze, width
 
 SOON = timedelta(45)
@@ -22,14 +22,14 @@ _DAY_TOKENS = 5
 
 
 @dataclass(slots=True)
-class Choice:
+class Shortlist:
     """Grows line by line. What is `in_view` is in the prompt already."""
 
     knowledge: Knowledge
     cost: Callable[[Line], int]
     in_view: Callable[[Line], bool]
-    offered: dict[Where, Line]
-    chosen: dict[Where, Line] = field(default_factory=dict)
+    offered: dict[Address, Line]
+    chosen: dict[Address, Line] = field(default_factory=dict)
     tokens: int = 0
     _days: set[date] = field(default_factory=set)
     _texts: set[tuple[str, str]] = field(default_factory=set)

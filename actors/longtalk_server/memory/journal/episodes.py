@@ -16,9 +16,9 @@ from longtalk_server.domain.hides import says_anything
 from longtalk_server.domain.readings import Reading, Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.memory.journal.lines import KEPT, Line, Where
+from longtalk_server.memory.journal.lines import KEPT, Address, Line
 from longtalk_server.memory.journal.linking import topic_of
-from longtalk_server.memory.journal.replies import Reply
+from longtalk_server.memory.journal.replies import QuotedReply
 from longtalk_server.text.secrets import names_credential
 from longtalk_server.text.terms import content_words, is_small_talk, width
 
@@ -60,7 +60,7 @@ class Episode:
     def words(self) -> frozenset[str]:
         return content_words(" ".join(line.text for line in self.lines if line.worth >= KEPT))
 
-    def holds(self, where: Where) -> bool:
+    def holds(self, where: Address) -> bool:
         return where[0] == self.session and self.first <= where[1].seq <= self.last
 
     def named(self, session: str) -> "Episode":
@@ -120,10 +120,10 @@ def _episode(run: Sequence[Reading], message_at: MessageAt) -> Episode | None:
     for reading in run:
         if reading.seq in own:
             before = message_at(reading.parent) if asked and reading.parent is not None else None
-            reply = Reply.of(before, readings.get(before.seq)) if before and _is_open(asked) else None
+            reply = QuotedReply.of(before, readings.get(before.seq)) if before and _is_open(asked) else None
             lines += _in_setting(reading, own[reading.seq], reply, density)
             ending, asked = [*ending[-2:], *own[reading.seq][-2:]], reading
-        elif _is_open(asked) and (reply := Reply.of(messages[reading.seq], reading)):
+        elif _is_open(asked) and (reply := QuotedReply.of(messages[reading.seq], reading)):
             passing = [line for line in own[asked.seq] if line.until] if asked else []
             lines += (_echoing(line, passing) for line in _reply_lines(reply, density))
             ending += (_echoing(line, passing) for line in reply.opening())
@@ -144,7 +144,9 @@ def _is_open(asked: Reading | None) -> bool:
     return not (asked.is_apart or asked.off_record or any(names_credential(s.text) for s in asked.statements))
 
 
-def _in_setting(reading: Reading, own: Sequence[Line], reply: Reply | None, density: float) -> Iterator[Line]:
+def _in_setting(
+    reading: Reading, own: Sequence[Line], reply: QuotedReply | None, density: float
+) -> Iterator[Line]:
     """Yields the user's lines, and whatever they need of the reply before."""
     said = {each.span: each for each in reading.statements}
     is_brief = len(said) <= _BRIEF_SENTENCES
@@ -172,7 +174,7 @@ def _is_idle(said: Statement) -> bool:
     return is_small_talk(said.text) or (said.surely("chat") and said.tells < KEPT)
 
 
-def _reply_lines(reply: Reply, density: float) -> Iterator[Line]:
+def _reply_lines(reply: QuotedReply, density: float) -> Iterator[Line]:
     for line in reply.commitments():
         yield replace(line, worth=round(min(KEPT / 2 + 2 * density, 1), 2))
     if (worth := round(_SHORT_REPLY * density, 2)) >= STORED:

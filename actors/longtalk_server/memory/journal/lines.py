@@ -10,7 +10,7 @@ from longtalk_server.text.ahead import anniversary, periods_ahead
 
 LineKind = Literal["rule", "fact", "value", "work", "remark", "reply", "summary"]
 """The first three say what holds. A summary is in a model's words, and no quotation."""
-Where = tuple[str, Span]
+Address = tuple[str, Span]
 """A session's id, which is empty for the session at hand, and a place in it."""
 
 KEPT = 0.3
@@ -68,7 +68,7 @@ class Line:
         )
 
     @property
-    def where(self) -> Where:
+    def where(self) -> Address:
         return self.session, self.span
 
     @property
@@ -119,8 +119,9 @@ def _tells(said: Statement) -> float:
     """Where the reader is certain that a sentence lasts, the appraiser alone cannot keep it out."""
     if said.realm == "fiction":
         return 1
-    is_certain = said.act in LASTING and said.confidence >= _CERTAIN
-    return max(said.tells, 0.8 if said.act == "rule" else 0.4) if is_certain else said.tells
+    if said.surely("rule"):
+        return max(said.tells, 0.8)
+    return max(said.tells, 0.4) if said.lasts and said.confidence >= _CERTAIN else said.tells
 
 
 def _kind(said: Statement) -> LineKind:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from longtalk_server.memory.journal.episodes import Episode
-from longtalk_server.memory.journal.lines import Where
+from longtalk_server.memory.journal.lines import Address
 
 BEST_MATCHES = 6
 SAME_PROJECT = 0.08
@@ -19,7 +19,7 @@ _OF_PROJECT = 0.7
 """An episode that is that close to one which a request touches gets this share of its relevance."""
 
 
-def touched(episodes: Sequence[Episode], matches: Sequence[Where]) -> dict[int, float]:
+def touched(episodes: Sequence[Episode], matches: Sequence[Address]) -> dict[int, float]:
     """Returns a relevance of up to 1 for the episodes that hold the best matches, by their places."""
     votes = Counter[int]()
     for rank, match in enumerate(matches[:BEST_MATCHES]):

@@ -24,7 +24,7 @@ _ITEM = re.compile(r"\W{0,4}(?:\d{1,2}|[A-Fa-f])[.)、：:]|[-*•] ")
 
 
 @dataclass(frozen=True)
-class Reply:
+class QuotedReply:
     """Its lines have no worth yet, since that depends on their episode."""
 
     message: Message

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Self
 
 from longtalk_server.domain.spans import Span
-from longtalk_server.memory.journal.lines import Line, Where
+from longtalk_server.memory.journal.lines import Address, Line
 from longtalk_server.memory.prompt.snapshot import Considered, Snapshot
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.text.terms import is_small_talk
@@ -16,7 +16,7 @@ from longtalk_server.text.terms import is_small_talk
 @dataclass(frozen=True)
 class InPrompt:
     snapshot: Snapshot
-    quoted: tuple[Where, ...]
+    quoted: tuple[Address, ...]
 
     @classmethod
     def of(cls, snapshot: Snapshot, recalled: Iterable[Considered]) -> "InPrompt":

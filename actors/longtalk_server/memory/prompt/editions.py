@@ -11,7 +11,7 @@ from functools import cache, cached_property
 from itertools import pairwise
 
 from longtalk_server.memory.facts.ledger import Ledger
-from longtalk_server.memory.journal.choosing import Choice, by_worth
+from longtalk_server.memory.journal.choosing import Shortlist, by_worth
 from longtalk_server.memory.journal.journal import UserJournal
 from longtalk_server.memory.journal.knowledge import Knowledge
 from longtalk_server.memory.journal.lines import HARM, Line
@@ -44,14 +44,14 @@ class Editor:
     count: Count
     today: date
 
-    def choice(self, offered: Iterable[Line], in_view: Callable[[Line], bool] = lambda _: False) -> Choice:
+    def choice(self, offered: Iterable[Line], in_view: Callable[[Line], bool] = lambda _: False) -> Shortlist:
         """A line's cost does not depend on the day, so neither does the choice."""
 
         def cost(line: Line) -> int:
             text = self._marked(line, date.min if line.due else date.max)
             return self.count(_bullet(line, text)) + 1 + (_DATE_TOKENS if line.due or line.until else 0)
 
-        return Choice(self.knowledge, cost, in_view, {line.where: line for line in offered})
+        return Shortlist(self.knowledge, cost, in_view, {line.where: line for line in offered})
 
     def write(self, lines: Sequence[Line], newest: date) -> list[str]:
         """Returns the text's lines. `newest` is the day of the last thing that the user said."""

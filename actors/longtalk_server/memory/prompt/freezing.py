@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from longtalk_server.domain.events import Message, as_chat, visible
 from longtalk_server.domain.spans import Span, Tier
 from longtalk_server.memory.agent.identifiers import identifiers
+from longtalk_server.memory.agent.pairing import paired, reasoning_in_loop
 from longtalk_server.memory.facts.directives import Directives
 from longtalk_server.memory.focus import topics
 from longtalk_server.memory.focus.topics import Exchange
@@ -17,7 +18,6 @@ from longtalk_server.memory.prompt.editions import Editor
 from longtalk_server.memory.prompt.excerpts import WindowEntry, abridged
 from longtalk_server.memory.prompt.lookback import recent_messages
 from longtalk_server.memory.prompt.notes import Notes, NoteWriter
-from longtalk_server.memory.prompt.pairing import paired, reasoning_in_loop
 from longtalk_server.memory.prompt.render import system_message
 from longtalk_server.memory.prompt.snapshot import Edition, PromptRequest, PromptState, Snapshot
 from longtalk_server.memory.search.archive import Archive

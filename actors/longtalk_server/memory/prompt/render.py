@@ -12,7 +12,7 @@ from dataclasses import replace
 from longtalk_server.domain.chat import SEAM, ChatMessage, Instructions, with_added
 from longtalk_server.domain.events import Message, as_chat, visible
 from longtalk_server.domain.images import Picture
-from longtalk_server.memory.prompt.pairing import paired, reasoning_in_loop
+from longtalk_server.memory.agent.pairing import paired, reasoning_in_loop
 from longtalk_server.memory.prompt.snapshot import Snapshot, Trace, left_in_tail
 
 

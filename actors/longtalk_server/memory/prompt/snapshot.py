@@ -9,7 +9,7 @@ from longtalk_server.domain.chat import ChatMessage, Instructions
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.images import Picture
 from longtalk_server.domain.spans import Span, Tier
-from longtalk_server.memory.journal.lines import Where
+from longtalk_server.memory.journal.lines import Address
 from longtalk_server.text.terms import width
 
 
@@ -20,8 +20,8 @@ class Edition:
     text: str = ""
     sessions: tuple[str, ...] = ()
     tokens: int = 0
-    quoted: tuple[Where, ...] = ()
-    firm: tuple[Where, ...] = ()
+    quoted: tuple[Address, ...] = ()
+    firm: tuple[Address, ...] = ()
     """The weightier of those lines. If one of them leaves the journal, the edition is out of date."""
     revision: int = -1
     """That of the journal from which it was made."""

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from longtalk_server.domain.events import Message, as_chat
+from longtalk_server.memory.agent.pairing import pair, quote_stray, split_steps
 from longtalk_server.memory.prompt.excerpts import Excerpter, Measure, WindowEntry
-from longtalk_server.memory.prompt.pairing import pair, quote_stray, split_steps
 
 OMITTED_STEPS = "\n[… steps omitted …]"
 _SHORT_RESULT_TOKENS = 128

@@ -35,14 +35,14 @@ class LabelledSentence:
     thread: str = ""
 
 
-Episode = list[LabelledSentence]
+LabelledChat = list[LabelledSentence]
 
 
-def read_episodes(folder: Path) -> list[Episode]:
+def read_episodes(folder: Path) -> list[LabelledChat]:
     episodes = []
     for file in sorted(folder.glob("*.txt")):
         for block in file.read_text(encoding="utf-8").strip().split("\n\n"):
-            episode, by_user = Episode(), True
+            episode, by_user = LabelledChat(), True
             for line in block.strip().split("\n"):
                 if not (found := _LINE.fullmatch(line)):
                     raise InvalidError(f"{file} has a line that is not a labelled sentence: {line!r}")
@@ -56,7 +56,7 @@ def read_episodes(folder: Path) -> list[Episode]:
     return episodes
 
 
-def persona_episodes(file: Path) -> Iterator[Episode]:
+def persona_episodes(file: Path) -> Iterator[LabelledChat]:
     """Yields stretches of Synthetic-Persona-Chat, labelled by what each speaker's persona says.
 
     A sentence that restates a line of the persona is a fact. One in which the speaker says nothing of
@@ -64,7 +64,7 @@ def persona_episodes(file: Path) -> Iterator[Episode]:
     """
     rng = random.Random(0)
     for persona, _, chat in rng.sample(_persona_rows(file), PERSONA_CHATS):
-        facts, episode = [set(terms(line)) for line in persona.splitlines()], Episode()
+        facts, episode = [set(terms(line)) for line in persona.splitlines()], LabelledChat()
         for speaker, _, text in (line.partition(": ") for line in chat.splitlines()):
             for start, end in sentences(text):
                 sentence = Sentence(text[start:end], speaker == "User 1", not start, not start)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from longtalk_server.domain.readings import LASTING
 from longtalk_server.offline.training.dialogue import words
-from longtalk_server.offline.training.episodes import Episode
+from longtalk_server.offline.training.episodes import LabelledChat
 from longtalk_server.offline.training.wording import Kin, Subject
 
 SELF = Kin("self", "", {})
@@ -49,7 +49,7 @@ class Lesson:
     """Whether the requests of its batch are tried on it."""
 
 
-def episode_lessons(episode: Episode, number: int) -> list[Lesson]:
+def episode_lessons(episode: LabelledChat, number: int) -> list[Lesson]:
     return [
         Lesson(
             text,

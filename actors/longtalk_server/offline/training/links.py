@@ -12,7 +12,7 @@ from longtalk_server.domain.readings import CHANGES, Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.journal.linking import WEIGHTS, Linker
-from longtalk_server.offline.training.episodes import Episode
+from longtalk_server.offline.training.episodes import LabelledChat
 from longtalk_server.text.terms import width
 from longtalk_server.tracker.reader import Reader, decide, quantised
 
@@ -33,7 +33,7 @@ class LinkExample:
     has_target: bool
 
 
-def link_examples(reader: Reader, episodes: Sequence[Episode]) -> Iterator[LinkExample]:
+def link_examples(reader: Reader, episodes: Sequence[LabelledChat]) -> Iterator[LinkExample]:
     """Sets each episode among sentences of others, since a real change has many more to choose from."""
     rng, read = random.Random(0), [_read(reader, episode, str(at)) for at, episode in enumerate(episodes)]
     for own in read * ROUNDS:
@@ -89,7 +89,7 @@ def _interleaved(own: list[_Said], others: list[_Said], rng: random.Random) -> l
     return [*others[:before], *own[:cut], *between, *own[cut:]]
 
 
-def _read(reader: Reader, episode: Episode, name: str) -> list[_Said]:
+def _read(reader: Reader, episode: LabelledChat, name: str) -> list[_Said]:
     """Returns the user's statements. One without a thread's letter is alone in its thread."""
     sentences, now, said = [line.sentence for line in episode], datetime.now(UTC), []
     seqs = accumulate(2 * (sentence.opens_message and sentence.by_user) for sentence in sentences)

@@ -20,7 +20,7 @@ from torch.nn.functional import (
 )
 
 from longtalk_server.domain.readings import ACTS
-from longtalk_server.offline.training.episodes import Episode
+from longtalk_server.offline.training.episodes import LabelledChat
 from longtalk_server.settings.sections import FULL
 from longtalk_server.tracker.context import FLAGS, NEIGHBOURS, surroundings
 from longtalk_server.tracker.reader_network import FROZEN_LAYERS, adaptable_encoder
@@ -41,7 +41,7 @@ _ACT_WEIGHTS = torch.tensor([{"forget": 2.0, "end": 1.3}.get(act, 1.0) for act i
 class _Packed:
     """An episode with its sentences end to end, after the layers that never change."""
 
-    episode: Episode
+    episode: LabelledChat
     states: Tensor  # [tokens, width]
     owners: Tensor  # [tokens]
 
@@ -73,7 +73,7 @@ class TrainableReader(nn.Module):
         return states
 
     @torch.no_grad()
-    def pack(self, episode: Episode, tokenizer: Tokenizer) -> _Packed:
+    def pack(self, episode: LabelledChat, tokenizer: Tokenizer) -> _Packed:
         ids = [torch.tensor([tokenizer.encode(line.sentence.text).ids]) for line in episode]
         states = torch.cat([self.pooled.encoder.embeddings(each)[0] for each in ids])
         owners = torch.cat([torch.full((each.shape[1],), at) for at, each in enumerate(ids)])
@@ -86,12 +86,12 @@ class TrainableReader(nn.Module):
         members = (torch.arange(len(packed.episode))[:, None] == packed.owners).float()
         return normalize(members @ states)
 
-    def forward(self, vectors: Tensor, episode: Episode) -> Tensor:
+    def forward(self, vectors: Tensor, episode: LabelledChat) -> Tensor:
         """Returns a logit for each act, and then the importance, for each sentence."""
         outputs: Tensor = self.output(gelu(self.hidden(self.inputs(vectors, episode)), approximate="tanh"))
         return outputs
 
-    def inputs(self, vectors: Tensor, episode: Episode) -> Tensor:
+    def inputs(self, vectors: Tensor, episode: LabelledChat) -> Tensor:
         mix, flags = map(torch.from_numpy, surroundings([line.sentence for line in episode]))
         vectors = vectors * vectors.shape[1] ** 0.5
         # Whole neighbours are dropped too, so that a plain sentence reads the same in any company.
@@ -100,7 +100,7 @@ class TrainableReader(nn.Module):
         return torch.cat([dropout(vectors, 0.15, self.training), around, 3 * flags], dim=1)
 
 
-def train_reader(episodes: Sequence[Episode], out: Path, epochs: int = EPOCHS) -> None:
+def train_reader(episodes: Sequence[LabelledChat], out: Path, epochs: int = EPOCHS) -> None:
     torch.manual_seed(0)
     rng, model, tokenizer = random.Random(0), TrainableReader(), load_tokenizer()
     model.training = False
@@ -146,7 +146,7 @@ def load_tokenizer() -> Tokenizer:
     return tokenizer
 
 
-def retyped(episode: Episode, rng: random.Random) -> Episode:
+def retyped(episode: LabelledChat, rng: random.Random) -> LabelledChat:
     """Returns the episode with the user's case and full stops changed, so that no act rests on them."""
 
     def retype(text: str) -> str:
@@ -164,7 +164,7 @@ def retyped(episode: Episode, rng: random.Random) -> Episode:
     ]
 
 
-def _act_loss(outputs: Tensor, episode: Episode) -> Tensor:
+def _act_loss(outputs: Tensor, episode: LabelledChat) -> Tensor:
     acts = torch.tensor([ACTS.index(line.act) if line.act else _UNKNOWN for line in episode])
     importance = torch.tensor([float(line.importance) for line in episode])
     misjudged = (outputs[:, -1] + 2 - importance).square() * (importance > 0)

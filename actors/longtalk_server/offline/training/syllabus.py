@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from longtalk_server.offline.training.episodes import Episode
+from longtalk_server.offline.training.episodes import LabelledChat
 from longtalk_server.offline.training.lessons import SELF, Lesson, Point, episode_lessons, talk_lessons
 from longtalk_server.offline.training.wording import (
     LANGUAGES,
@@ -58,7 +58,7 @@ _CREDENTIALS = "code", "password", "pin", "key", "card"
 
 
 class Syllabus:
-    def __init__(self, folder: Path, episodes: Sequence[Episode], talk: Sequence[str]) -> None:
+    def __init__(self, folder: Path, episodes: Sequence[LabelledChat], talk: Sequence[str]) -> None:
         """`talk` is ordinary sentences, none of which asks anything of memory."""
         self._rng = random.Random(0)
         self._grammars = {

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, Connection, Engine, delete, func, select, update
 
 from longtalk_server.store import jobs
-from longtalk_server.store.schema import borrowings, digests, profiles, sessions, snapshots, traces
+from longtalk_server.store.schema import borrowings, digests, episodes, profiles, sessions, snapshots, traces
 from longtalk_server.store.sessions import Scope, Session, lock_user, owner_of
 
 
@@ -44,6 +44,11 @@ class Fence:
         self.connection.execute(delete(digests).where(digests.c.session == key, digests.c.through >= first))
         if (head := self.sessions[key].head) is not None:
             jobs.enqueue(self.connection, key, "compact", head)
+
+
+def drop_episodes(connection: Connection, key: str, first: int) -> None:
+    """Drops the episodes that may rest on the session's messages from `first` on."""
+    connection.execute(delete(episodes).filter_by(session=key).where(episodes.c.last >= first))
 
 
 def sessions_of(scope: Scope) -> ColumnElement[bool]:

@@ -17,7 +17,6 @@ from longtalk_server.errors import NotFoundError
 from longtalk_server.memory.journal.profile import Entry
 from longtalk_server.store import jobs
 from longtalk_server.store.database import in_batches
-from longtalk_server.store.episodes import drop_episodes
 from longtalk_server.store.log import events_at
 from longtalk_server.store.masks import OF_HIDE, add_spans, inherited, masks_of
 from longtalk_server.store.schema import events, hides
@@ -25,7 +24,7 @@ from longtalk_server.store.schema import hidden_spans as spans
 from longtalk_server.store.schema import profile_entries as entries
 from longtalk_server.store.sessions import Scope, Session, lock
 from longtalk_server.store.withdrawal.carrying import carry
-from longtalk_server.store.withdrawal.fence import Fence, fenced
+from longtalk_server.store.withdrawal.fence import Fence, drop_episodes, fenced
 
 MOST_CARRIED = 500
 """Of the messages that a session gained while a request was being resolved, so many are searched."""

@@ -11,11 +11,11 @@ from sqlalchemy import Engine, Select, bindparam, select, text
 from longtalk_server.domain.hides import masked_reading
 from longtalk_server.domain.readings import READER_VERSION, Reading
 from longtalk_server.store.database import pack, unpack
-from longtalk_server.store.episodes import drop_episodes
 from longtalk_server.store.jobs import enqueue_profile
 from longtalk_server.store.masks import masks_of
 from longtalk_server.store.schema import readings
 from longtalk_server.store.sessions import Session, lock
+from longtalk_server.store.withdrawal.fence import drop_episodes
 
 MAX_FAR_READINGS = 10_000
 

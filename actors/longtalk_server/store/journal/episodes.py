@@ -13,7 +13,7 @@ from longtalk_server.domain.events import Path
 from longtalk_server.domain.readings import READER_VERSION
 from longtalk_server.memory.journal.episodes import Episode
 from longtalk_server.memory.journal.journal import MOST_AHEAD, last_day_ahead
-from longtalk_server.memory.journal.lines import KEPT, Where
+from longtalk_server.memory.journal.lines import KEPT, Address
 from longtalk_server.store.database import pack, unpack
 from longtalk_server.store.schema import episodes, sessions
 from longtalk_server.store.sessions import Session, lock, lock_user
@@ -52,7 +52,7 @@ class Episodes:
                 found[key] = list({each.first: each for each in (*found.get(key, ()), *held)}.values())
         return found
 
-    def holding(self, places: Sequence[Where]) -> dict[str, list[Episode]]:
+    def holding(self, places: Sequence[Address]) -> dict[str, list[Episode]]:
         """Returns the episodes that hold those places, which name their sessions by key."""
         c = episodes.c
         parts = (
@@ -100,11 +100,6 @@ class Episodes:
         for key, body in connection.execute(query).all():
             found.setdefault(key, []).append(unpack(body, Episode))
         return found
-
-
-def drop_episodes(connection: Connection, key: str, first: int) -> None:
-    """Drops the episodes that may rest on the session's messages from `first` on."""
-    connection.execute(delete(episodes).filter_by(session=key).where(episodes.c.last >= first))
 
 
 def _row(episode: Episode) -> dict[str, object]:

@@ -13,13 +13,12 @@ from sqlalchemy import ColumnElement, Engine, bindparam, delete, insert, select,
 from longtalk_server.errors import ConflictError
 from longtalk_server.memory.journal.profile import Entry, Profile
 from longtalk_server.store.database import encoded
-from longtalk_server.store.episodes import drop_episodes
 from longtalk_server.store.jobs import enqueue_profile
 from longtalk_server.store.schema import profile_entries as entries
 from longtalk_server.store.schema import profiles, sessions
 from longtalk_server.store.search.far import Places, at
 from longtalk_server.store.sessions import Scope, Session, lock, lock_user, writing
-from longtalk_server.store.withdrawal.fence import fenced
+from longtalk_server.store.withdrawal.fence import drop_episodes, fenced
 
 WORTHIEST = 128
 NEWEST = 32

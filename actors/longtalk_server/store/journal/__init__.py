@@ -1,0 +1,1 @@
+"""What is derived for the journal: readings, episodes and the entries of profiles."""
