@@ -312,7 +312,7 @@ async def test_a_turn_keeps_to_its_branch_when_a_read_moves_the_session_meanwhil
     await session.say("The parcel is green.")
     await stack.settle()
 
-    async def search_far(self, across_sessions):
+    async def search_far(self, across_sessions, query):
         await self._actor.ask(lambda working: None, 1)
 
     monkeypatch.setattr(Retrieval, "search_far", search_far)

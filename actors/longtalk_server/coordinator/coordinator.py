@@ -5,7 +5,6 @@ import math
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 
 from longtalk_server.contracts.coordinator import Ask, BuiltContext, Erased, SearchRequest, TurnEvent
 from longtalk_server.contracts.decode import Sampling, context_of
@@ -17,7 +16,7 @@ from longtalk_server.coordinator.erasure.scrubbing import Scrubber
 from longtalk_server.coordinator.far_search import catch_up_profile
 from longtalk_server.coordinator.pool import LiveSession, SessionPool
 from longtalk_server.coordinator.replying import lacks, sharing_in, with_images
-from longtalk_server.coordinator.retrieval import Retrieval
+from longtalk_server.coordinator.retrieval import Retrieval, SessionSource
 from longtalk_server.coordinator.searching import READ_PATIENCE, Results, search_session, search_user
 from longtalk_server.coordinator.services import Services
 from longtalk_server.coordinator.stateless import answer_stateless, prompt_size, stateless_prompt
@@ -26,6 +25,7 @@ from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Draft
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import OverloadedError, ReusedIdError
+from longtalk_server.memory.building import build_prompt
 from longtalk_server.memory.prompt.snapshot import Prompt
 from longtalk_server.memory.views.audit import Audit, audit
 from longtalk_server.memory.views.tiers import Tiers, list_tiers
@@ -147,18 +147,12 @@ class Coordinator:
         """The prompt that a turn would have."""
         await self._check_fits(live.actor.scope, ask)
         leaf: Leaf = "head" if ask.parent_id is None else None
-        asked = ask.drafts[-1] if ask.drafts else None
         if ask.parent_id:
             session = await asyncio.to_thread(self._store.sessions.require, live.actor.scope)
             parent = await asyncio.to_thread(self._store.log.message, session.key, ask.parent_id)
-            leaf, asked = parent.seq, asked or parent
+            leaf = parent.seq
         retrieval = Retrieval(live.actor, patience=READ_PATIENCE)
-        await retrieval.catch_up(leaf)
-        await retrieval.heed()
-        await retrieval.track(asked.text if asked and asked.role == "user" else "")
-        written = ask.drafts[-1].placed(0, None, datetime.now(UTC)).when if ask.drafts else None
-        await retrieval.search_far(ask.across_sessions, written=written)
-        return await retrieval.prompt(ask, stored=False), retrieval
+        return await build_prompt(SessionSource(retrieval, ask, leaf)), retrieval
 
     async def count_tokens(self, *, ask: Ask) -> int:
         return await asyncio.to_thread(prompt_size, self._services, ask)

@@ -32,8 +32,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 JUST_WRITTEN_S = 60.0
-REBUILDS = 4
-"""How often a request builds its prompt, if the user's epoch keeps changing under it."""
 _CATCH_UP_DEADLINES = 5
 _POLL_S = 0.05
 
@@ -49,14 +47,22 @@ class FarSearch:
         self.known_journal: UserJournal | None = None
         """What the session holds of its user's journal, which is read again only if it has changed."""
         self.degraded: tuple[str, ...] = ()
+        self._tracking: dict[str, asyncio.Task[Vectors | None]] = {}
 
-    async def track(self, text: str) -> None:
+    def start_tracking(self, text: str) -> None:
+        """Has the text encoded while the request does other things."""
+
         async def encode() -> Vectors:
             async with self._services.tracking.of(self._tenant):
                 return await self._services.tracker.track(text)
 
-        if text:
-            self.vector = await self.in_time("tracker", encode())
+        if text and text not in self._tracking:
+            self._tracking[text] = asyncio.create_task(self.in_time("tracker", encode()))
+
+    async def track(self, text: str) -> Vectors | None:
+        self.start_tracking(text)
+        self.vector = await self._tracking[text] if text else None
+        return self.vector
 
     async def await_profile(self, reach: Reach) -> None:
         """Gives the work on what the user has just said elsewhere a moment to finish."""
@@ -127,7 +133,8 @@ class FarSearch:
             return await asyncio.wait_for(call, deadline_s or self._deadline_s)
         except Exception as error:
             log.warning("Going on without the %s: %s", peer, type(error).__name__)
-            self.degraded += (peer,)
+            if peer not in self.degraded:
+                self.degraded += (peer,)
             return None
 
 

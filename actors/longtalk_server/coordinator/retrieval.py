@@ -1,20 +1,21 @@
 """Builds a session's prompt from what it holds, and from what its peers and the store can add in time."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import partial
 from typing import TypeVar
 
 from longtalk_server.contracts.coordinator import Ask
 from longtalk_server.coordinator.actor import Leaf, SessionActor
-from longtalk_server.coordinator.far_search import REBUILDS, FarSearch
+from longtalk_server.coordinator.far_search import FarSearch
 from longtalk_server.coordinator.working_set import WorkingSet
 from longtalk_server.domain.events import Message
+from longtalk_server.domain.vectors import Vectors
 from longtalk_server.errors import ConflictError
+from longtalk_server.memory.building import Building, Querying
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest
-from longtalk_server.memory.search.far import LEADS
+from longtalk_server.memory.search.far import LEADS, Far
 from longtalk_server.runtime.reading import heed, read_once
 from longtalk_server.store.search.far import Reach
 from longtalk_server.store.sessions import Session
@@ -33,15 +34,9 @@ class Retrieval(FarSearch):
     def __init__(self, actor: SessionActor, *, patience: float = 1) -> None:
         super().__init__(actor.services, actor.scope.tenant, patience=patience)
         self._actor = actor
-        self._asked = ""
-        self._search_again: Callable[[], Awaitable[None]]
-
-    async def track(self, text: str, *, by_meaning: bool = True) -> None:
-        self._asked = text
-        await super().track(text if by_meaning else "")
 
     async def catch_up(self, leaf: Leaf) -> None:
-        """Brings the session up to date with the store. A request does this once."""
+        """Brings the session up to date with the store."""
 
         def note(working: WorkingSet) -> None:
             self._session, self._path, self._leaf = working.session, working.path, working.memory.leaf
@@ -92,54 +87,66 @@ class Retrieval(FarSearch):
         """Runs `work` on the path that the request caught up with."""
         return await self._actor.ask(work, self._leaf, catch_up=False)
 
-    async def search_far(
-        self, across_sessions: bool, count: int = LEADS, written: datetime | None = None
-    ) -> None:
-        """Fetches what the coordinator does not hold, if there is any such thing.
-
-        `written` is the time of a message that is not in the log.
-        """
-        self.far, self._search_again = None, partial(self.search_far, across_sessions, count, written)
+    async def search_far(self, across_sessions: bool, query: Querying, count: int = LEADS) -> Far | None:
+        """Fetches what the coordinator does not hold, if there is any such thing."""
+        self.far = None
         session, across = self._session, across_sessions and not self._session.private
         reach = Reach(session.tenant, session.user_id, across, session, self._path, self._held_from)
         if across or reach.before:
             if self._is_fresh:
                 await self.await_profile(reach)
-            query = await self.ask(lambda w: w.memory.first_query(self._asked, written))
-            await self.gather(reach, query, count)
+            await self.gather(reach, await self.ask(lambda working: query(working.memory)), count)
+        return self.far
 
-    async def prompt(self, ask: Ask, *, stored: bool) -> Prompt:
-        """Returns the path's prompt, with the drafts at its end unless they are `stored` already.
 
-        If any of the user's text was withdrawn since the request caught up, it searches and builds again.
-        """
-        for _ in range(REBUILDS - 1):
-            with suppress(ConflictError):
-                return await self._build(ask, stored=stored)
-            await self.catch_up(self._leaf)
-            await self._search_again()
-        return await self._build(ask, stored=stored)
+@dataclass(frozen=True, slots=True)
+class SessionSource:
+    """The `PromptSource` of a stored session, on the path down to `leaf`."""
 
-    async def _build(self, ask: Ask, *, stored: bool) -> Prompt:
-        """Only a turn, whose messages are stored, swaps in the snapshot that its prompt needs. For any other
-        request nothing changes, and that snapshot bears the version that a turn would give it.
+    retrieval: Retrieval
+    ask: Ask
+    leaf: Leaf
+    is_turn: bool = False
+    """A turn has stored its drafts already. Another request's follow the path in its prompt alone."""
+    on_encoded: Callable[[], None] = lambda: None
+
+    async def current(self) -> tuple[PromptRequest, Message | None]:
+        def read(working: WorkingSet) -> tuple[PromptRequest, Message | None]:
+            pending, parent = [], working.memory.leaf
+            for seq, draft in enumerate(() if self.is_turn else self.ask.drafts, working.session.version):
+                pending.append(draft.placed(seq, parent, datetime.now(UTC)))
+                parent = seq
+            return PromptRequest(
+                self.ask.instructions, pending, self.ask.widen
+            ), working.memory.history.newest
+
+        await self.retrieval.catch_up(self.leaf)
+        await self.retrieval.heed()
+        return await self.retrieval.ask(read)
+
+    async def encode(self, text: str) -> Vectors | None:
+        vector = await self.retrieval.track(text)
+        self.on_encoded()
+        return vector
+
+    async def fetch(self, query: Querying, vector: Vectors | None) -> Far | None:
+        return await self.retrieval.search_far(self.ask.across_sessions, query)
+
+    async def build(self, building: Building) -> Prompt:
+        """Only a turn swaps in the snapshot that its prompt needs. For any other request nothing changes, and
+        that snapshot bears the version that a turn would give it.
         """
 
         def build(working: WorkingSet) -> Prompt:
-            if working.session.epoch != self.epoch:  # Another call has woken the session anew.
+            if working.session.epoch != self.retrieval.epoch:  # Another call has woken the session anew.
                 raise ConflictError("Some of the user's text was erased or hidden meanwhile.")
-            pending, parent = [], working.memory.leaf
-            for seq, draft in enumerate(() if stored else ask.drafts, working.session.version):
-                pending.append(draft.placed(seq, parent, datetime.now(UTC)))
-                parent = seq
-            request = PromptRequest(ask.instructions, pending, ask.widen)
-            prompt = working.memory.build(request, self.vector, self.far, working.planned)
-            across = ask.across_sessions and not working.session.private
+            prompt = building(working.memory, working.planned)
+            across = self.ask.across_sessions and not working.session.private
             prompt = replace(prompt, trace=replace(prompt.trace, across=across))
             working.borrow(prompt.lenders)
             if prompt.snapshot.version == working.memory.snapshot.version:
                 return prompt
-            if not stored:
+            if not self.is_turn:
                 snapshot = replace(prompt.snapshot, version=working.session.snapshots + 1)
             elif prompt.snapshot.through < 0 or prompt.snapshot.through in working.path:
                 snapshot = working.swap(prompt.snapshot)
@@ -147,4 +154,4 @@ class Retrieval(FarSearch):
                 return prompt
             return replace(prompt, snapshot=snapshot, trace=replace(prompt.trace, snapshot=snapshot.version))
 
-        return await self.ask(build)
+        return await self.retrieval.ask(build)

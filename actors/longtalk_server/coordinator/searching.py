@@ -31,8 +31,10 @@ async def search_session(actor: SessionActor, query: SearchRequest) -> Results:
 
     search = Retrieval(actor, patience=READ_PATIENCE)
     await search.catch_up("head")
-    await search.track(query.text, by_meaning=not query.keywords_only)
-    await search.search_far(query.across_sessions, max(query.limit, LEADS))
+    await search.track("" if query.keywords_only else query.text)
+    await search.search_far(
+        query.across_sessions, lambda memory: memory.first_query(query.text), max(query.limit, LEADS)
+    )
     return await search.ask(find), search.degraded
 
 

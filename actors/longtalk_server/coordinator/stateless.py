@@ -10,18 +10,21 @@ from uuid import uuid4
 
 from longtalk_server.contracts.coordinator import Ask, Finished, Started, TurnEvent
 from longtalk_server.contracts.decode import Done, Gap, Generation, Sampling, SharedBy, context_of
-from longtalk_server.coordinator.far_search import REBUILDS, FarSearch
+from longtalk_server.coordinator.far_search import FarSearch
 from longtalk_server.coordinator.playbacks import PlayedHistory
 from longtalk_server.coordinator.replying import as_sent, check_count, lacks, with_images
 from longtalk_server.coordinator.services import Services
 from longtalk_server.domain.chat import ChatMessage, Instructions, described
-from longtalk_server.domain.events import as_chat
+from longtalk_server.domain.events import Message, as_chat
 from longtalk_server.domain.hides import Mask, masked
+from longtalk_server.domain.vectors import Vectors
 from longtalk_server.errors import ConflictError, ContextOverflowError
 from longtalk_server.memory.agent.pairing import paired, reasoning_in_loop
+from longtalk_server.memory.building import Building, Querying, build_prompt
 from longtalk_server.memory.prompt.budget import LEAST_BUDGET_TOKENS
 from longtalk_server.memory.prompt.render import system_message
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest
+from longtalk_server.memory.search.far import Far
 from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.upkeep import plan_upkeep
 from longtalk_server.runtime.fairness import Pacer
@@ -87,51 +90,59 @@ async def sharing_of(services: Services, caller: Scope) -> SharedBy:
 
 
 async def stateless_prompt(services: Services, caller: Scope, ask: Ask) -> tuple[Prompt, tuple[str, ...]]:
-    """Plays the history as a new session. Returns its prompt, and the parts that it did without.
-
-    Nothing is embedded or summarised, since the caller is waiting. If any of the user's text is withdrawn
-    meanwhile, the prompt is built again.
-    """
-    run, owner = partial(services.threads.run, caller.tenant), owner_of(caller.tenant, caller.user_id)
-    await run(services.memory.budget.check_fits, ask.instructions, ask.drafts[-1])
-    if not caller.user_id:
-        return await _build(services, caller, ask, {})
-    _, epoch = await run(services.store.profiles.counters, owner)
-    for _ in range(REBUILDS):
-        copies = await run(services.store.hides.masks_for_copies, owner, ask.drafts)
-        built = await _build(services, caller, ask, copies)
-        seen, (_, epoch) = epoch, await run(services.store.profiles.counters, owner)
-        if epoch == seen:
-            return built
-    raise ConflictError("Some of the user's text was erased or hidden meanwhile.")
+    """Plays the history as a new session. Returns its prompt, and the parts that it did without."""
+    check = services.memory.budget.check_fits
+    await services.threads.run(caller.tenant, check, ask.instructions, ask.drafts[-1])
+    source = _HistorySource(services, caller, ask)
+    return await build_prompt(source), source.search.degraded
 
 
-async def _build(
-    services: Services, caller: Scope, ask: Ask, copies: Mapping[int, Sequence[Mask]]
-) -> tuple[Prompt, tuple[str, ...]]:
-    run, search = partial(services.threads.run, caller.tenant), FarSearch(services, caller.tenant)
-    config = replace(services.memory, pace=Pacer(lambda: services.gaps.outrank(caller)))
-    played, seq = services.playbacks.take(caller, config), len(ask.drafts) - 1
-    await run(played.follow, ask.drafts[:-1], copies, config)
-    last = masked(
-        ask.drafts[-1].placed(seq, seq - 1 if seq else None, datetime.now(UTC)), copies.get(seq, ())
-    )
-    if await asyncio.to_thread(_overflows, services, ask):
-        patience_s = _READ_PATIENCE * services.settings.coordinator.deadline_ms / 1000
-        # An old sentence must not become a note while a later one that may revise it is unread.
-        if await search.in_time("reader", _read(services, played), patience_s):
-            await run(played.use_readings, blocking_naming(services.tracker))
-    memory = played.memory
-    await run(_pause, memory, ask.instructions)
-    if ask.across_sessions:
-        asked, reach = last.text * (last.role == "user"), Reach(caller.tenant, caller.user_id, across=True)
-        await asyncio.gather(search.track(asked), search.await_profile(reach))
-        await search.gather(reach, memory.first_query(asked, last.when))
-    prompt = await run(
-        memory.build, PromptRequest(ask.instructions, [last], ask.widen), search.vector, search.far
-    )
-    services.playbacks.keep(caller, played)
-    return prompt, search.degraded
+class _HistorySource:
+    """The `PromptSource` of a request's history. Nothing is embedded or summarised: the caller waits."""
+
+    def __init__(self, services: Services, caller: Scope, ask: Ask) -> None:
+        self._services, self._caller, self._ask = services, caller, ask
+        self._run = partial(services.threads.run, caller.tenant)
+        self.search = FarSearch(services, caller.tenant)
+        self._played: PlayedHistory
+        self._read_at: SharedBy | None = None
+
+    async def current(self) -> tuple[PromptRequest, Message | None]:
+        services, caller, ask = self._services, self._caller, self._ask
+        copies: Mapping[int, Sequence[Mask]] = {}
+        if caller.user_id:
+            self._read_at = await sharing_of(services, caller)
+            copies = await self._run(services.store.hides.masks_for_copies, self._read_at.user, ask.drafts)
+        config = replace(services.memory, pace=Pacer(lambda: services.gaps.outrank(caller)))
+        self._played = played = services.playbacks.take(caller, config)
+        await self._run(played.follow, ask.drafts[:-1], copies, config)
+        if await asyncio.to_thread(_overflows, services, ask):
+            patience_s = _READ_PATIENCE * services.settings.coordinator.deadline_ms / 1000
+            # An old sentence must not become a note while a later one that may revise it is unread.
+            if await self.search.in_time("reader", _read(services, played), patience_s):
+                await self._run(played.use_readings, blocking_naming(services.tracker))
+        await self._run(_pause, played.memory, ask.instructions)
+        seq = len(ask.drafts) - 1
+        last = ask.drafts[-1].placed(seq, seq - 1 if seq else None, datetime.now(UTC))
+        request = PromptRequest(ask.instructions, [masked(last, copies.get(seq, ()))], ask.widen)
+        return request, played.memory.history.newest
+
+    async def encode(self, text: str) -> Vectors | None:
+        return await self.search.track(text if self._ask.across_sessions else "")
+
+    async def fetch(self, query: Querying, vector: Vectors | None) -> Far | None:
+        reach = Reach(self._caller.tenant, self._caller.user_id, self._ask.across_sessions)
+        if reach.across:
+            await self.search.await_profile(reach)
+            await self.search.gather(reach, await self._run(query, self._played.memory))
+        return self.search.far
+
+    async def build(self, building: Building) -> Prompt:
+        prompt: Prompt = await self._run(building, self._played.memory, None)
+        if self._read_at and self._read_at != await sharing_of(self._services, self._caller):
+            raise ConflictError("Some of the user's text was erased or hidden meanwhile.")
+        self._services.playbacks.keep(self._caller, self._played)
+        return prompt
 
 
 def prompt_size(services: Services, ask: Ask) -> int:

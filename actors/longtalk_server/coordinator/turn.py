@@ -35,9 +35,10 @@ from longtalk_server.coordinator.replying import (
     sharing_in,
     with_images,
 )
-from longtalk_server.coordinator.retrieval import Retrieval
-from longtalk_server.domain.events import Draft, MessageStatus
+from longtalk_server.coordinator.retrieval import Retrieval, SessionSource
+from longtalk_server.domain.events import MessageStatus
 from longtalk_server.errors import ConflictError, ContextOverflowError, ErasedError, UnavailableError
+from longtalk_server.memory.building import build_prompt
 from longtalk_server.memory.prompt.budget import apportioned
 from longtalk_server.memory.prompt.snapshot import Snapshot
 from longtalk_server.store.derived import Provenance
@@ -103,7 +104,8 @@ class Turn:
         actor, ask, retrieval = self._actor, self._ask, Retrieval(self._actor)
 
         # 1. Store the caller's messages, while the tracker reads the last of them.
-        tracking = asyncio.create_task(self._track(retrieval))
+        if ask.drafts and ask.drafts[-1].role == "user":
+            retrieval.start_tracking(ask.drafts[-1].text)
         lease = await when_free(
             actor,
             lambda: self._store.requests.begin(self.request, ask.drafts, ask.parent_id, aside=ask.aside),
@@ -116,14 +118,7 @@ class Turn:
 
         heartbeat = asyncio.create_task(self._keep(lease))
         try:
-            # 2. Catch up with the store, heed any request to forget, and gather what the peers have in time.
-            await retrieval.catch_up(lease.parent)
-            await retrieval.heed()
-            await tracking
-            self._lap("track")
-            await retrieval.search_far(ask.across_sessions)
-
-            # 3. Build the prompt and stream the reply. If an upstream finds it too long, try a shorter one.
+            # 2. Build the prompt and stream the reply. If an upstream finds it too long, try a shorter one.
             try:
                 done, snapshot = await self._answer(lease, retrieval)
             except ContextOverflowError as overflow:
@@ -138,7 +133,7 @@ class Turn:
         finally:
             heartbeat.cancel()
 
-        # 4. Store the reply, and only then say that it is finished.
+        # 3. Store the reply, and only then say that it is finished.
         timings_ms = {**self._timings_ms, "total": self._elapsed_ms()}
         finished = Finished(
             lease.reply_id,
@@ -159,7 +154,10 @@ class Turn:
     async def _answer(self, lease: Lease, retrieval: Retrieval) -> tuple[Done, Snapshot]:
         """Returns the prompt's snapshot too. What lands after the prompt is built cannot touch the reply."""
         instructions, services = self._ask.instructions, self._actor.services
-        prompt = await retrieval.prompt(self._ask, stored=True)
+        source = SessionSource(
+            retrieval, self._ask, lease.parent, is_turn=True, on_encoded=lambda: self._lap("track")
+        )
+        prompt = await build_prompt(source)
         self._provenance = Provenance(
             instructions.lasting, prompt.trace, bool(prompt.lenders), retrieval.epoch
         )
@@ -185,17 +183,6 @@ class Turn:
         if not (self._ask.drafts and may_ask_to_hide(self._ask.drafts[-1].text)):
             return ()
         return tuple(await asyncio.to_thread(self._store.hides.asked_by, retrieval.holder, lease.parent_id))
-
-    async def _track(self, retrieval: Retrieval) -> None:
-        asked = self._ask.drafts[-1] if self._ask.drafts else None
-        with contextlib.suppress(Exception):  # Storing the request reports an unknown session or parent.
-            asked = asked or await asyncio.to_thread(self._read_parent)
-        if asked and asked.role == "user":
-            await retrieval.track(asked.text)
-
-    def _read_parent(self) -> Draft:
-        key = self._store.sessions.require(self._actor.scope).key
-        return self._store.log.message(key, self._ask.parent_id or "")
 
     async def _decode(self, generation: Generation) -> Done:
         """Streams into the feed until decode is done, or is stopped."""

@@ -7,14 +7,15 @@ builds when every pause is long enough for its work.
 from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import Protocol, cast
 
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.hides import Place, masked, masked_reading
 from longtalk_server.domain.readings import InContext, Reading
 from longtalk_server.domain.vectors import Vectors, as_stored
+from longtalk_server.memory.building import Building, Querying, build_prompt
 from longtalk_server.memory.journal.compaction import STEP_MESSAGES, Compaction
 from longtalk_server.memory.journal.entries import entries_of, lasting_sentences
 from longtalk_server.memory.journal.episodes import Episode, cut_episodes
@@ -75,7 +76,7 @@ class Playback:
         self.instructions: Instructions | None = None
         self.encoder, self.reader, self.summarises = encoder, reader, summarises
         self.writer: Writer | None = None
-        self._planned: Snapshot | None = None
+        self.planned: Snapshot | None = None
         self._indexed = -1
 
     def append(self, message: Message, trace: Trace | None = None) -> None:
@@ -83,17 +84,21 @@ class Playback:
         self.memory.append(self._masked(message), trace)
 
     def prompt(self, pending: Sequence[Message] = (), *, widen: bool = False) -> Prompt:
-        """Returns the prompt for the next reply, and changes nothing."""
-        asked = "".join(message.text for message in (pending or self.log)[-1:] if message.role == "user")
-        vector = self.encoder.track(asked) if self.encoder and asked else None
+        """Returns the prompt for the next reply. Like a server, it first heeds any request to forget."""
         request = PromptRequest(self.instructions or Instructions(), pending, widen)
-        return self.memory.build(request, vector, self._far(asked, vector, pending), self._planned)
+        try:
+            build_prompt(_PlayedSource(self, request)).send(None)
+        except StopIteration as built:  # The source never waits, so no event loop is needed.
+            return cast(Prompt, built.value)
+        raise AssertionError
 
-    def reply(self, message: Message, *, widen: bool = False) -> Prompt:
-        """Adds a reply as a turn would, and returns the prompt that it answers. A `pause` follows a turn."""
+    def heed(self) -> None:
         unread = self._after(self.memory.threads.through)
         if any(each.role == "user" and may_ask_to_hide(each.text) for each in unread):
             self._read(unread)
+
+    def reply(self, message: Message, *, widen: bool = False) -> Prompt:
+        """Adds a reply as a turn would, and returns the prompt that it answers. A `pause` follows a turn."""
         prompt = self.prompt(widen=widen)
         self._carry_to(message)
         if prompt.snapshot is not self.memory.snapshot:
@@ -111,9 +116,9 @@ class Playback:
                 while self.memory.digest.through < plan.compact_through:
                     self.compact()
         if plan.freeze and self.instructions:
-            self._planned = self.memory.next_snapshot(self.instructions)
-        if plan.swap and self._planned:
-            self._swap(self._planned)
+            self.planned = self.memory.next_snapshot(self.instructions)
+        if plan.swap and self.planned:
+            self._swap(self.planned)
         if is_overtaken(plan, self.memory, self.instructions):
             self.pause()
 
@@ -131,7 +136,7 @@ class Playback:
 
     def _swap(self, snapshot: Snapshot) -> None:
         self.memory.swap(snapshot)
-        self._planned = None
+        self.planned = None
 
     def _after(self, seq: int) -> list[Message]:
         return self.log[bisect_right(self.log, seq, key=lambda message: message.seq) :]
@@ -156,7 +161,7 @@ class Playback:
     def _remask(self) -> None:
         """Derives the session anew from its masked log, as the store has a coordinator and its peers do."""
         indexed, self.memory = self._indexed, SessionMemory(self.memory.config)
-        self._planned, self._indexed = None, -1
+        self.planned, self._indexed = None, -1
         for message in self.log:
             self.memory.append(self._masked(message))
         self.memory.read([self._reading(each) for each in self.log if each.seq in self.readings])
@@ -208,15 +213,34 @@ class Playback:
         episodes = cut_episodes((self._reading(each, outside=True) for each in read), shared.get)
         return [each.named(self._session) for each in episodes]
 
-    def _far(self, asked: str, vector: Vectors | None, pending: Sequence[Message]) -> Far | None:
+    def fetch(self, query: Querying, vector: Vectors | None) -> Far | None:
         before = self.memory.oldest_indexed or 0
         if not (self._has_user or (before and self.encoder)):
             return None
-        query = self.memory.first_query(asked, pending[-1].when if pending else None)
-        far = self._stored.fetch(query, vector, self._session, before, across=self._has_user)
+        far = self._stored.fetch(query(self.memory), vector, self._session, before, across=self._has_user)
         if not self._has_user:
             return far
         known = self.memory.user_journal
         return replace(
             far, journal=self._stored.journal(self._session, self.memory.config.episodes_read, known)
         )
+
+
+@dataclass(frozen=True, slots=True)
+class _PlayedSource:
+    playback: Playback
+    request: PromptRequest
+
+    async def current(self) -> tuple[PromptRequest, Message | None]:
+        self.playback.heed()
+        return self.request, self.playback.memory.history.newest
+
+    async def encode(self, text: str) -> Vectors | None:
+        encoder = self.playback.encoder
+        return encoder.track(text) if encoder and text else None
+
+    async def fetch(self, query: Querying, vector: Vectors | None) -> Far | None:
+        return self.playback.fetch(query, vector)
+
+    async def build(self, building: Building) -> Prompt:
+        return building(self.playback.memory, self.playback.planned)
