@@ -14,6 +14,7 @@ from longtalk_server.offline.replay import Player, ReplayCase, replay
 from longtalk_server.settings import Settings
 from stack import KEY, MODEL, chatter, tracker
 
+ZONE = "Asia/Shanghai"
 TOOLS = [{"type": "function", "function": {"name": "weather", "description": "The forecast for a city."}}]
 ASKED = {
     1: KEY,
@@ -33,7 +34,7 @@ def replay_file(path, **settings):
 
 @pytest.mark.parametrize("index_chars", [2_500, 100_000])
 async def test_replayed_equals_served(make_stack, index_chars):
-    stack = make_stack(real_tracker=True, budget=900, memory={"index_chars": index_chars})
+    stack = make_stack(real_tracker=True, budget=900, memory={"index_chars": index_chars}, timezone=ZONE)
     session, options = stack.session(), pb.PromptOptions(system="Be brief.", tools=map(to_tool, TOOLS))
 
     async def turn(reply, **sent):
@@ -56,7 +57,7 @@ async def test_replayed_equals_served(make_stack, index_chars):
         {"role": "system", "content": "Be brief."},
         *(to_openai(m) | {"time": m.receive_time} for m in stored),
     ]
-    case = ReplayCase.parse(json.dumps({"id": 1, "messages": log, "tools": TOOLS}))
+    case = ReplayCase.parse(json.dumps({"id": 1, "messages": log, "tools": TOOLS}), ZONE)
     prompts = Player(stack.memory, tracker(), case.tools).play(case.messages)
     assert [p.messages for p in prompts] == [g.context.messages for g in stack.decoder.generations]
 
