@@ -33,7 +33,7 @@ DRAWS = {
     "passing": 40,
     "yearly": 40,
     "job": 24,
-    "leans": 26,
+    "leans": 40,
     "commits": 20,
     "replies": 16,
 }
@@ -135,7 +135,7 @@ def _by_act(folder: Path) -> Iterator[Taught]:
             yield text, {"tells": 1} | stands_alone | ({"passing": 0, "yearly": 0} if is_timeless else {})
         elif act == "agree":
             yield text, _LABELS["leans"]
-        elif act in ("ask", "paste", "forget"):
+        elif act in ("ask", "forget"):
             yield text, _LABELS["idle"]
 
 

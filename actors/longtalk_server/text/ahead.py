@@ -31,13 +31,14 @@ _YEAR = re.compile(r"\d{4}|year|年")
 def periods_ahead(text: str, today: date, *, looks_ahead: bool = False) -> list[Period]:
     """Returns the periods that are not over yet.
 
-    If the text is known to look ahead, a day without a year means its next turn, and not its last.
+    If the text is known to look ahead, a weekday or a day without a year means its next turn.
     """
     with suppress(OverflowError, ValueError):  # The calendar ends in the year 9999.
         named = [_next_turn(each, today) if looks_ahead else each.period for each in mentions(text, today)]
         ahead = [period for period in named if period.last >= today]
-        counted = [Period(day, day) for day in _counted(text.casefold(), today)]
-        return ahead if any(period.last > today for period in ahead) else ahead + counted
+        if not looks_ahead or any(period.last > today for period in ahead):
+            return ahead
+        return [*ahead, *_counted(text.casefold(), today)]
     return []
 
 
@@ -54,14 +55,16 @@ def _next_turn(mention: DateMention, today: date) -> Period:
     return Period(period.first + relativedelta(years=1), period.last + relativedelta(years=1))
 
 
-def _counted(text: str, today: date) -> Iterator[date]:
-    """Yields the days that are told by a weekday, a length of time, or the end of a week or month."""
+def _counted(text: str, today: date) -> Iterator[Period]:
+    """Yields the periods that are told by a weekday, a length of time, or the end of a week or month."""
     for english, chinese in _WEEKDAY.findall(text):
         weekday = _WEEKDAYS.index(english) if english else min(_HAN_WEEKDAYS.index(chinese), 6)
-        yield today + timedelta((weekday - today.weekday()) % 7 or 7)
+        day = today + timedelta((weekday - today.weekday()) % 7 or 7)
+        yield Period(day, day)
     for found in _STRETCH.finditer(text):
         count, unit = filter(None, found.groups())
-        yield today + timedelta(_DAYS[unit] * (1 if count in ("a", "an") else int(number(count) or _FEW)))
+        units = 1 if count in ("a", "an") else int(number(count) or _FEW)
+        yield Period(today, today + timedelta(_DAYS[unit] * units))
     for found in _END_OF.finditer(text):
         is_month = found[found.lastindex or 0] in ("month", "月")
-        yield today + (relativedelta(day=31) if is_month else relativedelta(weekday=6))
+        yield Period(today, today + (relativedelta(day=31) if is_month else relativedelta(weekday=6)))

@@ -41,6 +41,9 @@ SURE_RULE = 0.7
 MATERIAL_GOES_ON = 0.1
 """After material in its paragraph, a sentence is material too from this probability."""
 
+LEANS = 0.2
+"""This is low, since a proposal that is quoted needlessly costs only its tokens."""
+
 _LASTING = np.array([act in LASTING for act in ACTS])
 _NOT_BINDING = ACTS.index("fact"), ACTS.index("value")
 _HARMLESS = np.array([act not in (*CHANGES, "paste") for act in ACTS])
@@ -100,7 +103,7 @@ class Reader:
 
     def _appraised(self, said: Statement) -> Statement:
         found = self._appraise(said)
-        return replace(said, tells=round(found.tells, 2), leans=found.leans >= 0.5, term=found.term)
+        return replace(said, tells=round(found.tells, 2), leans=found.leans >= LEANS, term=found.term)
 
     def _statements(self, before: Message | None, message: Message) -> list[Statement]:
         if not (bounds := _bounds(message)):

@@ -42,7 +42,7 @@ class Shortlist:
         misfits = 0
         for line in ranked:
             if self.lacks(line):
-                misfits = 0 if self._add([line, *self._company(line)], cap_tokens) else misfits + 1
+                misfits = 0 if self._add(list(self._company(line)), cap_tokens) else misfits + 1
             if misfits == _MISFITS:
                 return
 
@@ -57,9 +57,17 @@ class Shortlist:
         return not is_held and self.knowledge.lets_stand(line)
 
     def _company(self, line: Line) -> Iterator[Line]:
+        """A "yes" needs the proposal, and that the question, which then needs nothing more."""
+        needed = self._needed(line)
+        if line.kind != "reply":
+            needed += [asked for each in needed for asked in self._needed(each)]
+        for each in (line, *needed):
+            yield each
+            yield from self._later(each)
+
+    def _needed(self, line: Line) -> list[Line]:
         needed = (self.offered.get((line.session, span)) for span in line.needs)
-        yield from filter(self.knowledge.lets_stand, filter(None, needed))
-        yield from self._later(line)
+        return [each for each in needed if each and self.knowledge.lets_stand(each)]
 
     def _later(self, line: Line) -> Iterator[Line]:
         for said in self.knowledge.standing_after(line):

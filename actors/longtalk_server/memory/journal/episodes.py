@@ -6,20 +6,21 @@ the short replies belong to the story too. Where they mostly ask about the world
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from functools import cached_property
 
 import numpy as np
 
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.hides import says_anything
-from longtalk_server.domain.readings import Reading, Statement
+from longtalk_server.domain.readings import LASTING, Reading, Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.journal.lines import KEPT, Address, Line
 from longtalk_server.memory.journal.linking import topic_of
-from longtalk_server.memory.journal.replies import QuotedReply
+from longtalk_server.memory.journal.replies import QuotedReply, record_of
 from longtalk_server.text.secrets import names_credential
+from longtalk_server.text.sentences import is_question
 from longtalk_server.text.terms import content_words, is_small_talk, width
 
 BREAK = timedelta(hours=2)
@@ -31,9 +32,10 @@ STORED = 0.15
 """A lesser line is not kept even for a request that wants its episode whole."""
 
 _BRIEF_SENTENCES = 5
-"""A longer message is mostly material, so its sentences stand on their own worth."""
-_BESIDE_TELLING, _IN_EPISODE, _SHORT_REPLY = 0.4, 0.6, 0.55
-"""What a sentence gets of its message's worth, and what it and a reply get of their episode's."""
+"""The sentences of a longer message stand on their own worth."""
+_ENDING_LINES = 6
+_IN_EPISODE, _SHORT_REPLY = 0.75, 0.65
+"""The shares of their episode's mean worth that any sentence of the user's gets, and a short reply."""
 _ACCEPTED = 0.8
 """The worth of a "yes" to a plain offer, in any episode."""
 _ANSWER_WIDTH = 60
@@ -107,40 +109,53 @@ def _topics(said: Sequence[Statement]) -> Vectors:
 def _episode(run: Sequence[Reading], message_at: MessageAt) -> Episode | None:
     """Returns None if nothing is known of its messages."""
     messages = {each.seq: message_at(each.seq) for each in run}
-    times = [said.when for each in run for said in each.statements] or [
-        m.when for m in messages.values() if m
-    ]
+    times = [said.when for each in run for said in each.statements]
+    times = times or [message.when for message in messages.values() if message]
     if not times:
         return None
     own = {each.seq: _own_lines(each, messages[each.seq]) for each in run if _told(each)}
-    bests = [min(max((line.worth for line in lines), default=0), 1) for lines in own.values()]
-    density = sum(bests) / max(len(bests), 1)
+    density = sum(map(_best, own.values())) / max(len(own), 1)
     readings, lines, ending = {each.seq: each for each in run}, list[Line](), list[Line]()
-    asked: Reading | None = None
+    asked, is_open = list[Line](), False
     for reading in run:
         if reading.seq in own:
-            before = message_at(reading.parent) if asked and reading.parent is not None else None
-            reply = QuotedReply.of(before, readings.get(before.seq)) if before and _is_open(asked) else None
-            lines += _in_setting(reading, own[reading.seq], reply, density)
-            ending, asked = [*ending[-2:], *own[reading.seq][-2:]], reading
-        elif _is_open(asked) and (reply := QuotedReply.of(messages[reading.seq], reading)):
-            passing = [line for line in own[asked.seq] if line.until] if asked else []
-            lines += (_echoing(line, passing) for line in _reply_lines(reply, density))
-            ending += (_echoing(line, passing) for line in reply.opening())
-    kept = sorted(_merged(lines), key=lambda line: line.span)
-    return Episode(run[0].seq, run[-1].seq, times[-1], tuple(kept), tuple(ending[-6:]))
+            before = message_at(reading.parent) if is_open and reading.parent is not None else None
+            reply = QuotedReply.of(before, readings.get(before.seq), asked) if before else None
+            asked, is_open = own[reading.seq], _may_quote_reply(reading)
+            lines += _in_setting(reading, asked, reply, density)
+            ending += asked[-2:]
+        elif is_open and (reply := QuotedReply.of(messages[reading.seq], reading, asked)):
+            lines += _reply_lines(reply, density)
+            ending += (replace(line, until=_end_of(asked)) for line in reply.opening())
+        elif is_open:
+            lines += (
+                replace(each, worth=_SHORT_REPLY * density) for each in record_of(messages[reading.seq])
+            )
+    ending = ending[-_ENDING_LINES:]
+    return Episode(run[0].seq, run[-1].seq, times[-1], tuple(_worth_keeping(lines, ending)), tuple(ending))
+
+
+def _best(lines: Sequence[Line]) -> float:
+    return min(max((line.worth for line in lines), default=0), 1)
+
+
+def _end_of(lines: Sequence[Line]) -> date | None:
+    return max((line.until for line in lines if line.until), default=None)
 
 
 def _own_lines(reading: Reading, message: Message | None) -> list[Line]:
-    has_zone = message is not None and message.has_zone
-    said = (each for each in _told(reading) if each.realm in ("", "fiction") and each.act != "paste")
-    return [Line.of(each, has_zone=has_zone) for each in said if says_anything(each.text)]
+    """A long message is mostly material, so its sentences lose worth where few of them tell anything."""
+    told, has_zone = _told(reading), message is not None and message.has_zone
+    said = (each for each in told if each.realm in ("", "fiction") and each.act != "paste")
+    lines = [Line.of(each, has_zone=has_zone) for each in said if says_anything(each.text)]
+    if len(told) <= _BRIEF_SENTENCES:
+        return lines
+    share = min(2 * sum(line.worth >= KEPT for line in lines) / len(told), 1)
+    return [line if line.worth > 1 else replace(line, worth=line.worth * share) for line in lines]
 
 
-def _is_open(asked: Reading | None) -> bool:
-    """Whether the reply to this message may be quoted. It may repeat a secret, or go on with a scene."""
-    if asked is None:  # What it answers is in another episode, and may be either.
-        return False
+def _may_quote_reply(asked: Reading) -> bool:
+    """The reply may repeat a secret, or go on with a scene."""
     return not (asked.is_apart or asked.off_record or any(names_credential(s.text) for s in asked.statements))
 
 
@@ -148,50 +163,48 @@ def _in_setting(
     reading: Reading, own: Sequence[Line], reply: QuotedReply | None, density: float
 ) -> Iterator[Line]:
     """Yields the user's lines, and whatever they need of the reply before."""
-    said = {each.span: each for each in reading.statements}
-    is_brief = len(said) <= _BRIEF_SENTENCES
-    pasted = sum(each.act == "paste" for each in said.values()) / len(said)
-    setting = max(
-        _BESIDE_TELLING * min(max((line.worth for line in own), default=0), 1), _IN_EPISODE * density
-    )
+    statements = {each.span: each for each in reading.statements}
+    is_brief = len(statements) <= _BRIEF_SENTENCES
     for line in own:
-        worth, needed = line.worth, list[Line]()
-        if not is_brief:
-            worth *= 1 - pasted
-        elif not _is_idle(said[line.span]):
-            worth = max(worth, setting)
-        if reply and is_brief and said[line.span].leans:
+        said, worth, needed = statements[line.span], line.worth, list[Line]()
+        if is_brief and not _is_idle(said):
+            worth = max(worth, _IN_EPISODE * density, STORED if said.act in LASTING else 0)
+        if reply and is_brief and (said.leans or said.surely("agree")):
             taken_up = _ACCEPTED if reading.agrees and reply.offers else min(2 * density, 1)
-            worth, needed = max(worth, taken_up), reply.proposal()
-        elif reply and line is own[0] and width(line.text) <= _ANSWER_WIDTH:
+            worth, needed = max(worth, taken_up, STORED), reply.proposal()
+        elif (
+            reply and line is own[0] and width(line.text) <= _ANSWER_WIDTH and not said.surely("ask", "rule")
+        ):
             needed = reply.question()
-        if worth >= STORED:
-            yield replace(line, worth=round(worth, 2), needs=tuple(each.span for each in needed))
-            yield from needed
+        yield replace(line, worth=worth, needs=tuple(each.span for each in needed))
+        yield from needed
 
 
 def _is_idle(said: Statement) -> bool:
-    return is_small_talk(said.text) or (said.surely("chat") and said.tells < KEPT)
+    """A question says nothing without its answer, which brings it along."""
+    is_chat = said.surely("chat") and said.tells < 0.3
+    return is_chat or said.surely("ask") or is_question(said.text) or is_small_talk(said.text)
 
 
 def _reply_lines(reply: QuotedReply, density: float) -> Iterator[Line]:
+    """What a reply says of a passing state passes with it."""
+    passing = [line for line in reply.answered if line.until]
     for line in reply.commitments():
-        yield replace(line, worth=round(min(KEPT / 2 + 2 * density, 1), 2))
-    if (worth := round(_SHORT_REPLY * density, 2)) >= STORED:
-        yield from (replace(line, worth=worth) for line in reply.remarks())
+        echoed = [each for each in passing if content_words(each.text) & content_words(line.text)]
+        yield replace(line, worth=min(STORED + 2 * density, 1), until=_end_of(echoed))
+    if _SHORT_REPLY * density >= STORED and not passing:
+        yield from (replace(line, worth=_SHORT_REPLY * density) for line in reply.remarks())
 
 
-def _echoing(line: Line, passing: Sequence[Line]) -> Line:
-    """A reply that goes on about a passing state lapses with it."""
-    words = content_words(line.text) if passing else frozenset()
-    ends = [each.until for each in passing if each.until and words & content_words(each.text)]
-    return replace(line, until=max(ends)) if ends else line
-
-
-def _merged(lines: Iterable[Line]) -> Iterable[Line]:
-    """A reply's sentence may have been taken for several reasons."""
+def _worth_keeping(lines: Sequence[Line], ending: Sequence[Line]) -> list[Line]:
+    """Returns the lines of some worth, and all that they or the ending need. Each is there once."""
     by_span = dict[Span, Line]()
     for line in lines:
         known = by_span.get(line.span, line)
-        by_span[line.span] = replace(known, worth=max(known.worth, line.worth))
-    return by_span.values()
+        by_span[line.span] = replace(known, worth=round(max(known.worth, line.worth), 2))
+    kept, needed = list[Line](), {span for line in ending for span in line.needs}
+    for span in sorted(by_span, reverse=True):
+        if by_span[span].worth >= STORED or span in needed:
+            kept.append(by_span[span])
+            needed.update(by_span[span].needs)
+    return kept[::-1]

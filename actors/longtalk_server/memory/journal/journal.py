@@ -10,6 +10,7 @@ from longtalk_server.domain.readings import Reading
 from longtalk_server.memory.journal.episodes import Episode, MessageAt, cut_episodes
 from longtalk_server.memory.journal.lines import Line
 from longtalk_server.memory.journal.profile import Profile
+from longtalk_server.text.terms import is_small_talk
 
 MOST_EPISODES = 2_000
 """Past this many, a session keeps the newest half, and the worthiest of the rest."""
@@ -58,12 +59,17 @@ class UserJournal:
         return [*told.values(), *(Line.of(s) for s in standing if (s.session, s.span) not in told)]
 
     @property
-    def ending(self) -> tuple[Line, ...]:
-        """How the newest of the sessions ended."""
-        ended = sorted(
-            (each for each in self.episodes if each.ending), key=lambda each: (each.when, each.last)
-        )
-        return ended[-1].ending if ended else ()
+    def ending(self) -> list[Line]:
+        """The newest episode, with its last turns. The newest line comes first."""
+        ended = [each for each in self.episodes if each.ending]
+        if not ended:
+            return []
+        last = max(ended, key=lambda each: (each.when, each.last))
+        told = (line for line in last.lines if line.worth)
+        lines = {
+            line.span: line for line in (*last.ending, *told) if not is_small_talk(line.text) or line.needs
+        }
+        return [lines[span] for span in sorted(lines, reverse=True)]
 
 
 def last_day_ahead(episode: Episode) -> date:

@@ -21,9 +21,10 @@ PASSING = timedelta(14)
 """How long a passing state holds, if the user gave it no end."""
 MAX_LINE_CHARS = 600
 
-_ASSERTS: dict[Act, float] = {"paste": 0, "ask": 0.3, "guess": 0.4, "chat": 0.5, "offer": 0.5}
+_ASSERTS: dict[Act, float] = {"paste": 0, "ask": 0.3, "guess": 0.4, "task": 0.45, "chat": 0.5, "offer": 0.5}
 """How far a sentence of each act asserts anything. Lasting acts go by their confidence."""
 _OTHER_ACTS = 0.6
+_OF_NOBODY = 0.6
 _CERTAIN = 0.9
 _OUTLIVES = 1.2
 """A rule or a fact outlives the work at hand, and a change must outlive what it changes."""
@@ -103,13 +104,13 @@ def worth_of(said: Statement) -> float:
     if said.session == NOTES or said.surely("forget"):
         return HARM
     tells = _tells(said)
-    if said.surely(*STANDING) and said.importance >= WEIGHTY and tells >= KEPT:
+    if said.surely(*STANDING) and said.importance >= WEIGHTY and tells >= 0.3:
         return HARM * said.confidence * said.importance / WEIGHTY
     if said.act in LASTING | CHANGES:
         asserts = _OTHER_ACTS + (1 - _OTHER_ACTS) * said.confidence
     else:
-        asserts = _ASSERTS.get(said.act, _OTHER_ACTS)
-    worth = asserts * tells * (said.importance + 2) / 4
+        asserts = _ASSERTS.get(said.act, _OTHER_ACTS) * (1 if said.about else _OF_NOBODY)
+    worth = asserts * tells**2 * (said.importance + 2) / 4
     if said.term == "job":
         return worth * _FOR_ONE_JOB
     return worth * _OUTLIVES if said.surely("rule", "fact", *CHANGES) else worth
@@ -120,8 +121,8 @@ def _tells(said: Statement) -> float:
     if said.realm == "fiction":
         return 1
     if said.surely("rule"):
-        return max(said.tells, 0.8)
-    return max(said.tells, 0.4) if said.lasts and said.confidence >= _CERTAIN else said.tells
+        return max(said.tells, 0.9)
+    return max(said.tells, 0.6) if said.lasts and said.confidence >= _CERTAIN else said.tells
 
 
 def _kind(said: Statement) -> LineKind:

@@ -1,7 +1,7 @@
 """Picks from a reply the few sentences that belong in the user's journal."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -12,7 +12,7 @@ from longtalk_server.domain.readings import Reading
 from longtalk_server.domain.spans import Span
 from longtalk_server.memory.journal.lines import Line
 from longtalk_server.text.secrets import has_secret
-from longtalk_server.text.sentences import is_question, prose
+from longtalk_server.text.sentences import is_question, prose, sentences
 from longtalk_server.text.terms import content_words, width
 
 PROPOSAL_WIDTH = 420
@@ -20,7 +20,29 @@ SHORT_WIDTH = 240
 _READ_CHARS = 6_000
 _LEAST_WORDS = 4
 """A remark of fewer words is an acknowledgement."""
-_ITEM = re.compile(r"\W{0,4}(?:\d{1,2}|[A-Fa-f])[.)、：:]|[-*•] ")
+_ITEM = re.compile(
+    r"^[ \t]*(?P<label>\**(?:\d{1,2}|[A-Fa-f])(?:[.)]\**[ ]|[、：])|[-*•] |\| *[\dA-F] *\|)"
+    r" *(?P<words>\S.*)",
+    re.MULTILINE,
+)
+_LEADS_UP = re.compile(r"[:：]\s*(?:\|.*\s*){0,2}\Z")
+"""A table's first two rows are its head."""
+_ANOTHER_MATTER = re.compile(r"\n\n(?!\s)(?!\Z)")
+_RECORD = re.compile(r'\{(?:\s*"[\w -]{1,32}"\s*:\s*(?:"[^"\\]{0,32}"|[\w.-]{1,32})\s*,?){1,12}\}')
+"""A flat record of short values. Longer text from a tool could pass for an instruction."""
+
+
+def record_of(message: Message | None) -> list[Line]:
+    """Returns a tool's result as a line, if it is a short record."""
+    if (
+        not message
+        or message.role != "tool"
+        or not _RECORD.fullmatch(text := message.text)
+        or has_secret(text)
+    ):
+        return []
+    span = Span(message.seq, 0, len(text))
+    return [Line(span=span, text=text, speaker="tool", when=message.when, kind="reply", worth=0)]
 
 
 @dataclass(frozen=True)
@@ -29,13 +51,15 @@ class QuotedReply:
 
     message: Message
     reading: Reading
+    answered: Sequence[Line]
+    """The lines of the user's message before it."""
 
     @classmethod
-    def of(cls, message: Message | None, reading: Reading | None) -> Self | None:
+    def of(cls, message: Message | None, reading: Reading | None, answered: Sequence[Line]) -> Self | None:
         if not message or message.role != "assistant" or message.status != "complete":
             return None
         reading = reading or Reading(message.seq, message.parent)
-        return None if reading.is_apart or reading.off_record else cls(message, reading)
+        return None if reading.is_apart or reading.off_record else cls(message, reading, answered)
 
     @property
     def offers(self) -> list[Span]:
@@ -45,20 +69,13 @@ class QuotedReply:
         return self._lines(self.reading.commitments)
 
     def proposal(self) -> list[Line]:
-        """What a "yes" or a "the second one" refers to: the first paragraph, or the start of each option."""
+        """What a "yes" or a "the second one" refers to: the start of each option, or the first paragraph."""
+        if options := self._options():
+            return self._within(options, PROPOSAL_WIDTH)
         text, said = self.message.text, self._sentences
-        if not said:
-            return []
         lead = [each for each in said if "\n\n" not in text[said[0].start : each.start]]
-        following = said[len(lead) :]
-        is_listed = bool(following) and self._opens_item(following[0]) and text[lead[-1].end - 1] in ":："
-        listed = following if is_listed else lead
-        items = [each for each in listed if self._opens_item(each)]
-        if len(items) > 1:
-            return self._within(items, PROPOSAL_WIDTH)
-        return self._within(
-            [*lead, *(each for each in self.offers if not any(map(each.overlaps, lead)))], SHORT_WIDTH
-        )
+        offers = (each for each in self.offers if not any(map(each.overlaps, lead)))
+        return self._within([*lead, *offers], SHORT_WIDTH)
 
     def question(self) -> list[Line]:
         """The question with which the reply ends, if it does."""
@@ -69,11 +86,10 @@ class QuotedReply:
         """What a short reply says. An offer is left out, or it would pass for something that was agreed."""
         if width(self.message.text) > SHORT_WIDTH or self.offers:
             return []
-        said = (each for each in self._sentences if not is_question(self._text(each)))
-        return self._lines(each for each in said if len(content_words(self._text(each))) >= _LEAST_WORDS)
+        return self._lines(filter(self._informs, self._sentences))
 
     def opening(self) -> list[Line]:
-        return self._within(self._sentences[:2], SHORT_WIDTH)
+        return self._within(filter(self._informs, self._sentences[:2]), SHORT_WIDTH)
 
     @cached_property
     def _sentences(self) -> list[Span]:
@@ -82,9 +98,21 @@ class QuotedReply:
     def _text(self, span: Span) -> str:
         return self.message.text[span.start : span.end]
 
-    def _opens_item(self, span: Span) -> bool:
-        opens_line = not self.message.text[: span.start].rpartition("\n")[2].strip()
-        return opens_line and bool(_ITEM.match(self._text(span)))
+    def _informs(self, span: Span) -> bool:
+        return not is_question(self._text(span)) and len(content_words(self._text(span))) >= _LEAST_WORDS
+
+    def _options(self) -> list[Span]:
+        """Returns the items of the first list or table, if a colon leads up to it or it opens the reply."""
+        text, options = self.message.text[:_READ_CHARS], list[Span]()
+        for item in _ITEM.finditer(text):
+            before = text[options[-1].end if options else 0 : item.start()]
+            if not options and "\n\n" in before and not _LEADS_UP.search(before):
+                break
+            if options and _ANOTHER_MATTER.search(before):
+                break
+            _, end = next(sentences(text, item.start("words"), item.end()))
+            options.append(Span(self.message.seq, item.start("label"), end))
+        return options if len(options) > 1 else []
 
     def _within(self, spans: Iterable[Span], most_width: int) -> list[Line]:
         lines = []
@@ -97,9 +125,9 @@ class QuotedReply:
 
     def _lines(self, spans: Iterable[Span]) -> list[Line]:
         message, texts = self.message, {span: self._text(span).strip() for span in spans}
-        speaker = message.name or message.role
+        speaker, needs = message.name or message.role, tuple(line.span for line in self.answered[-1:])
         return [
-            Line(span=span, text=text, speaker=speaker, when=message.when, kind="reply", worth=0)
+            Line(span=span, text=text, speaker=speaker, when=message.when, kind="reply", worth=0, needs=needs)
             for span, text in texts.items()
             if says_anything(text) and not has_secret(text)
         ]

@@ -19,7 +19,6 @@ from longtalk_server.memory.journal.threads import Threads
 from longtalk_server.memory.prompt.quotes import day_heading, defuse, under_days
 from longtalk_server.memory.prompt.snapshot import Edition
 from longtalk_server.text.concepts import Concepts
-from longtalk_server.text.terms import is_small_talk
 
 OPENING = "[Notes from other conversations with this user]"
 CLOSING = "[End of notes]"
@@ -144,12 +143,9 @@ class EditionWriter:
     def _draft(self, cap_tokens: int, today: date) -> tuple[Edition, list[Line]]:
         journal, editor = self.journal, Editor(self.knowledge, self.count, today)
         ranked, choice = by_worth(journal.lines), editor.choice(journal.lines)
-        ending = [
-            choice.offered.get(each.where, each) for each in journal.ending if not is_small_talk(each.text)
-        ]
         room = cap_tokens - self.count(f"{OPENING}\n{HEADING}\n{PENDING}\n{CLOSING}\n{today}")
         choice.fill((line for line in ranked if line.worth > HARM * 0.75), room)
-        choice.fill(reversed(ending), min(room, choice.tokens + cap_tokens // _ENDING_SHARE))
+        choice.fill(journal.ending, min(room, choice.tokens + cap_tokens // _ENDING_SHARE))
         choice.fill(ranked, room)
         if not (lines := choice.lines):
             return Edition(revision=journal.revision), []
