@@ -12,7 +12,7 @@ from longtalk_server.domain.chat import ToolCall
 from longtalk_server.errors import InvalidError
 from longtalk_server.offline.replay import Player, ReplayCase, replay
 from longtalk_server.settings import Settings
-from stack import KEY, MODEL, chatter, tracker
+from stack import KEY, MODEL, chatter, text_of, tracker
 
 ZONE = "Asia/Shanghai"
 TOOLS = [{"type": "function", "function": {"name": "weather", "description": "The forecast for a city."}}]
@@ -64,7 +64,8 @@ async def test_replayed_equals_served(make_stack, index_chars):
     assert prompts[-1].snapshot.version > 3
     assert any(prompt.trace.shifted is not None for prompt in prompts)
     (chinese,) = [prompt for prompt in prompts if prompt.messages[-1].content.endswith(ASKED[31])]
-    assert "terrier" in chinese.trace.text
+    assert any("terrier" in case.messages[seq].text for seq in chinese.ranked[:3])
+    assert "terrier" in text_of(chinese.messages)
     keywords = (await session.search(query="terrier", keywords_only=True)).hits
     assert ASKED[3] in [hit.text for hit in keywords]
 
@@ -111,7 +112,8 @@ def test_replay_asks_in_a_new_session_of_the_same_user(tmp_path, split):
 
     (row,) = replay(path, Settings(model=MODEL), split)
     system, question = (message["content"] for message in row["prompt"])
-    assert (told[0] in system, told[1] in question, row["ranked"][0]) == (True, True, 2)
+    assert all(text in system for text in told)
+    assert (told[1] in question, row["ranked"][0]) == (False, 2)
 
 
 @pytest.mark.parametrize(
