@@ -19,6 +19,7 @@ from longtalk_server.domain.readings import (
     FORGETTING,
     LASTING,
     SURE,
+    WEIGHTY,
     Act,
     InContext,
     Reading,
@@ -26,6 +27,7 @@ from longtalk_server.domain.readings import (
 )
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
+from longtalk_server.text.clauses import clauses
 from longtalk_server.text.cues import may_ask_to_hide, names_a_party
 from longtalk_server.tracker.appraiser import Appraisal, Appraiser
 from longtalk_server.tracker.context import Sentence, surroundings
@@ -95,15 +97,22 @@ class Reader:
         if message.role == "user":
             return Reading(message.seq, message.parent, tuple(map(self._appraised, said)))
         kept = tuple(each for each in said if each.surely("offer", "result"))
-        commitments = tuple(each.span for each in said if self._appraise(each).commits >= 0.5)
+        commitments = tuple(each.span for each in said if self._appraise(each.text).commits >= 0.5)
         return Reading(message.seq, message.parent, kept, commitments=commitments)
 
-    def _appraise(self, said: Statement) -> Appraisal:
-        return self._appraiser.appraise(said.text, self.vector(said.text))
+    def _appraise(self, text: str) -> Appraisal:
+        return self._appraiser.appraise(text, self.vector(text))
 
     def _appraised(self, said: Statement) -> Statement:
-        found = self._appraise(said)
-        return replace(said, tells=round(found.tells, 2), leans=found.leans >= LEANS, term=found.term)
+        found = self._appraise(said.text)
+        term = "" if found.term == "passing" and self._holds_lasting_harm(said.text) else found.term
+        return replace(said, tells=round(found.tells, 2), leans=found.leans >= LEANS, term=term)
+
+    def _holds_lasting_harm(self, text: str) -> bool:
+        """In "I have a pacemaker and I fly on Friday", the flight must not take the pacemaker with it."""
+        claims = [text[start:end] for start, end in clauses(text)]
+        lasting = [each for each in claims if len(claims) > 1 and self._appraise(each).term != "passing"]
+        return any(self.classify([Sentence(each, True, True, True)])[1][0] >= WEIGHTY for each in lasting)
 
     def _statements(self, before: Message | None, message: Message) -> list[Statement]:
         if not (bounds := _bounds(message)):

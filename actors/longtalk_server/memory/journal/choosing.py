@@ -1,13 +1,15 @@
 """Chooses the lines that fit a number of tokens, the worthiest first, each with all that must go with it."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date, timedelta
+from functools import cached_property
 
 from longtalk_server.memory.journal.knowledge import Knowledge
 from longtalk_server.memory.journal.lines import KEPT, Address, Line
-from longtalk_server.text.terms import squeeze, width
+from longtalk_server.text.terms import content_words, squeeze, width
 
 SOON = timedelta(45)
 _AHEAD, _LAPSED = 1.5, 0.4
@@ -19,9 +21,10 @@ _USUAL_WIDTH = 100
 _MISFITS = 8
 """Once this many lines in a row have not fitted, the rest are not tried."""
 _DAY_TOKENS = 5
+_SHARED_WORDS, _NEWEST = 0.4, 32
 
 
-@dataclass(slots=True)
+@dataclass
 class Shortlist:
     """Grows line by line. What is `in_view` is in the prompt already."""
 
@@ -70,8 +73,34 @@ class Shortlist:
         return [each for each in needed if each and self.knowledge.lets_stand(each)]
 
     def _later(self, line: Line) -> Iterator[Line]:
+        """Yields what revises the line by a link, and the newest change that has its words."""
         for said in self.knowledge.standing_after(line):
             yield self.offered.get((said.session, said.span)) or Line.of(said)
+        if line.kind in ("reply", "summary"):
+            return
+        words = content_words(line.text)
+        shared = Counter(at for word in words for at in self._changes_by_word.get(word, ())[-_NEWEST:])
+        for at in sorted(shared, reverse=True):
+            change, its_words = self._changes[at]
+            is_alike = shared[at] >= max(2, _SHARED_WORDS * min(len(words), len(its_words)))
+            if is_alike and change.order > line.order and self.knowledge.lets_stand(change):
+                yield change
+                return
+
+    @cached_property
+    def _changes(self) -> list[tuple[Line, frozenset[str]]]:
+        changes = sorted(
+            (line for line in self.offered.values() if line.may_change), key=lambda line: line.order
+        )
+        return [(line, content_words(line.text)) for line in changes]
+
+    @cached_property
+    def _changes_by_word(self) -> dict[str, list[int]]:
+        places = defaultdict[str, list[int]](list)
+        for at, (_, words) in enumerate(self._changes):
+            for word in words:
+                places[word].append(at)
+        return places
 
     def _add(self, lines: list[Line], cap_tokens: int) -> bool:
         new = {line.where: line for line in lines if line.where not in self.chosen and not self.in_view(line)}

@@ -18,7 +18,7 @@ from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.journal.lines import KEPT, Address, Line
 from longtalk_server.memory.journal.linking import topic_of
-from longtalk_server.memory.journal.replies import QuotedReply, record_of
+from longtalk_server.memory.journal.replies import QuotedReply, names_option, record_of
 from longtalk_server.text.secrets import names_credential
 from longtalk_server.text.sentences import is_question
 from longtalk_server.text.terms import content_words, is_small_talk, width
@@ -34,8 +34,11 @@ STORED = 0.15
 _BRIEF_SENTENCES = 5
 """The sentences of a longer message stand on their own worth."""
 _ENDING_LINES = 6
+_OPTIONS_LAST = 2
+"""An option can still be picked after so many more replies."""
 _IN_EPISODE, _SHORT_REPLY = 0.75, 0.65
 """The shares of their episode's mean worth that any sentence of the user's gets, and a short reply."""
+_CONSEQUENCE, _ANY_STORY = 0.25, 0.08
 _ACCEPTED = 0.8
 """The worth of a "yes" to a plain offer, in any episode."""
 _ANSWER_WIDTH = 60
@@ -116,13 +119,14 @@ def _episode(run: Sequence[Reading], message_at: MessageAt) -> Episode | None:
     own = {each.seq: _own_lines(each, messages[each.seq]) for each in run if _told(each)}
     density = sum(map(_best, own.values())) / max(len(own), 1)
     readings, lines, ending = {each.seq: each for each in run}, list[Line](), list[Line]()
-    asked, is_open = list[Line](), False
+    asked, is_open, replies = list[Line](), False, list[QuotedReply]()
     for reading in run:
         if reading.seq in own:
             before = message_at(reading.parent) if is_open and reading.parent is not None else None
             reply = QuotedReply.of(before, readings.get(before.seq), asked) if before else None
+            replies = [*replies[-_OPTIONS_LAST:], reply] if reply else []
             asked, is_open = own[reading.seq], _may_quote_reply(reading)
-            lines += _in_setting(reading, asked, reply, density)
+            lines += _in_setting(reading, asked, replies, density)
             ending += asked[-2:]
         elif is_open and (reply := QuotedReply.of(messages[reading.seq], reading, asked)):
             lines += _reply_lines(reply, density)
@@ -160,18 +164,25 @@ def _may_quote_reply(asked: Reading) -> bool:
 
 
 def _in_setting(
-    reading: Reading, own: Sequence[Line], reply: QuotedReply | None, density: float
+    reading: Reading, own: Sequence[Line], replies: Sequence[QuotedReply], density: float
 ) -> Iterator[Line]:
-    """Yields the user's lines, and whatever they need of the reply before."""
+    """Yields the user's lines, and whatever they need of the replies before."""
     statements = {each.span: each for each in reading.statements}
     is_brief = len(statements) <= _BRIEF_SENTENCES
     for line in own:
         said, worth, needed = statements[line.span], line.worth, list[Line]()
         if is_brief and not _is_idle(said):
-            worth = max(worth, _IN_EPISODE * density, STORED if said.act in LASTING else 0)
-        if reply and is_brief and (said.leans or said.surely("agree")):
+            worth = max(
+                worth, _IN_EPISODE * density, STORED if density >= _ANY_STORY or said.act in LASTING else 0
+            )
+        if line.may_change and said.about:
+            worth = max(worth, STORED)
+        reply, options = replies[-1] if replies else None, list[Line]()
+        if is_brief and names_option(said.text) and not is_question(said.text):
+            options = next(filter(None, (each.options() for each in reversed(replies))), [])
+        if reply and is_brief and (options or said.leans or said.surely("agree")):
             taken_up = _ACCEPTED if reading.agrees and reply.offers else min(2 * density, 1)
-            worth, needed = max(worth, taken_up, STORED), reply.proposal()
+            worth, needed = max(worth, taken_up, STORED), [*options, *reply.proposal()]
         elif (
             reply and line is own[0] and width(line.text) <= _ANSWER_WIDTH and not said.surely("ask", "rule")
         ):
@@ -192,8 +203,12 @@ def _reply_lines(reply: QuotedReply, density: float) -> Iterator[Line]:
     for line in reply.commitments():
         echoed = [each for each in passing if content_words(each.text) & content_words(line.text)]
         yield replace(line, worth=min(STORED + 2 * density, 1), until=_end_of(echoed))
-    if _SHORT_REPLY * density >= STORED and not passing:
+    if not passing:
         yield from (replace(line, worth=_SHORT_REPLY * density) for line in reply.remarks())
+    if not (passing or reply.offers) and any(each.kind in ("rule", "fact") for each in reply.answered):
+        # A reply to a constraint opens with what follows from it.
+        worth = max(_SHORT_REPLY * density, _CONSEQUENCE * _best(reply.answered))
+        yield from (replace(line, worth=worth) for line in reply.opening()[:1])
 
 
 def _worth_keeping(lines: Sequence[Line], ending: Sequence[Line]) -> list[Line]:

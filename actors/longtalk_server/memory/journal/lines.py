@@ -46,6 +46,8 @@ class Line:
     """The last day on which it holds."""
     due: date | None = None
     """The day that it looks ahead to, if that is certain."""
+    may_change: bool = False
+    """Whether it could revise or end an earlier line, though no link says so."""
     is_yearly: bool = False
     is_fiction: bool = False
     cites: tuple[int, ...] = ()
@@ -64,6 +66,7 @@ class Line:
             session=said.session,
             until=until,
             due=due,
+            may_change=said.act in (*CHANGES, "result", "past", "refuse"),
             is_yearly=said.term == "yearly" and due is not None,
             is_fiction=said.realm == "fiction",
         )

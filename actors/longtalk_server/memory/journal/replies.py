@@ -15,7 +15,7 @@ from longtalk_server.text.secrets import has_secret
 from longtalk_server.text.sentences import is_question, prose, sentences
 from longtalk_server.text.terms import content_words, width
 
-PROPOSAL_WIDTH = 420
+OPTIONS_WIDTH = 480
 SHORT_WIDTH = 240
 _READ_CHARS = 6_000
 _LEAST_WORDS = 4
@@ -28,8 +28,17 @@ _ITEM = re.compile(
 _LEADS_UP = re.compile(r"[:：]\s*(?:\|.*\s*){0,2}\Z")
 """A table's first two rows are its head."""
 _ANOTHER_MATTER = re.compile(r"\n\n(?!\s)(?!\Z)")
+_PLACE = re.compile(
+    r"(?i:\bthe (?:first|second|third|fourth|last|former|latter)(?: one| option)?\b(?! \w)|\boption \w\b)"
+    r"|第[一二三四1-4][个种款套条家项]|[前后]者|(?<![A-Za-z\d])[B-D](?![A-Za-z\d-])"
+)
 _RECORD = re.compile(r'\{(?:\s*"[\w -]{1,32}"\s*:\s*(?:"[^"\\]{0,32}"|[\w.-]{1,32})\s*,?){1,12}\}')
 """A flat record of short values. Longer text from a tool could pass for an instruction."""
+
+
+def names_option(text: str) -> bool:
+    """Whether a short message speaks of an option by its place or its letter."""
+    return width(text) <= SHORT_WIDTH // 2 and bool(_PLACE.search(text))
 
 
 def record_of(message: Message | None) -> list[Line]:
@@ -68,14 +77,27 @@ class QuotedReply:
     def commitments(self) -> list[Line]:
         return self._lines(self.reading.commitments)
 
+    def options(self) -> list[Line]:
+        """The start of each item of the first list or table, if it opens the reply or follows a colon."""
+        text, items = self.message.text[:_READ_CHARS], list[Span]()
+        for item in _ITEM.finditer(text):
+            before = text[items[-1].end if items else 0 : item.start()]
+            if (
+                _ANOTHER_MATTER.search(before)
+                if items
+                else "\n\n" in before and not _LEADS_UP.search(before[-400:])
+            ):
+                break
+            _, end = next(sentences(text, item.start("words"), item.end()))
+            items.append(Span(self.message.seq, item.start("label"), end))
+        return self._within(items, OPTIONS_WIDTH) if len(items) > 1 else []
+
     def proposal(self) -> list[Line]:
-        """What a "yes" or a "the second one" refers to: the start of each option, or the first paragraph."""
-        if options := self._options():
-            return self._within(options, PROPOSAL_WIDTH)
+        """What a "yes" refers to: the options, or else the first paragraph and any offer."""
         text, said = self.message.text, self._sentences
         lead = [each for each in said if "\n\n" not in text[said[0].start : each.start]]
         offers = (each for each in self.offers if not any(map(each.overlaps, lead)))
-        return self._within([*lead, *offers], SHORT_WIDTH)
+        return self.options() or self._within([*lead, *offers], SHORT_WIDTH)
 
     def question(self) -> list[Line]:
         """The question with which the reply ends, if it does."""
@@ -100,19 +122,6 @@ class QuotedReply:
 
     def _informs(self, span: Span) -> bool:
         return not is_question(self._text(span)) and len(content_words(self._text(span))) >= _LEAST_WORDS
-
-    def _options(self) -> list[Span]:
-        """Returns the items of the first list or table, if a colon leads up to it or it opens the reply."""
-        text, options = self.message.text[:_READ_CHARS], list[Span]()
-        for item in _ITEM.finditer(text):
-            before = text[options[-1].end if options else 0 : item.start()]
-            if not options and "\n\n" in before and not _LEADS_UP.search(before):
-                break
-            if options and _ANOTHER_MATTER.search(before):
-                break
-            _, end = next(sentences(text, item.start("words"), item.end()))
-            options.append(Span(self.message.seq, item.start("label"), end))
-        return options if len(options) > 1 else []
 
     def _within(self, spans: Iterable[Span], most_width: int) -> list[Line]:
         lines = []

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from longtalk_server.domain.events import Message
 from longtalk_server.memory.focus.lookup import Findings
 from longtalk_server.memory.journal.choosing import by_worth
-from longtalk_server.memory.journal.episodes import Episode
+from longtalk_server.memory.journal.episodes import STORED, Episode
 from longtalk_server.memory.journal.lines import KEPT, Line
 from longtalk_server.memory.journal.projects import touched, with_projects
 from longtalk_server.memory.prompt.editions import CLOSING, HEADING, Editor
@@ -16,8 +16,6 @@ from longtalk_server.text.sentences import is_question
 NEWS_OPENING = "[Notes from another conversation, just now]"
 EPISODE_OPENING = "[Notes from earlier work on this]"
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-_WANTED = 0.2
-"""A line is quoted with its episode if its worth, times the episode's relevance, comes to this."""
 _RECAP = 0.5
 
 
@@ -56,7 +54,7 @@ class Briefer:
             return Briefing()
         choice = self.editor.choice(lines, is_shown)
         frame_tokens = self.editor.count(f"{EPISODE_OPENING}\n{HEADING}\n{CLOSING}\n{self.editor.today}")
-        choice.fill(by_worth(lines, _WANTED), cap_tokens - frame_tokens)
+        choice.fill(by_worth(lines, STORED), cap_tokens - frame_tokens)
         return self._written(EPISODE_OPENING, choice.lines, IN_EPISODE)
 
     def _relevance(self, findings: Findings) -> dict[int, float]:
