@@ -32,6 +32,8 @@ class Shortlist:
     cost: Callable[[Line], int]
     in_view: Callable[[Line], bool]
     offered: dict[Address, Line]
+    ends_prompt: bool = False
+    """If so, a change follows what it changes even if it is in view, or the old would be read last."""
     chosen: dict[Address, Line] = field(default_factory=dict)
     tokens: int = 0
     _days: set[date] = field(default_factory=set)
@@ -44,7 +46,7 @@ class Shortlist:
     def fill(self, ranked: Iterable[Line], cap_tokens: int) -> None:
         misfits = 0
         for line in ranked:
-            if self.lacks(line):
+            if line.where in self.chosen or self.lacks(line):  # One that came as company lacks its own.
                 misfits = 0 if self._add(list(self._company(line)), cap_tokens) else misfits + 1
             if misfits == _MISFITS:
                 return
@@ -52,7 +54,7 @@ class Shortlist:
     def follow_up(self, shown: Iterable[Line], cap_tokens: int) -> None:
         """Adds what revises lines that the prompt shows in some other way."""
         for line in shown:
-            self._add(list(self._later(line)), cap_tokens)
+            self._add([each for each in self._later(line) if not self.in_view(each)], cap_tokens)
 
     def lacks(self, line: Line) -> bool:
         """Whether the line could stand in the prompt, and would add to it."""
@@ -65,8 +67,11 @@ class Shortlist:
         if line.kind != "reply":
             needed += [asked for each in needed for asked in self._needed(each)]
         for each in (line, *needed):
-            yield each
-            yield from self._later(each)
+            if not self.in_view(each):
+                yield each
+                yield from (
+                    later for later in self._later(each) if self.ends_prompt or not self.in_view(later)
+                )
 
     def _needed(self, line: Line) -> list[Line]:
         needed = (self.offered.get((line.session, span)) for span in line.needs)
@@ -103,7 +108,7 @@ class Shortlist:
         return places
 
     def _add(self, lines: list[Line], cap_tokens: int) -> bool:
-        new = {line.where: line for line in lines if line.where not in self.chosen and not self.in_view(line)}
+        new = {line.where: line for line in lines if line.where not in self.chosen}
         days = {line.day for line in new.values()} - self._days
         tokens = sum(map(self.cost, new.values())) + _DAY_TOKENS * len(days)
         if self.tokens + tokens > cap_tokens:

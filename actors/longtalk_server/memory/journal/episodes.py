@@ -6,7 +6,7 @@ the short replies belong to the story too. Where they mostly ask about the world
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 
 import numpy as np
@@ -130,7 +130,7 @@ def _episode(run: Sequence[Reading], message_at: MessageAt) -> Episode | None:
             ending += asked[-2:]
         elif is_open and (reply := QuotedReply.of(messages[reading.seq], reading, asked)):
             lines += _reply_lines(reply, density)
-            ending += (replace(line, until=_end_of(asked)) for line in reply.opening())
+            ending += (_lapsing(line, asked) for line in reply.opening())
         elif is_open:
             lines += (
                 replace(each, worth=_SHORT_REPLY * density) for each in record_of(messages[reading.seq])
@@ -143,8 +143,12 @@ def _best(lines: Sequence[Line]) -> float:
     return min(max((line.worth for line in lines), default=0), 1)
 
 
-def _end_of(lines: Sequence[Line]) -> date | None:
-    return max((line.until for line in lines if line.until), default=None)
+def _lapsing(line: Line, answered: Sequence[Line]) -> Line:
+    """What a reply says of a passing state passes with it."""
+    ends = (
+        each.until for each in answered if each.until and content_words(each.text) & content_words(line.text)
+    )
+    return replace(line, until=max(ends, default=None))
 
 
 def _own_lines(reading: Reading, message: Message | None) -> list[Line]:
@@ -198,16 +202,14 @@ def _is_idle(said: Statement) -> bool:
 
 
 def _reply_lines(reply: QuotedReply, density: float) -> Iterator[Line]:
-    """What a reply says of a passing state passes with it."""
-    passing = [line for line in reply.answered if line.until]
     for line in reply.commitments():
-        echoed = [each for each in passing if content_words(each.text) & content_words(line.text)]
-        yield replace(line, worth=min(STORED + 2 * density, 1), until=_end_of(echoed))
-    if not passing:
-        yield from (replace(line, worth=_SHORT_REPLY * density) for line in reply.remarks())
-    if not (passing or reply.offers) and any(each.kind in ("rule", "fact") for each in reply.answered):
-        # A reply to a constraint opens with what follows from it.
-        worth = max(_SHORT_REPLY * density, _CONSEQUENCE * _best(reply.answered))
+        yield replace(_lapsing(line, reply.answered), worth=min(STORED + 2 * density, 1))
+    if any(each.until for each in reply.answered):
+        return
+    yield from (replace(line, worth=_SHORT_REPLY * density) for line in reply.remarks())
+    if any(each.kind in ("rule", "fact") for each in reply.answered):
+        # A reply to a constraint opens with what follows from it. A mere offer stays out of the head.
+        worth = max(0 if reply.offers else _SHORT_REPLY * density, _CONSEQUENCE * _best(reply.answered))
         yield from (replace(line, worth=worth) for line in reply.opening()[:1])
 
 

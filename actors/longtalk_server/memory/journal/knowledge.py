@@ -50,7 +50,7 @@ class Knowledge:
         if line.kind == "reply" and not self._codes.isdisjoint(codes_in(line.text)):
             return False
         for said, thread in self._threads_at(line):
-            is_over = thread.is_ended and said is not thread.members[-1].statement
+            is_over = thread.is_ended and said is thread.members[0].statement
             if is_over or (said in thread.quoted and said not in thread.current):
                 return False
             if not line.session and self.superseding(said.span) and not is_compound(said):

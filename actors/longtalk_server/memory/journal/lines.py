@@ -24,7 +24,7 @@ MAX_LINE_CHARS = 600
 _ASSERTS: dict[Act, float] = {"paste": 0, "ask": 0.3, "guess": 0.4, "task": 0.45, "chat": 0.5, "offer": 0.5}
 """How far a sentence of each act asserts anything. Lasting acts go by their confidence."""
 _OTHER_ACTS = 0.6
-_OF_NOBODY = 0.6
+_OF_NOBODY = 0.75
 _CERTAIN = 0.9
 _OUTLIVES = 1.2
 """A rule or a fact outlives the work at hand, and a change must outlive what it changes."""

@@ -13,7 +13,7 @@ from longtalk_server.domain.spans import Span
 from longtalk_server.memory.journal.lines import Line
 from longtalk_server.text.secrets import has_secret
 from longtalk_server.text.sentences import is_question, prose, sentences
-from longtalk_server.text.terms import content_words, width
+from longtalk_server.text.terms import content_words, is_small_talk, width
 
 OPTIONS_WIDTH = 480
 SHORT_WIDTH = 240
@@ -138,5 +138,5 @@ class QuotedReply:
         return [
             Line(span=span, text=text, speaker=speaker, when=message.when, kind="reply", worth=0, needs=needs)
             for span, text in texts.items()
-            if says_anything(text) and not has_secret(text)
+            if says_anything(text) and not (is_small_talk(text) or has_secret(text))
         ]

@@ -16,6 +16,8 @@ from longtalk_server.text.sentences import is_question
 NEWS_OPENING = "[Notes from another conversation, just now]"
 EPISODE_OPENING = "[Notes from earlier work on this]"
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+LEAST_TOKENS = 200
+"""No episode is whole in less room, so the best passages are the better use of it."""
 _RECAP = 0.5
 
 
@@ -45,6 +47,8 @@ class Briefer:
         self, findings: Findings, is_shown: Callable[[Line], bool], cap_tokens: int
     ) -> Briefing:
         """A question needs a passage, but an order or a recap needs the whole of a matter."""
+        if cap_tokens < LEAST_TOKENS and not findings.overview.summary:
+            return Briefing()
         lines = [
             replace(line, worth=min(line.worth, 1) * relevance)
             for at, relevance in self._relevance(findings).items()
@@ -52,7 +56,7 @@ class Briefer:
         ]
         if not lines:
             return Briefing()
-        choice = self.editor.choice(lines, is_shown)
+        choice = replace(self.editor.choice(lines, is_shown), ends_prompt=True)
         frame_tokens = self.editor.count(f"{EPISODE_OPENING}\n{HEADING}\n{CLOSING}\n{self.editor.today}")
         choice.fill(by_worth(lines, STORED), cap_tokens - frame_tokens)
         return self._written(EPISODE_OPENING, choice.lines, IN_EPISODE)
