@@ -72,7 +72,7 @@ spec:
             summary: Some {{ $labels.kind }} jobs failed repeatedly, and were set aside.
             description: The store's table `jobs` names their sessions and errors.
         - alert: LongtalkBacklog
-          expr: max by (namespace, kind) (longtalk_jobs{kind=~"compact|index|profile", state="waiting"}) > 1000
+          expr: max by (namespace, kind) (longtalk_jobs{kind=~"compact|index|profile|journal", state="waiting"}) > 1000
           for: 1h
           labels: {severity: warning}
           annotations:

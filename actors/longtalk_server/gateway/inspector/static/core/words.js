@@ -3,9 +3,9 @@
 /** The parts of a prompt, in its order: each with its name, and what it is. */
 export const TIERS = {
   system: ["instructions", "The system prompt, the tools and the chat template."],
-  profile: ["profile", "What the user said of themselves in other sessions."],
+  profile: ["profile", "The journal of the user's other sessions."],
   slots: ["notes", "Pins, set values, and the user's lasting sentences."],
-  summary: ["summary", "Lines that sum up the older turns."],
+  summary: ["summary", "The rest of the journal of the older turns."],
   window: ["window", "The recent turns that were kept at the last swap."],
   tail: ["tail", "The messages since the last swap, word for word."],
   recall: ["recall", "Older passages that the search found for this question."],
