@@ -1,16 +1,20 @@
 """What a user's new session knows of the old ones, through the store, on SQLite and PostgreSQL."""
 
 import asyncio
+import json
 from datetime import UTC, datetime, timedelta
+from itertools import cycle
 
 import pytest
 
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.coordinator.erasure.receipts import erase_event
 from longtalk_server.errors import ConflictError, InvalidError, NotFoundError, TooLargeError
+from longtalk_server.memory.playback import PlayedUser
+from longtalk_server.offline.replay import Player, ReplayCase
 from longtalk_server.store.sessions import Scope
 from longtalk_server.summariser import profiler
-from stack import KEY, SMALL_CAP, TENANT, Caller, chatter, text_of
+from stack import KEY, SMALL_CAP, TENANT, Caller, chatter, text_of, tracker
 
 ALLERGY = "I'm allergic to hazelnuts."
 HOME, MOVE = "My address is 4 Mill Lane, Leeds.", "I've moved, my address is now 9 Quay Street, Hull."
@@ -58,6 +62,51 @@ async def test_the_profile_is_frozen_so_that_the_second_turn_extends_the_first(s
     await stack.session("new", "ada", via=stack.replica()).say("Thanks.")
     last = stack.decoder.generations[-1].context
     assert (last.snapshot, last.messages[:2]) == (first.snapshot, first.messages)
+
+
+async def test_an_erasure_reaches_an_edition_that_was_swapped_in_during_a_pause(stack):
+    await tell(stack, "monday", ALLERGY)
+    await seen(stack)
+    await tell(stack, "tuesday", aside := "Who painted the ceiling at Würzburg?")
+    await stack.summariser.profile(stack.store.sessions.require(Scope(TENANT, "ada", "tuesday")).key)
+    assert aside not in await seen(stack)
+    new = stack.session("new", "ada")
+    await new.append(messages=chatter(120))
+    await stack.settle()
+    key = stack.store.sessions.require(Scope(TENANT, "ada", "new")).key
+
+    def head():
+        path = stack.store.log.path(key, stack.store.sessions.by_key(key).head)
+        return stack.store.derived.newest_snapshot(key, path).profile.text
+
+    assert aside in head()
+    await stack.session("tuesday", "ada").erase(target=pb.ERASE_TARGET_SESSION)
+    assert aside not in head()
+
+
+async def test_the_stored_journal_gives_the_edition_that_replay_does(make_stack, store_url):
+    stack, played = make_stack(url=store_url, budget=4000, memory=ON), PlayedUser()
+    days = {
+        "2031-03-03": [ALLERGY, "Noted.", "I'm in Turin until Friday.", "Enjoy it."],
+        "2031-03-20": [HOME, "I'll send the parcel to you on Monday.", "Why do cats purr?", "Nobody knows."],
+        "2031-04-02": [MOVE, "You could redirect your post for a year.", "Yes, do that", "Done."],
+    }
+    for day, texts in days.items():
+        said = [
+            {"role": role, "content": text, "time": f"{day}T10:00:0{at}Z"}
+            for at, (role, text) in enumerate(zip(cycle(["user", "assistant"]), texts))
+        ]
+        for at in 0, 2:
+            await stack.session(day, "ada").append(messages=said[at : at + 2])
+            await stack.settle()
+        case = ReplayCase.parse(json.dumps({"id": day, "messages": said}))
+        Player(stack.memory, tracker(), session=day, user=played).play(case.messages)
+    asked = {"role": "user", "content": "Hello.", "time": "2031-05-01T10:00:00Z"}
+    await stack.session("new", "ada").say(messages=[asked])
+    (question,) = ReplayCase.parse(json.dumps({"id": 0, "messages": [asked]})).messages
+    replayed = Player(stack.memory, tracker(), session="new", user=played).ask(question)
+    assert [each.content for each in stack.decoder.prompt] == [each.content for each in replayed.messages]
+    assert all(words in replayed.messages[0].content for words in ("Friday. (lapsed)", "parcel", "redirect"))
 
 
 async def test_it_is_off_unless_a_request_asks_for_it(make_stack):

@@ -65,7 +65,9 @@ class WorkingSet:
             self._lenders |= new
 
     def plan(self, instructions: Instructions) -> None:
-        self._planned = replace(self.memory.next_snapshot(instructions), version=self.session.snapshots + 1)
+        snapshot = self.memory.next_snapshot(instructions)
+        self.borrow(set(snapshot.profile.sessions))
+        self._planned = replace(snapshot, version=self.session.snapshots + 1)
 
     def swap_as_planned(self) -> None:
         """Swaps, unless a turn has begun a tool loop while the snapshot was being warmed."""

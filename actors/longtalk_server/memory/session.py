@@ -1,6 +1,6 @@
 """The memory of one path through one session: it takes events in, and gives prompts out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from itertools import takewhile
@@ -197,32 +197,20 @@ class SessionMemory:
         findings = Lookup(retriever, self.parser, self.config.heads).find(recent, vector, self.state.levels)
         far, today = retriever.corpus.far, recent[-1].when.date() if recent else self._today
         self._follow(far.journal)
-        edition, news = self.snapshot.profile, list[Line]()
-        if not self._editions:
-            edition = Edition()
-        elif (
-            findings or not self.state.traces
-        ):  # A swap would take from a tool loop the text that it recalled.
-            edition, news = self._editions.renewed(
-                edition, budget.shares(request.instructions).journal, today
-            )
+        edition, news = self._edition(request, today, is_asked=findings is not None)
         reminder = None
         if findings and self.config.policy.quote_window:
             reminder = Reminder.of(findings, self.history.after(-1, FIRST_CHAT_MESSAGES + 2))
         quoter = Quoter(self.history, far, retriever.knowledge, count, reminder)
         briefer = Briefer(Editor(retriever.knowledge, count, today), self._episodes(far), news)
         packer = Packer(budget, self.history, self.directives, self.state, quoter, briefer)
-        for snapshot in filter(None, (self.snapshot, planned)):
-            if snapshot.profile.text != edition.text and not (
-                snapshot is planned and self._is_newest(snapshot)
-            ):
-                snapshot = replace(snapshot, version=self.snapshot.version + 1, profile=edition)
+        for snapshot in self._usable(edition, planned):
             has_expired = findings and today > (snapshot.expires or date.max)
-            if not (has_expired or self.is_outdated(snapshot)) and (
-                prompt := packer.pack(request, findings, snapshot)
-            ):
+            prompt = None if has_expired else packer.pack(request, findings, snapshot)
+            if prompt:
                 return prompt
-        return cast(Prompt, packer.pack(request, findings, self._freeze(request, today), is_new=True))
+        snapshot = self._freeze(request, today, self._editions)
+        return cast(Prompt, packer.pack(request, findings, snapshot, is_new=True))
 
     def is_outdated(self, snapshot: Snapshot) -> bool:
         """Whether its notes were made within a scene that has since ended, or missed what was read late."""
@@ -236,7 +224,9 @@ class SessionMemory:
         return self.threads.through >= snapshot.through and any(missed)
 
     def next_snapshot(self, instructions: Instructions) -> Snapshot:
-        return self._freeze(PromptRequest(instructions, widen=self.state.widened), self._today)
+        """It has the newest edition, if the current one has any."""
+        editions = self._editions if self.snapshot.profile.text else None
+        return self._freeze(PromptRequest(instructions, widen=self.state.widened), self._today, editions)
 
     def prefix(self, instructions: Instructions, snapshot: Snapshot | None = None) -> tuple[ChatMessage, ...]:
         """Returns what the next prompt will begin with, under this snapshot or else the current one."""
@@ -254,12 +244,30 @@ class SessionMemory:
         elif not self._editions or self._editions.journal is not journal:
             self._editions = EditionWriter(journal, self.config.concepts, self.config.counter.count)
 
-    def _is_newest(self, snapshot: Snapshot) -> bool:
-        return self._editions is not None and snapshot.profile.revision == self._editions.journal.revision
+    def _edition(self, request: PromptRequest, today: date, *, is_asked: bool) -> tuple[Edition, list[Line]]:
+        """A tool loop keeps its edition, since a swap would take from it the text that it recalled."""
+        if not self._editions:
+            return Edition(), []
+        if self.state.traces and not is_asked:
+            return self.snapshot.profile, []
+        cap_tokens = self.config.budget.shares(request.instructions).journal
+        return self._editions.renewed(self.snapshot.profile, cap_tokens, today)
 
-    def _freeze(self, request: PromptRequest, today: date) -> Snapshot:
+    def _usable(self, edition: Edition, planned: Snapshot | None) -> Iterator[Snapshot]:
+        """Yields the current snapshot and the planned one, with that edition or one that is as new."""
+        revision = self._editions.journal.revision if self._editions else None
+        for snapshot in filter(None, (self.snapshot, planned)):
+            if self.is_outdated(snapshot):
+                continue
+            is_newest = snapshot is planned and snapshot.profile.revision == revision
+            if is_newest or snapshot.profile.text == edition.text:
+                yield snapshot
+            else:
+                yield replace(snapshot, version=self.snapshot.version + 1, profile=edition)
+
+    def _freeze(self, request: PromptRequest, today: date, editions: EditionWriter | None) -> Snapshot:
         def edition(cap_tokens: int) -> Edition:
-            return self._editions.edition(cap_tokens, today) if self._editions else Edition()
+            return editions.edition(cap_tokens, today) if editions else Edition()
 
         editor = Editor(self.knowledge, self.config.counter.count, today)
         return self._freezer.freeze(request, self.lines, editor, edition)
