@@ -24,7 +24,7 @@ def simulate(tmp_path, monkeypatch, caplog):
     hurry(monkeypatch)
     caplog.set_level(logging.ERROR, "longtalk_server")
 
-    async def befall(world, clients, kinds, count, rng):
+    async def befall(world, clients, kinds, count, rng, least_hides):
         """Two faults may overlap. Some call gets through between one pair and the next."""
         order = [kind for _ in range(count) for kind in rng.sample(kinds, len(kinds))][:count]
         while order:
@@ -33,13 +33,18 @@ def simulate(tmp_path, monkeypatch, caplog):
             await asyncio.sleep(rng.uniform(0, 0.2))
             together = [order.pop() for _ in range(min(rng.randint(1, 2), len(order)))]
             await asyncio.gather(*(world.inject(kind, random.Random(rng.random())) for kind in together))
+        while len(clients.history.hides) < least_hides:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
         clients.stopping = True
 
-    async def simulate(count, url="", kinds=FAULTS, seed=0):
+    async def simulate(count, url="", kinds=FAULTS, seed=0, least_hides=0):
+        """The clients go on after the last fault, until they have made so many hides."""
         world = World(tmp_path, url)
         clients = Clients(world, random.Random(seed))
         try:
-            await asyncio.gather(clients.run(), befall(world, clients, kinds, count, random.Random(seed)))
+            await asyncio.gather(
+                clients.run(), befall(world, clients, kinds, count, random.Random(seed), least_hides)
+            )
             async with asyncio.timeout(60):
                 for _ in range(2):  # Upkeep may queue a job just after the queue has emptied.
                     await asyncio.sleep(0.3)
@@ -86,14 +91,14 @@ async def test_the_checker_finds_erasures_and_hides_that_a_coordinator_never_hea
 async def test_the_checker_finds_a_hide_that_takes_too_much(simulate, monkeypatch):
     store_spans = hides._store_spans
 
-    def with_the_next_turn(fence, resolution):
-        more = [
-            Place(key, Span(span.seq + step, 0, 99)) for key, span in resolution.places for step in (-2, 2)
-        ]
+    def with_all_before(fence, resolution):
+        more = [Place(key, Span(seq, 0, 99)) for key, span in resolution.places for seq in range(span.seq)]
         store_spans(fence, replace(resolution, places=(*resolution.places, *more)))
 
-    monkeypatch.setattr(hides, "_store_spans", with_the_next_turn)
-    assert any("not asked for" in problem for problem in await simulate(24, kinds=["lost_reply"]))
+    monkeypatch.setattr(hides, "_store_spans", with_all_before)
+    assert any(
+        "not asked for" in problem for problem in await simulate(2, kinds=["lost_reply"], least_hides=3)
+    )
 
 
 def following_past_the_epoch(follow):
