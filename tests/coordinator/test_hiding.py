@@ -129,7 +129,8 @@ async def test_forgetting_an_item_takes_that_item_and_its_pin_and_offers_what_is
         await ada(stack).forget(item_id=known[hers], request_id="r1")
 
 
-async def test_forgetting_an_item_only_offers_what_a_wrong_link_joined_to_it(stack):
+async def test_forgetting_an_item_only_offers_what_a_wrong_link_joined_to_it(stack, monkeypatch):
+    monkeypatch.setattr("longtalk_server.memory.journal.threads.LINKED", 0.01)  # So that any change joins.
     locker, parcel = "My locker code is zq20x.", "I put the parcel zq24x in the hall."
     for text in locker, parcel:
         await tell(stack, "monday", text)

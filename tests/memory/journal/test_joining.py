@@ -101,3 +101,34 @@ def test_a_remark_that_comes_back_to_a_fact_ends_its_story(told):
 def test_a_change_to_one_claim_of_three_leaves_the_others_standing():
     told = "I'm 52, I live in Cork and I'm allergic to iodine."
     assert any(told in said for said in notes_of(told, "I don't live in Cork any more."))
+
+
+@pytest.mark.parametrize(
+    "told",
+    [
+        ("I'm deaf in one ear", "oh and call me Sam"),
+        ("I use a wheelchair", "oh and I go by Kit now"),
+        ("DMF:DMSO是4:1", "退火温度是100度", "反溶剂试了氯苯和异丙醇混合", "3:1比4:1好，就定3:1"),
+        ("The mortar mix is 5:1.", "The skip comes on Monday.", "4:1 beats 5:1, so make it 4:1"),
+        ("Order A-1042 arrives on Friday.", "Order A-1024 has been moved to Monday."),
+        ("My locker code is zq20x.", "I put the parcel zq24x in the hall."),
+        ("工单INC-4471由小王负责", "工单INC-4417改由小李负责"),
+    ],
+)
+def test_sentences_that_only_stand_together_or_look_alike_are_not_linked(told):
+    for sessions in [told], [[text] for text in told]:
+        threads = {entry.statement.text: entry.thread for entry in joined(sessions, range(len(sessions)))}
+        assert threads[told[0]] != threads[told[-1]]
+
+
+@pytest.mark.parametrize(
+    "told",
+    [
+        ("Order A-1042 arrives on Friday.", "Order A-1042 has been moved to Monday."),
+        ("My flight is BA117.", "My flight has been changed to BA175."),
+    ],
+)
+def test_a_change_to_the_same_id_or_of_an_id_is_linked(told):
+    for sessions in [told], [[text] for text in told]:
+        first, second = joined(sessions, range(len(sessions)))
+        assert first.thread == second.thread

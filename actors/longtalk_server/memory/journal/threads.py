@@ -6,7 +6,7 @@ few tokens. A thread is closed only when both the link and the act are sure.
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from longtalk_server.domain.readings import CHANGES, STANDING, SURE, Reading, Statement
@@ -14,11 +14,9 @@ from longtalk_server.domain.spans import NOTES, Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.ledger import Fact
 from longtalk_server.memory.facts.values import stated_values
-from longtalk_server.memory.journal.linking import Linker, may_link
-from longtalk_server.memory.journal.returning import Returns
+from longtalk_server.memory.journal.linking import Linker, subjects
 from longtalk_server.text.clauses import clauses
 from longtalk_server.text.concepts import Concepts
-from longtalk_server.text.quantities import labels
 from longtalk_server.text.terms import squeeze
 
 LINKED = 0.3
@@ -126,13 +124,58 @@ class Thread:
 
     def threshold(self, statement: Statement, values: Sequence[Fact]) -> float:
         """The probability from which the sentence joins. It is lower for a change, or for the same name."""
-        named = {value.attribute.casefold() for member in self.joined for value in member.values}
+        named = {value.attribute.casefold() for member in self._ends for value in member.values}
         renames = any(value.attribute.casefold() in named for value in values)
         return LINKED if statement.act in CHANGES or renames else SURE
 
     def admits(self, statement: Statement, values: Sequence[Fact]) -> bool:
-        """Whether nothing speaks against linking the sentence to this thread."""
-        return not _names_another(self, values) and (statement.act in CHANGES or _may_repeat(statement, self))
+        """Whether the sentence is about no other thing of the kind, and pushes no claim out of view."""
+        held = {pair for each in self._ends for pair in subjects(each.statement, each.values)}
+        own = subjects(statement, values)
+        if (dict(own).keys() & dict(held).keys()) - dict(own & held).keys():
+            return False
+        said = {squeeze(each.statement.text) for each in self._ends} | {squeeze(statement.text)}
+        return self.threshold(statement, values) == LINKED or len(said) <= 1 + QUOTED_CHANGES
+
+    @property
+    def _ends(self) -> list[Member]:
+        return [*self.joined[:1], *self.joined[-2 * QUOTED_CHANGES :]]
+
+
+class Links:
+    """Finds the thread that a sentence joins, within a session or across them."""
+
+    def __init__(self) -> None:
+        self.placed: list[tuple[Statement, Thread]] = []
+        self._linker = Linker()
+
+    def add(self, member: Member, thread: Thread) -> None:
+        self.placed.append((member.statement, thread))
+        self._linker.add(member.statement, member.values)
+
+    def truncate(self, count: int) -> None:
+        del self.placed[count:]
+        self._linker.truncate(count)
+
+    def find(
+        self, statement: Statement, values: Sequence[Fact], is_open: Callable[[int], bool] = lambda _: True
+    ) -> tuple[int, float] | None:
+        """Returns the place of the open sentence that this one bears on, and the probability of that."""
+        if statement.is_aside and (echoed := self._linker.echoed(statement)) is not None:
+            return echoed, LINKED
+        if not statement.by_user or not (statement.act in CHANGES or statement.lasts):
+            return None
+        chances, likeliest = defaultdict[Thread, float](float), dict[Thread, int]()
+        for at, chance in sorted(self._linker.chances(statement, values).items(), key=lambda pair: pair[1]):
+            earlier, thread = self.placed[at]
+            is_named = (earlier.session, earlier.span.seq) == (statement.session, statement.changes)
+            if is_open(at):
+                chances[thread] += chance + (SURE if is_named else 0)
+                likeliest[thread] = at
+        for thread, chance in sorted(chances.items(), key=lambda pair: -pair[1]):
+            if chance >= thread.threshold(statement, values) and thread.admits(statement, values):
+                return likeliest[thread], round(min(chance, 1), 3)
+        return None
 
 
 class Threads:
@@ -146,9 +189,8 @@ class Threads:
 
     def _clear(self) -> None:
         self.readings: dict[int, Reading] = {}
-        self._placed: list[tuple[Statement, Thread]] = []
-        self._linker, self._returns = Linker(), Returns[Thread]()
-        self._by_key: dict[str, Thread] = {}
+        self._links = Links()
+        self._placed = self._links.placed
         self._worth: dict[Thread, float] = {}
 
     @property
@@ -182,12 +224,11 @@ class Threads:
     def rewind(self, seq: int) -> None:
         """Drops what was read after `seq`."""
         self.readings = {read: reading for read, reading in self.readings.items() if read <= seq}
-        while self._placed and self._placed[-1][0].span.seq > seq:
-            thread = self._placed.pop()[1]
+        kept = self._place(seq + 1)
+        for _, thread in self._placed[kept:]:
             thread.joined.pop()
             self._weigh(thread)
-        self._linker.truncate(len(self._placed))
-        self._returns.drop_after(seq)
+        self._links.truncate(kept)
 
     def add_vectors(self, spans: Sequence[Span], vectors: Vectors) -> None:
         for span, vector in zip(spans, vectors, strict=True):
@@ -233,43 +274,20 @@ class Threads:
         accepted = offers[-1] if reading.agrees and 0 < len(offers) <= MAX_OFFERS else None
         for statement in reading.statements:
             values = stated_values(statement, self._concepts)
-            if statement.is_aside and (fact := self._returns.find(statement)):
-                thread, link = fact, LINKED
-            elif accepted and statement.surely("agree"):
+            if accepted and statement.surely("agree"):
                 thread, link, accepted = accepted, statement.confidence, None
+            elif found := self._links.find(statement, values):
+                thread, link = self._placed[found[0]][1], found[1]
             else:
-                thread, link = self._thread_for(statement, values)
+                thread, link = Thread(), 0
             thread.joined.append(Member(statement, link, values))
-            self._placed.append((statement, thread))
-            self._linker.add(statement)
-            self._returns.add(statement, thread)
+            self._links.add(thread.joined[-1], thread)
             self._weigh(thread)
 
     def _weigh(self, thread: Thread) -> None:
         self._worth.pop(thread, None)
         if thread.joined and (worth := round(thread.worth, 1)):
             self._worth[thread] = worth
-            self._by_key |= {value.key: thread for member in thread.joined[-2:] for value in member.values}
-
-    def _thread_for(self, statement: Statement, values: Sequence[Fact]) -> tuple[Thread, float]:
-        """Returns the thread that the sentence joins, or a new one, with the probability of that link."""
-        changes = statement.act in CHANGES
-        if not statement.by_user or not (changes or statement.lasts):
-            return Thread(), 0
-        for value in values:
-            named = self._by_key.get(value.key)
-            holders = (
-                (m for m in named.joined if any(value.key == held.key for held in m.values)) if named else ()
-            )
-            if named in self._worth and any(may_join(statement, member.statement) for member in holders):
-                return named, 1
-        chances = defaultdict[Thread, float](float)
-        for at, chance in self._linker.chances(statement).items():
-            earlier, thread = self._placed[at]
-            if thread.admits(statement, values) and may_join(statement, earlier):
-                chances[thread] += chance + (SURE if earlier.span.seq == statement.changes else 0)
-        thread, chance = max(chances.items(), key=lambda pair: pair[1], default=(Thread(), 0.0))
-        return (thread, min(chance, 1)) if chance >= thread.threshold(statement, values) else (Thread(), 0)
 
     def _thin(self) -> None:
         """Keeps the newest half of the sentences, and of the rest the newest that last."""
@@ -284,23 +302,3 @@ class Threads:
 
 def is_compound(statement: Statement) -> bool:
     return len(clauses(statement.text)) > 1
-
-
-def may_join(new: Statement, old: Statement) -> bool:
-    """Nothing that is said in a scene bears on what is real, nor the reverse."""
-    return (new.realm == "fiction") == (old.realm == "fiction") and may_link(new, old)
-
-
-def _names_another(thread: Thread, values: Sequence[Fact]) -> bool:
-    """Whether the two give values of differently named things, as "run 7's seed" and "run 8's seed" do."""
-    held = {value.entity.casefold() for member in thread.joined for value in member.values} - {""}
-    given = {value.entity.casefold() for value in values} - {""}
-    return bool(held and given) and held.isdisjoint(given)
-
-
-def _may_repeat(statement: Statement, thread: Thread) -> bool:
-    """Whether a sentence that changes nothing can join the thread. It must not push another out of view."""
-    said, own = {squeeze(member.statement.text) for member in thread.joined}, labels(statement.text)
-    theirs = labels(thread.joined[-1].statement.text)
-    same_things = all(theirs.get(noun, number) == number for noun, number in own.items())
-    return same_things and len(said | {squeeze(statement.text)}) <= 1 + QUOTED_CHANGES

@@ -8,11 +8,14 @@ from itertools import accumulate
 
 import torch
 
+from longtalk_server.domain.events import Message, Part
 from longtalk_server.domain.readings import CHANGES, Statement
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
+from longtalk_server.memory.facts.values import stated_values
 from longtalk_server.memory.journal.linking import WEIGHTS, Linker
 from longtalk_server.offline.training.episodes import LabelledChat
+from longtalk_server.runtime.ontology import load_concepts
 from longtalk_server.text.terms import width
 from longtalk_server.tracker.reader import Reader, decide, quantised
 
@@ -36,17 +39,19 @@ class LinkExample:
 def link_examples(reader: Reader, episodes: Sequence[LabelledChat]) -> Iterator[LinkExample]:
     """Sets each episode among sentences of others, since a real change has many more to choose from."""
     rng, read = random.Random(0), [_read(reader, episode, str(at)) for at, episode in enumerate(episodes)]
+    concepts = load_concepts()
     for own in read * ROUNDS:
         others = [(said, "") for each in rng.sample(read, 12) if each is not own for said, _ in each]
         linker, threads, seq, last = Linker(), list[str](), 0, None
         for statement, thread in _interleaved(own, others, rng):
             seq += 2 * (statement.span.seq != last)
             statement, last = replace(statement, span=replace(statement.span, seq=seq)), statement.span.seq
+            values = stated_values(statement, concepts)
             if thread and (statement.act in CHANGES or statement.lasts):
-                places, features = linker.candidates(statement)
+                places, features = linker.candidates(statement, values)
                 right = [threads[place] == thread for place in places]
                 yield LinkExample(statement.act in CHANGES, features, right, thread in threads)
-            linker.add(statement)
+            linker.add(statement, values)
             threads.append(thread)
 
 
@@ -67,7 +72,7 @@ def fit_links(examples: Sequence[LinkExample]) -> dict[str, tuple[float, ...]]:
     optimiser = torch.optim.Adam([weights], lr=0.1)
     for _ in range(1_500):
         chances = (features @ weights[kinds, :, None])[..., 0].masked_fill(~present, -1e4).softmax(1)
-        loss = -(chances * right).sum(1).log().mean() + 1e-4 * weights.square().sum()
+        loss = -(chances * right).sum(1).log().mean() + 1e-5 * weights.square().sum()
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -107,6 +112,15 @@ def _read(reader: Reader, episode: LabelledChat, name: str) -> list[_Said]:
             confidence=confidence,
             importance=float(importance),
             topic=quantised(topic),
+            about=_about(reader, line.sentence.text) if act in CHANGES else "",
         )
         said += [(statement, f"{name}:{line.thread or at}")] * line.sentence.by_user
     return said
+
+
+def _about(reader: Reader, text: str) -> str:
+    alone = Message(
+        id="", seq=0, parent=None, received=datetime.now(UTC), role="user", parts=(Part("text", text),)
+    )
+    (reading,) = reader.read([(None, alone)])
+    return next((each.about for each in reading.statements), "")
