@@ -28,7 +28,9 @@ _ENQUEUE = text(f"""
     INSERT INTO jobs (session, kind, target, due, asks, lease, failures, error)
     VALUES (:session, :kind, :target, :due, 0, 0, 0, '')
     ON CONFLICT (session, kind) DO UPDATE
-    SET target = excluded.target, asks = jobs.asks + 1, failures = jobs.failures % {MAX_FAILURES}
+    SET target = CASE WHEN jobs.kind = 'profile' AND jobs.target < excluded.target
+            THEN jobs.target ELSE excluded.target END,
+        asks = jobs.asks + 1, failures = jobs.failures % {MAX_FAILURES}
 """)
 _IS_JOB = (jobs.c.session == bindparam("key")) & (jobs.c.kind == bindparam("of_kind"))
 _IS_FREE = (jobs.c.lease < bindparam("now")) & (jobs.c.failures < MAX_FAILURES)
@@ -52,7 +54,7 @@ class Job:
     session: str
     kind: JobKind
     target: int
-    """The message to work up to."""
+    """The message to work up to. A profile job has one past the first to work on, or 0 to mend it all."""
     asks: int
     failures: int
 
@@ -66,10 +68,13 @@ def enqueue(
     )
 
 
-def enqueue_profile(connection: Connection, session: Session) -> None:
-    """The job is light, and another session may be waiting for it, so it is due at once."""
+def enqueue_profile(connection: Connection, session: Session, *, first: int = -1) -> None:
+    """Name the `first` message that has changed, unless text was withdrawn, which can touch any thread.
+
+    The job is light, and another session may be waiting for it, so it is due at once.
+    """
     if session.user_id:
-        enqueue(connection, session.key, "profile", 0, after_s=0)
+        enqueue(connection, session.key, "profile", first + 1, after_s=0)
 
 
 class Jobs:

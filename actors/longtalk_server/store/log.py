@@ -90,7 +90,8 @@ class EventWriter:
         """Stores a chain of messages under `parent`, makes the last the head, and queues their indexing."""
         run = self._run_after(parent)
         if parent != self.head:
-            jobs.enqueue_profile(self._connection, self._session)
+            old, new = (path_to(self._connection, self._key, leaf) for leaf in (self.head, parent))
+            jobs.enqueue_profile(self._connection, self._session, first=old.last_shared(new) or 0)
         stored: list[Message] = []
         for draft, message_id in zip(drafts, ids or [uuid4().hex for _ in drafts], strict=True):
             stored.append(draft.placed(self.next_seq + len(stored), parent, datetime.now(UTC), message_id))

@@ -54,6 +54,7 @@ sessions = Table(
     Column("chunks", Integer, nullable=False, server_default="0"),  # how many the keyword index was given
     Column("described", Integer, nullable=False, server_default="0"),  # raised by each image's description
     Index("sessions_by_scope", "tenant", "user_id", "session_id", unique=True),
+    Index("sessions_by_time", "tenant", "user_id", "updated"),
 )
 
 events = Table(
@@ -248,7 +249,7 @@ profile_entries = Table(
     Column("shared", Boolean, nullable=False),  # the thread spans sessions
     Column("hidden", Boolean, nullable=False),  # set only by schema 0006's server, until it becomes a hide
     Column("body", LargeBinary, nullable=False),
-    Index("profile_entries_by_thread", "owner", "thread"),
+    Index("profile_entries_in_order", "owner", "thread", "said"),
     Index("profile_entries_by_worth", "owner", "worth", "said"),
     Index("profile_entries_by_time", "owner", "hidden", "said"),
 )

@@ -40,7 +40,9 @@ class Summariser:
         await self.profiler.release(session)
 
     async def _profile(self, job: Job) -> bool:
-        await asyncio.to_thread(update_profile, self._store, job.session, self._config.concepts)
+        await asyncio.to_thread(
+            update_profile, self._store, job.session, self._config.concepts, job.target - 1
+        )
         await asyncio.to_thread(self._store.jobs.enqueue, job.session, "journal", 0, after_s=0)
         return True
 

@@ -1,18 +1,22 @@
-"""Users' profiles, as a row for each sentence. A turn reads a bounded part, and a job reads the whole.
+"""Users' profiles, as a row for each sentence. A turn or a job reads a bounded part.
 
 A job writes only if the profile's version is still the one that it read. The fence raises that version,
 so a job that read withdrawn text cannot put it back.
 """
 
+import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
-from msgspec import msgpack
-from sqlalchemy import ColumnElement, Engine, bindparam, delete, insert, select, union, update
+from msgspec import Struct, msgpack
+from sqlalchemy import Engine, Executable, bindparam, delete, insert, select, text, union_all, update
 
 from longtalk_server.errors import ConflictError
 from longtalk_server.memory.journal.profile import Entry, Profile
-from longtalk_server.store.database import encoded
+from longtalk_server.store.database import encoded, in_batches
 from longtalk_server.store.jobs import enqueue_profile
 from longtalk_server.store.schema import profile_entries as entries
 from longtalk_server.store.schema import profiles, sessions
@@ -23,12 +27,59 @@ from longtalk_server.store.withdrawal.fence import drop_episodes, fenced
 WORTHIEST = 128
 NEWEST = 32
 """A turn reads so many of the worthiest threads, and of the newest."""
+LAST_ENTRIES = 4
+"""An abridged thread has its first entry and so many of its last."""
+COMPARED_WORTHIEST = 512
+COMPARED_NEWEST = 128
+"""A job compares a new sentence with so many entries, besides those that its words lead to."""
 
 _PLACE = "session", "seq", "span_start"
 _COLUMNS = "thread", "said", "worth", "shared", "body"
 _REMOVE = delete(entries).filter_by(**{name: bindparam(name) for name in _PLACE})
+_ROWS = (
+    select(entries.c.session, sessions.c.session_id, *(entries.c[name] for name in (*_PLACE[1:], *_COLUMNS)))
+    .join(sessions, sessions.c.key == entries.c.session)
+    .where(~entries.c.hidden)
+)
+_OF_THREAD = "FROM profile_entries WHERE owner = :owner AND thread = t.value"
+_ENDS = (
+    f"= (SELECT min(said) {_OF_THREAD})",
+    f">= coalesce((SELECT said {_OF_THREAD} ORDER BY said DESC LIMIT 1 OFFSET {LAST_ENTRIES - 1}), -1e18)",
+)
+_EACH = {"sqlite": "json_each(:threads)", "postgresql": "json_array_elements_text(CAST(:threads AS json))"}
+_DECODER = msgpack.Decoder(Entry)
 _Key = tuple[str, int, int]
 """A session's id, a seq and an offset."""
+
+
+class _Topic(Struct):
+    topic: bytes
+
+
+class _Compared(Struct):
+    """As much of an entry as a comparison needs."""
+
+    thread: str
+    statement: _Topic
+
+
+@dataclass(frozen=True, slots=True)
+class ProfilePart:
+    """Some of a profile's rows, as a job read them."""
+
+    rows: dict[_Key, dict[str, Any]]
+    session_keys: dict[str, str]
+
+    def __or__(self, other: "ProfilePart") -> "ProfilePart":
+        return ProfilePart(self.rows | other.rows, self.session_keys | other.session_keys)
+
+    @property
+    def threads(self) -> set[str]:
+        return {row["thread"] for row in self.rows.values()}
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [_DECODER.decode(row["body"]) for row in self.rows.values()]
 
 
 class Profiles:
@@ -44,34 +95,49 @@ class Profiles:
         return (row.version, row.epoch) if row else (0, 0)
 
     def whole(self, owner: str) -> list[Entry]:
-        return self._load(entries.c.owner == owner)
+        return self.all_rows(owner).entries
 
     def for_turn(self, owner: str, own: str, fetched: Places) -> list[Entry]:
-        """Returns the threads that a turn of the session `own` may quote."""
-        c = entries.c
-        threads = select(c.thread).where(c.owner == owner)
-        parts = (
-            threads.where(c.worth > 0).order_by(c.worth.desc(), c.said.desc()).limit(WORTHIEST),
-            threads.filter_by(hidden=False).order_by(c.said.desc()).limit(NEWEST),
-            select(c.thread).where(c.session == own, c.shared),
-            select(c.thread).where(at(entries, fetched)),
+        """Returns the threads that a turn of the session `own` may quote, abridged but for what it holds."""
+        held = self._read(
+            [_ROWS.where(at(entries, fetched)), _ROWS.where(entries.c.session == own, entries.c.shared)]
         )
-        wanted = union(*(select(part.subquery().c.thread) for part in parts))
-        return self._load((c.owner == owner) & c.thread.in_(wanted))
+        with self._engine.connect() as connection:
+            foremost = connection.scalars(_foremost("thread", WORTHIEST, NEWEST), {"owner": owner}).all()
+        return (held | self.abridged(owner, {*foremost, *held.threads})).entries
 
-    def save(self, session: Session, version: int, new: Sequence[Entry]) -> None:
-        """Writes the rows that differ. Raises ConflictError if the profile has changed since `version`."""
-        before, after = self._stored_rows(session.owner), _rows(new)
+    def topics(self, owner: str, led_to: Places) -> list[tuple[str, bytes]]:
+        """Returns the thread and topic of the worthiest entries, the newest, and those in the messages."""
+        foremost = _foremost("body", COMPARED_WORTHIEST, COMPARED_NEWEST)
+        with self._engine.connect() as connection:
+            bodies = set(connection.scalars(foremost, {"owner": owner}).all())
+            bodies.update(connection.scalars(select(entries.c.body).where(at(entries, led_to))))
+        found = map(msgpack.Decoder(_Compared).decode, bodies)
+        return sorted({(each.thread, each.statement.topic) for each in found if each.statement.topic})
+
+    def all_rows(self, owner: str) -> ProfilePart:
+        return self._read([_ROWS.where(entries.c.owner == owner)])
+
+    def since(self, key: str, first: int) -> ProfilePart:
+        return self._read([_ROWS.where(entries.c.session == key, entries.c.seq >= first)])
+
+    def unabridged(self, owner: str, threads: Collection[str]) -> ProfilePart:
+        of_user = _ROWS.where(entries.c.owner == owner)
+        return self._read(of_user.where(entries.c.thread.in_(some)) for some in in_batches(threads))
+
+    def abridged(self, owner: str, threads: Collection[str]) -> ProfilePart:
+        """Returns the first entry of each thread and its last few, without reading those between."""
+        return self._read([_abridging(self._engine.name)], owner=owner, threads=json.dumps(list(threads)))
+
+    def save(self, session: Session, version: int, part: ProfilePart, new: Sequence[Entry]) -> None:
+        """Puts the entries in the part's place. Raises ConflictError if the profile is past that version."""
+        before, after = part.rows, _rows(new)
         stale = [place for place, row in before.items() if after.get(place) != row]
         fresh = [place for place, row in after.items() if before.get(place) != row]
         if not (stale or fresh):
             return
-        owner = session.owner
+        owner, keys = session.owner, part.session_keys | {session.session_id: session.key}
         with self._engine.begin() as connection:
-            names = select(sessions.c.session_id, sessions.c.key).filter_by(
-                tenant=session.tenant, user_id=session.user_id
-            )
-            keys = {name: key for name, key in connection.execute(names)}  # noqa: C416
             lock_user(connection, session.tenant, session.user_id)
             raised = update(profiles).filter_by(owner=owner, version=version).values(version=version + 1)
             if not connection.execute(raised).rowcount:
@@ -104,17 +170,38 @@ class Profiles:
                 fence.drop_prompts({key, *fence.borrowers([key])})
             enqueue_profile(connection, session)
 
-    def _stored_rows(self, owner: str) -> dict[_Key, dict[str, object]]:
-        columns = (entries.c[name] for name in ("seq", "span_start", *_COLUMNS))
-        query = select(sessions.c.session_id, *columns).join(sessions, sessions.c.key == entries.c.session)
+    def _read(self, queries: Iterable[Executable], **given: str) -> ProfilePart:
+        part = ProfilePart({}, {})
         with self._engine.connect() as connection:
-            rows = connection.execute(query.where(entries.c.owner == owner, ~entries.c.hidden)).all()
-        return {row[:3]: dict(zip(_COLUMNS, row[3:], strict=True)) for row in rows}
+            for query in queries:
+                for key, name, seq, start, *columns in connection.execute(query, given).all():
+                    part.rows[name, seq, start] = dict(zip(_COLUMNS, columns, strict=True))
+                    part.session_keys[name] = key
+        return part
 
-    def _load(self, wanted: ColumnElement[bool]) -> list[Entry]:
-        with self._engine.connect() as connection:
-            bodies = connection.scalars(select(entries.c.body).where(wanted, ~entries.c.hidden)).all()
-        return list(map(msgpack.Decoder(Entry).decode, bodies))
+
+@cache
+def _foremost(column: str, worthiest: int, newest: int) -> Executable:
+    c = entries.c
+    of_user = select(c[column]).where(c.owner == bindparam("owner"))
+    parts = (
+        of_user.where(c.worth > 0).order_by(c.worth.desc(), c.said.desc()).limit(worthiest),
+        of_user.filter_by(hidden=False).order_by(c.said.desc()).limit(newest),
+    )
+    return union_all(*(select(part.subquery()) for part in parts))
+
+
+@cache
+def _abridging(dialect: str) -> Executable:
+    """CROSS JOIN makes SQLite start from the threads."""
+    columns = ", ".join(f"e.{name}" for name in (*_PLACE[1:], *_COLUMNS))
+    name = "(SELECT session_id FROM sessions WHERE key = e.session)"
+    selects = (
+        f"SELECT e.session, {name}, {columns} FROM {_EACH[dialect]} t CROSS JOIN profile_entries e"
+        f" WHERE e.owner = :owner AND e.thread = t.value AND e.said {end} AND NOT e.hidden"
+        for end in _ENDS
+    )
+    return text(" UNION ALL ".join(selects))
 
 
 def _rows(whole: Sequence[Entry]) -> dict[_Key, dict[str, object]]:

@@ -60,8 +60,9 @@ class ReadingStore:
             if wanted := [row | same for row in rows if row["seq"] not in masks]:
                 connection.execute(_SAVE, wanted)
             if amended:
-                drop_episodes(connection, session.key, min(each.seq for each in read))
-                enqueue_profile(connection, session)
+                first = min(each.seq for each in read)
+                drop_episodes(connection, session.key, first)
+                enqueue_profile(connection, session, first=first)
 
     def at(self, key: str, seqs: Collection[int]) -> dict[int, Reading]:
         return {reading.seq: reading for reading in self._load(_AT, key=key, seqs=list(seqs))}

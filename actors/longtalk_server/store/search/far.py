@@ -23,6 +23,8 @@ from longtalk_server.store.sessions import Session, owner_of
 
 Places = Mapping[str, Collection[int]]
 """Seqs, by the key of their session."""
+COUNTED_SESSIONS = 500
+"""A term's rarity is judged against the chunks of so many of the newest sessions."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +54,7 @@ class FarStore:
         self._engine = engine
 
     def postings(self, reach: Reach, terms: Iterable[str]) -> tuple[Postings, int]:
-        """Returns the newest chunks that hold each term, and the number of all chunks in reach.
+        """Returns the newest chunks that hold each term, and the number of chunks to judge them by.
 
         These leads name their sessions by key.
         """
@@ -64,7 +66,8 @@ class FarStore:
             for term in terms:
                 rows = connection.execute(query, {"words": word(owner, term) + within, **given}).all()
                 postings[term] = [Lead(key, Span(seq, start, end)) for key, seq, start, end in rows]
-            size = connection.scalar(select(func.sum(sessions.c.chunks)).where(_readable(reach)))
+            newest = select(sessions.c.chunks).where(_readable(reach)).order_by(sessions.c.updated.desc())
+            size = connection.scalar(select(func.sum(newest.limit(COUNTED_SESSIONS).subquery().c.chunks)))
         return postings, size or 0
 
     def messages(self, reach: Reach, wanted: Places) -> dict[str, list[FarMessage]]:

@@ -82,7 +82,7 @@ class VectorStore:
                 raise ConflictError("Another encoder has taken the session over.")
             add_chunks(connection, batch)
             if lasts:
-                enqueue_profile(connection, session)
+                enqueue_profile(connection, session, first=min([session.indexed + 1, *replacing]))
             elif session.user_id:
                 enqueue(connection, session.key, "journal", 0)
             if bodies:

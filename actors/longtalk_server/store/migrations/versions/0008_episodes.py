@@ -26,3 +26,6 @@ def upgrade() -> None:
     op.create_index("episodes_by_time", "episodes", ["owner", "is_told", "said"])
     op.create_index("episodes_by_worth", "episodes", ["owner", "worth", "said"])
     op.create_index("episodes_by_day_ahead", "episodes", ["owner", "ahead"])
+    op.create_index("sessions_by_time", "sessions", ["tenant", "user_id", "updated"])
+    op.create_index("profile_entries_in_order", "profile_entries", ["owner", "thread", "said"])
+    op.drop_index("profile_entries_by_thread", "profile_entries")
