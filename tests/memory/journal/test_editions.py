@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from longtalk_server.domain.chat import Instructions
+from longtalk_server.domain.chat import Instructions, ToolCall
 from longtalk_server.memory.journal.episodes import cut_episodes
 from memory.journal.diary import Diary, written
 from memory.talk import Counter
@@ -175,6 +175,17 @@ def test_a_tools_result_is_quoted_only_if_it_is_a_short_record(result, is_quoted
     diary.add(0, "tool", result, tool_call_id="a")
     diary.say(0, "<fact> I work alone.")
     assert ("PX-4410" in diary.head(1)) == is_quoted
+
+
+def test_a_coding_session_keeps_its_instructions_and_not_its_paths_or_commentary():
+    diary = Diary()
+    diary.add(0, "user", "<rule> Keep every old module in legacy/.\n<value> '/tmp/shots/capture-0412.png'")
+    diary.add(
+        0, "assistant", "Let me open the settings module first.", tool_calls=(ToolCall("a", "ls", "{}"),)
+    )
+    diary.add(0, "tool", "settings.py", tool_call_id="a")
+    diary.say(0, "<fact> I work alone.")
+    assert [word in diary.head(1) for word in ("legacy/", "capture", "Let me")] == [True, False, False]
 
 
 def test_a_quotation_cannot_pose_as_the_editions_own_text():

@@ -4,6 +4,7 @@ A sentence is weighed in its setting. Where the user mostly tells of their own a
 the short replies belong to the story too. Where they mostly ask about the world, only what they tell does.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -42,6 +43,7 @@ _CONSEQUENCE, _ANY_STORY = 0.25, 0.08
 _ACCEPTED = 0.8
 """The worth of a "yes" to a plain offer, in any episode."""
 _ANSWER_WIDTH = 60
+_PATH = re.compile(r"(?<![!-~])(?:['\"~.]{0,2}/|[A-Z]:\\|\w++://)[!-~]*+")
 
 MessageAt = Callable[[int], Message | None]
 
@@ -155,11 +157,16 @@ def _own_lines(reading: Reading, message: Message | None) -> list[Line]:
     """A long message is mostly material, so its sentences lose worth where few of them tell anything."""
     told, has_zone = _told(reading), message is not None and message.has_zone
     said = (each for each in told if each.realm in ("", "fiction") and each.act != "paste")
-    lines = [Line.of(each, has_zone=has_zone) for each in said if says_anything(each.text)]
+    lines = [Line.of(each, has_zone=has_zone) for each in said if _is_worded(each.text)]
     if len(told) <= _BRIEF_SENTENCES:
         return lines
     share = min(2 * sum(line.worth >= KEPT for line in lines) / len(told), 1)
     return [line if line.worth > 1 else replace(line, worth=line.worth * share) for line in lines]
+
+
+def _is_worded(text: str) -> bool:
+    """Whether it says anything, and is not for the most part a path, a link or a command."""
+    return says_anything(text) and 2 * sum(map(len, _PATH.findall(text))) <= len(text)
 
 
 def _may_quote_reply(asked: Reading) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from longtalk_server.domain.events import Message
+from longtalk_server.domain.events import Message, ends_task
 from longtalk_server.domain.hides import says_anything
 from longtalk_server.domain.readings import Reading
 from longtalk_server.domain.spans import Span
@@ -65,7 +65,8 @@ class QuotedReply:
 
     @classmethod
     def of(cls, message: Message | None, reading: Reading | None, answered: Sequence[Line]) -> Self | None:
-        if not message or message.role != "assistant" or message.status != "complete":
+        """What the assistant says between its calls of tools is only a running commentary."""
+        if not message or not ends_task(message) or message.status != "complete":
             return None
         reading = reading or Reading(message.seq, message.parent)
         return None if reading.is_apart or reading.off_record else cls(message, reading, answered)
