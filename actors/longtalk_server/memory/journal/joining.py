@@ -8,6 +8,7 @@ another session's only if both tell of the user, or name the same thing.
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -58,26 +59,22 @@ class _Joiner:
         return self._roots.get(opener, opener)
 
     def add(self, entry: Entry, *, relink: bool) -> Entry:
+        said = entry.statement
         if entry.id == entry.opener:
             if entry.target:
                 entry = replace(entry, follows=entry.target if entry.target in self._openers else "", link=1)
             elif relink or (entry.follows and entry.follows not in self._openers):
-                entry = self._linked(entry)
+                found = said.topic and self._links.find(said, entry.values, partial(self._may_follow, entry))
+                follows, link = (self._placed[found[0]].id, found[1]) if found else ("", 0)
+                entry = replace(entry, follows=follows, link=link)
             self._roots[entry.id] = self.root(entry.follows) if entry.follows else entry.id
         thread = self._threads[self.root(entry.id)]
-        thread.joined.append(Member(entry.statement, entry.link, entry.values))
+        thread.joined.append(Member(said, entry.link, entry.values))
         thread.personal |= entry.personal
-        if entry.statement.topic and not entry.statement.is_aside:
+        if said.topic and not said.is_aside:
             self._links.add(thread.joined[-1], thread)
             self._placed.append(entry)
         return entry
-
-    def _linked(self, entry: Entry) -> Entry:
-        said = entry.statement
-        found = said.topic and self._links.find(said, entry.values, lambda at: self._may_follow(entry, at))
-        if not found:
-            return replace(entry, follows="", link=0)
-        return replace(entry, follows=self._placed[found[0]].id, link=found[1])
 
     def _may_follow(self, entry: Entry, at: int) -> bool:
         said, earlier = entry.statement, self._placed[at]

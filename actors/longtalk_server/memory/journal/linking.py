@@ -109,7 +109,7 @@ class Linker:
         count, new = len(self._said), _Wording.of(statement, values)
         named = (at for key in new.keys for at in self._by_key.get(key, ())[-1:])
         newest = *range(max(count - NEWEST, 0), count), *self._lasting[-NEWEST:]
-        places = sorted({*self._closest(statement), *newest, *named})
+        places = sorted({*closest(self._topics[:count], statement), *newest, *named})
         places = [at for at in places if _may_bear_on(statement, self._said[at][0])]
         rows = [self._features(new, at) for at in places]
         return places, np.array(rows, np.float32).reshape(-1, len(WEIGHTS))
@@ -120,16 +120,15 @@ class Linker:
         The reader takes many such remarks for small talk, and without one a prompt may hold its opposite.
         """
         own, alike = content_words(aside.text), []
-        for at in self._closest(aside) if 0 < len(own) <= MOST_ECHOED_WORDS else ():
+        for at in (
+            closest(self._topics[: len(self._said)], aside) if 0 < len(own) <= MOST_ECHOED_WORDS else ()
+        ):
             said = self._said[at][0]
             if said.by_user and said.surely("fact", *CHANGES) and not said.realm and may_link(aside, said):
                 words = content_words(said.text)
                 alike.append((2 * len(own & words) / (len(own) + len(words)), at))
         share, at = max(alike, default=(0, 0))
         return at if share >= ECHOED else None
-
-    def _closest(self, statement: Statement) -> list[int]:
-        return closest(self._topics[: len(self._said)], statement)
 
     def _features(self, new: _Wording, at: int) -> list[float]:
         old = _Wording.of(*self._said[at])
@@ -198,9 +197,8 @@ def may_link(new: Statement, old: Statement) -> bool:
 
     Nothing that is said in a scene bears on what is real, nor the reverse.
     """
-    if (new.realm == "fiction") != (old.realm == "fiction"):
-        return False
-    if len({each.speaker for each in (new, old) if each.by_user} - {"caller"}) > 1:
+    speakers = {each.speaker for each in (new, old) if each.by_user} - {"caller"}
+    if len(speakers) > 1 or (new.realm == "fiction") != (old.realm == "fiction"):
         return False
     if new.about == old.about == "named":
         return _first_word(new.text) in old.text.casefold() or _first_word(old.text) in new.text.casefold()

@@ -43,7 +43,7 @@ _ROWS = (
 )
 _OF_THREAD = "FROM profile_entries WHERE owner = :owner AND thread = t.value"
 _ENDS = (
-    f"= (SELECT min(said) {_OF_THREAD})",
+    f"<= (SELECT min(said) {_OF_THREAD})",  # With "=", PostgreSQL may hash all of the table.
     f">= coalesce((SELECT said {_OF_THREAD} ORDER BY said DESC LIMIT 1 OFFSET {LAST_ENTRIES - 1}), -1e18)",
 )
 _EACH = {"sqlite": "json_each(:threads)", "postgresql": "json_array_elements_text(CAST(:threads AS json))"}
