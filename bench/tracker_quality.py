@@ -7,7 +7,6 @@ The corpora are read from $LONGTALK_TEST_DATA, laid out as docs/tracker.md descr
 
 import os
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -61,17 +60,7 @@ def best_threshold(scores, right):
     return float(max(np.unique(scores), key=lambda threshold: f1(scores >= threshold, right)))
 
 
-def calibration_error(stated, right):
-    """The mean gap between stated and observed frequency, over ten bins."""
-    bins = np.minimum(stated * 10, 9).astype(int)
-    return float(np.abs(np.bincount(bins, stated - right)).sum() / len(stated))
-
-
 def describe(task, head, found):
-    if task == "gate":
-        stated, right = chances(head, found), answers(found)
-        error = calibration_error(stated, right)
-        return f"{len(found):5}  F1 {f1(stated >= 0.5, right):.3f}, calibration error {error:.3f}"
     if task == "shift":
         # The baseline gets the best threshold for these very examples. The head's is fixed.
         right, distances = answers(found), -np.array([example.plain for example in found])
@@ -97,14 +86,13 @@ def gate(budget: int = 2048, messages: int = 400) -> None:
     )
     for source in "tiage", "crosswoz", "kdconv":
         lines = [line for d in dialogues if d.source == source for line in d.lines][:messages]
-        for name, heads in ("rules alone", None), ("with the gate", config.heads):
-            player = Player(replace(config, heads=heads), tracker)
-            prompts = player.play(line.message(0) for line in lines)
-            spent = [p.trace.tokens["recall"] for p in prompts if p.snapshot.through >= 0]
-            print(
-                f"{source:9}{name:14}{len(spent):4} turns, nothing recalled on "
-                f"{fmean(tokens == 0 for tokens in spent):.0%}, mean {fmean(spent):.0f} tokens"
-            )
+        prompts = Player(config, tracker).play(line.message(0) for line in lines)
+        traces = [prompt.trace for prompt in prompts if prompt.snapshot.through >= 0]
+        bare = fmean(not trace.recalled for trace in traces)
+        print(
+            f"{source:9}{len(traces):4} turns, none recalled on {bare:.0%}, "
+            f"mean {fmean(t.tokens['recall'] for t in traces):.0f} tokens"
+        )
 
 
 if __name__ == "__main__":

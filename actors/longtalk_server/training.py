@@ -1,5 +1,6 @@
 """Reproduces the weights that ship, from the public corpora in DATA."""
 
+import json
 from functools import cache
 from pathlib import Path
 
@@ -7,18 +8,25 @@ import torch
 import typer
 from rich.progress import track
 
+from longtalk_server.llm.estimate import Estimate
+from longtalk_server.memory.search.fitted import RANKING_FILE, REQUESTS_FILE
 from longtalk_server.offline.appraisal import syllabus, train_appraiser
 from longtalk_server.offline.training.corpora import read_corpora
 from longtalk_server.offline.training.distil import distil
 from longtalk_server.offline.training.episodes import ordinary_talk, persona_episodes, read_episodes
 from longtalk_server.offline.training.examples import examples
 from longtalk_server.offline.training.links import fit_links, link_examples
+from longtalk_server.offline.training.ranking import fitting, recipe
+from longtalk_server.offline.training.ranking.requests import fit_requests, labelled_sentences
+from longtalk_server.offline.training.ranking.searches import searches
 from longtalk_server.offline.training.reader import train_reader
 from longtalk_server.offline.training.recipe import curriculum, train
 from longtalk_server.offline.training.screener import STEPS, train_screener
 from longtalk_server.offline.training.syllabus import Syllabus
 from longtalk_server.runtime.heads import SHIPPED_HEADS, save_heads
 from longtalk_server.runtime.ontology import load_concepts
+from longtalk_server.runtime.startup import load_config
+from longtalk_server.settings import Settings
 from longtalk_server.settings.sections import TrackerSettings
 from longtalk_server.tracker.appraiser import SHIPPED_APPRAISER
 from longtalk_server.tracker.encoder import SHIPPED_READER, SHIPPED_SCREENER, SHIPPED_STUDENT
@@ -29,11 +37,32 @@ app = typer.Typer(add_completion=False, help=__doc__)
 
 @app.command()
 def heads(data: Path, out: Path = SHIPPED_HEADS) -> None:
-    """Train the five heads."""
+    """Train the heads that follow the focus."""
     dialogues = [dialogue for dialogue in curriculum(data) if not dialogue.held_out]
     tracker, concepts = Tracker.load(TrackerSettings(), cache), load_concepts()
     found = [example for each in track(dialogues, "Reading") for example in examples(each, tracker, concepts)]
     save_heads(train(found), out)
+
+
+@app.command()
+def requests(labelled: Path = Path("data"), out: Path = REQUESTS_FILE) -> None:
+    """Fit the model that tells a request from a remark. The ranker must then be fitted again."""
+    sentences = labelled_sentences(read_episodes(labelled / "reader/train"), labelled / "recall/requests.txt")
+    _write_json(fit_requests(sentences), out)
+
+
+@app.command()
+def ranker(data: Path, labelled: Path = Path("data"), out: Path = RANKING_FILE) -> None:
+    """Fit the ranker and the gate, and print how they do on histories that are held out in turn."""
+    histories = recipe.curriculum(data, labelled)
+    config, tracker = load_config(Settings(), Estimate()), Tracker.load(TrackerSettings(), cache)
+    found = [each for history in track(histories, "Searching") for each in searches(history, config, tracker)]
+    print("\n".join(fitting.held_out_figures(found)))
+    _write_json(fitting.train(found).as_json(), out)
+
+
+def _write_json(weights: object, out: Path) -> None:
+    out.write_text(json.dumps(weights, ensure_ascii=False, indent=1) + "\n", encoding="utf-8")
 
 
 @app.command()

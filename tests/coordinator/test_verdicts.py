@@ -6,7 +6,7 @@ from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.domain.chat import ToolCall
 from longtalk_server.errors import NotFoundError
 from longtalk_server.memory.prompt.snapshot import Considered, LeftOut
-from longtalk_server.memory.search.scorer import WEIGHTS
+from longtalk_server.memory.search.fitted import WEIGHTS
 from longtalk_server.memory.views.explain import cause_of, matches_of
 from stack import KEY, chatter, text_of
 
@@ -101,9 +101,11 @@ async def test_forgetting_is_named_as_the_cause_and_takes_the_records_that_held_
 
 def test_every_feature_and_cause_has_plain_words():
     for name in WEIGHTS:
-        ((words, added),) = matches_of(Considered(None, "archive", 1, f"{LeftOut.NO_ROOM}; {name} 0.28"))
+        ((words, added),) = matches_of(Considered(None, "archive", 1, "", matches=((name, 0.28),)))
         assert (" " in words, added) == (True, 0.28)
-    assert all(cause_of(Considered(None, "archive", 1, f"{cause}; ")) not in ("", cause) for cause in LeftOut)
+    assert all(
+        cause_of(Considered(None, "archive", 1, "", cause=cause)) not in ("", cause) for cause in LeftOut
+    )
 
 
 async def test_a_revision_that_came_along_is_not_called_a_match(make_stack):

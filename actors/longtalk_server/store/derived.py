@@ -21,6 +21,7 @@ from longtalk_server.memory.prompt.snapshot import Snapshot, Trace
 from longtalk_server.store.database import pack, unpack, upsert
 from longtalk_server.store.schema import PAST_THE_END, digests, instructions, sessions, snapshots, traces
 from longtalk_server.store.sessions import Session, lock
+from longtalk_server.store.traces import unpack_trace
 
 SNAPSHOT_FORMAT, DIGEST_FORMAT = 1, 2
 """Each kind has a format of its own, since `Explain` needs old snapshots and traces, and never a digest."""
@@ -150,7 +151,7 @@ class Derived:
     def traces(self, key: str, *, after: int, through: int) -> dict[int, Trace]:
         with self._engine.connect() as connection:
             rows = connection.execute(_TRACES, {"key": key, "first": after + 1, "last": through}).all()
-        return {reply: unpack(body, Trace) for reply, body in rows}
+        return {reply: unpack_trace(body) for reply, body in rows}
 
     def provenance(self, key: str, reply: int) -> Provenance | None:
         same = (instructions.c.session == key) & (instructions.c.hash == traces.c.instructions)
@@ -160,7 +161,7 @@ class Derived:
             row = connection.execute(query).first()
         if row is None:
             return None
-        return Provenance(json.decode(row[0], type=Instructions), unpack(row[1], Trace))
+        return Provenance(json.decode(row[0], type=Instructions), unpack_trace(row[1]))
 
     def _newest(self, table: Table, order: str, key: str, path: Path) -> bytes | None:
         leaf = path.runs[-1][1] if path.runs else -1

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from longtalk_server.domain.chat import Instructions
-from longtalk_server.memory.focus.gate import DOUBTFUL_SHARE, recall_share
 from longtalk_server.memory.views.tiers import list_tiers
 from longtalk_server.offline.replay import Player
 from longtalk_server.runtime.startup import load_config
@@ -102,24 +101,22 @@ def test_the_gate_keeps_chat_free_of_recall_and_lets_a_look_up_through():
     texts = "My sister keeps two goats on her farm.", "Nice.", *CHORES
     assert "goats" in talk(*texts).ask(said("What animals does my sister keep?")).trace.text
     assert not talk(*texts).ask(said("Do you like music?")).trace.recalled
-    assert talk(*texts, heads=False).ask(said("Do you like music?")).trace.recalled
+    assert not talk(*texts, heads=False).ask(said("Do you like music?")).trace.recalled
 
 
 @pytest.mark.parametrize(
-    ("text", "share"),
+    ("text", "recalls"),
     [
-        ("The harbour was lovely. Which harbour is your favourite?", DOUBTFUL_SHARE),
-        ("The harbour was lovely. Which harbour did you suggest?", 1),
-        ("The harbour was lovely. Can you give the name of the harbour?", 1),
-        ("The harbour was lovely. Do you know the name of the harbour?", 1),
-        ("The harbour sounds lovely. It goes on my list.", 0),
+        ("The harbour was lovely. Which harbour is your favourite?", False),
+        ("The harbour was lovely. Which harbour did you suggest?", True),
+        ("The harbour was lovely. Can you give the name of the harbour?", True),
+        ("The harbour was lovely. Do you know the name of the harbour?", True),
+        ("The harbour sounds lovely. It goes on my list.", False),
     ],
 )
-def test_only_a_question_about_the_past_gets_a_wide_net(text, share):
-    retriever = talk("We sailed into Bergen harbour.", "Nice.").memory.retriever()
-    query = retriever.query(text, None)
-    found = [replace(candidate, features={"message": 0.3}) for candidate in retriever.search(query, None)]
-    assert recall_share(query, found, chance=0.9) == share
+def test_only_a_question_about_the_past_recalls(text, recalls):
+    player = talk("We sailed into Bergen harbour.", "Nice.", *CHORES)
+    assert bool(player.ask(said(text)).trace.recalled) == recalls
 
 
 def test_any_message_can_be_tracked():

@@ -6,21 +6,17 @@ one language, subject or encoder to another. Any change here needs a new `FEATUR
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from longtalk_server.memory.focus.discourse import Discourse, Utterance
 from longtalk_server.memory.focus.heads import Features
-from longtalk_server.memory.search.query import Query
-from longtalk_server.memory.search.scorer import Candidate
 from longtalk_server.text.entities import Mention
 from longtalk_server.text.terms import terms, width
 
 FEATURES_VERSION = "2"
-IN_SIGHT = 4
-"""The gate assumes that this many of the newest messages are in the prompt anyway."""
 
 CUES = {
     name: re.compile(pattern, re.IGNORECASE)
@@ -39,12 +35,6 @@ CUES = {
         "past": r"\b(?:did|was|were|had|has)\b|[过了]|来着",
         "open": r"\b(?:what|which|when|where|who|how|why)\b|什么|哪|多少|几|谁",
     }.items()
-}
-_ASKING = {
-    **{name: CUES[name] for name in ("of_you", "past", "open")},
-    "here": re.compile(r"\b(?:it|this|these|there)\b|[它这此]", re.IGNORECASE),
-    "wants": re.compile(r"\b(?:want|like|looking for|find)\b|想[找去吃住]|打算|准备|找", re.IGNORECASE),
-    "yes_or_no": re.compile(r"[吗么吧不][?？]?$|^(?:do|are|is|can|would)\b", re.IGNORECASE),
 }
 _ONE_PERSON = re.compile(r"\b(?:he|him|his|she|her)\b|[他她](?![家们])", re.IGNORECASE)
 _SEVERAL = re.compile(r"\b(?:they|them|their|these|those|ones)\b|[它他她]们|[那这]些", re.IGNORECASE)
@@ -286,28 +276,3 @@ def shift_features(context: Discourse) -> Features:
         "chinese": not now.text.isascii(),
     }
     return _row(columns | _message(context) | context.now.once(_cues))
-
-
-def gate_features(context: Discourse, query: Query, candidates: Sequence[Candidate]) -> Features:
-    """Returns one row on how the message asks, and how well recent and older messages match it."""
-    in_sight = {utterance.seq for utterance in context.earlier[:IN_SIGHT]}
-    older = [c for c in candidates if c.passage.session or c.passage.span.seq not in in_sight][:5]
-    columns: dict[str, float] = {
-        name: max((c.features.get(name, 0) for c in older), default=0)
-        for name in ("keywords", "meaning", "message", "exchange", "phrase")
-    }
-    columns |= {
-        "near_cosine": context.cosines[:IN_SIGHT].max(initial=0),
-        "near_overlap": context.overlaps[:IN_SIGHT].max(initial=0),
-        "query_asks": query.asks,
-        "statements": min(query.statements, 3),
-        "looks_back": query.looks_back,
-        "delegates": query.delegates,
-        "names_speaker": bool(query.speakers),
-        "about_assistant": query.about_assistant,
-        "asks_of_own": query.asks_of_own,
-        "question_words": math.log1p(len(terms(query.question))),
-        **{f"question_{name}": bool(cue.search(query.question)) for name, cue in _ASKING.items()},
-    }
-    own = {name: value for name, value in _message(context).items() if not name.startswith("best_")}
-    return _row(columns | own | context.now.once(_cues))

@@ -6,9 +6,16 @@ from typing import cast
 
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.memory.focus.discourse import DiscourseParser
-from longtalk_server.memory.focus.features import gate_features
-from longtalk_server.memory.focus.gate import FOUND, is_lookup, recall_share
+from longtalk_server.memory.focus.discourse import Discourse, DiscourseParser
+from longtalk_server.memory.focus.gate import (
+    FOUND,
+    GATE,
+    IN_SIGHT,
+    MAX_SIGHT_CHARS,
+    Search,
+    gate_features,
+    recall_share,
+)
 from longtalk_server.memory.focus.heads import Heads
 from longtalk_server.memory.focus.pictures import Reference, Shown
 from longtalk_server.memory.focus.tracking import Focus
@@ -22,7 +29,7 @@ from longtalk_server.memory.search.within import named_section
 _IMAGE_WEIGHT = 0.5
 """Every caption has the word "image", so a message that refers to one searches for that too."""
 _BEST_MATCHES = 5
-_LEAD = 1.0
+_LEAD = 2.5
 """How far the image that a message names is ranked above its best match."""
 
 
@@ -33,11 +40,9 @@ class Findings:
     asking: Message
     query: Query
     candidates: Sequence[Candidate]
-    standing: Sequence[Candidate]
-    """The user's facts and rules that bear on the message, whether or not it asks about the past."""
     overview: Overview
-    recall_share: float
-    """The share of the cap on recall that the turn may spend."""
+    need: float
+    """The probability that the message needs something of the past."""
     focus: Focus
     levels: tuple[str, ...]
     """The question under study, the method branch and the detail, after this message."""
@@ -45,6 +50,11 @@ class Findings:
     """The image that the message is about."""
     section: Passage | None = None
     """The section of an earlier document that the message names by its heading."""
+
+    @property
+    def recall_share(self) -> float:
+        """The share of the cap on recall that the turn may spend."""
+        return recall_share(self.need)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,43 +75,48 @@ class Lookup:
         """
         if not recent or recent[-1].role != "user":
             return None
-        *earlier, asking = recent
-        heads, context = None if vector is None else self.heads, self.parser.parse(recent, vector)
-        focus = Focus.of(context, heads)
-        previous = next((message.text for message in reversed(earlier) if message.role == "user"), "")
+        asking, context = recent[-1], self.parser.parse(recent, vector)
+        focus = Focus.of(context, None if vector is None else self.heads)
         reference = Reference.of(asking, self.retriever.history)
-        meant = {**focus.meant, "image": _IMAGE_WEIGHT} if reference and reference.fitting else focus.meant
-        query = self.retriever.query(asking.text, asking.when.date(), previous, meant)
-        attended = focus.weights if focus.referents else None
-        overview = Overview.of(asking.text) if query.asks or not query.statements > 1 else Overview()
-        candidates = self.retriever.search(query, vector, attended=attended, overview=overview)
-        chance = heads["gate"].chance(gate_features(context, query, candidates)) if heads else None
-        share = 1.0 if overview else recall_share(query, candidates, chance)
+        search = self.search(recent, context, focus, names_image=bool(reference and reference.fitting))
+        query, candidates = search.query, search.candidates
+        gate = (self.heads or {}).get("gate", GATE)
+        need = gate.chance(gate_features(search)) if candidates else 0.0
         pictured = None
         if reference and (pictured := reference.resolve(asking.text, self._with_images(candidates))):
             best = max((candidate.score for candidate in candidates), default=1.0)
-            named = Candidate(
-                pictured.passage, best + _LEAD, {"attention": 1.0, "keywords": 1.0, "message": 1.0}
-            )
-            candidates, share = [named, *candidates], 1.0
-        elif share and candidates and candidates[0].coverage >= FOUND:
+            named = Candidate(pictured.passage, best + _LEAD, {"message": 1.0}, (("attention", _LEAD),))
+            candidates, need = [named, *candidates], 1.0
+        elif recall_share(need) and candidates and candidates[0].coverage >= FOUND:
             pictured = next((shown for _, shown in self._with_images(candidates[:1])), None)
         section = None if query.statements > 1 else self._named_section(asking, candidates)
-        share = 1.0 if section else share
-        needs_none = query.small_talk or overview or (share and is_lookup(query, candidates))
-        standing = [] if needs_none else self.retriever.standing(query, vector)
         return Findings(
             asking,
             query,
             candidates,
-            standing,
-            overview,
-            share,
+            search.overview,
+            1.0 if section else need,
             focus,
             focus.levels(context, levels),
             pictured,
             section,
         )
+
+    def search(
+        self, recent: Sequence[Message], context: Discourse, focus: Focus, *, names_image: bool = False
+    ) -> Search:
+        """Searches for the last of the messages, of which `context` is the discourse."""
+        *earlier, asking = recent
+        previous = next((message.text for message in reversed(earlier) if message.role == "user"), "")
+        meant = {**focus.meant, "image": _IMAGE_WEIGHT} if names_image else focus.meant
+        query = self.retriever.query(asking.text, asking.when.date(), previous, meant)
+        long = {message.seq for message in earlier if len(message.text) > MAX_SIGHT_CHARS}
+        in_sight = frozenset(utterance.seq for utterance in context.earlier[:IN_SIGHT]) - long
+        weights = focus.weights if focus.referents else {}
+        attended = {seq: weight for seq, weight in weights.items() if seq not in in_sight}
+        overview = Overview.of(asking.text) if query.asks or query.statements <= 1 else Overview()
+        candidates = self.retriever.search(query, context.vector, attended=attended, overview=overview)
+        return Search(context.now, query, overview, candidates, in_sight)
 
     def _source(self, passage: Passage) -> Message | None:
         held = None if passage.session else self.retriever.history.get(passage.span.seq)

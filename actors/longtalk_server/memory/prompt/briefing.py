@@ -83,4 +83,13 @@ class Briefer:
 
 def _records(lines: Iterable[Line], reason: str) -> Iterable[Considered]:
     for line in lines:
-        yield Considered(line.span, "slots", line.worth, reason, line.session, line.sources, reason == NEWS)
+        yield Considered(
+            line.span,
+            "slots",
+            line.worth,
+            reason,
+            line.session,
+            line.sources,
+            reason == NEWS,
+            matches=((reason, 0),),
+        )

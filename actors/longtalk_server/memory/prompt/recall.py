@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from longtalk_server.domain.events import Message, body
+from longtalk_server.memory.focus.gate import is_lookup
 from longtalk_server.memory.focus.guarding import Guard
 from longtalk_server.memory.focus.lookup import Findings
 from longtalk_server.memory.journal.knowledge import Knowledge
 from longtalk_server.memory.prompt.quotes import write_quotes
 from longtalk_server.memory.prompt.reminding import FIRST_CHAT_TOKENS, Reminder
-from longtalk_server.memory.prompt.selection import Quoted, Selection, holds
+from longtalk_server.memory.prompt.selection import Quoted, Selection
 from longtalk_server.memory.prompt.snapshot import ALONG, Considered, LeftOut
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.chunks import CHUNK_WIDTH, chunk
@@ -24,24 +25,19 @@ from longtalk_server.memory.search.cutting import cut_down
 from longtalk_server.memory.search.far import Far
 from longtalk_server.memory.search.history import History
 from longtalk_server.memory.search.query import Query
-from longtalk_server.memory.search.scorer import WEIGHTS, Candidate
+from longtalk_server.memory.search.scorer import Candidate
 from longtalk_server.memory.search.standing import passage_of
 from longtalk_server.text.sentences import is_question, sentences
 from longtalk_server.text.terms import width
 
-TEMPERATURE = 0.42
-"""A score higher by this much makes a passage e times as likely to be needed."""
-WIDE_TEMPERATURE = 0.8
-"""The same for a question about the whole conversation, which many passages answer together."""
-STANDING_SHARE = 0.4
-"""The share of the cap that standing facts may take, even on a turn that may recall nothing else."""
-BEFORE_MATCHES = 3
-"""For a question, only so many standing facts go before its matches. The others get what room is left."""
-MIN_ODDS_PER_TOKEN = 3.6e-5
-MIN_RELEVANCE = 0.5
-"""Below this, a passage is a chance match, even if nothing matches better."""
-MIN_SHARE_OF_BEST = 0.38
-"""Below this share of the best one's relevance, a passage matches only incidental words."""
+MIN_ODDS_PER_TOKEN = 2.5e-5
+"""The price of a token. A passage is quoted if its chance of being needed, per token, is higher."""
+WIDE_TEMPERATURE = 2.0
+"""Scores are divided by this for a recap or a count, which many passages answer together."""
+MIN_EMPTY_CHANCE = 0.3
+"""A passage that only asks or chats is quoted only if it is this likely to be what is asked about."""
+RELEVANCE_IN_DOUBT = 5.0
+"""A passage needs this relevance, times the probability that the message needs nothing of the past."""
 SAME_MESSAGE = 0.15
 """What a passage's odds are multiplied by for each better one from its message."""
 SECTION_SHARE = 0.7
@@ -92,28 +88,22 @@ class Quoter:
         guard = Guard(findings.query, candidates, self.knowledge, self.far)
         taken = Selection(self.knowledge, self.count, is_shown, guard.quotable)
 
-        standing_tokens = min(int(most_tokens * STANDING_SHARE), cap_tokens)
-        is_task = findings.query.delegates or not findings.query.asks
-        if not findings.section:
-            self._add_standing(
-                taken, findings.standing[: None if is_task else BEFORE_MATCHES], standing_tokens
-            )
-
         allowed = min(int(most_tokens * findings.recall_share), cap_tokens)
-        temperature = WIDE_TEMPERATURE if findings.overview else TEMPERATURE
-        best = candidates[0].relevance if candidates and not findings.overview else 0
         cuts = _CUT_DOWN if most_tokens <= _NARROW_TOKENS else 1
         if findings.section:
             self._add_section(taken, findings.section, int(allowed * SECTION_SHARE))
-        floor = max(MIN_RELEVANCE, MIN_SHARE_OF_BEST * best)
-        for at, odds_per_token in self._by_worth(candidates, temperature, most_tokens):
+        for at, chance, odds_per_token in self._by_worth(findings, most_tokens):
             candidate = candidates[at]
             options = self._options(findings.query, candidate.passage, at, cuts) if misfits < _MISFITS else ()
+            # The gate speaks of what the prompt lacks, and a reminder repeats what it holds.
+            tokens = (
+                min(most_tokens, cap_tokens) if self.reminder and in_prompt(candidate.passage) else allowed
+            )
             if is_shown(candidate.passage):
                 verdicts[at] = LeftOut.SHOWN
-            elif not allowed:
+            elif not tokens:
                 verdicts[at] = LeftOut.NO_ROOM if findings.recall_share else LeftOut.NOT_NEEDED
-            elif at and candidate.relevance < floor:
+            elif not _bears_on(findings, candidate, chance) and not in_prompt(candidate.passage):
                 verdicts[at] = LeftOut.UNRELATED
             elif odds_per_token < MIN_ODDS_PER_TOKEN:
                 verdicts[at] = LeftOut.OUTRANKED
@@ -121,32 +111,24 @@ class Quoter:
                 verdicts[at] = LeftOut.NOT_ASKED_FOR
             elif not taken.is_new(candidate.passage):
                 verdicts[at] = LeftOut.REPEATED
-            elif not any(taken.add(candidate, self._whole(o), allowed, dated=at < _DATED) for o in options):
+            elif not any(taken.add(candidate, self._whole(o), tokens, dated=at < _DATED) for o in options):
                 verdicts[at], misfits = LeftOut.NO_ROOM, misfits + 1
 
-        self._add_standing(taken, findings.standing, standing_tokens)
         for candidate in self.reminder.lines(candidates) if self.reminder else ():
             if taken.is_new(candidate.passage):
                 taken.add(candidate, self._whole([candidate.passage]), min(cap_tokens, FIRST_CHAT_TOKENS))
         cue = f"\n{self.reminder.cue}" if self.reminder and self.reminder.cue else ""
         text = taken.text(cap_tokens - self.count(cue))
         left_out = ((candidates[at], verdicts[at]) for at in sorted(verdicts)[:CANDIDATES_KEPT])
-        kept = _standing_among(taken.quoted, findings.standing, in_prompt)
+        kept = [] if is_lookup(findings.query, candidates) else _standing_among(taken.quoted, in_prompt)
         return Recall(
             text and text + cue,
             write_quotes((each.passage, each.line) for each in kept) if kept else "",
             tuple(
-                replace(_record(each.candidate, each.passage, _reason(each)), is_kept=each in kept)
-                for each in taken.quoted
+                replace(_record(each.candidate, each.passage), is_kept=each in kept) for each in taken.quoted
             ),
-            tuple(_record(c, c.passage, f"{verdict}; {c.reason}") for c, verdict in left_out),
+            tuple(_record(each, each.passage, cause) for each, cause in left_out),
         )
-
-    def _add_standing(self, taken: Selection, standing: Sequence[Candidate], cap_tokens: int) -> None:
-        for candidate in standing:
-            said = candidate.passage
-            if taken.is_new(said) and (said.session or not self.knowledge.superseding(said.span)):
-                taken.add(candidate, self._whole([said]), cap_tokens)
 
     def _add_section(self, taken: Selection, section: Passage, cap_tokens: int) -> None:
         """Quotes as much of the section as fits, from its heading on, and in whole sentences."""
@@ -156,7 +138,7 @@ class Quoter:
             text = section.text[:end] + " […]" * (end < len(section.text))
             part = replace(section, text=text, span=replace(span, end=span.start + end))
             if taken.is_new(part) and taken.add(
-                Candidate(part, WEIGHTS["heading"], {"heading": 1}), self._whole([part]), cap_tokens
+                Candidate(part, 0, {}, (("heading", 0),)), self._whole([part]), cap_tokens
             ):
                 return
             ends = [each for each in ends if each <= end * 0.85]
@@ -169,10 +151,10 @@ class Quoter:
         )
         return list(dict.fromkeys((*passages, *later)))
 
-    def _by_worth(
-        self, candidates: Sequence[Candidate], temperature: float, most_tokens: int
-    ) -> list[tuple[int, float]]:
-        """Places in the list with their odds per token, highest first. The best match always leads."""
+    def _by_worth(self, findings: Findings, most_tokens: int) -> list[tuple[int, float, float]]:
+        """Returns places with their chances and odds per token, by the latter. The best match leads."""
+        candidates, overview = findings.candidates, findings.overview
+        temperature = WIDE_TEMPERATURE if overview.summary or overview.gathers else 1
         seen: Counter[tuple[str, int]] = Counter()
         odds = []
         for candidate in candidates:
@@ -187,8 +169,8 @@ class Quoter:
         density, whole = self.count(sample) / max(width(sample), 1), sum(odds)
         line_tokens = _LABEL_TOKENS + _ATTENTION_SHARE * most_tokens
         costs = (density * width(candidate.passage.text) + line_tokens for candidate in candidates)
-        worth = [chance / whole / cost for chance, cost in zip(odds, costs, strict=True)]
-        return sorted(enumerate(worth), key=lambda pair: (pair[0] > 0, -pair[1]))
+        worth = [(at, odds[at] / whole, odds[at] / whole / cost) for at, cost in enumerate(costs)]
+        return [*worth[:1], *sorted(worth[1:], key=lambda each: -each[2])]
 
     def _origin(self, passage: Passage) -> int:
         """A long reply goes over its question again, so the two count as one message."""
@@ -249,20 +231,34 @@ class Quoter:
         return held or self.far.message(passage.session, passage.span.seq)
 
 
-def _record(candidate: Candidate, passage: Passage, reason: str) -> Considered:
-    return Considered(passage.span, passage.tier, candidate.score, reason, passage.session, passage.sources)
+def _bears_on(findings: Findings, candidate: Candidate, chance: float) -> bool:
+    """Ranking only compares passages with each other, so even the best may be a chance match."""
+    if candidate.is_empty and not candidate.features.get("position"):
+        return findings.query.looks_back and chance >= MIN_EMPTY_CHANCE
+    return candidate.relevance >= RELEVANCE_IN_DOUBT * (1 - findings.need)
 
 
-def _reason(quoted: Quoted) -> str:
-    match = quoted.candidate.passage
-    is_match = quoted.passage.session == match.session and quoted.passage.span.seq == match.span.seq
-    return quoted.candidate.reason if is_match else ALONG
+def _record(candidate: Candidate, passage: Passage, cause: LeftOut | None = None) -> Considered:
+    """`passage` is what is quoted for the candidate's sake, which may be another message."""
+    found = candidate.passage
+    if (passage.session, passage.span.seq) == (found.session, found.span.seq):
+        matches = candidate.matches
+        reason = ", ".join(f"{name} {added:.2f}" for name, added in matches)
+    else:
+        matches, reason = ((ALONG, 0.0),), ALONG
+    return Considered(
+        passage.span,
+        passage.tier,
+        candidate.score,
+        f"{cause}; {reason}" if cause else reason,
+        passage.session,
+        passage.sources,
+        cause=cause,
+        matches=matches,
+    )
 
 
-def _standing_among(
-    quoted: Sequence[Quoted], standing: Sequence[Candidate], in_prompt: Callable[[Passage], bool]
-) -> list[Quoted]:
+def _standing_among(quoted: Sequence[Quoted], in_prompt: Callable[[Passage], bool]) -> list[Quoted]:
     """Returns the quotations of standing facts that the prompt lacks otherwise, with what revises them."""
-    facts = [each.passage for each in standing if not in_prompt(each.passage)]
-    matches = [each.candidate for each in quoted if any(holds(each.passage, fact) for fact in facts)]
-    return [each for each in quoted if each.candidate in matches]
+    standing = (each for each in quoted if each.candidate.features.get("standing"))
+    return [each for each in standing if not in_prompt(each.candidate.passage)]

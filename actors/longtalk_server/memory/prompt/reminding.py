@@ -38,7 +38,7 @@ class Reminder:
         earlier = [message for message in earlier if message.seq < findings.asking.seq]
         is_first_chat = query.asks_of_own and len(earlier) <= FIRST_CHAT_MESSAGES
         said = [m for m in earlier if is_first_chat and m.role == "user" and len(m.text) <= MAX_LINE_CHARS]
-        return cls(said, CUE if query.asks_of_own and not (query.delegates or query.seeks_advice) else "")
+        return cls(said, CUE if query.asks_of_own and not query.seeks_help else "")
 
     def loosened(self, in_prompt: Callable[[Passage], bool]) -> Callable[[Passage], bool]:
         """Returns a test under which what the user told counts as missing from the prompt."""

@@ -43,9 +43,9 @@ class Selection:
         """Takes all of the passages or none. If `dated`, their relative dates are spelled out."""
         quoted = list(self.quoted)
         for passage in filter(self.is_new, filter(None, map(self._quotable, passages))):
-            if not any(holds(each.passage, passage) for each in quoted):
+            if not any(_holds(each.passage, passage) for each in quoted):
                 line = quote(passage, self._knowledge, resolve_dates=dated)
-                quoted = [each for each in quoted if not holds(passage, each.passage)]
+                quoted = [each for each in quoted if not _holds(passage, each.passage)]
                 quoted.append(Quoted(candidate, passage, line, self._count(line) + 1))
         days = {each.passage.day for each in quoted}
         if self._frame_tokens + sum(each.tokens for each in quoted) + _DAY_TOKENS * len(days) > cap_tokens:
@@ -63,7 +63,7 @@ class Selection:
         return ""
 
 
-def holds(passage: Passage, other: Passage) -> bool:
+def _holds(passage: Passage, other: Passage) -> bool:
     return passage.session == other.session and passage.span.covers(other.span)
 
 

@@ -95,11 +95,14 @@ class Considered:
     tier: Tier
     score: float
     reason: str
-    """The features that count most. For a passage that was left out, the cause and "; " come first."""
+    """`cause` and `matches` as one line for people. Earlier releases need it, and stored nothing else."""
     session: str = ""
     sources: tuple[int, ...] = ()
     is_kept: bool = False
     """Whether the passage is part of its trace's `kept`."""
+    cause: LeftOut | None = None
+    matches: tuple[tuple[str, float], ...] = ()
+    """The features that count most, each with what it adds to the score."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,5 @@
 """The archive has a row for each chunk in RAM: its terms, its vector, and the traits that ranking weighs."""
 
-import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,14 +22,11 @@ MAX_SPEAKERS = 64
 TRAITS = np.dtype(
     [
         ("seq", np.int64),
-        ("start", np.int32),
         ("message", np.int32),  # Counts the messages that have text.
         ("length", np.float32),  # In terms.
-        ("siblings", np.int32),  # How many chunks its message has, unless that is a tool's result.
         ("speaker", np.int16),
         ("by_user", np.bool_),
         ("asks", np.bool_),
-        ("has_figure", np.bool_),
         ("has_vector", np.bool_),
         ("day", np.int32),  # Days are ordinals.
         ("first_day", np.int32),  # Of the dates that it speaks of; zero if there are none.
@@ -38,7 +34,6 @@ TRAITS = np.dtype(
     ],
     align=True,
 )
-_FIGURE = re.compile(r"\d")
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,12 +95,9 @@ class Archive:
         return np.asarray(total / (count + 8), np.float32)
 
     def add(self, message: Message, pace: Pace = iter, most_chars: int | None = None) -> None:
-        chunks = read_chunks(message, pace, most_chars)
-        self._add_rows(message, chunks, len(chunks), pace)
+        self._add_rows(message, read_chunks(message, pace, most_chars), pace)
 
-    def _add_rows(
-        self, message: Message, chunks: Sequence[Chunk], chunk_count: int, pace: Pace = iter
-    ) -> None:
+    def _add_rows(self, message: Message, chunks: Sequence[Chunk], pace: Pace = iter) -> None:
         day = message.when.date()
         self._messages += bool(chunks)
         if message.name and message.role != "tool" and len(self.speakers) < MAX_SPEAKERS:
@@ -114,13 +106,13 @@ class Archive:
             if len(self) == len(self._traits):
                 self._traits = np.concatenate([self._traits, np.zeros(len(self) // 2, TRAITS)])
             words, periods = terms(passage), [mention.period for mention in mentions(passage, day)]
-            length, siblings = len(words), chunk_count
+            length = len(words)
             if message.role == "tool":  # Logs and records are long by repetition, and not by saying more.
-                length, siblings = sum(map(str.isalpha, set(words))), 1
+                length = sum(map(str.isalpha, set(words)))
             self._traits[len(self)] = (
-                *(span.seq, span.start, self._messages, length, siblings),
+                *(span.seq, self._messages, length),
                 *(self.speakers.get(message.name, 0), message.role == "user"),
-                *("?" in passage[-120:] or "？" in passage[-40:], bool(_FIGURE.search(passage)), False),
+                *("?" in passage[-120:] or "？" in passage[-40:], False),
                 day.toordinal(),
                 min((period.first.toordinal() for period in periods), default=0),
                 max((period.last.toordinal() for period in periods), default=0),

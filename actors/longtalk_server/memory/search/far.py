@@ -40,6 +40,8 @@ WITH_EPISODES = 4
 """Only so many are fetched with their episodes."""
 MAX_TERMS = 24
 MAX_DATES = 12
+FIRST_SESSIONS = 6
+"""A question about the start gets the openings of so many of the oldest sessions as leads."""
 MAX_POSTINGS = 128
 """Of a term's chunks, only so many of the newest are looked at. One with more is too common to lead far."""
 COMMON_SHARE = 0.05
@@ -123,6 +125,7 @@ def best_leads(weights: Mapping[str, float], postings: Postings, size: int, coun
         worth = weights[term] * rarity(_frequency(leads, size), size)
         for lead in leads:
             scores[lead] += worth
+    scores.update(dict.fromkeys(postings.get(OPENING_TERM, ())[-FIRST_SESSIONS:], np.inf))
     return nlargest(count, scores, key=scores.__getitem__)
 
 
@@ -154,7 +157,7 @@ class FarArchive(Archive):
         for at, each in enumerate(self._fetched):
             text, spans = body(each.message), _near_leads(each.chunks, leads[at])
             chunks = [Chunk(Span(at, s.start, s.end), unescape(text[s.start : s.end]), "") for s in spans]
-            self._add_rows(each.message, chunks, len(each.chunks))
+            self._add_rows(each.message, chunks)
             vectors |= {Span(at, s.start, s.end): each.vectors[s] for s in spans if s in each.vectors}
         if widths := {len(vector) for vector in vectors.values()}:
             alike = {span: vector for span, vector in vectors.items() if len(vector) == max(widths)}
@@ -163,11 +166,6 @@ class FarArchive(Archive):
     def passages(self, rows: Rows) -> list[Passage]:
         found = ((self._fetched[span.seq], span) for span in map(self.span, rows))
         return [Passage.of(each.message, replace(s, seq=each.message.seq), each.session) for each, s in found]
-
-    def openings(self) -> list[Span]:
-        """Returns the first chunk of each session's first message, under this archive's numbers."""
-        first = (each for each in self._fetched if each.message.parent is None)
-        return self.local(Lead(each.session, span) for each in first for span in each.chunks[:1])
 
     def local(self, places: Iterable[Lead]) -> list[Span]:
         """Returns those of the spans that are here, under this archive's numbers."""

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 import numpy as np
 
@@ -13,23 +12,28 @@ from longtalk_server.memory.search.archive import Archive, Passage
 from longtalk_server.memory.search.bm25 import Rows, Scores, saturate
 from longtalk_server.memory.search.far import Corpus
 from longtalk_server.memory.search.query import Query
-from longtalk_server.text.terms import is_character, terms
+from longtalk_server.memory.search.requests import emptiness
+from longtalk_server.text.terms import terms
 
 RARITY_POWER = 1.2
-STANDING_GAIN = 1.5
-"""A standing sentence gets the `standing` feature in proportion to its match, times this."""
-LINK = 0.3
-"""A row that shares this much of a top row's rare words gets the whole `lead` feature."""
+_MATCHES = "message", "answer", "date", "key", "position"
+"""A row is a candidate only if its words, its meaning or one of these match."""
+_PROMISE = {
+    **dict.fromkeys(("keywords", "exchange", "date", "key", "speaker"), 1.0),
+    **dict.fromkeys(("standing", "told", "answer"), 0.5),
+    "position": 2.0,
+    "neighbour": 0.25,
+}
+"""A rough order, with the meaning, that only has to bring the needed rows onto the shortlist."""
 
 
 @dataclass(frozen=True, slots=True)
 class ExternalPassage:
-    """A passage that is no row of the archive: a summary, or a fact whose message has left RAM."""
+    """A passage that is no row of the archive: a fact whose message has left RAM."""
 
     passage: Passage
     key: float = 0.0
     """The share of its fact's key that the query names."""
-    summary: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,14 +42,12 @@ class Hints:
 
     keyed: Sequence[tuple[Span, float]] = ()
     """The spans that state a fact, each with the share of its key that the query names."""
-    standing: Sequence[Span] = ()
-    """The spans that state a rule, a fact or a decision which still holds."""
+    standing: Sequence[tuple[Span, float]] = ()
+    """The spans that state a rule, a fact or a decision which still holds, each with its cosine."""
     attended: Mapping[int, float] = field(default_factory=dict)
     """For each recent message, the probability that the query builds on it."""
-    summed_up: Sequence[tuple[Span, float]] = ()
-    """If the query asks for a summary, the spans that belong in one, each with its weight."""
-    opening: float = 0
-    """How strongly the query asks about the start of the conversation."""
+    placed: Sequence[tuple[Span, float]] = ()
+    """The spans that lie where the query points, such as at the start, each with how surely."""
 
 
 class FeatureTable:
@@ -60,12 +62,12 @@ class FeatureTable:
         # A word that was never said is as likely to be the asker's own wording as a sign of no match.
         known = (worth * (1 if corpus.frequency(term) else 0.4) for term, worth in self.worth.items())
         self.ideal = sum(known) or 1.0
-        pairs = {pair: min(self.worth[pair[0]], self.worth[pair[1]]) for pair in pairwise(query.sequence)}
-        self.pairs = {pair: worth / sum(pairs.values()) for pair, worth in pairs.items()}
+        unsaid = (weight for term, weight in query.weights.items() if not corpus.frequency(term))
+        self._unsaid = sum(unsaid) / (sum(query.weights.values()) + 0.1)
         self.mean_length = float(self.traits["length"].mean()) + 1 if size else 20.0
         self.columns: dict[str, np.ndarray] = {}
-        self.matched = np.zeros(size, np.bool_)
-        self.terms_held = self._zeros()
+        self.promise = self._zeros()
+        """How well each row seems to match, or 0 if it does not at all."""
         self._words = self._match_words() if size else (self._zeros(),) * 3
         self.best_keywords = max(float(self._words[0].max(initial=0)), self.ideal / 2)
         """The BM25 score that counts as 1. Tables whose rows compete must be given the same."""
@@ -75,32 +77,51 @@ class FeatureTable:
         traits, query = self.traits, self.query
         keywords, message, exchange = self._words
         keywords /= self.best_keywords
-        meaning = self._match_meaning(vector)
+        cosine, meaning = self._match_meaning(vector)
         match = keywords + np.maximum(meaning, 0)
-        answer, neighbour = self._zeros(), self._zeros()
-        answer[1:] = match[:-1] * (traits["asks"][:-1] & (traits["seq"][:-1] != traits["seq"][1:]))
+        is_reply = ~traits["by_user"] & (traits["speaker"] == 0)  # Among people with names, nobody assists.
+        self.columns = columns = {
+            "keywords": keywords,
+            "sharp": keywords**3,
+            "message": message,
+            "exchange": exchange,
+            "answer": self._match_question(match),
+            "neighbour": self._match_neighbours(match),
+            "key": self._column(hints.keyed),
+            "date": self._match_dates(),
+            "position": self._column(hints.placed),
+            "attention": self._attention(hints.attended),
+            "referent": self._match_referent(),
+            "speaker": np.isin(traits["speaker"], list(query.speakers)),
+            "told": ~is_reply & (not query.about_assistant),
+            "yours": is_reply & query.about_assistant,
+            "standing": self._column((span, 1) for span, _ in hints.standing),
+            "substance": np.minimum(traits["length"] / self.mean_length, 1),
+        }
+        if vector is not None:
+            columns.update(meaning=meaning, cosine=cosine, fact=self._column(hints.standing))
+        has_match = match + sum(columns[name] for name in _MATCHES) > 0
+        promise = sum(weight * columns[name] for name, weight in _PROMISE.items())
+        self.promise[has_match] = (2 * np.maximum(meaning, 0) + promise)[has_match]
+
+    def _match_question(self, match: Scores) -> Scores:
+        """A message's first row gets the match of the question that the message before it ends with."""
+        seqs, answer = self.traits["seq"], self._zeros()
+        answer[1:] = np.where(self.traits["asks"][:-1] & (seqs[:-1] != seqs[1:]), match[:-1], 0)
+        return answer
+
+    def _match_referent(self) -> Scores:
+        held = self._zeros()
+        for term in self.query.referent:
+            held[self._index.lookup(term)[0]] += 1
+        return held / np.float32(max(len(self.query.referent), 1))
+
+    def _match_neighbours(self, match: Scores) -> Scores:
+        best = self._zeros()
         for step in (1, 2):
-            np.maximum(neighbour[step:], match[:-step], out=neighbour[step:])
-            np.maximum(neighbour[:-step], match[step:], out=neighbour[:-step])
-        key = self._column(hints.keyed)
-        standing = self._column((span, 1) for span in hints.standing) * np.minimum(STANDING_GAIN * match, 1)
-        summary = self._column(hints.summed_up)
-        position = hints.opening * np.maximum(1 - (traits["message"] - traits["message"][0]) / 8, 0) ** 2
-        date = self._match_dates()
-        self.matched = (match + answer + message + date + key + summary + position) > 0
-        self.columns.update(keywords=keywords, meaning=meaning, message=message, exchange=exchange, date=date)
-        self.columns.update(answer=answer, neighbour=neighbour, key=key, standing=standing)
-        self.columns.update(summary=summary, position=position)
-        self.columns.update(
-            speaker=traits["by_user"]
-            if query.about_user
-            else np.isin(traits["speaker"], list(query.speakers)),
-            form=(query.wants_time & (traits["first_day"] > 0)) | (query.wants_figure & traits["has_figure"]),
-            opening=traits["start"] == 0,
-            substance=np.minimum(traits["length"] / self.mean_length, 1),
-            verbosity=~(traits["by_user"] | query.about_assistant) * (1 - 1 / traits["siblings"]),
-            attention=self._attention(hints.attended),
-        )
+            np.maximum(best[step:], match[:-step], out=best[step:])
+            np.maximum(best[:-step], match[step:], out=best[:-step])
+        return best
 
     def _column(self, marked: Iterable[tuple[Span, float]]) -> Scores:
         """Returns for each row the highest value among the spans that it overlaps."""
@@ -118,7 +139,6 @@ class FeatureTable:
         for term, worth in self.worth.items():
             rows, counts = self._index.lookup(term)
             keywords[rows] += worth * saturate(counts, lengths[rows])
-            self.terms_held[rows] += counts
             message[owners[rows]] += worth
             exchange[(rows[:, None] + np.arange(1, 5)).ravel()] += worth
         for words, weight in self.query.expansions.items():
@@ -133,16 +153,19 @@ class FeatureTable:
     def _phrase_worth(self, words: Sequence[str], weight: float) -> float:
         return weight * max(map(self.corpus.rarity, words)) * min(len(words), 2)
 
-    def _match_meaning(self, vector: Vectors | None) -> Scores:
-        meaning, vectors = self._zeros(), self.archive.vectors[: self.size]
+    def _match_meaning(self, vector: Vectors | None) -> tuple[Scores, Scores]:
+        """Returns the plain cosines, and the same once what all rows have in common is removed."""
+        cosine, vectors = self._zeros(), self.archive.vectors[: self.size]
         if vector is None or vectors.shape[1] != len(vector):
-            return meaning
+            return cosine, cosine
         mean = self.corpus.mean_vector(self.archive)
-        wanted = vector - mean
+        wanted, meaning = vector - mean, self._zeros()
         spread = np.linalg.norm(wanted) * np.sqrt(1 - mean @ mean)
+        cosine[: len(vectors)] = vectors @ vector
         meaning[: len(vectors)] = (vectors @ wanted - mean @ wanted) / spread
-        meaning *= self.traits["has_vector"]
-        return meaning
+        meaning[~self.traits["has_vector"]] = 0
+        # Two texts that are both unlike the rest are no closer for that.
+        return cosine, np.minimum(meaning, np.maximum(cosine, 0))
 
     def _match_dates(self) -> Scores:
         """People tell of a day on that day, in the week after it, or by naming it."""
@@ -164,34 +187,16 @@ class FeatureTable:
             attention[first:] = [weights.get(seq, 0) for seq in self.traits["seq"][first:].tolist()]
         return attention
 
-    def add_leads(self, leaders: Rows) -> None:
-        """Adds a second hop from the best rows: one names an event, and so leads to the event's time."""
-        index, lead = self._index, self._zeros()
-        for place, (row, leader) in enumerate(zip(leaders, self.archive.passages(leaders), strict=True)):
-            words = dict.fromkeys(terms(leader.text))
-            novel = [term for term in words if term not in self.worth and not is_character(term)]
-            linked, whole = self._zeros(), 0.0
-            for term in sorted(novel, key=index.frequency)[:24]:
-                whole += (worth := index.rarity(term) ** 2)
-                if 1 < index.frequency(term) <= 64:
-                    linked[self._index.lookup(term)[0]] += worth
-            rows = np.flatnonzero(linked)
-            # What is said of a thing tends to be said together.
-            strength = np.minimum(linked[rows] / max(whole * LINK, 0.3), 1) * (
-                0.5 + 0.5 * (abs(rows - row) <= 24)
-            )
-            lead[rows] = np.maximum(lead[rows], strength * (1 - 0.2 * place))
-        lead[leaders] = np.minimum(lead[leaders], 0.7)
-        self.matched |= lead > 0
-        self.columns.update(lead=lead)
-
     def of_rows(self, rows: Rows) -> Iterator[tuple[Passage, dict[str, float]]]:
         """Yields each row's passage with all of its features."""
         table = np.array([column[rows] for column in self.columns.values()], np.float32).T.tolist()
-        passages = self.archive.passages(rows)
-        for passage, values, held in zip(passages, table, self.terms_held[rows].tolist(), strict=True):
-            words = terms(passage.text) if held > 1 else ()  # A phrase takes two of the query's terms.
-            yield passage, dict(zip(self.columns, values, strict=True), phrase=self._match_phrases(words))
+        for passage, values in zip(self.archive.passages(rows), table, strict=True):
+            yield passage, dict(zip(self.columns, values, strict=True)) | self._read(passage)
+
+    def _read(self, passage: Passage) -> dict[str, float]:
+        words, empty = terms(passage.text), emptiness(passage.text, by_user=passage.speaker == "user")
+        echo = sum(word in self.worth for word in words) / max(len(words), 1)
+        return {"empty": empty, "echo": echo, "unsaid": self._unsaid}
 
     def of_external(self, external: ExternalPassage) -> dict[str, float]:
         """Returns the features that a passage has without neighbours, on the same scale as the rows'."""
@@ -212,17 +217,9 @@ class FeatureTable:
             "message": coverage,
             "exchange": coverage,
             "key": external.key,
-            "summary": external.summary,
-            "opening": external.passage.span.start == 0,
             "speaker": self.archive.speakers.get(external.passage.speaker) in self.query.speakers,
             "date": any(period.first <= day <= period.last for period in self.query.periods) / 2,
-            "substance": min(len(words) / self.mean_length, 1),
-            "phrase": self._match_phrases(words),
         }
-
-    def _match_phrases(self, words: Iterable[str]) -> float:
-        said = set(pairwise(word for word in words if len(word) > 1 or not is_character(word)))
-        return sum(share for pair, share in self.pairs.items() if pair in said)
 
     def _zeros(self) -> Scores:
         return np.zeros(self.size, np.float32)

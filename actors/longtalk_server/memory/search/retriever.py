@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
-from longtalk_server.domain.spans import Tier
+from longtalk_server.domain.spans import Span, Tier
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.ledger import Fact
 from longtalk_server.memory.journal.knowledge import Knowledge
@@ -14,12 +14,11 @@ from longtalk_server.memory.search.features import ExternalPassage, FeatureTable
 from longtalk_server.memory.search.history import History
 from longtalk_server.memory.search.overview import Overview
 from longtalk_server.memory.search.query import Query
-from longtalk_server.memory.search.scorer import SHORTLIST, Candidate, rank
+from longtalk_server.memory.search.scorer import Candidate, rank
 from longtalk_server.memory.search.standing import bearing_on
 from longtalk_server.text.concepts import Concepts
 
 KEYS_LOOKED_UP = 6
-THREADS_FAVOURED = 48
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,42 +44,36 @@ class Retriever:
         *,
         attended: Mapping[int, float] | None = None,
         overview: Overview | None = None,
-        limit: int = SHORTLIST,
+        limit: int | None = None,
     ) -> list[Candidate]:
         """Returns the best passages first."""
         own, fetched, searched = self.corpus.own, self.corpus.fetched, "archive" not in self.without
         rows = self.corpus.keywords.size
+        if not (own.traits["has_vector"].any() or fetched.traits["has_vector"].any()):
+            vector = None
         table = FeatureTable(own, self.corpus, query, rows * searched)
         far = [FeatureTable(fetched, self.corpus, query, len(fetched))] if searched and len(fetched) else []
         for each in (tables := [table, *far]):
             each.best_keywords = max(other.best_keywords for other in tables)
         keyed = [] if "triples" in self.without else list(self._keyed(query))
-        overview, threads = overview or Overview(), self.knowledge.threads
-        externals = list(self._externals(keyed))
-        favoured = [
-            *threads.standing()[:THREADS_FAVOURED],
-            *self.knowledge.profile.standing(values_too=True)[:THREADS_FAVOURED],
-        ]
-        standing = [Lead(said.session, said.span) for thread, _ in favoured for said in thread.quoted]
-        # A session that has only just begun has no start to ask about, so the question means the others.
-        opened = [(span, overview.opening) for span in fetched.openings()] if not rows else []
+        standing = {} if "slots" in self.without else bearing_on(vector, self.knowledge)
+        placed = self._placed(overview) if overview and overview.opening else {}
         for each in far:
-            each.fill(vector, Hints(standing=fetched.local(standing), summed_up=opened))
+            each.fill(vector, Hints(standing=self._fetched(standing), placed=self._fetched(placed)))
         if table.size:
-            hints = Hints(
-                keyed=[(fact.span, share) for fact, share in keyed],
-                standing=[span for session, span in standing if not session],
-                attended=attended or {},
-                opening=overview.opening * (self.history.holds_all_after(-1)),
-            )
-            table.fill(vector, hints)
-        return _admitted(query, rank(tables, externals, limit))
+            keys = [(fact.span, share) for fact, share in keyed]
+            table.fill(vector, Hints(keys, _own(standing), attended or {}, _own(placed)))
+        return rank(tables, list(self._externals(keyed)), limit)
 
-    def standing(self, query: Query, vector: Vectors | None) -> list[Candidate]:
-        """Returns the user's standing facts and rules that may bear on the query, the likeliest first."""
-        if "slots" in self.without:
-            return []
-        return _admitted(query, bearing_on(query, vector, self.knowledge, self.corpus))
+    def _fetched(self, marked: Mapping[Lead, float]) -> list[tuple[Span, float]]:
+        return [(span, value) for lead, value in marked.items() for span in self.corpus.fetched.local([lead])]
+
+    def _placed(self, overview: Overview) -> dict[Lead, float]:
+        rows, own = self.corpus.keywords.size, self.corpus.own
+        held = [("", each) for each in self.history if own.row_from(each.seq) < rows]
+        fetched = [(each.session, each.message) for each in self.corpus.far.messages.values()]
+        meant = overview.messages_meant(held, fetched)
+        return {Lead(session, Span(each.seq, 0, len(each.text))): weight for (session, each), weight in meant}
 
     def _externals(self, keyed: Sequence[tuple[Fact, float]]) -> Iterator[ExternalPassage]:
         """A fact stands in for its sources only when the archive does not hold them."""
@@ -103,5 +96,5 @@ class Retriever:
         return in_run and "archive" not in self.without
 
 
-def _admitted(query: Query, candidates: Sequence[Candidate]) -> list[Candidate]:
-    return [each for each in candidates if query.admits(each.passage.text, each.features.get("meaning", 0))]
+def _own(marked: Mapping[Lead, float]) -> list[tuple[Span, float]]:
+    return [(span, value) for (session, span), value in marked.items() if not session]

@@ -12,22 +12,14 @@ from typing import Literal
 
 from longtalk_server.domain.events import Message, body
 from longtalk_server.domain.spans import Span
-from longtalk_server.memory.prompt.snapshot import (
-    ALONG,
-    IN_EPISODE,
-    NEWS,
-    Considered,
-    LeftOut,
-    Snapshot,
-    Trace,
-)
+from longtalk_server.memory.prompt.snapshot import ALONG, Considered, LeftOut, Snapshot, Trace
 from longtalk_server.text.terms import is_character, is_chinese, terms
 
 PromptPart = Literal["profile", "slots", "summary", "window", "tail", "recall"]
 """The parts of a prompt, under the names by which a trace counts their tokens. "slots" are the notes."""
 
 _NAMED_WORDS = 5
-_CAUSES: dict[str, str] = {
+_CAUSES = {
     LeftOut.SHOWN: "the prompt held the same passage already",
     LeftOut.NOT_NEEDED: "the question did not seem to be about the past",
     LeftOut.UNRELATED: "the match was too weak",
@@ -39,24 +31,31 @@ _CAUSES: dict[str, str] = {
 _MATCHES = {
     "keywords": "shares words with the question",
     "meaning": "is near the question in meaning",
-    "message": "is in a message with the question's words",
     "exchange": "is in an exchange with the question's words",
     "answer": "answers a message that matches",
-    "opening": "opens its message",
     "neighbour": "stands next to a match",
     "speaker": "is by the speaker whom the question names",
+    "told": "was said by a person, and not by the assistant",
+    "yours": "is the assistant's, whose words the question asks for",
     "date": "is from the time that the question names",
-    "form": "holds the kind of figure or date that is asked for",
+    "sharp": "shares nearly all of the question's words",
     "substance": "has substance",
-    "verbosity": "is one part of a long reply",
+    "echo": "only repeats the question's words",
+    "empty": "only asks or chats",
     "key": "gives a value that the question names",
     "standing": "states a rule or fact that still holds",
-    "summary": "states a goal, decision or result, and a summary is asked for",
-    "position": "opens the conversation, and the start is asked about",
+    "position": "lies at the start, or on the day, that is asked about",
     "heading": "is the section that the question names",
+    "referent": "names what the question seems to refer to",
+    "attention": "is what the question seems to refer to",
+    ALONG: "revises or answers a passage that matches",
+    # Only the traces of earlier releases name these.
+    "message": "is in a message with the question's words",
+    "opening": "opens its message",
+    "form": "holds the kind of figure or date that is asked for",
+    "summary": "states a goal, decision or result, and a summary is asked for",
     "phrase": "shares a phrase with the question",
     "lead": "shares rare words with the best matches",
-    "attention": "is what the question seems to refer to",
 }
 
 
@@ -136,18 +135,12 @@ def judge(inquiry: Inquiry, makeup: Makeup) -> Verdict:
 
 def cause_of(record: Considered) -> str:
     """Returns why a passage was left out, or nothing if it was recalled."""
-    cause = record.reason.rpartition("; ")[0]
-    return _CAUSES.get(cause, cause)
+    return _CAUSES[record.cause] if record.cause else ""
 
 
 def matches_of(record: Considered) -> list[tuple[str, float]]:
     """Returns what counted most for a passage, each with what it added to the score."""
-    if record.reason in (NEWS, IN_EPISODE):
-        return [(record.reason, 0)]
-    if record.reason == ALONG:
-        return [("revises or answers a passage that matches", 0)]
-    parts = (part.split() for part in record.reason.rpartition("; ")[2].split(", ") if part)
-    return [(_MATCHES.get(name, name), float(added)) for name, added in parts]
+    return [(_MATCHES.get(name, name), added) for name, added in record.matches]
 
 
 def _obstacle(inquiry: Inquiry, makeup: Makeup) -> str:
@@ -203,7 +196,7 @@ def _why_not_recalled(inquiry: Inquiry, makeup: Makeup) -> str:
         return "The reply follows a tool's result, and only a user's message starts a search."
     if trace.before is None:
         return "The question was so long that it left no room for recall."
-    if any(each.reason.startswith(f"{LeftOut.NOT_NEEDED};") for each in trace.candidates):
+    if any(each.cause is LeftOut.NOT_NEEDED for each in trace.candidates):
         return f"Nothing was recalled for the question, since {_CAUSES[LeftOut.NOT_NEEDED]}."
     if words := _shared_words(makeup.question, body(inquiry.message)):
         named = ", ".join(f"“{word}”" for word in words[:_NAMED_WORDS])

@@ -39,7 +39,7 @@ def read_corpora(data: Path) -> list[Dialogue]:
         raise InvalidError(f"{error.filename} cannot be read: {error.strerror}.") from error
 
 
-def _json(path: Path) -> Any:
+def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
@@ -47,20 +47,20 @@ def cast(folder: Path) -> Iterator[Dialogue]:
     """All of 2020 is held out: it is the one year in which people marked what each turn depends on."""
     rows = (folder / "evaluation_topics_annotated_resolved_v1.0.tsv").read_text("utf-8").splitlines()
     rewrites = dict(row.split("\t") for row in rows if row)
-    for topic in _json(folder / "evaluation_topics_v1.0.json"):
+    for topic in read_json(folder / "evaluation_topics_v1.0.json"):
         lines: list[Labelled] = []
         for turn in topic["turn"]:
             rewrite = rewrites[f"{topic['number']}_{turn['number']}"]
             lines.append(rewritten(turn["raw_utterance"], rewrite, lines))
         yield Dialogue("cast", tuple(lines))
-    for topic in _json(folder / "2021_manual_evaluation_topics_v1.0.json"):
+    for topic in read_json(folder / "2021_manual_evaluation_topics_v1.0.json"):
         lines = []
         for turn in topic["turn"]:
             lines.append(rewritten(turn["raw_utterance"], turn["manual_rewritten_utterance"], lines))
             lines.append(Labelled("assistant", turn["passage"]))
         yield Dialogue("cast", tuple(lines))
-    yield from map(_longest_branch, _json(folder / "2022_evaluation_topics_tree_v1.0.json"))
-    for topic in _json(folder / "automatic_evaluation_topics_annotated_v1.1.json"):
+    yield from map(_longest_branch, read_json(folder / "2022_evaluation_topics_tree_v1.0.json"))
+    for topic in read_json(folder / "automatic_evaluation_topics_annotated_v1.1.json"):
         lines = []
         for turn in topic["turn"]:
             line = rewritten(turn["raw_utterance"], turn.get("manual_rewritten_utterance", ""), lines)
@@ -117,7 +117,7 @@ def _irc_lines(log: list[str], annotations: list[str]) -> tuple[Labelled, ...]:
 
 def tiage(folder: Path) -> Iterator[Dialogue]:
     for part in "train", "dev":
-        for turns in _json(folder / f"anno_{part}.json").values():
+        for turns in read_json(folder / f"anno_{part}.json").values():
             lines = (
                 Labelled(_ROLES[at % 2], text, shifts={"0": False, "1": True}.get(label))
                 for at, (text, label) in enumerate(turns)
@@ -128,7 +128,7 @@ def tiage(folder: Path) -> Iterator[Dialogue]:
 def kdconv(folder: Path) -> Iterator[Dialogue]:
     """A question is about the entity whose triples answer it."""
     for domain in "film", "music", "travel":
-        for number, dialogue in enumerate(_json(folder / domain / "dev.json")[:KDCONV_DIALOGUES]):
+        for number, dialogue in enumerate(read_json(folder / domain / "dev.json")[:KDCONV_DIALOGUES]):
             messages = dialogue["messages"]
             subjects = [{triple["name"] for triple in message.get("attrs", ())} for message in messages]
             lines: list[Labelled] = []

@@ -63,7 +63,7 @@ def persona_episodes(file: Path) -> Iterator[LabelledChat]:
     themselves is a question or chat. The rest stay unlabelled.
     """
     rng = random.Random(0)
-    for persona, _, chat in rng.sample(_persona_rows(file), PERSONA_CHATS):
+    for persona, _, chat in rng.sample(persona_rows(file), PERSONA_CHATS):
         facts, episode = [set(terms(line)) for line in persona.splitlines()], LabelledChat()
         for speaker, _, text in (line.partition(": ") for line in chat.splitlines()):
             for start, end in sentences(text):
@@ -89,14 +89,14 @@ def ordinary_talk(data: Path) -> list[str]:
             raise InvalidError(f"{file} cannot be read: {error.strerror}.") from error
         messages = [json.loads(content) for text in texts for content in _CONTENT.findall(text)]
         sources.append([message for message in messages if len(message) < 600])
-    chats = (row[2] for row in _persona_rows(data / "train/persona/valid.csv"))
+    chats = (row[2] for row in persona_rows(data / "train/persona/valid.csv"))
     sources.append([line.partition(": ")[2] for chat in chats for line in chat.splitlines()])
     found = ([text[start:end] for text in each for start, end in prose(text)] for each in sources)
     short = ([text for text in each if width(text) < MAX_TALK_WIDTH] for each in found)
     return [text for each in short for text in rng.choices(each, k=20_000)]
 
 
-def _persona_rows(file: Path) -> list[list[str]]:
+def persona_rows(file: Path) -> list[list[str]]:
     try:
         return list(csv.reader(file.read_text(encoding="utf-8").splitlines(keepends=True)))[1:]
     except OSError as error:

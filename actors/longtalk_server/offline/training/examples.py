@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 from longtalk_server.llm.estimate import Estimate
 from longtalk_server.memory.focus import features
 from longtalk_server.memory.focus.discourse import CONTEXT_MESSAGES, Antecedent, Discourse
+from longtalk_server.memory.focus.gate import gate_features
 from longtalk_server.memory.focus.heads import Features, HeadName
+from longtalk_server.memory.focus.lookup import Lookup
+from longtalk_server.memory.focus.tracking import Focus
 from longtalk_server.memory.playback import Playback
 from longtalk_server.memory.policy import MemoryConfig, Policy
 from longtalk_server.offline.training.dialogue import Dialogue, Labelled
@@ -42,13 +45,13 @@ def examples(dialogue: Dialogue, tracker: Tracker, concepts: Concepts) -> Iterat
         ahead = _needed_next(lines, seq) if line.role == "user" else ()
         if seq and (ahead or line != Labelled(line.role, line.text, line.name)):
             vector = tracker.track(line.text)
-            context = memory.parser.parse(memory.history.after(-1, 2 * CONTEXT_MESSAGES), vector)
+            recent = memory.history.after(-1, 2 * CONTEXT_MESSAGES)
+            context = memory.parser.parse(recent, vector)
             lessons = list(_lessons(context, line, ahead)) if context.earlier else []
             if line.needs_recall is not None:
-                retriever = memory.retriever(before_seq=seq)
-                query = retriever.query(line.text, None)
-                table = features.gate_features(context, query, retriever.search(query, vector))
-                lessons.append(("gate", table, [line.needs_recall], query.asks))
+                lookup = Lookup(memory.retriever(before_seq=seq), memory.parser, None)
+                search = lookup.search(recent, context, Focus())
+                lessons.append(("gate", gate_features(search), [line.needs_recall], search.query.asks))
             for task, table, right, plain in lessons:
                 yield Example(task, dialogue.source, dialogue.held_out, table, np.array(right), float(plain))
         playback.pause()

@@ -226,7 +226,6 @@ def long_sessions(dialogues: Sequence[Dialogue], seed: int = 0) -> Iterator[Dial
                     line.text,
                     names[line.role != "user"],
                     refers_to=line.refers_to,
-                    needs_recall=False if line.role == "user" else None,
                 )
                 for dialogue in alike[start : start + DIALOGUES_A_SESSION]
                 for line in dialogue.lines
@@ -247,14 +246,14 @@ def _with_questions(rng: random.Random, lines: list[Labelled]) -> list[Labelled]
             text = " ".join([*chatter, _any(rng, say.lead_in) + text])
         at = rng.choice([at for at in places if at > after + OUT_OF_SIGHT])
         before[at] += (
-            Labelled("user", text, refers_to=frozenset(), needs_recall=True),
+            Labelled("user", text, refers_to=frozenset()),
             Labelled("assistant", "OK"),
         )
 
     for fact in rng.sample(say.facts.split("|"), FACTS_A_SESSION) if early else ():
         statement, *questions = fact.split(">")
         before[at := rng.choice(early)] += (
-            Labelled("user", statement, needs_recall=False),
+            Labelled("user", statement),
             Labelled("assistant", "OK"),
         )
         ask(rng.choice(questions), at)

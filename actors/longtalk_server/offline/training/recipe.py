@@ -30,4 +30,6 @@ def curriculum(data: Path) -> list[Dialogue]:
 
 
 def train(found: Sequence[Example]) -> Heads:
-    return {task: fit([e for e in found if e.task == task and not e.held_out]) for task in HEAD_NAMES}
+    """The gate is fitted with the ranker, whose scores it reads."""
+    tasks = (task for task in HEAD_NAMES if task != "gate")
+    return {task: fit([e for e in found if e.task == task and not e.held_out]) for task in tasks}
