@@ -112,8 +112,9 @@ def test_replay_asks_in_a_new_session_of_the_same_user(tmp_path, split):
 
     (row,) = replay(path, Settings(model=MODEL), split)
     system, question = (message["content"] for message in row["prompt"])
-    assert all(text in system for text in told)
-    assert (told[1] in question, row["ranked"][0]) == (False, 2)
+    assert told[0] in system
+    assert (system + question).count(told[1]) == 1
+    assert row["ranked"][0] == 2
 
 
 @pytest.mark.parametrize(

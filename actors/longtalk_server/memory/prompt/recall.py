@@ -36,8 +36,6 @@ WIDE_TEMPERATURE = 2.0
 """Scores are divided by this for a recap or a count, which many passages answer together."""
 MIN_EMPTY_CHANCE = 0.3
 """A passage that only asks or chats is quoted only if it is this likely to be what is asked about."""
-RELEVANCE_IN_DOUBT = 5.0
-"""A passage needs this relevance, times the probability that the message needs nothing of the past."""
 SAME_MESSAGE = 0.15
 """What a passage's odds are multiplied by for each better one from its message."""
 SECTION_SHARE = 0.7
@@ -235,7 +233,7 @@ def _bears_on(findings: Findings, candidate: Candidate, chance: float) -> bool:
     """Ranking only compares passages with each other, so even the best may be a chance match."""
     if candidate.is_empty and not candidate.features.get("position"):
         return findings.query.looks_back and chance >= MIN_EMPTY_CHANCE
-    return candidate.relevance >= RELEVANCE_IN_DOUBT * (1 - findings.need)
+    return candidate.relevance > 0
 
 
 def _record(candidate: Candidate, passage: Passage, cause: LeftOut | None = None) -> Considered:
