@@ -798,7 +798,7 @@ Global___PrepareRequest: _TypeAlias = PrepareRequest  # noqa: Y015
 
 @_typing.final
 class PrepareResponse(_message.Message):
-    """The prompt is warm, or the session does not exist yet."""
+    """The prompt is warm. For a session that does not exist yet, that is at most what is known of its user."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
