@@ -2,7 +2,7 @@
 
     python bench/recall_score.py research.jsonl --budget 2048 --ablate
 
-A question is labelled with `evidence` (message indexes), and may have `expect` (strings) or an `answer`.
+A question has `evidence` (message indexes), `expect` (strings) or both, and may have an `answer`.
 
 in prompt   With `expect`: every string is in the prompt, inside the sentence that gave it or a slot that
             cites that message. Otherwise: the share of evidence messages of which the prompt quotes
@@ -59,6 +59,8 @@ def play(
 
 def in_prompt(case: dict, question: dict, prompt: Prompt) -> float:
     text = squeeze("\n".join(message.content for message in prompt.messages))
+    if "evidence" not in question:
+        return float(all(squeeze(value) in text for value in question.get("expect", ())))
     sources = {index: case["messages"][index]["content"] for index in question["evidence"]}
 
     def quotes(wanted: str, source: str) -> bool:
@@ -89,13 +91,12 @@ def report(
         swaps += turns[-1].snapshot.version if turns else 0
         for question, prompt in zip(case["questions"], prompts, strict=True):
             by_kind[question.get("kind", "all")].append(in_prompt(case, question, prompt))
-            ranked.append(mean(index in prompt.ranked[:10] for index in question["evidence"]))
+            if evidence := question.get("evidence"):
+                ranked.append(mean(index in prompt.ranked[:10] for index in evidence))
             fresh.append(template.count(prompt.messages[-1].content))
     scores = [score for kind in by_kind.values() for score in kind]
-    print(
-        f"{name}: in prompt {mean(scores):.3f} of {len(scores)}, recall@10 {mean(ranked):.3f}, fresh "
-        f"{mean(fresh):.0f}"
-    )
+    ranking = f", recall@10 {mean(ranked):.3f}" if ranked else ""
+    print(f"{name}: in prompt {mean(scores):.3f} of {len(scores)}{ranking}, fresh {mean(fresh):.0f}")
     print("  " + ", ".join(f"{kind} {mean(values):.3f}" for kind, values in sorted(by_kind.items())))
     if ordinary:
         none = mean(tokens == 0 for tokens in ordinary)
