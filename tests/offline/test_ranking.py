@@ -15,7 +15,7 @@ from longtalk_server.memory.focus.gate import GATE
 from longtalk_server.memory.search.archive import Passage
 from longtalk_server.memory.search.scorer import Candidate
 from longtalk_server.offline.training.ranking.cued import with_cued_trials
-from longtalk_server.offline.training.ranking.histories import History, Line, Trial
+from longtalk_server.offline.training.ranking.histories import Script, ScriptLine, Trial
 from longtalk_server.offline.training.ranking.ranker import fit_ranker
 from longtalk_server.offline.training.ranking.requests import fit_requests
 from longtalk_server.offline.training.ranking.searches import Searched
@@ -58,8 +58,11 @@ def test_a_line_that_is_no_message_is_refused(tmp_path):
 
 
 def test_a_cued_trial_needs_the_line_whose_phrases_it_has():
-    chat = [*[Line("user", "Thanks!")] * 20, Line("user", "Odile took the kayak from Bergen to Tromsø.")]
-    history = with_cued_trials(History([chat]), ["u {x} and {y}?"], random.Random(0))
+    chat = [
+        *[ScriptLine("user", "Thanks!")] * 20,
+        ScriptLine("user", "Odile took the kayak from Bergen to Tromsø."),
+    ]
+    history = with_cued_trials(Script([chat]), ["u {x} and {y}?"], random.Random(0))
     (trial,) = (each for each in history.trials if each.needs)
     assert history.chats[0][-1].tags == trial.needs
     assert all(phrase in chat[-1].text for phrase in trial.text[:-1].split(" and "))

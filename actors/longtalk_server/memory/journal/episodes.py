@@ -43,7 +43,7 @@ _CONSEQUENCE, _ANY_STORY = 0.25, 0.08
 _ACCEPTED = 0.8
 """The worth of a "yes" to a plain offer, in any episode."""
 _ANSWER_WIDTH = 60
-_PATH = re.compile(r"(?<![!-~])(?:['\"~.]{0,2}/|[A-Z]:\\|\w++://)[!-~]*+")
+_PATH = re.compile(r"(?<![!-~])(?:['\"~.]{0,2}/|[A-Z]:\\|[a-z]++://)[!-~]*+")
 
 MessageAt = Callable[[int], Message | None]
 

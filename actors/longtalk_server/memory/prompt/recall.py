@@ -233,7 +233,7 @@ def _bears_on(findings: Findings, candidate: Candidate, chance: float) -> bool:
     """Ranking only compares passages with each other, so even the best may be a chance match."""
     if candidate.is_empty and not candidate.features.get("position"):
         return findings.query.looks_back and chance >= MIN_EMPTY_CHANCE
-    return candidate.relevance > 0
+    return candidate.relevance >= 0
 
 
 def _record(candidate: Candidate, passage: Passage, cause: LeftOut | None = None) -> Considered:

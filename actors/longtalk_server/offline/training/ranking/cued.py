@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from longtalk_server.memory.search.requests import emptiness
-from longtalk_server.offline.training.ranking.histories import History, Line, Trial
+from longtalk_server.offline.training.ranking.histories import Script, ScriptLine, Trial
 from longtalk_server.text.entities import find_mentions
 from longtalk_server.text.sentences import prose
 from longtalk_server.text.terms import is_chinese, width
@@ -18,7 +18,7 @@ OF_REPLIES = 0.2
 """The assistant's lines are asked for this often, beside the user's."""
 
 
-def with_cued_trials(history: History, frames: Sequence[str], rng: random.Random) -> History:
+def with_cued_trials(history: Script, frames: Sequence[str], rng: random.Random) -> Script:
     """A frame opens with u, a or n, for a line of the user, the assistant or a named speaker."""
     chats, trials = [list(chat) for chat in history.chats], list(history.trials)
     places = [(chat, at) for chat in chats[:-1] or chats for at in range(len(chat))]
@@ -37,7 +37,7 @@ def with_cued_trials(history: History, frames: Sequence[str], rng: random.Random
     return replace(history, chats=chats, trials=[*trials, *_repeats(history, rng)])
 
 
-def _repeats(history: History, rng: random.Random) -> list[Trial]:
+def _repeats(history: Script, rng: random.Random) -> list[Trial]:
     """A remark that is much like an old one matches it well, and still needs nothing."""
     said = (line.text for chat in history.chats for line in chat if line.role == "user")
     remarks = [text for text in said if width(text) < MAX_REMARK_WIDTH and emptiness(text) < 0.3]
@@ -49,7 +49,7 @@ def _repeats(history: History, rng: random.Random) -> list[Trial]:
     return trials
 
 
-def _phrases(line: Line, rng: random.Random) -> list[str]:
+def _phrases(line: ScriptLine, rng: random.Random) -> list[str]:
     """Returns two phrases of a sentence that tells something and has more to it, or else none."""
     said = (line.text[start:end] for start, end in prose(line.text))
     mentions = ([each.text for each in find_mentions(text)] for text in said if emptiness(text) < 0.5)

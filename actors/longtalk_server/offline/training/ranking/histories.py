@@ -13,7 +13,7 @@ ROLES: tuple[Role, Role] = ("user", "assistant")
 _FIRST_DAY = datetime(2025, 1, 6, 12, tzinfo=UTC)
 
 
-class Line(NamedTuple):
+class ScriptLine(NamedTuple):
     role: Role
     text: str
     name: str = ""
@@ -24,7 +24,7 @@ class Line(NamedTuple):
     source: str = ""
 
 
-Chat = Sequence[Line]
+Chat = Sequence[ScriptLine]
 
 
 class Trial(NamedTuple):
@@ -36,7 +36,7 @@ class Trial(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class History:
+class Script:
     chats: Sequence[Chat]
     """Each has a day of its own."""
     trials: Sequence[Trial] = field(default_factory=list)
@@ -54,19 +54,19 @@ def day_of(chat: int) -> datetime:
     return _FIRST_DAY + timedelta(days=3 * chat)
 
 
-def draft(line: Line, chat: int) -> Draft:
+def draft(line: ScriptLine, chat: int) -> Draft:
     return Draft(role=line.role, name=line.name, parts=(Part("text", line.text),), time=day_of(chat))
 
 
 def needless(chats: Iterable[Chat], source: str, share: float, rng: random.Random) -> list[Chat]:
     """Marks a share of the user's lines as needing nothing, since these chats do not know of each other."""
 
-    def marked(line: Line) -> Line:
+    def marked(line: ScriptLine) -> ScriptLine:
         is_tried = line.role == "user" and not line.tags and rng.random() < share
         return line._replace(needs=frozenset(), source=source) if is_tried else line
 
     return [[*chat[:1], *map(marked, chat[1:])] for chat in chats]
 
 
-def alternately_in_sessions(histories: Iterable[History]) -> list[History]:
+def alternately_in_sessions(histories: Iterable[Script]) -> list[Script]:
     return [replace(each, in_sessions=at % 2 == 1) for at, each in enumerate(histories)]

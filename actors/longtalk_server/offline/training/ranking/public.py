@@ -13,7 +13,14 @@ from longtalk_server.memory.focus.gate import IN_SIGHT
 from longtalk_server.offline.training.corpora import read_json
 from longtalk_server.offline.training.dialogue import Dialogue, words
 from longtalk_server.offline.training.episodes import persona_rows
-from longtalk_server.offline.training.ranking.histories import ROLES, Chat, History, Line, Trial, needless
+from longtalk_server.offline.training.ranking.histories import (
+    ROLES,
+    Chat,
+    Script,
+    ScriptLine,
+    Trial,
+    needless,
+)
 from longtalk_server.offline.training.ranking.written import read_lines
 
 REALMEM_SESSIONS = 70
@@ -47,17 +54,17 @@ def _members(file: Path, pattern: str) -> dict[str, Any]:
     return dict(sorted(found.items()))
 
 
-def realmem(file: Path) -> Iterator[History]:
+def realmem(file: Path) -> Iterator[Script]:
     """A reply lists the memories that it used. Each lies in the turn of its session that is most like it."""
     for user in _members(file, r"\.json$").values():
         sessions = {
             each["session_uuid"]: each["dialogue_turns"] for each in user["dialogues"][:REALMEM_SESSIONS]
         }
         chats = {
-            key: [Line(ROLES[turn["speaker"] != "User"], turn["content"]) for turn in turns]
+            key: [ScriptLine(ROLES[turn["speaker"] != "User"], turn["content"]) for turn in turns]
             for key, turns in sessions.items()
         }
-        earlier: dict[str, list[Line]] = {}
+        earlier: dict[str, list[ScriptLine]] = {}
         for key, chat in chats.items():
             for at, reply in enumerate(sessions[key][1:]):
                 used = [
@@ -67,10 +74,10 @@ def realmem(file: Path) -> Iterator[History]:
                 if tags and chat[at].role == "user":
                     chat[at] = chat[at]._replace(needs=frozenset(tags), source="realmem")
             earlier[key] = chat
-        yield History(list(chats.values()))
+        yield Script(list(chats.values()))
 
 
-def _tag(chat: list[Line], memory: str) -> str:
+def _tag(chat: list[ScriptLine], memory: str) -> str:
     """Tags the lines that hold most of the memory's words, if any holds enough of them."""
     wanted = words(memory)
     shares = [len(wanted & words(line.text)) / (len(wanted) + 1) for line in chat]
@@ -81,7 +88,7 @@ def _tag(chat: list[Line], memory: str) -> str:
     return memory if max(shares, default=0) >= least else ""
 
 
-def memora(file: Path, rng: random.Random) -> Iterator[History]:
+def memora(file: Path, rng: random.Random) -> Iterator[Script]:
     """A question names the sessions that it needs, and those mark the turns that tell something."""
     files = _members(file, r"weekly/.*\.json$")
     for name in [name for name in files if "evaluation_questions" in name][:MEMORA_WEEKS]:
@@ -91,7 +98,7 @@ def memora(file: Path, rng: random.Random) -> Iterator[History]:
         trials = [
             Trial(each["question"], _sessions_in(each["memory_evidence"]), "memora") for each in questions
         ]
-        yield History(needless(chats, "memora chat", 0.06, rng), [each for each in trials if each.needs])
+        yield Script(needless(chats, "memora chat", 0.06, rng), [each for each in trials if each.needs])
 
 
 def _memora_chat(session: dict[str, Any]) -> Chat:
@@ -99,7 +106,7 @@ def _memora_chat(session: dict[str, Any]) -> Chat:
     for turn in session["conversation"]:
         by_user = turn["speaker"] == "user_agent"
         tags = [str(session["session_id"])] if turn["share_memory"] and by_user else []
-        lines.append(Line(ROLES[not by_user], turn["message"], tags=frozenset(tags)))
+        lines.append(ScriptLine(ROLES[not by_user], turn["message"], tags=frozenset(tags)))
     return lines
 
 
@@ -108,7 +115,7 @@ def _sessions_in(evidence: object) -> frozenset[str]:
     return frozenset(re.findall(r"\d+", " ".join(lists)))
 
 
-def qmsum(file: Path) -> Iterator[History]:
+def qmsum(file: Path) -> Iterator[Script]:
     """A query is answered by a stretch of its meeting. Each speaker is a user with a name."""
 
     def pointed(meeting: dict[str, Any]) -> dict[str, set[int]]:
@@ -124,11 +131,11 @@ def qmsum(file: Path) -> Iterator[History]:
         for at, turn in enumerate(meeting["meeting_transcripts"]):
             tags = frozenset(query for query, held in answers.items() if at in held)
             if text := re.sub(r"\{\w+\} ?", "", turn["content"]).strip():
-                lines.append(Line("user", text, turn["speaker"], tags))
-        yield History([lines], [Trial(query, frozenset([query]), "qmsum") for query in answers])
+                lines.append(ScriptLine("user", text, turn["speaker"], tags))
+        yield Script([lines], [Trial(query, frozenset([query]), "qmsum") for query in answers])
 
 
-def kdconv(folder: Path, rng: random.Random) -> Iterator[History]:
+def kdconv(folder: Path, rng: random.Random) -> Iterator[Script]:
     """A message names the triples that it uses, and a template asks for one of them."""
     for domain in "film", "music", "travel":
         dialogues = read_json(folder / domain / "dev.json")[: 2 * KDCONV_DIALOGUES]
@@ -139,33 +146,36 @@ def kdconv(folder: Path, rng: random.Random) -> Iterator[History]:
                 Trial(rng.choice(_ASKING_CHINESE).format(*tag.split("\t")), frozenset([tag]), "kdconv")
                 for tag in rng.sample(told, min(len(told), 30))
             ]
-            yield History(needless(chats, "kdconv chat", 0.2, rng), trials)
+            yield Script(needless(chats, "kdconv chat", 0.2, rng), trials)
 
 
-def _kdconv_line(at: int, message: dict[str, Any]) -> Line:
+def _kdconv_line(at: int, message: dict[str, Any]) -> ScriptLine:
     triples = (each for each in message.get("attrs", ()) if each["attrname"] != "Information")
     tags = (f"{re.sub('[（(].*', '', each['name'])}\t{each['attrname']}" for each in triples)
-    return Line(ROLES[at % 2], message["message"], "甲乙"[at % 2], frozenset(tags))
+    return ScriptLine(ROLES[at % 2], message["message"], "甲乙"[at % 2], frozenset(tags))
 
 
-def cast(folder: Path, rng: random.Random) -> Iterator[History]:
+def cast(folder: Path, rng: random.Random) -> Iterator[Script]:
     """A question comes again in its rewritten form, and needs the passage that answered it."""
     topics = read_json(folder / "2021_manual_evaluation_topics_v1.0.json")
     for part in topics[:CAST_TOPICS], topics[CAST_TOPICS : 2 * CAST_TOPICS]:
         chats, trials = [], []
         for topic in part:
-            lines: list[Line] = []
+            lines: list[ScriptLine] = []
             for turn in topic["turn"]:
                 tags = frozenset([turn["passage"]])
-                lines += Line("user", turn["raw_utterance"]), Line("assistant", turn["passage"], tags=tags)
+                lines += (
+                    ScriptLine("user", turn["raw_utterance"]),
+                    ScriptLine("assistant", turn["passage"], tags=tags),
+                )
                 trials.append(
                     Trial(rng.choice(_ASKING_AGAIN).format(turn["manual_rewritten_utterance"]), tags, "cast")
                 )
             chats.append(lines)
-        yield History(chats, rng.sample(trials, len(trials) // 2))
+        yield Script(chats, rng.sample(trials, len(trials) // 2))
 
 
-def follow_ups(dialogues: Sequence[Dialogue]) -> History:
+def follow_ups(dialogues: Sequence[Dialogue]) -> Script:
     """A message that refers to something needs those that it builds on, as far as they are out of sight."""
     chats = []
     for number, dialogue in enumerate(dialogues):
@@ -173,9 +183,11 @@ def follow_ups(dialogues: Sequence[Dialogue]) -> History:
         for at, said in enumerate(dialogue.lines):
             backs = said.replies_to if said.refers_to and said.role == "user" else None
             needs = frozenset(f"{number} {at - back}" for back in backs or () if back > IN_SIGHT) or None
-            lines.append(Line(said.role, said.text, "", frozenset([f"{number} {at}"]), needs, "follow-ups"))
+            lines.append(
+                ScriptLine(said.role, said.text, "", frozenset([f"{number} {at}"]), needs, "follow-ups")
+            )
         chats.append(lines)
-    return History(chats)
+    return Script(chats)
 
 
 def general_questions(folder: Path) -> list[str]:
@@ -188,7 +200,7 @@ def lifebench_chats(file: Path) -> list[Chat]:
     events = [each for user in _members(file, r"\.json$").values() for each in user[: LIFEBENCH_CHATS // 2]]
     return [
         [
-            Line(role, turn[role]["content"])
+            ScriptLine(role, turn[role]["content"])
             for turn in each["conversation"].values()
             for role in ROLES
             if role in turn
@@ -200,10 +212,10 @@ def lifebench_chats(file: Path) -> list[Chat]:
 def persona_chats(file: Path) -> list[Chat]:
     chats = (row[2].splitlines() for row in persona_rows(file)[:PERSONA_CHATS])
     said = ([line.partition(": ") for line in chat if "[" not in line] for chat in chats)
-    return [[Line(ROLES[who != "User 1"], text) for who, _, text in chat if text] for chat in said]
+    return [[ScriptLine(ROLES[who != "User 1"], text) for who, _, text in chat if text] for chat in said]
 
 
-def idle_chats(histories: Sequence[History]) -> list[Chat]:
+def idle_chats(histories: Sequence[Script]) -> list[Chat]:
     """Returns the chats that hold no evidence, without their trials."""
     chats = (chat for history in histories for chat in history.chats if not any(line.tags for line in chat))
-    return [[Line(line.role, line.text) for line in chat] for chat in chats]
+    return [[ScriptLine(line.role, line.text) for line in chat] for chat in chats]

@@ -7,13 +7,13 @@ from longtalk_server.offline.training import corpora
 from longtalk_server.offline.training.episodes import read_episodes
 from longtalk_server.offline.training.ranking import public, written
 from longtalk_server.offline.training.ranking.cued import with_cued_trials
-from longtalk_server.offline.training.ranking.histories import History, alternately_in_sessions
+from longtalk_server.offline.training.ranking.histories import Script, alternately_in_sessions
 
 FOLLOWED = 16
 """So many dialogues of each corpus teach what a follow-up needs."""
 
 
-def curriculum(data: Path, labelled: Path) -> list[History]:
+def curriculum(data: Path, labelled: Path) -> list[Script]:
     """`data` holds the public corpora under train/, and `labelled` is the repository's data/."""
     rng, train = random.Random(0), data / "train"
     weeks = list(public.memora(train / "memora.tar.gz", rng))

@@ -20,10 +20,10 @@ JOINED = 0.4
 _PENALTY = 1.0
 """The weight of the L1 penalty, which leaves most cues without a weight."""
 
-Labelled = tuple[str, bool]
+Wording = tuple[str, bool]
 
 
-def labelled_sentences(episodes: Sequence[LabelledChat], written: Path | None = None) -> list[Labelled]:
+def labelled_sentences(episodes: Sequence[LabelledChat], written: Path | None = None) -> list[Wording]:
     """No sentence keeps a question mark, which would leave nothing to learn."""
     said = [
         (each.sentence.text, each.act in ("ask", "task"))
@@ -40,7 +40,7 @@ def labelled_sentences(episodes: Sequence[LabelledChat], written: Path | None = 
     return [(text.rstrip("?？"), asks) for text, asks in said]
 
 
-def fit_requests(sentences: Sequence[Labelled]) -> dict[str, float]:
+def fit_requests(sentences: Sequence[Wording]) -> dict[str, float]:
     """Takes accelerated proximal gradient steps, each cue's scaled by how often it is used."""
     found = [cues(text) for text, _ in sentences]
     uses = Counter(cue for each in found for cue in each)

@@ -10,7 +10,7 @@ from longtalk_server.memory.focus.lookup import Lookup
 from longtalk_server.memory.focus.tracking import Focus
 from longtalk_server.memory.playback import Playback, PlayedUser
 from longtalk_server.memory.policy import MemoryConfig
-from longtalk_server.offline.training.ranking.histories import History, Line, Trial, day_of, draft
+from longtalk_server.offline.training.ranking.histories import Script, ScriptLine, Trial, day_of, draft
 from longtalk_server.tracker.tracker import Tracker
 
 
@@ -36,21 +36,23 @@ class _Session(Playback):
         return Lookup(retriever, memory.parser, None).search(recent, context, focus)
 
 
-def searches(history: History, config: MemoryConfig, tracker: Tracker) -> Iterator[Searched]:
+def searches(history: Script, config: MemoryConfig, tracker: Tracker) -> Iterator[Searched]:
     """Tries each message as usual, and a third of them again as when the tracker is down."""
     user = PlayedUser() if history.in_sessions else None
-    played: list[tuple[Line, int]] = []
+    played: list[tuple[ScriptLine, int]] = []
 
     def begin(day: int) -> _Session:
         return _Session(config, tracker, tracker.reader, summarises=False, session=f"{day:04}", user=user)
 
-    def placed(line: Line, day: int) -> Message:
+    def placed(line: ScriptLine, day: int) -> Message:
         return draft(line, day).placed(len(played), session.memory.leaf, day_of(day), str(len(played)))
 
     def tried(trial: Trial, day: int, name: str = "") -> Iterator[Searched]:
         session.pause()
         for with_vector in (True,) if len(trial.text) % 3 else (True, False):
-            search = session.search(placed(Line("user", trial.text, name), day), with_vector=with_vector)
+            search = session.search(
+                placed(ScriptLine("user", trial.text, name), day), with_vector=with_vector
+            )
             seqs = (each.passage.span.seq for each in search.candidates)
             holds = [played[seq][0].tags & trial.needs if seq >= 0 else frozenset() for seq in seqs]
             yield Searched(trial, search, holds, with_vector, history.group)

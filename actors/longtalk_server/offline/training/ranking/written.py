@@ -9,7 +9,14 @@ from pathlib import Path
 from longtalk_server.domain.readings import LASTING, Act
 from longtalk_server.errors import InvalidError
 from longtalk_server.offline.training.episodes import LabelledChat
-from longtalk_server.offline.training.ranking.histories import ROLES, Chat, History, Line, Trial, needless
+from longtalk_server.offline.training.ranking.histories import (
+    ROLES,
+    Chat,
+    Script,
+    ScriptLine,
+    Trial,
+    needless,
+)
 from longtalk_server.text.terms import is_chinese
 
 FILLER_CHATS = 3, 30
@@ -31,8 +38,8 @@ def read_lines(file: Path) -> list[str]:
         raise InvalidError(f"{file} cannot be read: {error.strerror}.") from error
 
 
-def read_life(file: Path) -> History:
-    chats: list[list[Line]] = [[]]
+def read_life(file: Path) -> Script:
+    chats: list[list[ScriptLine]] = [[]]
     trials, source = [], "written friends" if "friends" in file.name else f"written {file.name[:2]}"
     for row in read_lines(file):
         if not row:
@@ -44,13 +51,13 @@ def read_life(file: Path) -> History:
         else:
             who, tags = found["who"], frozenset(re.findall(r"\w+", found["tags"] or ""))
             name = "" if who in ("u", "a") else who
-            chats[-1].append(Line(ROLES[who == "a"], found["text"].replace("\\n", "\n"), name, tags))
-    return History([chat for chat in chats if chat], trials)
+            chats[-1].append(ScriptLine(ROLES[who == "a"], found["text"].replace("\\n", "\n"), name, tags))
+    return Script([chat for chat in chats if chat], trials)
 
 
 def lives(
     folder: Path, fillers: Mapping[str, Sequence[Chat]], idle: Mapping[str, Sequence[str]], rng: random.Random
-) -> Iterator[History]:
+) -> Iterator[Script]:
     """`fillers` has other talk for each source of trials, and `idle` messages that need nothing."""
     written = [read_life(file) for file in sorted((folder / "lives").glob("*.txt"))]
     for life in written:
@@ -65,7 +72,7 @@ def lives(
             for in_sessions in False, True:
                 filler = needless(rng.sample(fillers[source], count), f"{source} chat", 0.08, rng)
                 # People repeat themselves, so a remark may match an old one word for word.
-                filler += [[Line("user", text)] for text in rng.sample(alike["needless"], count)]
+                filler += [[ScriptLine("user", text)] for text in rng.sample(alike["needless"], count)]
                 chats = _mixed(life.chats, [_between(names, chat) for chat in filler], rng)
                 trials = [
                     *life.trials,
@@ -76,7 +83,7 @@ def lives(
                         for text in rng.sample(texts, min(NEEDLESS, len(texts)))
                     ),
                 ]
-                yield History(chats, trials, in_sessions)
+                yield Script(chats, trials, in_sessions)
 
 
 def _between(names: Sequence[str], chat: Chat) -> Chat:
@@ -101,7 +108,7 @@ def unthreaded(episodes: Sequence[LabelledChat], *acts: Act) -> list[str]:
     ]
 
 
-def errands(episodes: Sequence[LabelledChat], rng: random.Random) -> Iterator[History]:
+def errands(episodes: Sequence[LabelledChat], rng: random.Random) -> Iterator[Script]:
     """Joins the reader's episodes, in which a request bears the letter of a fact that it needs."""
     for chinese in False, True:
         alike = [each for each in episodes if is_chinese(each[0].sentence.text) == chinese]
@@ -109,18 +116,20 @@ def errands(episodes: Sequence[LabelledChat], rng: random.Random) -> Iterator[Hi
         rng.shuffle(usable)
         for start in range(0, len(usable), EPISODES)[: EPISODE_HISTORIES // 2]:
             part = usable[start : start + EPISODES]
-            yield History([chat for chat, _ in part], [each for _, trials in part for each in trials])
+            yield Script([chat for chat, _ in part], [each for _, trials in part for each in trials])
 
 
 def _errand(episode: LabelledChat, name: str) -> tuple[Chat, list[Trial]]:
-    lines: list[Line] = []
+    lines: list[ScriptLine] = []
     trials = []
     for each in episode:
         said, tags = each.sentence, frozenset([name + each.thread] if each.thread else [])
         if each.act in ("task", "ask") and any(tags & line.tags for line in lines):
             trials.append(Trial(said.text, tags, "errands"))
             continue
-        line = Line(ROLES[not said.by_user], said.text, tags=tags if each.act in LASTING else frozenset())
+        line = ScriptLine(
+            ROLES[not said.by_user], said.text, tags=tags if each.act in LASTING else frozenset()
+        )
         if lines and not said.opens_message and lines[-1].role == line.role:
             last = lines.pop()
             line = line._replace(text=f"{last.text} {line.text}", tags=last.tags | line.tags)
