@@ -25,7 +25,7 @@ async def test_any_message_gets_a_verdict_and_a_question_can_be_tried(site, web)
     await web.open(user="ada", session="trip")
     await web.say("Where is the spare key?")
     await expect(web.panel.get_by_role("region", name="Recalled")).to_contain_text("walnut cabinet")
-    await expect(web.panel).to_contain_text("shares words with the question")
+    await expect(web.panel).to_contain_text("shares nearly all of the question's words")
     legend, total = await web.legend_and_total()
     assert legend == total == (await session.explain()).finished.prompt_tokens
 

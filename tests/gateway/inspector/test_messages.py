@@ -97,7 +97,9 @@ async def test_pinning_and_erasing_keep_the_place_and_echoes_are_worked_through(
     await expect(web.button("Pin", web.row(5))).to_be_visible()
 
     await web.button("Erase", web.row(1)).click()
+    await expect(dialog := web.page.get_by_role("dialog")).to_be_visible()
     await web.page.keyboard.press("Escape")
+    await expect(dialog).to_be_hidden()
     await web.button("Erase", web.row(1)).click()
     await web.confirm("Erase")
     await expect(web.row(1).locator("header")).to_contain_text("erased")
