@@ -32,7 +32,7 @@ async def complete(request):
     async def chunks():
         if body.get("model") == "summariser":
             await asyncio.sleep(2)
-            line = {"messages": [1], "text": "We strolled past the garden."}
+            line = {"messages": [2], "text": "A walk sounds pleasant."}
             yield chunk(delta={"content": json.dumps({"lasting": [], "summary": [line]})})
         else:
             is_free = REPLIES and "max_tokens" not in body
