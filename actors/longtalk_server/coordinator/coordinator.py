@@ -68,8 +68,7 @@ class Coordinator:
             async for event in events:
                 yield event
         if ask.across_sessions:
-            self.editions.expect(caller, ask)
-            self.editions.wake(caller)
+            self.editions.wake(caller, like=ask)
 
     def _start(self, live: LiveSession, request: Request, ask: Ask, sampling: Sampling) -> Turn:
         if len(live.turns) > MAX_WAITING_TURNS:
@@ -80,9 +79,7 @@ class Coordinator:
             self.editions.put_off(request.scope)
             await turn.run()
             del live.turns[request.id]
-            if turn.sharing:
-                self.editions.expect(request.scope, ask)
-            self.editions.wake(request.scope)
+            self.editions.wake(request.scope, like=ask if turn.sharing else None)
             if turn.feed.events:
                 if not (ask.aside and live.upkeep.instructions):
                     live.upkeep.expect(ask)

@@ -38,13 +38,14 @@ class EditionWarmer:
         self._waiting: dict[Scope, asyncio.Task[None]] = {}
         self._room = asyncio.Semaphore(_WARMS_AT_ONCE)
 
-    def expect(self, scope: Scope, ask: Ask) -> None:
-        """Takes the user's next session to open as this turn did, which used their memory."""
-        self._openings[_user(scope)] = _opening(ask)
+    def wake(self, scope: Scope, like: Ask | None = None) -> None:
+        """Notes that the user's memory may have changed, and starts their quiet time anew.
 
-    def wake(self, scope: Scope) -> None:
-        """Notes that the user's memory may have changed, and starts their quiet time anew."""
+        Their next session is taken to open `like` the last turn that used their memory.
+        """
         settings, user = self._services.settings, _user(scope)
+        if like:
+            self._openings[user] = _opening(like)
         opening = self._openings.get(user)
         if opening is None and settings.memory.across_sessions:
             opening = _opening(Ask(instructions=Instructions(settings.system))).in_zone(settings.timezone)

@@ -172,10 +172,9 @@ class Playback:
     def _carry_to(self, reply: Message) -> None:
         """Masks what the reply repeats of a hide that the user's last message asked for."""
         logs, asked = self.user.logs, next((each for each in reversed(self.log) if each.role == "user"), None)
-        for hide in [
-            each for each in logs.hides if asked and (each.request, each.kind) == (asked.id, "forget")
-        ]:
-            spans = carried(hide.places, logs.at, self._session, asked, reply)
+        own = [each for each in logs.hides if asked and (each.request, each.kind) == (asked.id, "forget")]
+        for hide in own:
+            spans = carried(hide.places, lambda *where: logs.at(*where).values(), self._session, asked, reply)
             logs.add(replace(hide, places=tuple(Place(self._session, span) for span in spans)))
 
     def _before(self, message: Message) -> Message | None:

@@ -4,7 +4,8 @@ A reading is stored only after its message's hides. So a message that has a read
 """
 
 import asyncio
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from longtalk_server.contracts.peers import Tracking
@@ -112,9 +113,6 @@ def _settle(
     named: Naming,
     in_order: bool,
 ) -> None:
-    def earlier(seqs: Collection[int]) -> Iterable[Message]:
-        return store.raw_log.messages_at(session.key, seqs).values()
-
     def read(key: str) -> list[Reading]:
         return [*store.readings.lasting_before(key, PAST_THE_END), *(new if key == session.key else ())]
 
@@ -122,14 +120,15 @@ def _settle(
         if not (asked := asked_ids(message, reading)) or _is_settled(store, session, message, asked):
             continue
         reach = reach_of(store, session)
-        past = Past([each.key for each in reach], store.raw_log.told, read, named)
+        past = Past([each.key for each in reach], store.raw_log.told, store.raw_log.told_at, read, named)
         if store.requests.is_history(session.key, message):
             # Nobody knows when it was asked, so all that surely came before it is its own path.
             path = store.log.path(session.key, message.seq)
-            past = Past([session.key], partial(_on_path, store, path), read, named)
+            past = replace(past, sessions=[session.key], log=partial(_on_path, store, path))
         for resolution in resolve(session.key, message, reading, past):
             if resolution.places or in_order:
                 store.hides.add(session.scope, resolution, reach)
+    earlier = partial(store.raw_log.messages_at, session.key)
     for message, reading in zip(messages, new, strict=True):
         for said in off_the_record(session.key, message, reading, earlier, named):
             store.hides.note(session, said)

@@ -28,6 +28,7 @@ from longtalk_server.domain.hides import masked
 from longtalk_server.domain.spans import Span
 from longtalk_server.errors import NotFoundError
 from longtalk_server.store import jobs
+from longtalk_server.store.database import in_batches
 from longtalk_server.store.images import add_images, with_descriptions
 from longtalk_server.store.masks import add_spans, inherited, masks_of
 from longtalk_server.store.schema import PAST_THE_END, events, sessions
@@ -146,7 +147,9 @@ def lookup(connection: Connection, key: str, event_id: str, kinds: Collection[st
 
 
 def events_at(connection: Connection, key: str, seqs: Collection[int]) -> list[Event]:
-    rows = connection.execute(_BODIES, {"key": key, "seqs": list(seqs)}).all()
+    rows = (
+        row for some in in_batches(seqs) for row in connection.execute(_BODIES, {"key": key, "seqs": some})
+    )
     return with_descriptions(connection, key, list(map(_decode, rows)))
 
 

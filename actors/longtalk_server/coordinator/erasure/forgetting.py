@@ -25,7 +25,7 @@ def forget_item(
     everything = store.sessions.of_user(notes.tenant, notes.user_id, everything=True)
     reach = {each.session_id: each for each in everything if not (each.private or each.erased)}
     keys = {session_id: each.key for session_id, each in reach.items()}
-    past = Past(list(keys.values()), store.raw_log.told, lambda _: (), named)
+    past = Past(list(keys.values()), store.raw_log.told, store.raw_log.told_at, lambda _: (), named)
     entries = [each for each in entries if each.statement.session in keys]
     item = certain_part(thread, entries, named)
     places, similar = item_places(item, entries, keys, past), similar_items(item, entries, named)

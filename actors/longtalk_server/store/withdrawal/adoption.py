@@ -39,7 +39,7 @@ def adopt(engine: Engine, owner: str | None = None) -> None:
         said, message_id = entry.statement, entry.id.partition(":")[0]
         if said.text:  # A call of Forget left an empty note.
             reach = sessions.of_user(session.tenant, session.user_id, everything=True)
-            past = Past([each.key for each in reach], log.told, lambda _: (), by_all_words)
+            past = Past([each.key for each in reach], log.told, log.told_at, lambda _: (), by_all_words)
             places = tuple(sorted(with_echoes([Place(key, said.span)], past, said.text)))
             # Under its request's id, the hide keeps a later reader from resolving that request again.
             asked = Resolution(hide_id("forget", message_id), "forget", places, key, message_id)

@@ -27,8 +27,8 @@ class ListLogs:
         held = self._masks.get((session, seq), ())
         return [Mask.deferred(each.span) for each in held] if seq in self._deferred[session] else held
 
-    def at(self, session: str, seqs: Collection[int]) -> list[Message]:
-        return [each for each in self.messages[session] if each.seq in seqs]
+    def at(self, session: str, seqs: Collection[int]) -> dict[int, Message]:
+        return {each.seq: each for each in self.messages[session] if each.seq in seqs}
 
     def heed(self, session: str, read: Iterable[tuple[Message, Reading]], named: Naming) -> set[str]:
         """Takes in the readings of the session's next messages. Returns the sessions to mask anew."""
@@ -36,7 +36,7 @@ class ListLogs:
         for message, reading in read:
             before = next(reversed(own.values()), None)
             own[message.seq] = reading = in_realms(message, reading, before)
-            past = Past(list(self.messages), self.messages.__getitem__, self._read, named)
+            past = Past(list(self.messages), self.messages.__getitem__, self.at, self._read, named)
             for resolution in resolve(session, message, reading, past):
                 self.add(resolution)
                 changed.update(place.session for place in resolution.places)

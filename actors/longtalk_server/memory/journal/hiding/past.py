@@ -1,6 +1,6 @@
 """All that a request can reach: the logs of a user's sessions, unmasked, and the reader's judgement."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from longtalk_server.domain.events import Message, Told, words_of
@@ -29,12 +29,14 @@ class Past:
     sessions: Sequence[str]
     log: Callable[[str], Iterable[Told]]
     """Reads a session's events on every branch, in order."""
+    at: Callable[[str, Collection[int]], Mapping[int, Told]]
+    """Returns those of a session's events, by their seqs, without a scan."""
     read: Callable[[str], Iterable[Reading]]
     """Returns a session's readings, or at least those that last."""
     named: Naming
 
-    def walk(self) -> Iterator[Logged]:
-        for session in self.sessions:
+    def walk(self, *only: str) -> Iterator[Logged]:
+        for session in only or self.sessions:
             openers = dict[int | None, int | None]()
             for event in self.log(session):
                 if isinstance(event, Message):

@@ -1,6 +1,6 @@
 """Follows scenes and talk off the record from message to message, and marks secrets."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from longtalk_server.domain.events import Message, body
@@ -59,7 +59,7 @@ def off_the_record(
     session: str,
     message: Message,
     reading: Reading,
-    load: Callable[[Collection[int]], Iterable[Message]],
+    load: Callable[[Collection[int]], Mapping[int, Message]],
     named: Naming,
 ) -> Iterator[Resolution]:
     """Yields the message's part of each hide: all that it says off the record, or else what it repeats.
@@ -76,7 +76,7 @@ def off_the_record(
         start = covered[0].span.start if len(covered) < len(reading.statements) else 0
         yield part(held.request, [Span(message.seq, start, len(body(message)))])
     elif reading.confided:
-        texts = {each.seq: each.text for each in load({span.seq for _, span in reading.confided})}
+        texts = {seq: each.text for seq, each in load({span.seq for _, span in reading.confided}).items()}
         retold = [each.span for each in reading.statements if each.by_user and each.lasts]
         others = (pair for pair in pieces_of(message) if not any(map(pair[0].overlaps, retold)))
         pieces = [(span, text, content_words(text)) for span, text in others]

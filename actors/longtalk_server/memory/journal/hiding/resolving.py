@@ -52,7 +52,7 @@ def resolve(session: str, message: Message, reading: Reading, past: Past) -> Ite
     if last := next((each for each in said if each.intent == "off_record_last"), None):
         places = {*request.just_told(last), Place(session, last.span)}
         openers = {place.span.seq for place in places}
-        exchanges = (each for each in past.walk() if each.session == session and each.opener in openers)
+        exchanges = (each for each in past.walk(session) if each.opener in openers)
         places.update(each.whole for each in exchanges if each.event.seq not in openers)
         name = hide_id("off_record", message.id)
         yield Resolution(name, "off_record", tuple(sorted(places)), session, message.id)
@@ -109,8 +109,8 @@ class _Request:
             return {*own, *self._before(asking), *self._everything()}
         if asking.intent == "forget_last":
             named = self.just_told(asking)
-            texts = {each.seq: words_of(each) for each in self.past.log(self.session)}
-            wording = "Forget that " + " ".join(texts[s.seq][s.start : s.end] for _, s in named)
+            told = self.past.at(self.session, {span.seq for _, span in named})
+            wording = "Forget that " + " ".join(words_of(told[s.seq])[s.start : s.end] for _, s in named)
         else:
             named, wording = self._named(asking), asking.text
         request = Logged(self.session, self.message)
@@ -136,7 +136,7 @@ class _Request:
 
     def _named(self, asking: Statement) -> list[Place]:
         """Also returns the speaker's other sentences that hold a number or an id from the named ones."""
-        subject, earlier = subject_of(asking), list(self._earlier())
+        subject, earlier = subject_of(asking), list(filter(self._was_told, self.past.walk()))
         sharing = Sharing(content_words(self.message.text[subject.start : subject.end]))
         for each in earlier:
             sharing.add(each)
@@ -173,8 +173,10 @@ class _Request:
 
     def _everything(self) -> Iterator[Place]:
         """A caller's pins and slots are of the user too, unless the speaker is one of several."""
-        told = {(each.session, each.event.seq) for each in self._earlier()}
+        told = set[tuple[str, int]]()
         for each in self.past.walk():
+            if self._was_told(each):
+                told.add((each.session, each.event.seq))
             if isinstance(each.event, Message):
                 is_wanted = (each.session, each.opener) in told
             else:
@@ -185,11 +187,9 @@ class _Request:
     def _before(self, asking: Statement) -> list[Place]:
         return [Place(self.session, each.span) for each in self.reading.statements if each.span < asking.span]
 
-    def _earlier(self) -> Iterator[Logged]:
-        """Yields the speaker's messages from before the request."""
-        for each in self.past.walk():
-            if isinstance(each.event, Message) and self._is_own(each.event) and self._is_earlier(each):
-                yield each
+    def _was_told(self, each: Logged) -> bool:
+        """Whether it is a message of the speaker's from before the request."""
+        return isinstance(each.event, Message) and self._is_own(each.event) and self._is_earlier(each)
 
     def _is_own(self, message: Message) -> bool:
         return message.role == "user" and message.name == self.message.name
@@ -215,8 +215,8 @@ def _with_the_value(subject: str, named: list[Place], options: Sequence[Option])
 
 def _words_at(places: Collection[Place], past: Past) -> dict[tuple[str, int], list[HiddenWords]]:
     """Returns the hidden words of each event, by its session and seq."""
-    spans = by_event(places)
-    events = (
-        (session, each) for session, own in spans.items() for each in past.log(session) if each.seq in own
-    )
-    return {(session, each.seq): HiddenWords.of(each, spans[session][each.seq]) for session, each in events}
+    return {
+        (session, seq): HiddenWords.of(event, spans[seq])
+        for session, spans in by_event(places).items()
+        for seq, event in past.at(session, spans).items()
+    }
