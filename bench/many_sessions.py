@@ -7,7 +7,9 @@ without a chat model. The messages are the reader's validation sentences, repeat
 of the user's are worth keeping. The sizes take turns, so that noise falls on both.
 
 A job takes one more turn of an old session into the profile and the journal. A prompt's time runs from the
-request to the call of the model. Rows are those that the store returned. CPU time is this process's.
+request to the call of the model. It is taken twice: straight after another session has changed the journal,
+and once the edition has been warmed, as it is in a pause. Rows are those that the store returned. CPU time is
+this process's.
 """
 
 import argparse
@@ -20,7 +22,7 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from itertools import cycle, islice, pairwise
+from itertools import cycle, islice, pairwise, product
 from pathlib import Path
 from statistics import median
 
@@ -143,6 +145,12 @@ class Server:
         self._store.requests.append(request, inbound.drafts(messages), None)
         return await self._catch_up()
 
+    async def warm(self, session_id: str, tokens: int) -> None:
+        """Has the coordinator do at once what it does when the user has been quiet for five seconds."""
+        await self._fronts[tokens].prepare(
+            TENANT, pb.PrepareRequest(session_id=session_id, user_id=self._user)
+        )
+
     async def ask(self, session_id: str, text: str, tokens: int) -> np.ndarray:
         request = pb.ChatRequest(session_id=session_id, user_id=self._user, text=text)
         service, started = self._fronts[tokens], self._peers.meter.now()
@@ -194,6 +202,11 @@ async def measure(arguments: argparse.Namespace, folder: Path) -> None:
             for tokens in JOURNAL_TOKENS:
                 prompt = await server.ask(f"new-{number}-{tokens}", question, tokens)
                 taken[f"first prompt, journal_tokens {tokens}"][size].append(prompt)
+    for number, question in enumerate(questions[: arguments.rounds + 1]):
+        for (size, server), tokens in product(servers.items(), JOURNAL_TOKENS):
+            await server.warm(f"later-{number}-{tokens}", tokens)
+            prompt = await server.ask(f"later-{number}-{tokens}", question, tokens)
+            taken[f"first prompt after a pause, journal_tokens {tokens}"][size].append(prompt)
     for name, by_size in taken.items():
         report(name, {size: rounds[1:] for size, rounds in by_size.items()})  # The first warms the caches.
     for server in servers.values():

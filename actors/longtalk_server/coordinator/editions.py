@@ -1,6 +1,7 @@
 """Keeps the KV of the head that each user's next new session will begin with.
 
-It is warmed once the user has gone quiet. Without it, that session's first turn is only slower.
+It is warmed once the user has gone quiet, which leaves its text in `Journals` too. Without it,
+that session's first turn is only slower.
 """
 
 import asyncio
@@ -20,7 +21,7 @@ from longtalk_server.domain.events import Draft, Part
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.runtime.worker import detached
 from longtalk_server.store.search.far import Reach
-from longtalk_server.store.sessions import Scope
+from longtalk_server.store.sessions import Scope, owner_of
 
 log = logging.getLogger(__name__)
 
@@ -59,9 +60,10 @@ class EditionWarmer:
             waiting.cancel()
 
     def forget(self, scope: Scope) -> None:
-        """The instructions of the user's last turn may be among what was erased."""
+        """Drops the user's journal, and the instructions of their last turn, for an erasure."""
         self.put_off(scope)
         self._openings.pop(_user(scope), None)
+        self._services.journals.forget(owner_of(scope.tenant, scope.user_id))
 
     async def warm_now(self, scope: Scope, ask: Ask) -> None:
         if self._services.settings.warms:

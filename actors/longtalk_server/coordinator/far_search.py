@@ -3,17 +3,15 @@
 import asyncio
 import logging
 import time
-from collections import defaultdict
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Sequence
 from itertools import chain
 from typing import TypeVar
 
 from longtalk_server.contracts.peers import VectorQuery
+from longtalk_server.coordinator.caches.journals import profile_at, quoted_in
 from longtalk_server.coordinator.services import Services
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.memory.journal.episodes import Episode
-from longtalk_server.memory.journal.journal import UserJournal
-from longtalk_server.memory.journal.profile import Profile
+from longtalk_server.memory.prompt.editions import EditionWriter
 from longtalk_server.memory.search.far import (
     LEADS,
     WITH_EPISODES,
@@ -25,7 +23,7 @@ from longtalk_server.memory.search.far import (
     wanted_terms,
 )
 from longtalk_server.memory.search.query import Query
-from longtalk_server.store.search.far import Places, Reach
+from longtalk_server.store.search.far import Reach
 
 log = logging.getLogger(__name__)
 
@@ -39,13 +37,15 @@ _POLL_S = 0.05
 class FarSearch:
     """Serves one request. A peer that is down or late is noted in `degraded`, and done without."""
 
-    def __init__(self, services: Services, tenant: str, *, patience: float = 1) -> None:
-        self._services, self._tenant = services, tenant
+    def __init__(
+        self, services: Services, tenant: str, *, patience: float = 1, is_for_prompt: bool = True
+    ) -> None:
+        self._services, self._tenant, self._is_for_prompt = services, tenant, is_for_prompt
         self._deadline_s = patience * services.settings.coordinator.deadline_ms / 1000
         self.vector: Vectors | None = None
         self.far: Far | None = None
-        self.known_journal: UserJournal | None = None
-        """What the session holds of its user's journal, which is read again only if it has changed."""
+        self.editions: EditionWriter | None = None
+        """The user's journal, which only a prompt needs. It is read again only if it has changed."""
         self.degraded: tuple[str, ...] = ()
         self._tracking: dict[str, asyncio.Task[Vectors | None]] = {}
 
@@ -73,18 +73,21 @@ class FarSearch:
             await self.in_time("profile", caught_up, wait_s)
 
     async def gather(self, reach: Reach, query: Query, count: int = LEADS) -> None:
+        """Searches, and reads the user's journal while it waits for the indexer."""
+        if reach.across or reach.before:
+            self.far, self.editions = await asyncio.gather(
+                self._search(reach, query, count), self._read_journal(reach)
+            )
+
+    async def _search(self, reach: Reach, query: Query, count: int) -> Far:
         """Takes `count` leads from each index, and fetches the messages around them."""
-        if not (reach.across or reach.before):
-            return
         weights, store = wanted_terms(query), self._services.store
         (postings, size), nearest = await asyncio.gather(
             self._services.threads.run(self._tenant, store.far.postings, reach, weights),
             self._nearest(reach, count * bool(weights)),
         )
         rankings = best_leads(weights, postings, size, count), nearest
-        self.far = await self._services.threads.run(
-            self._tenant, self._fetch, reach, rankings, postings, size
-        )
+        return await self._services.threads.run(self._tenant, self._fetch, reach, rankings, postings, size)
 
     async def _nearest(self, reach: Reach, count: int) -> list[Lead]:
         if self.vector is None or not count:
@@ -106,27 +109,19 @@ class FarSearch:
         touched = store.episodes.holding(
             [lead for lead in best if lead.session in found.keys() - {reach.key}]
         )
-        places = _places(touched)
+        places = quoted_in(touched)
         for key, fetched in found.items():
             places[key].update(each.message.seq for each in fetched)
-        episodes = [each for held in touched.values() for each in held]
-        return Far(
-            named, messages, postings, size, self._profile(reach, places), self._journal(reach), episodes
+        episodes = [episode for _, episode in touched]
+        return Far(named, messages, postings, size, profile_at(store, reach, places), episodes)
+
+    async def _read_journal(self, reach: Reach) -> EditionWriter | None:
+        if not (reach.across and self._is_for_prompt):
+            return None
+        services = self._services
+        return await services.threads.run(
+            self._tenant, services.journals.read, services.store, services.memory, reach, self.editions
         )
-
-    def _journal(self, reach: Reach) -> UserJournal:
-        """The revision is read first, so that a write which comes between makes the next turn read again."""
-        stored, known = self._services.store.episodes, self.known_journal
-        revision = stored.revision(reach.owner, but=reach.key)
-        if known and known.revision == revision:
-            return known
-        read = stored.for_edition(reach.owner, reach.key, self._services.memory.episodes_read)
-        episodes = [each for key in sorted(read) for each in read[key]]
-        return UserJournal(revision, episodes, self._profile(reach, _places(read)))
-
-    def _profile(self, reach: Reach, places: Places) -> Profile:
-        own = reach.session.session_id if reach.session else None
-        return Profile(self._services.store.profiles.for_turn(reach.owner, reach.key, places), own)
 
     async def in_time(self, peer: str, call: Awaitable[T], deadline_s: float | None = None) -> T | None:
         try:
@@ -136,15 +131,6 @@ class FarSearch:
             if peer not in self.degraded:
                 self.degraded += (peer,)
             return None
-
-
-def _places(episodes: Mapping[str, Sequence[Episode]]) -> defaultdict[str, set[int]]:
-    """Returns the messages from which the episodes quote the user."""
-    places = defaultdict[str, set[int]](set)
-    for key, held in episodes.items():
-        lines = (line for each in held for line in (*each.lines, *each.ending))
-        places[key].update(line.span.seq for line in lines if line.kind != "reply")
-    return places
 
 
 async def catch_up_profile(services: Services, reach: Reach, *, written_since: float = 0) -> None:

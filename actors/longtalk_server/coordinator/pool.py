@@ -77,3 +77,4 @@ class SessionPool:
             await asyncio.sleep(min(self._limits.idle_s, 30))
             self.evict()
             self._services.playbacks.expire()
+            self._services.journals.expire()

@@ -14,6 +14,7 @@ from longtalk_server.domain.events import Message
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.errors import ConflictError
 from longtalk_server.memory.building import Building, Querying
+from longtalk_server.memory.prompt.editions import EditionWriter
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest
 from longtalk_server.memory.search.far import LEADS, Far
 from longtalk_server.runtime.reading import heed, read_once
@@ -31,8 +32,8 @@ MOST_HEEDED = 16
 class Retrieval(FarSearch):
     """Serves one request of a session."""
 
-    def __init__(self, actor: SessionActor, *, patience: float = 1) -> None:
-        super().__init__(actor.services, actor.scope.tenant, patience=patience)
+    def __init__(self, actor: SessionActor, *, patience: float = 1, is_for_prompt: bool = True) -> None:
+        super().__init__(actor.services, actor.scope.tenant, patience=patience, is_for_prompt=is_for_prompt)
         self._actor = actor
 
     async def catch_up(self, leaf: Leaf) -> None:
@@ -41,7 +42,7 @@ class Retrieval(FarSearch):
         def note(working: WorkingSet) -> None:
             self._session, self._path, self._leaf = working.session, working.path, working.memory.leaf
             self._held_from, self._is_fresh = working.held_from, working.is_new
-            self.known_journal = working.memory.user_journal
+            self.editions = working.memory.editions
 
         await self._actor.ask(note, leaf)
 
@@ -89,8 +90,8 @@ class Retrieval(FarSearch):
 
     async def search_far(self, across_sessions: bool, query: Querying, count: int = LEADS) -> Far | None:
         """Fetches what the coordinator does not hold, if there is any such thing."""
-        self.far = None
         session, across = self._session, across_sessions and not self._session.private
+        self.far, self.editions = None, self.editions if across else None
         reach = Reach(session.tenant, session.user_id, across, session, self._path, self._held_from)
         if across or reach.before:
             if self._is_fresh:
@@ -131,6 +132,9 @@ class SessionSource:
 
     async def fetch(self, query: Querying, vector: Vectors | None) -> Far | None:
         return await self.retrieval.search_far(self.ask.across_sessions, query)
+
+    def editions(self) -> EditionWriter | None:
+        return self.retrieval.editions
 
     async def build(self, building: Building) -> Prompt:
         """Only a turn swaps in the snapshot that its prompt needs. For any other request nothing changes, and

@@ -29,7 +29,7 @@ async def search_session(actor: SessionActor, query: SearchRequest) -> Results:
         )
         return _sourced(hits, search.far, own, actor.scope.session_id)
 
-    search = Retrieval(actor, patience=READ_PATIENCE)
+    search = Retrieval(actor, patience=READ_PATIENCE, is_for_prompt=False)
     await search.catch_up("head")
     await search.track("" if query.keywords_only else query.text)
     await search.search_far(
@@ -40,8 +40,8 @@ async def search_session(actor: SessionActor, query: SearchRequest) -> Results:
 
 async def search_user(services: Services, tenant: str, user_id: str, query: SearchRequest) -> Results:
     """Searches as a new session of the user's would."""
-    search, memory = FarSearch(services, tenant, patience=READ_PATIENCE), SessionMemory(services.memory)
-    reach = Reach(tenant, user_id, across=True)
+    search = FarSearch(services, tenant, patience=READ_PATIENCE, is_for_prompt=False)
+    memory, reach = SessionMemory(services.memory), Reach(tenant, user_id, across=True)
     await asyncio.gather(search.track("" if query.keywords_only else query.text), search.await_profile(reach))
     await search.gather(reach, memory.first_query(query.text), max(query.limit, LEADS))
     hits = await asyncio.to_thread(

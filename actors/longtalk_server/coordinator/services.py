@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 from longtalk_server.contracts.decode import Decoder
 from longtalk_server.contracts.peers import Indexing, Summarising, Tracking
+from longtalk_server.coordinator.caches.journals import Journals
+from longtalk_server.coordinator.caches.playbacks import Playbacks
 from longtalk_server.coordinator.gaps import Gaps
-from longtalk_server.coordinator.playbacks import Playbacks
 from longtalk_server.llm.counting import CachingCounter
 from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.runtime.fairness import Lanes
@@ -31,3 +32,4 @@ class Services:
     tracking: Lanes = field(default_factory=lambda: Lanes(16))
     """As wide as the tracker's batch."""
     playbacks: Playbacks = field(default_factory=Playbacks)
+    journals: Journals = field(default_factory=Journals)

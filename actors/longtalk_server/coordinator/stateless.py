@@ -10,8 +10,8 @@ from uuid import uuid4
 
 from longtalk_server.contracts.coordinator import Ask, Finished, Started, TurnEvent
 from longtalk_server.contracts.decode import Done, Gap, Generation, Sampling, SharedBy, context_of
+from longtalk_server.coordinator.caches.playbacks import PlayedHistory
 from longtalk_server.coordinator.far_search import FarSearch
-from longtalk_server.coordinator.playbacks import PlayedHistory
 from longtalk_server.coordinator.replying import as_sent, check_count, lacks, with_images
 from longtalk_server.coordinator.services import Services
 from longtalk_server.domain.chat import ChatMessage, Instructions, described
@@ -22,6 +22,7 @@ from longtalk_server.errors import ConflictError, ContextOverflowError
 from longtalk_server.memory.agent.pairing import paired, reasoning_in_loop
 from longtalk_server.memory.building import Building, Querying, build_prompt
 from longtalk_server.memory.prompt.budget import LEAST_BUDGET_TOKENS
+from longtalk_server.memory.prompt.editions import EditionWriter
 from longtalk_server.memory.prompt.render import system_message
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest
 from longtalk_server.memory.search.far import Far
@@ -110,6 +111,7 @@ class _HistorySource:
     async def current(self) -> tuple[PromptRequest, Message | None]:
         services, caller, ask = self._services, self._caller, self._ask
         copies: Mapping[int, Sequence[Mask]] = {}
+        self.search.editions = None  # An earlier try may have read what was withdrawn since.
         if caller.user_id:
             self._read_at = await sharing_of(services, caller)
             copies = await self._run(services.store.hides.masks_for_copies, self._read_at.user, ask.drafts)
@@ -136,6 +138,9 @@ class _HistorySource:
             await self.search.await_profile(reach)
             await self.search.gather(reach, await self._run(query, self._played.memory))
         return self.search.far
+
+    def editions(self) -> EditionWriter | None:
+        return self.search.editions
 
     async def build(self, building: Building) -> Prompt:
         prompt: Prompt = await self._run(building, self._played.memory, None)

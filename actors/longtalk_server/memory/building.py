@@ -10,6 +10,7 @@ from typing import Protocol
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.errors import ConflictError
+from longtalk_server.memory.prompt.editions import EditionWriter
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest, Snapshot
 from longtalk_server.memory.search.far import Far
 from longtalk_server.memory.search.query import Query
@@ -32,6 +33,9 @@ class PromptSource(Protocol):
     async def fetch(self, query: Querying, vector: Vectors | None) -> Far | None:
         """Returns what lies beyond the memory, if there is any such thing."""
 
+    def editions(self) -> EditionWriter | None:
+        """Returns the user's journal as of `fetch`, if the prompt uses the memory of its user."""
+
     async def build(self, building: Building) -> Prompt:
         """Raises ConflictError if any of the user's text was withdrawn since `current`."""
 
@@ -50,4 +54,5 @@ async def _build_once(source: PromptSource) -> Prompt:
     written = last.when if last else None
     vector = await source.encode(asked)
     far = await source.fetch(lambda memory: memory.first_query(asked, written), vector)
-    return await source.build(lambda memory, planned: memory.build(request, vector, far, planned))
+    editions = source.editions()
+    return await source.build(lambda memory, planned: memory.build(request, vector, far, planned, editions))

@@ -24,6 +24,7 @@ from longtalk_server.memory.journal.hiding.heeding import ListLogs
 from longtalk_server.memory.journal.joining import join
 from longtalk_server.memory.journal.writing import CompactionError, Writer
 from longtalk_server.memory.policy import MemoryConfig
+from longtalk_server.memory.prompt.editions import EditionWriter
 from longtalk_server.memory.prompt.snapshot import Prompt, PromptRequest, Snapshot, Trace
 from longtalk_server.memory.search.chunks import embeddable
 from longtalk_server.memory.search.far import Far
@@ -216,13 +217,15 @@ class Playback:
         before = self.memory.oldest_indexed or 0
         if not (self._has_user or (before and self.encoder)):
             return None
-        far = self._stored.fetch(query(self.memory), vector, self._session, before, across=self._has_user)
+        return self._stored.fetch(query(self.memory), vector, self._session, before, across=self._has_user)
+
+    def editions(self) -> EditionWriter | None:
         if not self._has_user:
-            return far
-        known = self.memory.user_journal
-        return replace(
-            far, journal=self._stored.journal(self._session, self.memory.config.episodes_read, known)
-        )
+            return None
+        config, held = self.memory.config, self.memory.editions
+        journal = self._stored.journal(self._session, config.episodes_read, held.journal if held else None)
+        is_held = held and held.journal is journal
+        return held if is_held else EditionWriter(journal, config.concepts, config.counter.count)
 
 
 @dataclass(frozen=True, slots=True)
@@ -240,6 +243,9 @@ class _PlayedSource:
 
     async def fetch(self, query: Querying, vector: Vectors | None) -> Far | None:
         return self.playback.fetch(query, vector)
+
+    def editions(self) -> EditionWriter | None:
+        return self.playback.editions()
 
     async def build(self, building: Building) -> Prompt:
         return building(self.playback.memory, self.playback.planned)

@@ -18,7 +18,7 @@ from longtalk_server.memory.focus.discourse import CONTEXT_MESSAGES, DiscoursePa
 from longtalk_server.memory.focus.lookup import Lookup
 from longtalk_server.memory.journal.compaction import Digest
 from longtalk_server.memory.journal.episodes import Episode
-from longtalk_server.memory.journal.journal import SessionJournal, UserJournal
+from longtalk_server.memory.journal.journal import SessionJournal
 from longtalk_server.memory.journal.knowledge import Knowledge
 from longtalk_server.memory.journal.lines import Line
 from longtalk_server.memory.journal.threads import Threads
@@ -61,7 +61,7 @@ class SessionMemory:
         self.state = state = PromptState(snapshot or Snapshot())
         self.digest = Digest()
         self.journal = SessionJournal()
-        self._editions: EditionWriter | None = None
+        self.editions: EditionWriter | None = None
         """What the last request saw of the user's journal. It is a cache, from which the next swap draws."""
 
         self.parser = DiscourseParser(archive)
@@ -83,10 +83,6 @@ class SessionMemory:
     def lines(self) -> list[Line]:
         """The session's own journal."""
         return [*self.journal.lines, *self.digest.summary]
-
-    @property
-    def user_journal(self) -> UserJournal | None:
-        return self._editions.journal if self._editions else None
 
     @property
     def oldest_indexed(self) -> int | None:
@@ -183,6 +179,7 @@ class SessionMemory:
         vector: Vectors | None = None,
         far: Far | None = None,
         planned: Snapshot | None = None,
+        editions: EditionWriter | None = None,
     ) -> Prompt:
         """Returns the prompt for the next reply, which always fits the budget. Only caches change.
 
@@ -196,7 +193,7 @@ class SessionMemory:
         retriever = self.retriever(far, recent[-1].seq if recent else None)
         findings = Lookup(retriever, self.parser, self.config.heads).find(recent, vector, self.state.levels)
         far, today = retriever.corpus.far, recent[-1].when.date() if recent else self._today
-        self._follow(far.journal)
+        self.editions = editions
         edition, news = self._edition(request, today, is_asked=findings is not None)
         reminder = None
         if findings and self.config.policy.quote_window:
@@ -209,7 +206,7 @@ class SessionMemory:
             prompt = None if has_expired else packer.pack(request, findings, snapshot)
             if prompt:
                 return prompt
-        snapshot = self._freeze(request, today, self._editions)
+        snapshot = self._freeze(request, today, self.editions)
         return cast(Prompt, packer.pack(request, findings, snapshot, is_new=True))
 
     def is_outdated(self, snapshot: Snapshot) -> bool:
@@ -225,7 +222,7 @@ class SessionMemory:
 
     def next_snapshot(self, instructions: Instructions) -> Snapshot:
         """It has the newest edition, if the current one has any."""
-        editions = self._editions if self.snapshot.profile.text else None
+        editions = self.editions if self.snapshot.profile.text else None
         return self._freeze(PromptRequest(instructions, widen=self.state.widened), self._today, editions)
 
     def prefix(self, instructions: Instructions, snapshot: Snapshot | None = None) -> tuple[ChatMessage, ...]:
@@ -238,24 +235,18 @@ class SessionMemory:
     def _today(self) -> date:
         return (self.history.newest.when if self.history.newest else datetime.now(UTC)).date()
 
-    def _follow(self, journal: UserJournal | None) -> None:
-        if journal is None:
-            self._editions = None
-        elif not self._editions or self._editions.journal is not journal:
-            self._editions = EditionWriter(journal, self.config.concepts, self.config.counter.count)
-
     def _edition(self, request: PromptRequest, today: date, *, is_asked: bool) -> tuple[Edition, list[Line]]:
         """A tool loop keeps its edition, since a swap would take from it the text that it recalled."""
-        if not self._editions:
+        if not self.editions:
             return Edition(), []
         if self.state.traces and not is_asked:
             return self.snapshot.profile, []
         cap_tokens = self.config.budget.shares(request.instructions).journal
-        return self._editions.renewed(self.snapshot.profile, cap_tokens, today)
+        return self.editions.renewed(self.snapshot.profile, cap_tokens, today)
 
     def _usable(self, edition: Edition, planned: Snapshot | None) -> Iterator[Snapshot]:
         """Yields the current snapshot and the planned one, with that edition or one that is as new."""
-        revision = self._editions.journal.revision if self._editions else None
+        revision = self.editions.journal.revision if self.editions else None
         for snapshot in filter(None, (self.snapshot, planned)):
             if self.is_outdated(snapshot):
                 continue
@@ -275,7 +266,7 @@ class SessionMemory:
     def _episodes(self, far: Far) -> list[Episode]:
         if "summary" in self.config.policy.without:
             return []
-        elsewhere = (*far.episodes, *(far.journal.episodes if far.journal else ()))
+        elsewhere = (*far.episodes, *(self.editions.journal.episodes if self.editions else ()))
         return [*self.journal.episodes, *{(each.session, each.first): each for each in elsewhere}.values()]
 
     def _cut_episodes(self, changed: int) -> None:

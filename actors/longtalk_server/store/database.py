@@ -118,10 +118,10 @@ def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.I
     return (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(table)  # type: ignore[no-any-return]
 
 
-def in_batches(values: Iterable[T]) -> Iterator[list[T]]:
+def in_batches(values: Iterable[T], size: int = _MOST_PARAMETERS) -> Iterator[list[T]]:
     """Cuts the values for an IN, since both databases limit a statement's parameters."""
     rest = iter(values)
-    while batch := list(islice(rest, _MOST_PARAMETERS)):
+    while batch := list(islice(rest, size)):
         yield batch
 
 

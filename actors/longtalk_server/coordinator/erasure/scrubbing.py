@@ -20,7 +20,7 @@ DROP_S = 20.0
 class Scrubber:
     def __init__(self, services: Services, pool: SessionPool) -> None:
         self._services, self._store, self._pool = services, services.store, pool
-        self.worker = Worker(services.store.jobs, {"scrub": self._step, "retire": self._retire})
+        self.worker = Worker(services.store.jobs, {"scrub": self._scrub_job, "retire": self._retire_job})
 
     async def unload(self, tenant: str, scopes: Collection[Scope]) -> None:
         """Stops the sessions' work on this replica, and drops what it holds of them."""
@@ -38,7 +38,7 @@ class Scrubber:
             for session in sessions:
                 await asyncio.wait_for(self._services.decoder.drop(session.key), DROP_S)
             for user, epoch in {(each.owner, each.epoch) for each in sessions if each.user_id}:
-                await asyncio.wait_for(self._services.decoder.retire(user, epoch), DROP_S)
+                await self._retire(user, epoch)
         except (UnavailableError, TimeoutError) as error:
             raise UnavailableError(
                 "The text is erased from the store, but the model's cache cannot be reached. "
@@ -49,11 +49,16 @@ class Scrubber:
         for session in sessions:
             await asyncio.to_thread(self._store.jobs.settle, session.key, "scrub", session.epoch)
 
-    async def _step(self, job: Job) -> bool:
+    async def _scrub_job(self, job: Job) -> bool:
         await self.scrub([await asyncio.to_thread(self._store.sessions.by_key, job.session)])
         return True
 
-    async def _retire(self, job: Job) -> bool:
+    async def _retire_job(self, job: Job) -> bool:
         session = await asyncio.to_thread(self._store.sessions.by_key, job.session)
-        await asyncio.wait_for(self._services.decoder.retire(session.owner, job.target), DROP_S)
+        await self._retire(session.owner, job.target)
         return True
+
+    async def _retire(self, user: str, epoch: int) -> None:
+        """Drops the user's editions from before that epoch: their text here, and their KV everywhere."""
+        self._services.journals.forget(user)
+        await asyncio.wait_for(self._services.decoder.retire(user, epoch), DROP_S)

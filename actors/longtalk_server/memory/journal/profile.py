@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cached_property
 
 import numpy as np
 
@@ -49,6 +50,22 @@ class ProfileThread(Thread):
     personal: bool = False
 
 
+class _Finished(ProfileThread):
+    """It gains no member once its profile is made, and an edition asks the same of it for every line."""
+
+    @cached_property
+    def members(self) -> list[Member]:
+        return super().members
+
+    @cached_property
+    def quoted(self) -> list[Statement]:
+        return super().quoted
+
+    @cached_property
+    def current(self) -> list[Statement]:
+        return super().current
+
+
 class Profile:
     """Holds whole threads, though perhaps not all. Sentences of the session `own` name no session."""
 
@@ -58,7 +75,8 @@ class Profile:
         self._by_message = defaultdict[tuple[str, int], list[tuple[Statement, ProfileThread]]](list)
         for entry in sorted(entries, key=lambda entry: entry.order):
             said = replace(entry.statement, session="") if entry.statement.session == own else entry.statement
-            item = self.items.setdefault(entry.thread, ProfileThread(id=entry.thread))
+            if not (item := self.items.get(entry.thread)):
+                item = self.items[entry.thread] = _Finished(id=entry.thread)
             item.joined.append(Member(said, entry.link, entry.values))
             item.personal |= entry.personal
             self._entries[said.session, said.span] = entry

@@ -19,7 +19,6 @@ from longtalk_server.domain.readings import Reading
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.journal.episodes import Episode
-from longtalk_server.memory.journal.journal import UserJournal
 from longtalk_server.memory.journal.profile import Profile
 from longtalk_server.memory.search.archive import Archive, Passage
 from longtalk_server.memory.search.bm25 import KeywordIndex, Rows, rarity
@@ -88,8 +87,6 @@ class Far:
     """How many chunks there are in the sessions that were searched."""
     profile: Profile | None = None
     """None unless the turn uses the memory of its user."""
-    journal: UserJournal | None = None
-    """The same holds for this."""
     episodes: Sequence[Episode] = ()
     """The episodes of other sessions that hold the best leads."""
 

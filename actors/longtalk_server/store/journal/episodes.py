@@ -5,7 +5,7 @@ from there on, and a job writes them again.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sqlalchemy import Connection, Engine, Select, delete, func, insert, select, union
 
@@ -22,6 +22,9 @@ FORMAT = f"1 {READER_VERSION}"
 
 _KEY = episodes.c.session, episodes.c.first
 
+EpisodeRows = Mapping[bytes, tuple[str, Episode]]
+"""Episodes with their sessions' keys, by the bytes in which they are stored."""
+
 
 class Episodes:
     def __init__(self, engine: Engine) -> None:
@@ -33,8 +36,11 @@ class Episodes:
         with self._engine.connect() as connection:
             return connection.scalar(query.order_by(episodes.c.revision.desc()).limit(1)) or 0
 
-    def for_edition(self, owner: str, but: str, most: int) -> dict[str, list[Episode]]:
-        """Returns so many of the newest and of the worthiest, and those that look ahead, by session key."""
+    def for_edition(self, owner: str, but: str, most: int, known: EpisodeRows) -> EpisodeRows:
+        """Returns so many of the newest and of the worthiest, and those that look ahead.
+
+        One that is still stored as it is `known` is not decoded again.
+        """
         c = episodes.c
         others = select(*_KEY).where(c.owner == owner, c.session != but)
         parts = [
@@ -43,24 +49,22 @@ class Episodes:
             others.where(c.worth >= KEPT).order_by(c.worth.desc(), c.said.desc()).limit(most),
         ]
         with self._engine.connect() as connection:
-            found = self._load(connection, *parts)
-            newest = max((each.when.date() for held in found.values() for each in held), default=None)
+            found = self._load(connection, parts, known)
+            newest = max((each.when.date() for _, each in found.values()), default=None)
             if newest is None:
                 return {}
             ahead = others.where(c.ahead >= newest.toordinal(), c.is_told).order_by(c.ahead).limit(MOST_AHEAD)
-            for key, held in self._load(connection, ahead).items():
-                found[key] = list({each.first: each for each in (*found.get(key, ()), *held)}.values())
-        return found
+            return found | self._load(connection, [ahead], known)
 
-    def holding(self, places: Sequence[Address]) -> dict[str, list[Episode]]:
-        """Returns the episodes that hold those places, which name their sessions by key."""
+    def holding(self, places: Sequence[Address]) -> list[tuple[str, Episode]]:
+        """Returns the episodes that hold those places. Both name their sessions by key."""
         c = episodes.c
-        parts = (
+        parts = [
             select(*_KEY).where(c.session == key, c.first <= span.seq).order_by(c.first.desc()).limit(1)
             for key, span in places
-        )
+        ]
         with self._engine.connect() as connection:
-            return self._load(connection, *parts) if places else {}
+            return list(self._load(connection, parts, {}).values()) if places else []
 
     def open_from(self, key: str, path: Path) -> int:
         """Returns the first message of the path's last episode, which later messages may still join."""
@@ -86,7 +90,9 @@ class Episodes:
                 same = {"session": session.key, "owner": owner, "revision": revision, "format": FORMAT}
                 connection.execute(insert(episodes), [same | _row(each) for each in cut])
 
-    def _load(self, connection: Connection, *parts: Select[str, int]) -> dict[str, list[Episode]]:
+    def _load(
+        self, connection: Connection, parts: Sequence[Select[str, int]], known: EpisodeRows
+    ) -> dict[bytes, tuple[str, Episode]]:
         """A release that knows no episodes may have erased a session, or made it private, in an upgrade."""
         wanted = union(*(select(part.subquery()) for part in parts)).subquery()
         query = (
@@ -96,10 +102,8 @@ class Episodes:
             .join(sessions, sessions.c.key == episodes.c.session)
             .where(episodes.c.format == FORMAT, ~sessions.c.erased, ~sessions.c.private)
         )
-        found = dict[str, list[Episode]]()
-        for key, body in connection.execute(query).all():
-            found.setdefault(key, []).append(unpack(body, Episode))
-        return found
+        rows = connection.execute(query).all()
+        return {body: (key, known[body][1] if body in known else unpack(body, Episode)) for key, body in rows}
 
 
 def _row(episode: Episode) -> dict[str, object]:

@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 
 from msgspec import Struct, msgpack
-from sqlalchemy import Engine, Executable, bindparam, delete, insert, select, text, union_all, update
+from sqlalchemy import Engine, Executable, bindparam, delete, exists, insert, select, text, union_all, update
 
 from longtalk_server.errors import ConflictError
 from longtalk_server.memory.journal.profile import Entry, Profile
@@ -41,6 +41,15 @@ _ROWS = (
     .join(sessions, sessions.c.key == entries.c.session)
     .where(~entries.c.hidden)
 )
+_ROW = "e.session, (SELECT session_id FROM sessions WHERE key = e.session), " + ", ".join(
+    f"e.{name}" for name in (*_PLACE[1:], *_COLUMNS)
+)
+_BODIES = select(entries.c.thread, entries.c.body).where(~entries.c.hidden)
+_VERSION = select(
+    profiles.c.version, exists().where(entries.c.session == bindparam("own")).label("has_entries")
+).where(profiles.c.owner == bindparam("owner"))
+_SESSIONS_AT_ONCE = 500
+"""SQLite refuses a condition of over 1,000 alternatives."""
 _OF_THREAD = "FROM profile_entries WHERE owner = :owner AND thread = t.value"
 _ENDS = (
     f"<= (SELECT min(said) {_OF_THREAD})",  # With "=", PostgreSQL may hash all of the table.
@@ -94,17 +103,25 @@ class Profiles:
             ).first()
         return (row.version, row.epoch) if row else (0, 0)
 
+    def shared_version(self, owner: str, own: str) -> int | None:
+        """Returns the profile's version, or None if the session `own` has entries, and so its own view."""
+        with self._engine.connect() as connection:
+            row = connection.execute(_VERSION, {"owner": owner, "own": own}).first()
+        return 0 if row is None else None if row.has_entries else row.version
+
     def whole(self, owner: str) -> list[Entry]:
         return self.all_rows(owner).entries
 
     def for_turn(self, owner: str, own: str, fetched: Places) -> list[Entry]:
         """Returns the threads that a turn of the session `own` may quote, abridged but for what it holds."""
-        held = self._read(
-            [_ROWS.where(at(entries, fetched)), _ROWS.where(entries.c.session == own, entries.c.shared)]
-        )
         with self._engine.connect() as connection:
+            held = [*connection.execute(_BODIES.where(entries.c.session == own, entries.c.shared)).all()]
+            for keys in in_batches(fetched, _SESSIONS_AT_ONCE):
+                held += connection.execute(_BODIES.where(at(entries, {k: fetched[k] for k in keys}))).all()
             foremost = connection.scalars(_foremost("thread", WORTHIEST, NEWEST), {"owner": owner}).all()
-        return (held | self.abridged(owner, {*foremost, *held.threads})).entries
+            given = {"owner": owner, "threads": json.dumps(list({*foremost, *(each for each, _ in held)}))}
+            ends = connection.scalars(_abridging(self._engine.name, "e.body"), given).all()
+        return list(map(_DECODER.decode, {*ends, *(body for _, body in held)}))
 
     def topics(self, owner: str, led_to: Places) -> list[tuple[str, bytes]]:
         """Returns the thread and topic of the worthiest entries, the newest, and those in the messages."""
@@ -127,7 +144,9 @@ class Profiles:
 
     def abridged(self, owner: str, threads: Collection[str]) -> ProfilePart:
         """Returns the first entry of each thread and its last few, without reading those between."""
-        return self._read([_abridging(self._engine.name)], owner=owner, threads=json.dumps(list(threads)))
+        return self._read(
+            [_abridging(self._engine.name, _ROW)], owner=owner, threads=json.dumps(list(threads))
+        )
 
     def save(self, session: Session, version: int, part: ProfilePart, new: Sequence[Entry]) -> None:
         """Puts the entries in the part's place. Raises ConflictError if the profile is past that version."""
@@ -192,12 +211,10 @@ def _foremost(column: str, worthiest: int, newest: int) -> Executable:
 
 
 @cache
-def _abridging(dialect: str) -> Executable:
+def _abridging(dialect: str, columns: str) -> Executable:
     """CROSS JOIN makes SQLite start from the threads."""
-    columns = ", ".join(f"e.{name}" for name in (*_PLACE[1:], *_COLUMNS))
-    name = "(SELECT session_id FROM sessions WHERE key = e.session)"
     selects = (
-        f"SELECT e.session, {name}, {columns} FROM {_EACH[dialect]} t CROSS JOIN profile_entries e"
+        f"SELECT {columns} FROM {_EACH[dialect]} t CROSS JOIN profile_entries e"
         f" WHERE e.owner = :owner AND e.thread = t.value AND e.said {end} AND NOT e.hidden"
         for end in _ENDS
     )

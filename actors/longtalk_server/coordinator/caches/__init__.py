@@ -1,0 +1,1 @@
+"""What a replica keeps in RAM besides its sessions: users' journals, and the histories of requests."""
