@@ -85,6 +85,11 @@ class SessionMemory:
         return [*self.journal.lines, *self.digest.summary]
 
     @property
+    def today(self) -> date:
+        """The day of the newest message, if there is any."""
+        return (self.history.newest.when if self.history.newest else datetime.now(UTC)).date()
+
+    @property
     def oldest_indexed(self) -> int | None:
         """The seq below which a search needs the store's indexes, or None if the whole path is in RAM."""
         oldest = self.history.oldest
@@ -158,12 +163,11 @@ class SessionMemory:
     def first_query(self, text: str, written: datetime | None = None) -> Query:
         """Reads a message as a search of the store's indexes, which come before the tracker's heads.
 
-        Relative dates count from `written`, or else from the newest message, or else from today.
+        Relative dates count from `written`, or else from `today`.
         """
-        written = written or (newest.when if (newest := self.history.newest) else datetime.now(UTC))
         said = (message.text for message in reversed(self.history.after(-1, 4)) if message.role == "user")
         previous = next((earlier for earlier in said if earlier != text), "")
-        return Query.read(text, written.date(), self.config.concepts, {}, previous)
+        return Query.read(text, written.date() if written else self.today, self.config.concepts, {}, previous)
 
     def retriever(self, far: Far | None = None, before_seq: int | None = None) -> Retriever:
         """Returns a retriever over the messages below `before_seq`, and what was fetched from beyond them."""
@@ -192,7 +196,7 @@ class SessionMemory:
         recent = visible([*self.history.after(-1, 2 * CONTEXT_MESSAGES), *request.pending], in_call=True)
         retriever = self.retriever(far, recent[-1].seq if recent else None)
         findings = Lookup(retriever, self.parser, self.config.heads).find(recent, vector, self.state.levels)
-        far, today = retriever.corpus.far, recent[-1].when.date() if recent else self._today
+        far, today = retriever.corpus.far, recent[-1].when.date() if recent else self.today
         self.editions = editions
         edition, news = self._edition(request, today, is_asked=findings is not None)
         reminder = None
@@ -223,17 +227,13 @@ class SessionMemory:
     def next_snapshot(self, instructions: Instructions) -> Snapshot:
         """It has the newest edition, if the current one has any."""
         editions = self.editions if self.snapshot.profile.text else None
-        return self._freeze(PromptRequest(instructions, widen=self.state.widened), self._today, editions)
+        return self._freeze(PromptRequest(instructions, widen=self.state.widened), self.today, editions)
 
     def prefix(self, instructions: Instructions, snapshot: Snapshot | None = None) -> tuple[ChatMessage, ...]:
         """Returns what the next prompt will begin with, under this snapshot or else the current one."""
         snapshot = snapshot or self.snapshot
         tail = self.history.after(snapshot.through)
         return self.config.budget.shown(render(snapshot, instructions, tail, self.state.traces, None))
-
-    @property
-    def _today(self) -> date:
-        return (self.history.newest.when if self.history.newest else datetime.now(UTC)).date()
 
     def _edition(self, request: PromptRequest, today: date, *, is_asked: bool) -> tuple[Edition, list[Line]]:
         """A tool loop keeps its edition, since a swap would take from it the text that it recalled."""

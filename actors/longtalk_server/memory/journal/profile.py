@@ -40,8 +40,9 @@ class Entry:
     """The id of the first entry of its whole thread."""
 
     @property
-    def order(self) -> tuple[datetime, Span, str]:
-        return self.statement.when, self.statement.span, self.statement.session
+    def order(self) -> tuple[datetime, int, int, int, str]:
+        said = self.statement
+        return said.when, said.span.seq, said.span.start, said.span.end, said.session
 
 
 @dataclass(slots=True, eq=False)
@@ -91,14 +92,6 @@ class Profile:
         )
         lasting = (pair for pair in told if pair[1])
         return sorted(lasting, key=lambda pair: (pair[1], pair[0].joined[-1].statement.when), reverse=True)
-
-    def overtaken(self) -> list[ProfileThread]:
-        """Returns the threads of this session that another has since revised or ended."""
-        return [
-            item
-            for item in self.items.values()
-            if item.quoted[-1].session and any(not each.session for each in item.quoted)
-        ]
 
     def within(self, session: str, span: Span) -> Iterator[tuple[Statement, ProfileThread]]:
         return (pair for pair in self._by_message.get((session, span.seq), ()) if pair[0].span.overlaps(span))

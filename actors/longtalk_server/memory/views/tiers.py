@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from itertools import chain, islice
 
 from longtalk_server.domain.events import visible
@@ -86,8 +85,8 @@ def search_memory(
 
     If `guarded`, a secret or fiction is given only where a prompt would quote it.
     """
-    newest, retriever, hits = memory.history.newest, memory.retriever(far), []
-    query = retriever.query(text, (newest.when if newest else datetime.now(UTC)).date())
+    retriever, hits = memory.retriever(far), []
+    query = retriever.query(text, memory.today)
     ledger, knowledge = claims(memory.threads, memory.ledger), retriever.knowledge
     candidates = retriever.search(query, vector, limit=limit)
     guard = Guard(query, candidates, knowledge, retriever.corpus.far)

@@ -20,6 +20,7 @@ FOLLOW_UP_MESSAGES = 5
 """So soon after a claim, a reply repeats it if it shares one word. Later the reader decides."""
 MOST_CONFIDED, MOST_JUDGED = 8, 32
 """Later messages are searched for so many claims, and the reader judges so many sentences for each."""
+_FROM_NOW = "off_record", "off_record_on"
 
 
 def in_realms(message: Message, reading: Reading, before: Reading | None) -> Reading:
@@ -105,7 +106,7 @@ def _apart(said: Statement) -> list[Statement]:
 
 def _covered(message: Message, said: Sequence[Statement], held: OffRecord) -> Sequence[Statement]:
     """What comes before a request stays on the record, unless the request can mean nothing else."""
-    asking = (at for at, each in enumerate(said) if each.intent in ("off_record", "off_record_on"))
+    asking = (at for at, each in enumerate(said) if each.intent in _FROM_NOW)
     opening = next(asking, 0) if held.request == message.id else 0
     return said[opening:] if _tells(said[opening:]) else said
 
@@ -131,9 +132,7 @@ def _looks_back(said: Sequence[Statement]) -> bool:
 
 def _is_only_reply_covered(message: Message, said: Sequence[Statement], held: OffRecord) -> bool:
     """After "that was off the record", the rest of the message is on it. The resolver covers the past."""
-    return held.request == message.id and not any(
-        each.intent in ("off_record", "off_record_on") for each in said
-    )
+    return held.request == message.id and not any(each.intent in _FROM_NOW for each in said)
 
 
 def _tells(said: Sequence[Statement]) -> bool:

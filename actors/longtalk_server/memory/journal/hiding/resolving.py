@@ -136,8 +136,9 @@ class _Request:
 
     def _named(self, asking: Statement) -> list[Place]:
         """Also returns the speaker's other sentences that hold a number or an id from the named ones."""
-        subject, earlier = subject_of(asking), list(filter(self._was_told, self.past.walk()))
-        sharing = Sharing(content_words(self.message.text[subject.start : subject.end]))
+        span, earlier = subject_of(asking), list(filter(self._was_told, self.past.walk()))
+        subject = self.message.text[span.start : span.end]
+        sharing = Sharing(content_words(subject))
         for each in earlier:
             sharing.add(each)
         newest = nlargest(NEWEST, earlier, key=lambda each: (each.event.received, each.event.seq))
@@ -148,8 +149,7 @@ class _Request:
             *islice(chain.from_iterable(map(options_in, newest)), NEWEST),
             *(each for each in before if each.place.span.end <= asking.span.start),
         ]
-        named = named_among(options, asking.text, self.past.named)
-        named = _with_the_value(self.message.text[subject.start : subject.end], named, options)
+        named = _with_the_value(subject, named_among(options, asking.text, self.past.named), options)
         hidden = _words_at(named, self.past)
         echoes = Echoes(chain.from_iterable(hidden.values()))
         sieve, others = Sieve(echoes.values), (e for e in earlier if (e.session, e.event.seq) not in hidden)
