@@ -7,7 +7,7 @@ move with the calendar come last, so that a new day changes only the end of the 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 from longtalk_server.memory.facts.ledger import Ledger
@@ -138,7 +138,7 @@ class EditionWriter:
 
     @cached_property
     def _drafts(self) -> Callable[[int, date], tuple[Edition, list[Line]]]:
-        return cache(self._draft)
+        return lru_cache(maxsize=8)(self._draft)  # Each set of instructions may bring another cap.
 
     def _draft(self, cap_tokens: int, today: date) -> tuple[Edition, list[Line]]:
         journal, editor = self.journal, Editor(self.knowledge, self.count, today)
