@@ -22,7 +22,7 @@ from longtalk_server.store.search.far import Places, Reach
 
 KEPT_S = 900
 KEPT_SENTENCES = 50_000
-"""A sentence takes about 2 kB, and a journal of 8,000 tokens is made from up to 8,000 or so."""
+"""A sentence takes about 1 kB, and an edition of 8,000 tokens is made from up to 10,000 or so."""
 
 
 @dataclass(frozen=True, slots=True)
