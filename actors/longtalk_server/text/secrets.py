@@ -64,6 +64,7 @@ _NAMED = re.compile(
     rf"{_PASSWORD}|\b(?:pin|cv[vc]|secret|code|key|token|card|login|combination)s?\b|{_CHINESE}|码",
     re.IGNORECASE,
 )
+_LABEL = re.compile(rf"{_PASSWORD}|\b(?:pin|cv[vc]|secret|token|otp)\b|{_CHINESE}|验证码", re.IGNORECASE)
 _MOST_CHARS = 4_000
 """Callers pass a sentence or a passage. Some of the library's patterns are slow on much more."""
 
@@ -75,6 +76,11 @@ def has_secret(text: str) -> bool:
 def names_credential(text: str) -> bool:
     """Whether the text speaks of the kind of thing that a secret is."""
     return bool(_NAMED.search(text))
+
+
+def labels_secret(name: str) -> bool:
+    """Whether a field of that name holds a secret, whatever its value looks like."""
+    return bool(_LABEL.search(name.replace("_", " ")))
 
 
 def codes_in(text: str) -> set[str]:

@@ -109,6 +109,10 @@ class QuotedReply:
         """What a short reply says. An offer is left out, or it would pass for something that was agreed."""
         if width(self.message.text) > SHORT_WIDTH or self.offers:
             return []
+        return self.telling()
+
+    def telling(self) -> list[Line]:
+        """Every sentence that is no question, nor a mere acknowledgement."""
         return self._lines(filter(self._informs, self._sentences))
 
     def opening(self) -> list[Line]:

@@ -1,0 +1,181 @@
+"""The brief: what a person needs who takes a session over. docs/brief.md says what stands in it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from math import inf
+
+from longtalk_server.memory.facts.ledger import Fact
+from longtalk_server.memory.journal.lines import Line
+from longtalk_server.memory.session import SessionMemory
+from longtalk_server.memory.views.claims import claims
+from longtalk_server.memory.views.handover.actions import Action
+from longtalk_server.memory.views.handover.course import Course, Quotation
+from longtalk_server.memory.views.handover.currency import Currency
+from longtalk_server.memory.views.handover.dealings import Dealing, dealings_in
+from longtalk_server.text.quantities import figures
+from longtalk_server.text.secrets import codes_in, has_secret
+from longtalk_server.text.terms import content_words, width
+
+MOST_MESSAGES = 1_000
+"""Slots and constraints come from the whole session, and the rest from this many of its newest messages."""
+OPENING_WIDTH, WANTED_WIDTH, DONE_WIDTH, PROMISED_WIDTH, OPEN_WIDTH = 360, 600, 1_200, 700, 700
+"""Together they take under two minutes to read."""
+_FIELD_CHARS = 400
+_MOST_IDS = 8
+_SPACE_CHARS = 6
+_NEW_WORDS = 0.3
+"""A quotation needs this share of words that the brief lacks, or a new figure."""
+
+
+@dataclass(frozen=True, slots=True)
+class BriefLine:
+    text: str
+    """A quotation, a slot as "name: value", or a tool's record."""
+    speaker: str
+    """A name, a role, or "caller"."""
+    sources: tuple[int, ...]
+    """The messages that it rests on. What a caller has set has none."""
+
+
+@dataclass(frozen=True, slots=True)
+class Brief:
+    """Each part is in the order of the log."""
+
+    wanted: tuple[BriefLine, ...]
+    state: tuple[BriefLine, ...]
+    constraints: tuple[BriefLine, ...]
+    promised: tuple[BriefLine, ...]
+    open: tuple[BriefLine, ...]
+
+
+def brief(memory: SessionMemory) -> Brief:
+    """A message that has not been read adds nothing, since it could be a secret or off the record."""
+    dealings = dealings_in(memory.history.after(-1, MOST_MESSAGES), memory.threads)
+    actions = [action for each in dealings for action in each.actions]
+    course = Course(dealings, Currency(memory.knowledge, actions))
+    said = memory.threads.between(-1, memory.threads.through)
+    page = _Page([each.text for each in said if each.realm == "secret"])
+    facts = [each for each in claims(memory.threads, memory.ledger).current() if _may_stand(each, memory)]
+    pins = memory.directives.pins.values()
+
+    constraints = page.record(_of_fact(each) for each in facts if each.kind == "constraint")
+    opening = page.quote(course.opening(), OPENING_WIDTH)
+    slots = page.record(_of_fact(each) for each in facts if each.kind == "slot")
+    notes = page.record(
+        BriefLine(pin.text, "caller", () if pin.message is None else (pin.message,)) for pin in pins
+    )
+    done = page.record((page.of_action(each) for each in reversed(actions) if _has_news(each)), DONE_WIDTH)
+    ids = page.record(_ids(dealings, " ".join(each.text for each in (*slots, *done))))
+    undone = page.record(map(page.of_action, _undone(actions)), OPEN_WIDTH)
+    promised = page.quote(course.promised(), PROMISED_WIDTH)
+    left = page.quote(course.open(), OPEN_WIDTH)
+    wanted = page.quote(course.wanted(), WANTED_WIDTH)
+    return Brief(
+        wanted=tuple(_by_message(*opening, *wanted)),
+        state=(*_in_order(slots, notes), *_in_order(ids, done[::-1])),
+        constraints=_in_order(constraints),
+        promised=tuple(_by_message(*promised)),
+        open=_in_order(undone, _by_message(*left)),
+    )
+
+
+class _Page:
+    """Lets each thing onto the brief once, and no secret, even where a tool or a reply repeats it."""
+
+    def __init__(self, secrets: Sequence[str]) -> None:
+        self._secrets, self._codes = "\n".join(secrets), codes_in(" ".join(secrets))
+        self._words, self._figures = set[str](), set[str]()
+
+    def record(self, lines: Iterable[BriefLine], most_width: float = inf) -> list[BriefLine]:
+        taken = []
+        for line in dict.fromkeys(lines):
+            if not self._is_secret(line.text) and width(line.text) <= most_width:
+                most_width -= width(line.text)
+                taken.append(line)
+                self._note(line.text)
+        return taken
+
+    def quote(self, passages: Iterable[Quotation], most_width: int) -> list[Line]:
+        taken = list[Line]()
+        for passage in passages:
+            text = " ".join(each.text for each in passage)
+            if width(text) <= most_width and self._is_new(text) and not self._is_secret(text):
+                most_width -= width(text)
+                taken += passage
+                self._note(text)
+        return taken
+
+    def of_action(self, action: Action) -> BriefLine:
+        fields = (
+            f"{name} {value}".strip() if len(value) <= _FIELD_CHARS else f"{name} {value[:_FIELD_CHARS]} […]"
+            for name, value in action.fields.items()
+            if not self._is_secret(value) and not (len(value) > 2 and value in self._secrets)
+        )
+        outcome = " has no result" if action.result is None else " failed" if action.has_failed else ""
+        sources = (action.call.seq, *([action.result.seq] if action.result else []))
+        return BriefLine(f"{action.name}{outcome}: {'; '.join(fields)}".removesuffix(": "), "tool", sources)
+
+    def _is_secret(self, text: str) -> bool:
+        return has_secret(text) or not self._codes.isdisjoint(codes_in(text))
+
+    def _is_new(self, text: str) -> bool:
+        words = content_words(text)
+        return len(words - self._words) > _NEW_WORDS * len(words) or not figures(text) <= self._figures
+
+    def _note(self, text: str) -> None:
+        self._words |= content_words(text)
+        self._figures |= figures(text)
+
+
+def _may_stand(fact: Fact, memory: SessionMemory) -> bool:
+    return bool(fact.value) and not any(said.realm for said, _ in memory.threads.within(fact.span))
+
+
+def _of_fact(fact: Fact) -> BriefLine:
+    return BriefLine(fact.text, fact.speaker, fact.sources)
+
+
+def _has_news(action: Action) -> bool:
+    """Whether it was done, and later calls have left more of it than the id."""
+    return action.is_done and not (action.replaced and set(action.fields.values()) <= {action.subject})
+
+
+def _undone(actions: Sequence[Action]) -> Iterator[Action]:
+    """Yields the calls that failed or got no result, and were not tried again. The newest comes first."""
+    later = list[Action]()
+    for action in reversed([each for each in actions if not each.is_lookup]):
+        if not action.is_done and not any(map(action.is_retried_by, later)):
+            yield action
+        later.append(action)
+
+
+def _ids(dealings: Sequence[Dealing], shown: str) -> Iterator[BriefLine]:
+    """Yields what was looked up by its id, if someone spoke of it, or nothing else of its kind was."""
+    spoken = " ".join(each.words for each in dealings)
+    by_name = defaultdict[str, dict[str, int]](dict)
+    for action in (each for dealing in dealings for each in dealing.actions):
+        for name, value in action.given.items():
+            if value == action.subject and action.result and not action.has_failed:
+                by_name[name].setdefault(value, action.call.seq)
+    for name, seqs in by_name.items():
+        if ids := [each for each in seqs if each not in shown and (each in spoken or len(seqs) == 1)][
+            -_MOST_IDS:
+        ]:
+            yield BriefLine(f"{name}: {', '.join(ids)}", "tool", tuple(sorted({seqs[each] for each in ids})))
+
+
+def _by_message(*lines: Line) -> Iterator[BriefLine]:
+    """Joins the sentences of each message, with a mark where others stood between them."""
+    by_place = sorted({each.span: each for each in lines}.values(), key=lambda each: each.span)
+    for _, (first, *rest) in groupby(by_place, key=lambda each: each.span.seq):
+        text = first.text
+        for before, line in pairwise((first, *rest)):
+            gap = line.span.start - before.span.end
+            text += (" […] " if gap > _SPACE_CHARS else " " if gap else "") + line.text
+        yield BriefLine(text.replace("**", ""), first.speaker, first.sources)
+
+
+def _in_order(*parts: Iterable[BriefLine]) -> tuple[BriefLine, ...]:
+    return tuple(sorted((line for part in parts for line in part), key=lambda line: line.sources[:1]))

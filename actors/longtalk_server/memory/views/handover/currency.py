@@ -1,0 +1,73 @@
+"""Tells which words are out of date, for a reader who gets no later sentence to settle them."""
+
+from collections.abc import Iterator, Sequence
+from datetime import date
+
+from longtalk_server.domain.readings import CHANGES, SURE, Statement
+from longtalk_server.memory.journal.knowledge import Knowledge
+from longtalk_server.memory.journal.lines import Line
+from longtalk_server.memory.views.handover.actions import Action
+from longtalk_server.text.dates import mentions
+from longtalk_server.text.terms import content_words, squeeze
+
+_CERTAIN_LINK = 0.9
+_DISTINCT_CHARS = 5
+"""A shorter value could stand in a sentence by chance."""
+
+
+class Currency:
+    """Words are out of date if a later sentence surely changes them, or they give a value that is gone."""
+
+    def __init__(self, knowledge: Knowledge, actions: Sequence[Action]) -> None:
+        self._knowledge, ledger = knowledge, knowledge.ledger
+        slots = [fact for fact in ledger.current() if fact.kind == "slot"]
+        held = {fact.value for fact in slots}
+        held |= {value for each in actions if each.is_done for value in each.fields.values()}
+        former = {old.value for fact in slots for old in ledger.history(fact.key) if ledger.successor(old)}
+        former |= {value for each in actions for value in each.replaced.values()}
+        standing = "\n".join(map(squeeze, held))
+        self._gone = {
+            old for old in map(squeeze, former) if len(old) >= _DISTINCT_CHARS and old not in standing
+        }
+        self._abandoned = list(_abandoned(actions))
+
+    def holds(self, line: Line) -> bool:
+        text = "\n".join((squeeze(line.text), *_days(line.text, line.day)))
+        if any(old in text for old in self._gone) or not self._knowledge.lets_stand(line):
+            return False
+        tried = (words for seqs, words in self._abandoned if line.span.seq in seqs)
+        return all(map(content_words(line.text).isdisjoint, tried))
+
+    def still_says(self, said: Statement) -> bool:
+        """A link that is short of certain also needs a word in common."""
+        if self._knowledge.superseding(said.span) or not self.holds(Line.of(said)):
+            return False
+        for _, thread in self._knowledge.threads.within(said.span):
+            members = thread.members
+            at = [each.statement for each in members].index(said)
+            for later in members[at + 1 :]:
+                is_near = content_words(said.text) & content_words(later.statement.text)
+                least = SURE if is_near else _CERTAIN_LINK
+                if later.statement.surely(*CHANGES) and later.link >= least:
+                    return False
+        return True
+
+
+def _abandoned(actions: Sequence[Action]) -> Iterator[tuple[range, frozenset[str]]]:
+    """For a call that went through after failing, yields the messages before it and the words given up."""
+    start, failed = 0, list[Action]()
+    for action in actions:
+        if action.has_failed:
+            failed.append(action)
+        elif action.is_done:
+            tried = " ".join(
+                value for each in failed if each.is_retried_by(action) for value in each.given.values()
+            )
+            if words := content_words(tried) - content_words(" ".join(action.given.values())):
+                yield range(start, action.call.seq), words
+            start = action.call.seq
+
+
+def _days(text: str, today: date) -> Iterator[str]:
+    periods = (each.period for each in mentions(text, today))
+    return (each.first.isoformat() for each in periods if each.first == each.last)
