@@ -8,6 +8,7 @@ decoded greedily, and is right if its first number is the expected one.
 """
 
 import argparse
+import json
 import re
 from itertools import takewhile
 from pathlib import Path
@@ -19,9 +20,12 @@ from engine_speed import MODEL
 from longtalk_server.domain.chat import ChatMessage
 from longtalk_server.llm.template import ChatTemplate
 from longtalk_server.memory.policy import Policy
+from longtalk_server.offline.replay import ReplayCase, play
+from longtalk_server.runtime.startup import load_config
+from longtalk_server.settings import load_settings
 from longtalk_server.settings.sections import TrackerSettings
 from longtalk_server.tracker.tracker import Tracker
-from recall_score import play, read_cases
+from samples import read_cases
 
 NUMBER = re.compile(r"(?<![A-Za-z\d])\d+(?:\.\d+)?")
 QUESTION_TOKENS = 32
@@ -72,7 +76,10 @@ def main() -> None:
     english = [case for case in read_cases(arguments.cases) if case["questions"][0]["kind"].startswith("en")]
     sample = english[arguments.skip :][: arguments.dialogues]
     right, asked = dict.fromkeys(("memory", "sliding window", "full history"), 0), 0
-    for case, _, prompts in play(sample, answerer.template, tracker, budget, Policy()):
+    config = load_config(load_settings(budget=budget, memory=Policy()), answerer.template)
+    for case in sample:
+        played = ReplayCase.parse(json.dumps(case))
+        prompts = map(play(played, config, tracker).ask, played.questions)
         history = [ChatMessage(message["role"], message["content"]) for message in case["messages"]]
         window = newest(history, answerer.template, budget - QUESTION_TOKENS)
         questions = [ChatMessage("user", question["text"]) for question in case["questions"]]

@@ -12,7 +12,7 @@ import typer
 
 from first_token import serving
 from longtalk_server.settings import Settings
-from recall_score import read_cases
+from samples import read_cases
 
 
 def main(cases: Path, model: str = Settings().model, baseline: Path | None = None):

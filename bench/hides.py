@@ -15,7 +15,7 @@ from longtalk_server.domain.events import Draft, Part, body
 from longtalk_server.memory.journal.hiding.heeding import ListLogs
 from longtalk_server.settings import load_settings
 from longtalk_server.tracker.tracker import Tracker
-from recall_score import read_cases
+from samples import read_cases
 
 
 def conversations(path: Path) -> Iterator[list[dict]]:

@@ -45,7 +45,7 @@ from longtalk_server.settings import Settings
 from longtalk_server.store import Store
 from longtalk_server.summariser.summariser import Summariser
 from longtalk_server.tracker.tracker import Tracker
-from recall_score import MODEL
+from samples import MODEL
 
 TENANT = "default"
 SENTENCES = Path(__file__).parents[1] / "data/reader/validation"

@@ -28,7 +28,7 @@ from longtalk_server.memory.session import SessionMemory
 from longtalk_server.runtime.ontology import load_concepts
 from longtalk_server.settings.sections import TrackerSettings
 from longtalk_server.tracker.tracker import Tracker
-from recall_score import MODEL, read_cases
+from samples import MODEL, read_cases
 
 BUDGET = 2048
 DIMENSIONS = 384

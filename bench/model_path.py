@@ -23,7 +23,7 @@ from longtalk_server.settings import load_settings
 from longtalk_server.settings.sections import RemoteSettings
 from longtalk_server.summariser.model import ModelWriter
 from longtalk_server.tracker.tracker import Tracker
-from recall_score import MODEL
+from samples import MODEL
 
 
 def drafts(lines: list) -> list[Draft]:

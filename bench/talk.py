@@ -4,31 +4,22 @@
 
 A case has what the user `said` (a pair gives the reply too, and an object is a whole message), and what they
 `ask` at the end. With `sessions` in place of `said`, each list is a day's session, and they ask in a new one.
-It also has any of:
-
-expect        Each string is in the prompt.
-absent        None is.
-not_in_notes  None is in the system message.
-updated       For each pair, the first string is never in the prompt without the second.
-still_true    None is on a line that is marked as superseded.
+It also has the labels that `longtalk replay` scores.
 """
 
 import argparse
 import json
-from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
-from statistics import mean
 
 from longtalk_server.llm.template import ChatTemplate
-from longtalk_server.memory.prompt.snapshot import Prompt
-from longtalk_server.offline.replay import ReplayCase, play
+from longtalk_server.offline.replay import ReplayCase, ask_all, play
+from longtalk_server.offline.scoring import Scorecard
 from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import load_settings
-from longtalk_server.text.terms import squeeze
 from longtalk_server.tracker.tracker import Tracker
-from recall_score import MODEL, read_cases
+from samples import MODEL, read_cases
 
 BETWEEN, AFTER, LAST_DAY = 4, 160, 8
 """Messages of other talk between the user's lines, after the last, and in a last session."""
@@ -42,7 +33,7 @@ def exchange(said: str | list[str] | dict) -> list[dict]:
 
 
 def conversation(case: dict, filler: list[str]) -> ReplayCase:
-    others, asked = iter(filler), {"text": case["ask"]}
+    others, asked = iter(filler), case | {"text": case["ask"]}
 
     def other_talk(count: int) -> list[dict]:
         return [message for _ in range(count // 2) for message in exchange([next(others), next(others)])]
@@ -65,20 +56,6 @@ def _time(day: int, minute: int) -> str:
     return (datetime(2026, 3, 2, 9, tzinfo=UTC) + timedelta(days=day, minutes=minute)).isoformat()
 
 
-def passes(case: dict, prompt: Prompt) -> bool:
-    text = squeeze("\n".join(message.content for message in prompt.messages))
-    notes = squeeze("".join(message.content for message in prompt.messages if message.role == "system"))
-    lines = (line for message in prompt.messages for line in message.content.splitlines())
-    doubted = squeeze("".join(line for line in lines if "[superseded" in line))
-    return (
-        all(squeeze(each) in text for each in case.get("expect", ()))
-        and not any(squeeze(each) in text for each in case.get("absent", ()))
-        and not any(squeeze(each) in notes for each in case.get("not_in_notes", ()))
-        and not any(squeeze(each) in doubted for each in case.get("still_true", ()))
-        and all(squeeze(new) in text or squeeze(old) not in text for old, new in case.get("updated", ()))
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -88,15 +65,15 @@ def main() -> None:
     arguments, settings = parser.parse_args(), load_settings()
     config, tracker = load_config(settings, ChatTemplate.load(MODEL)), Tracker.load(settings.tracker, cache)
     fillers = [[message["content"] for message in each["messages"]] for each in read_cases(arguments.filler)]
-    by_kind = defaultdict(list)
+    card = Scorecard()
     for at, case in enumerate(read_cases(arguments.cases)):
         played = conversation(case, fillers[at % len(fillers)])
         player = play(played, config, tracker, "day" if "sessions" in case else None)
-        by_kind[case.get("kind", "all")].append(passed := passes(case, player.ask(played.questions[0])))
-        if not passed:
-            print(f"  missed line {at + 1}: {case['ask']}")
-    print(", ".join(f"{kind} {sum(passed)} of {len(passed)}" for kind, passed in sorted(by_kind.items())))
-    print(f"{arguments.cases.stem}: {mean(each for passed in by_kind.values() for each in passed):.3f}")
+        (asked,) = ask_all(played, player)
+        card.add(asked.kind, asked.mark, asked.prompt.tokens, asked.fresh_tokens)
+        if asked.mark.faults:
+            print(f"  missed line {at + 1}: {case['ask']} ({', '.join(asked.mark.faults)})")
+    print(*card.lines(), sep="\n")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ ASKED = {
 
 
 def replay_file(path, **settings):
-    return list(replay(path, Settings(model=MODEL, **{"budget": 400} | settings)))
+    return [each.as_json() for each in replay(path, Settings(model=MODEL, **{"budget": 400} | settings))]
 
 
 @pytest.mark.parametrize("index_chars", [2_500, 100_000])
@@ -110,7 +110,7 @@ def test_replay_asks_in_a_new_session_of_the_same_user(tmp_path, split):
     line = {"id": "a", "messages": messages, "questions": [{"text": "What did the dog damage?"}]}
     (path := tmp_path / "log.jsonl").write_text(json.dumps(line))
 
-    (row,) = replay(path, Settings(model=MODEL), split)
+    (row,) = (each.as_json() for each in replay(path, Settings(model=MODEL), split))
     system, question = (message["content"] for message in row["prompt"])
     assert told[0] in system
     assert (system + question).count(told[1]) == 1

@@ -88,19 +88,38 @@ def doctor(config: Path | None, **flags: object) -> None:
 
 
 @_reporting()
-def replay(file: Path, config: Path | None, as_json: bool, sessions: str | None, **flags: object) -> None:
-    from longtalk_server.offline.replay import read_split
-    from longtalk_server.offline.replay import replay as rows_of
+def replay(
+    file: Path,
+    config: Path | None,
+    as_json: bool,
+    sessions: str | None,
+    score: bool,
+    at_least: float | None,
+    **flags: object,
+) -> None:
+    from longtalk_server.offline import replay as replaying
+    from longtalk_server.offline.scoring import Scorecard
 
-    for row in rows_of(
-        file, load_settings(config, **flags), None if sessions is None else read_split(sessions)
-    ):
+    split, card = None if sessions is None else replaying.read_split(sessions), Scorecard()
+    score = score or at_least is not None
+    for each in replaying.replay(file, load_settings(config, **flags), split, needs_labels=score):
+        name = f"{each.conversation}, question {each.question}"
+        if each.mark:
+            card.add(each.kind, each.mark, each.prompt.tokens, each.fresh_tokens)
         if as_json:
-            print(json.dumps(row))
+            print(json.dumps(each.as_json()))
             continue
-        print(f"=== {row['conversation']}, question {row['question']}")
-        for message in row["prompt"]:
-            print(f"[{message['role']}] {message['content'] or ''}")
+        if not score:
+            print(
+                f"=== {name}", *(f"[{said.role}] {said.content}" for said in each.prompt.messages), sep="\n"
+            )
+        if each.mark and each.mark.faults:
+            print(f"{name} scores {each.mark.score:.2f}: {each.text}")
+            print(f"  The prompt {', and '.join(each.mark.faults)}.")
+    if card:
+        print(*card.lines(), sep="\n", file=sys.stderr if as_json else sys.stdout)
+    if at_least is not None and card.in_prompt < at_least:
+        fail(f"in_prompt is {card.in_prompt:.3f}, which is under {at_least}.")
 
 
 @_reporting()

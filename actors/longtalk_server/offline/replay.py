@@ -1,15 +1,18 @@
-"""Plays logged conversations through memory, and reports the prompt that each question would get."""
+"""Plays logged conversations through memory, and gives the prompt that each question would get."""
 
 import codecs
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from itertools import pairwise
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, model_validator
+from pydantic_core import PydanticCustomError
 
 from longtalk.messages import openai_shape
 from longtalk_server.domain.chat import Instructions, Tool
@@ -20,6 +23,7 @@ from longtalk_server.llm.template import ChatTemplate
 from longtalk_server.memory.playback import Playback, PlayedUser
 from longtalk_server.memory.policy import MemoryConfig
 from longtalk_server.memory.prompt.snapshot import Prompt
+from longtalk_server.offline.scoring import Labels, Mark, mark
 from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import Settings
 from longtalk_server.tracker.tracker import Tracker
@@ -27,9 +31,20 @@ from longtalk_server.tracker.tracker import Tracker
 Split = int | Literal["day"]
 
 
-class _Question(BaseModel):
+class _Question(Labels):
     text: str
     time: Any = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_misspelt(cls, given: object) -> object:
+        """A log may carry fields of its own, but a misspelt label would silently score nothing."""
+        for name in given.keys() - cls.model_fields.keys() if isinstance(given, dict) else ():
+            if meant := get_close_matches(name.lower(), Labels.model_fields, 1, 0.85):
+                raise PydanticCustomError(
+                    "label", "a label is misspelt: write `{meant}`", {"meant": meant[0]}
+                )
+        return given
 
 
 class _Line(BaseModel):
@@ -45,6 +60,8 @@ class ReplayCase:
     messages: list[Draft]
     questions: list[Draft]
     tools: tuple[Tool, ...]
+    labels: Sequence[Labels]
+    """Those of each question. The player never sees them."""
 
     @classmethod
     def parse(cls, line: bytes | str, timezone: str = "") -> Self:
@@ -58,7 +75,34 @@ class ReplayCase:
         asked = [{"role": "user", "content": q.text, "time": q.time} for q in given.questions]
         tools = openai_tools(given.tools or ())
         messages = _drafts(given.messages, "messages", timezone)
-        return cls(given.id, messages, _drafts(asked, "questions", timezone), tools)
+        texts = [each.text for each in messages]
+        for index, labels in enumerate(given.questions):
+            labels.check(texts, f"questions.{index}")
+        return cls(given.id, messages, _drafts(asked, "questions", timezone), tools, given.questions)
+
+
+@dataclass(frozen=True, slots=True)
+class Replayed:
+    conversation: str | int
+    question: int
+    text: str
+    kind: str
+    prompt: Prompt
+    fresh_tokens: int
+    """Those past what the prompts of all the conversation's questions begin with."""
+    mark: Mark | None
+    """None if the question has no labels."""
+
+    def as_json(self) -> dict[str, Any]:
+        row = {
+            "conversation": self.conversation,
+            "question": self.question,
+            "prompt": list(map(openai_shape, self.prompt.messages)),
+            "ranked": list(self.prompt.ranked),
+            "tokens": self.prompt.tokens,
+            "fresh_tokens": self.fresh_tokens,
+        }
+        return row | ({"score": self.mark.score, "faults": list(self.mark.faults)} if self.mark else {})
 
 
 def _drafts(messages: Sequence[dict[str, Any]], field: str, timezone: str) -> list[Draft]:
@@ -159,8 +203,23 @@ def read_split(text: str) -> Split:
     return "day" if text == "day" else int(text)
 
 
-def replay(path: Path, settings: Settings, split: Split | None = None) -> Iterator[dict[str, Any]]:
-    """Yields a row for each question. The whole file is checked before any model is loaded."""
+def ask_all(case: ReplayCase, player: Player) -> Iterator[Replayed]:
+    prompts, texts = list(map(player.ask, case.questions)), [each.text for each in case.messages]
+    written = ["\n".join(message.content for message in prompt.messages) for prompt in prompts]
+    shared = len(commonprefix(written))  # noqa: RUF071 (These are no paths.)
+    for index, (asked, labels, prompt) in enumerate(zip(case.questions, case.labels, prompts, strict=True)):
+        # A lone question shares all of its prompt, of which the last message is new in any case.
+        fresh = written[index][shared:] if len(set(written)) > 1 else prompt.messages[-1].content
+        marked = mark(labels, texts, prompt) if labels.can_score else None
+        yield Replayed(
+            case.id, index, asked.text, labels.kind, prompt, player.memory.config.counter.count(fresh), marked
+        )
+
+
+def replay(
+    path: Path, settings: Settings, split: Split | None = None, *, needs_labels: bool = False
+) -> Iterator[Replayed]:
+    """Yields each question's prompt and mark. The whole file is checked before any model is loaded."""
     try:
         lines = path.read_bytes().split(b"\n")
     except OSError as error:
@@ -170,13 +229,12 @@ def replay(path: Path, settings: Settings, split: Split | None = None) -> Iterat
         if line := line.removeprefix(codecs.BOM_UTF8).strip():
             with _naming(path, number):
                 cases[number] = ReplayCase.parse(line, settings.timezone)
+    if needs_labels and not any(each.can_score for case in cases.values() for each in case.labels):
+        raise InvalidError(f"{path} has no question with a label, such as `expect` or `evidence`.")
     config, tracker = load_config(settings, ChatTemplate.load(settings.model)), Tracker.load(settings.tracker)
     for number, case in cases.items():
         with _naming(path, number):
-            player = play(case, config, tracker, split)
-            for index, prompt in enumerate(map(player.ask, case.questions)):
-                messages, ranked = list(map(openai_shape, prompt.messages)), list(prompt.ranked)
-                yield {"conversation": case.id, "question": index, "prompt": messages, "ranked": ranked}
+            yield from ask_all(case, play(case, config, tracker, split))
 
 
 @contextmanager

@@ -90,11 +90,17 @@ def replay(
             help="Play each conversation as a session a day, or as N sessions, and ask in a new one.",
         ),
     ] = None,
+    score: Annotated[bool, typer.Option("--score", help="Print only the misses and the scores.")] = False,
+    at_least: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Score, and fail if the mean is lower than this.")
+    ] = None,
     model: Model = None,
     config: Config = None,
 ) -> None:
-    """Try memory on a log, without a server: print the prompt that each question would get."""
-    server_commands("Replaying").replay(file, config, as_json, sessions, budget=budget, model=model)
+    """Try memory on a log, without a server: print each question's prompt, and score it if it has labels."""
+    server_commands("Replaying").replay(
+        file, config, as_json, sessions, score, at_least, budget=budget, model=model
+    )
 
 
 def train_tracker(
