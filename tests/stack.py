@@ -12,6 +12,7 @@ import zlib
 from dataclasses import replace
 
 import numpy as np
+from sqlalchemy import select
 
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.contracts.decode import Done, Gap, Text
@@ -27,7 +28,7 @@ from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import Settings
 from longtalk_server.settings.sections import TrackerSettings
 from longtalk_server.store import Store
-from longtalk_server.store.schema import metadata
+from longtalk_server.store.schema import jobs, metadata
 from longtalk_server.summariser.describer import Describer
 from longtalk_server.summariser.summariser import Summariser
 from longtalk_server.text.terms import terms
@@ -210,6 +211,7 @@ class Stack:
 
     async def settle(self):
         """Lets background work finish."""
+        await asyncio.gather(*self.service._publishing)
         while any(live.upkeep.busy or live.turns for live in self._live()):  # noqa: ASYNC110
             await asyncio.sleep(0.002)
         for live in self._live():
@@ -219,9 +221,18 @@ class Stack:
         await self.indexer.worker.drain()
         await self.summariser.profiler.drain()
         await self.coordinators[0].scrubber.worker.drain()
+        await self.publish()
+
+    async def publish(self):
+        """Does the jobs that no coordinator was asked for, without waiting until they fall due."""
+        with self.store._engine.connect() as connection:
+            keys = connection.scalars(select(jobs.c.session).filter_by(kind="publish")).all()
+        for key in keys:
+            await self.coordinators[0].publisher.drain(key)
 
     async def close(self):
         await self.decoder.close()
+        await asyncio.gather(*self.service._publishing)
         for live in self._live():
             await asyncio.gather(*(task for _, task in live.turns.values()))
             await live.upkeep.stop()

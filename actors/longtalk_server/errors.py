@@ -42,6 +42,10 @@ class ErasedError(LongtalkError):
     """The session was erased, and takes no more writes."""
 
 
+class ExpiredError(LongtalkError):
+    """The changes that follow a cursor are no longer kept."""
+
+
 class ConflictError(LongtalkError):
     """Another writer came first. Reading again and retrying is safe."""
 

@@ -12,6 +12,7 @@ from longtalk.client import Client, Session, User
 from longtalk.errors import (
     ConflictError,
     ErasedError,
+    ExpiredCursorError,
     InvalidRequestError,
     LongtalkError,
     NotFoundError,
@@ -22,6 +23,7 @@ from longtalk.errors import (
 )
 from longtalk.messages import to_openai
 from longtalk.v1.longtalk_pb2 import (
+    Change,
     Finished,
     FinishReason,
     Message,
@@ -36,10 +38,12 @@ __all__ = [
     "AsyncClient",
     "AsyncSession",
     "AsyncUser",
+    "Change",
     "ChatEvent",
     "Client",
     "ConflictError",
     "ErasedError",
+    "ExpiredCursorError",
     "FinishReason",
     "Finished",
     "InvalidRequestError",

@@ -19,6 +19,10 @@ _OPTIONS = [
     ("grpc.max_receive_message_length", 64 << 20),
     ("grpc.initial_reconnect_backoff_ms", 200),
     ("grpc.max_reconnect_backoff_ms", 2000),
+    (
+        "grpc.keepalive_time_ms",
+        330_000,
+    ),  # Ends a watch whose server has vanished. Servers refuse faster pings.
 ]
 
 

@@ -67,3 +67,19 @@ class Resume:
         self._received[kind] += count
         self._passed[kind] = max(self._passed[kind], self._received[kind])
         return repeated
+
+
+class Bookmark:
+    """Keeps a watch's place, so that each try goes on where the last one broke."""
+
+    def __init__(self, cursor: str, from_now: bool, patience_s: float) -> None:
+        self.request = pb.WatchRequest(cursor=cursor, from_now=from_now)
+        self.backoff = Backoff(patience_s)
+        self._patience_s = patience_s
+
+    def passed(self, response: pb.WatchResponse) -> pb.Change | None:
+        """Each outage gets the whole patience."""
+        if kind := response.WhichOneof("event"):
+            self.request = pb.WatchRequest(cursor=getattr(response, kind).cursor)
+            self.backoff = Backoff(self._patience_s)
+        return response.change if kind == "change" else None

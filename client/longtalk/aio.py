@@ -12,7 +12,7 @@ from longtalk import _calls as calls
 from longtalk import _user_calls as user_calls
 from longtalk._calls import Call, ChatOptions, Input, Listing, Scope
 from longtalk._channel import CANCEL_TIMEOUT_S, Reply, default_address, key_metadata, options_for, secured
-from longtalk._retry import Backoff, ChatEvent, Resume
+from longtalk._retry import Backoff, Bookmark, ChatEvent, Resume
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk.v1.longtalk_pb2_grpc import LongtalkStub
 
@@ -59,6 +59,19 @@ class AsyncClient:
 
     async def reindex(self) -> int:
         return await self._call(calls.reindex())
+
+    async def watch(self, cursor: str = "", *, from_now: bool = False) -> AsyncGenerator[pb.Change, None]:
+        bookmark = Bookmark(cursor, from_now, self._retry_s)
+        while True:
+            stream = self._stub.Watch(bookmark.request, metadata=self._metadata)
+            try:
+                async for response in stream:
+                    if change := bookmark.passed(response):
+                        yield change
+            except grpc.RpcError as failure:
+                await asyncio.sleep(bookmark.backoff.after(failure))
+            finally:
+                stream.cancel()
 
     async def close(self) -> None:
         await self._channel.close()

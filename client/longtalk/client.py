@@ -12,7 +12,7 @@ from longtalk import _calls as calls
 from longtalk import _user_calls as user_calls
 from longtalk._calls import Call, ChatOptions, Input, Listing, Scope
 from longtalk._channel import CANCEL_TIMEOUT_S, Reply, default_address, key_metadata, open_channel
-from longtalk._retry import Backoff, ChatEvent, Resume
+from longtalk._retry import Backoff, Bookmark, ChatEvent, Resume
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk.v1.longtalk_pb2_grpc import LongtalkStub
 
@@ -59,6 +59,21 @@ class Client:
     def reindex(self) -> int:
         """Queues a rebuild of the vector index, and returns the number of sessions."""
         return self._call(calls.reindex())
+
+    def watch(self, cursor: str = "", *, from_now: bool = False) -> Generator[pb.Change, None, None]:
+        """Yields the tenant's changes without end: after the cursor, from now, or from the oldest kept.
+
+        A broken stream is resumed where it broke. Keep a change's `cursor` to do so after a restart.
+        """
+        bookmark = Bookmark(cursor, from_now, self._retry_s)
+        while True:
+            stream = self._stub.Watch(bookmark.request, metadata=self._metadata)
+            try:
+                yield from filter(None, map(bookmark.passed, stream))
+            except grpc.RpcError as failure:
+                time.sleep(bookmark.backoff.after(failure))
+            finally:
+                stream.cancel()
 
     def close(self) -> None:
         self._channel.close()

@@ -28,6 +28,10 @@ class ErasedError(LongtalkError):
     """The session was erased, and takes no more writes."""
 
 
+class ExpiredCursorError(LongtalkError):
+    """The changes that follow the cursor are no longer kept."""
+
+
 class ConflictError(LongtalkError):
     """An erasure or another writer overtook the request."""
 
@@ -52,6 +56,7 @@ _BY_CODE: dict[grpc.StatusCode, type[LongtalkError]] = {
     grpc.StatusCode.NOT_FOUND: NotFoundError,
     grpc.StatusCode.ALREADY_EXISTS: ReusedIdError,
     grpc.StatusCode.FAILED_PRECONDITION: ErasedError,
+    grpc.StatusCode.OUT_OF_RANGE: ExpiredCursorError,
     grpc.StatusCode.ABORTED: ConflictError,
     grpc.StatusCode.RESOURCE_EXHAUSTED: OverloadedError,
     grpc.StatusCode.UNAVAILABLE: UnavailableError,

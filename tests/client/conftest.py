@@ -29,8 +29,12 @@ def handler(service, method):
             await context.abort(status.grpc, status.message)
 
     async def stream(request, context):
-        async for response in getattr(service, name)(await tenant(context), request):
-            yield response
+        try:
+            async for response in getattr(service, name)(await tenant(context), request):
+                yield response
+        except Exception as error:
+            status = status_of(error)
+            await context.abort(status.grpc, status.message)
 
     return stream if method.server_streaming else unary
 

@@ -100,6 +100,20 @@ def test_a_reply_whose_actor_dies_is_completed_once_by_the_retry(server, deploym
         )
 
 
+def test_a_watch_outlives_the_gateway_and_the_coordinator(server):
+    with server.client(retry_s=200) as client, contextlib.closing(client.watch()) as changes:
+        session = client.session("watched")
+        floors = (change.slot.current.value for change in changes if change.session_id == session.id)
+        session.set_slot("floor", "1")
+        assert next(floors) == "1"
+        replicas = [server.replica(name) for name in ("coordinator", "gateway")]
+        session.set_slot("floor", "2")
+        for replica in replicas:
+            replica.kill()
+        session.set_slot("floor", "3")
+        assert [next(floors), next(floors)] == ["2", "3"]
+
+
 def test_kill_9_loses_nothing_acknowledged_and_a_stop_leaves_nothing(server, servers_proxy):
     with server.client(retry_s=0) as client:
         session = client.session("durable")
@@ -118,9 +132,12 @@ def test_kill_9_loses_nothing_acknowledged_and_a_stop_leaves_nothing(server, ser
         assert [message.id for message in session.messages()] == acknowledged
         assert session.ask("Are you there?", max_tokens=2).text
     scratch = (server.data / "ray").resolve()
-    with ThreadPoolExecutor(1) as meanwhile:
+    with ThreadPoolExecutor(1) as meanwhile, server.client(retry_s=0) as client:
+        next(changes := client.watch())
         statuses = meanwhile.submit(statuses_until_closed, f"{server.url}/v1/models")
         assert server.stop() == (0, [])
+        with pytest.raises(UnavailableError, match="gateway is stopping"):
+            list(changes)
     assert statuses.result() - {200} == {503}
     assert not scratch.exists()
     assert servers_proxy.asked == []  # Some libraries report only as they exit.

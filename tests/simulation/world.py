@@ -138,12 +138,14 @@ class Replica:
             Services(world.settings, store, template(), world.memory, *world.peers())
         )
         self.service = Service(world.settings, store, self.coordinator)
-        self._polling = asyncio.create_task(self.coordinator.scrubber.worker.poll())
+        workers = self.coordinator.scrubber.worker, self.coordinator.publisher
+        self._polling = [asyncio.create_task(worker.poll()) for worker in workers]
 
     async def kill(self):
         self.link.is_cut = True
         self.died.set()
-        self._polling.cancel()
+        for task in self._polling:
+            task.cancel()
         for live in list(self.coordinator.pool.sessions.values()):
             for _, task in live.turns.values():
                 task.cancel()

@@ -150,6 +150,9 @@ class Coordinating(Protocol):
 
     async def audit(self, scope: Scope, samples: int, seed: int) -> Audit: ...
 
+    async def publish(self, scope: Scope) -> None:
+        """Starts the session's queued publishing of changes now, rather than when it falls due."""
+
     async def erase(
         self, scope: Scope, event_id: str | None, *, unused_since: float = ..., waits: bool = ...
     ) -> Erased:

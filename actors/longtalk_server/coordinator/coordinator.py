@@ -15,6 +15,7 @@ from longtalk_server.coordinator.erasure.receipts import erase_event
 from longtalk_server.coordinator.erasure.scrubbing import Scrubber
 from longtalk_server.coordinator.far_search import catch_up_profile
 from longtalk_server.coordinator.pool import LiveSession, SessionPool
+from longtalk_server.coordinator.publishing import publish
 from longtalk_server.coordinator.replying import lacks, sharing_in, with_images
 from longtalk_server.coordinator.retrieval import Retrieval, SessionSource
 from longtalk_server.coordinator.searching import READ_PATIENCE, Results, search_session, search_user
@@ -24,14 +25,15 @@ from longtalk_server.coordinator.turn import Turn, when_free
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Draft
 from longtalk_server.domain.spans import NOTES
-from longtalk_server.errors import OverloadedError, ReusedIdError
+from longtalk_server.errors import OverloadedError, ReusedIdError, UnavailableError
 from longtalk_server.memory.building import build_prompt
 from longtalk_server.memory.prompt.snapshot import Prompt
 from longtalk_server.memory.views.audit import Audit, audit
 from longtalk_server.memory.views.tiers import Tiers, list_tiers
 from longtalk_server.runtime.fairness import Pacer
 from longtalk_server.runtime.reading import blocking_naming
-from longtalk_server.runtime.worker import detached
+from longtalk_server.runtime.worker import Worker, detached
+from longtalk_server.store.jobs import Job
 from longtalk_server.store.requests import Receipt, Request
 from longtalk_server.store.search.far import Reach
 from longtalk_server.store.sessions import Scope, Session
@@ -48,6 +50,7 @@ class Coordinator:
         self.pool = SessionPool(services)
         self.editions = EditionWarmer(services)
         self.scrubber = Scrubber(services, self.pool)
+        self.publisher = Worker(services.store.jobs, {"publish": self._publish_job})
 
     async def chat(self, request: Request, ask: Ask, sampling: Sampling) -> AsyncGenerator[TurnEvent, None]:
         await self._check_fits(request.scope, ask)
@@ -189,6 +192,18 @@ class Coordinator:
         await self._await_reader(scope)
         with self.pool.use(scope) as live:
             return await live.actor.ask(lambda working: audit(working.memory, samples, seed))
+
+    async def publish(self, scope: Scope) -> None:
+        session = await asyncio.to_thread(self._store.sessions.require, scope)
+        with self.pool.use(scope) as live:
+            live.upkeep.publish(session.key)
+
+    async def _publish_job(self, job: Job) -> bool:
+        session = await asyncio.to_thread(self._store.sessions.by_key, job.session)
+        with self.pool.use(session.scope) as live:
+            if not await publish(live.actor, session.key):
+                raise UnavailableError("The session's messages have not been read yet.")
+        return True
 
     async def _await_reader(self, scope: Scope) -> None:
         """Gives the indexer a moment, so that a caller who looks at memory sees what was just said."""

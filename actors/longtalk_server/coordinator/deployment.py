@@ -7,6 +7,7 @@ from ray.serve.handle import DeploymentHandle
 
 from longtalk_server.contracts.peers import Indexing, Summarising, Tracking
 from longtalk_server.coordinator.coordinator import Coordinator
+from longtalk_server.coordinator.publishing import POLL_S
 from longtalk_server.coordinator.services import Services
 from longtalk_server.llm.counting import load_counter
 from longtalk_server.runtime.handles import Remote, remote_decoder
@@ -42,3 +43,4 @@ class CoordinatorReplica(Coordinator):
         )
         self._evicting = asyncio.create_task(self.pool.evict_forever())
         self._polling = asyncio.create_task(self.scrubber.worker.poll())
+        self._publishing = asyncio.create_task(self.publisher.poll(POLL_S))

@@ -12,9 +12,11 @@ from contextlib import suppress
 from longtalk_server.contracts.coordinator import Ask
 from longtalk_server.contracts.decode import Context, context_of
 from longtalk_server.coordinator.actor import SessionActor
+from longtalk_server.coordinator.publishing import publish
 from longtalk_server.coordinator.replying import sharing_in
 from longtalk_server.coordinator.working_set import WorkingSet
 from longtalk_server.domain.chat import Instructions
+from longtalk_server.errors import ConflictError
 from longtalk_server.memory.prompt.snapshot import Snapshot
 from longtalk_server.memory.upkeep import UpkeepPlan, is_overtaken, plan_upkeep
 from longtalk_server.runtime.worker import detached
@@ -61,6 +63,15 @@ class Upkeep:
 
         self._start("quiet", wait)
 
+    def publish(self, key: str) -> None:
+        """Tells watchers what has changed. Whatever this leaves undone, a worker does a moment later."""
+
+        async def run() -> None:
+            with suppress(ConflictError):
+                await publish(self._actor, key)
+
+        self._start("publish", run)
+
     async def stop(self) -> None:
         self._due.clear()
         for task in self._tasks.values():
@@ -82,9 +93,11 @@ class Upkeep:
         if plan.index:
             self._start("indexer", lambda: self._index(key, plan))
         if plan.compact_through is not None:
-            self._start(
-                "summariser", lambda: asyncio.wait_for(services.summariser.compact(key), _PEER_TIMEOUT_S)
-            )
+            self._start("summariser", lambda: self._compact(key))
+
+    async def _compact(self, key: str) -> None:
+        await asyncio.wait_for(self._services.summariser.compact(key), _PEER_TIMEOUT_S)
+        self.publish(key)
 
     async def _warm_tail(self) -> None:
         """Between turns, warms the prompt as the next turn will begin it, and starts a swap if one is due."""
@@ -109,6 +122,7 @@ class Upkeep:
 
     async def _index(self, key: str, plan: UpkeepPlan) -> None:
         await asyncio.wait_for(self._services.indexer.index(key), _PEER_TIMEOUT_S)
+        self.publish(key)
         if await self._actor.ask(lambda working: is_overtaken(plan, working.memory, self.instructions)):
             self.wake()
         if not self._actor.scope.user_id:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import ray
 from fastapi import FastAPI
 from grpc_health.v1 import health_pb2 as health
 from pydantic.alias_generators import to_snake
@@ -25,10 +26,19 @@ from longtalk_server.store import Store
 _WATCH_S = 2.0
 
 
+def _is_draining() -> bool:
+    """Whether Serve is waiting for this replica's calls to end. It has no public way to tell."""
+    replicas = (
+        getattr(each, "_replica_impl", None) for each in ray._private.worker.global_worker.actors.values()
+    )
+    return any(getattr(each, "_shutting_down", False) for each in replicas)
+
+
 class Gateway:
     def __init__(self, settings: Settings, coordinator: DeploymentHandle[Any]) -> None:
         configure_logs(settings)
         self.service = Service(settings, Store.of(settings), remote_coordinator(coordinator))
+        self.service.is_stopping = _is_draining
         self._expiring = asyncio.create_task(expire_forever(self.service))
 
     def __serve_build_asgi_app__(self) -> FastAPI:
@@ -44,7 +54,7 @@ class Gateway:
                 status="SERVING" if await self.service.is_ready() else "NOT_SERVING"
             )
 
-    async def Watch(  # noqa: N802
+    async def watch_health(
         self, request: health.HealthCheckRequest, grpc_context: RayServegRPCContext
     ) -> AsyncIterator[health.HealthCheckResponse]:
         told = None
@@ -52,6 +62,8 @@ class Gateway:
             if (now := await self.Check(request, grpc_context)) != told:
                 yield (told := now)
             await asyncio.sleep(_WATCH_S)
+            with self.reporting(grpc_context):
+                self.service.check_running()
 
     async def admit(self, request: Any, grpc_context: RayServegRPCContext) -> str:
         """Returns the caller's tenant."""
@@ -81,6 +93,10 @@ def _rpc(name: str, *, streams: bool) -> Callable[..., Any]:
             return await getattr(self.service, name)(await self.admit(request, grpc_context), request)
 
     async def stream(self: Gateway, request: Any, grpc_context: RayServegRPCContext) -> AsyncIterator[Any]:
+        if isinstance(request, health.HealthCheckRequest):  # The health service has a Watch too.
+            async for status in self.watch_health(request, grpc_context):
+                yield status
+            return
         with self.reporting(grpc_context):
             tenant, metadata = (
                 await self.admit(request, grpc_context),

@@ -1,4 +1,4 @@
-"""The hourly sweep for `retention_days` and `explain_days`. Several gateways may run it at once."""
+"""The hourly sweep for `retention_days`, `explain_days` and `watch_days`. Gateways may run it at once."""
 
 import asyncio
 import logging
@@ -17,6 +17,9 @@ async def expire(service: Service) -> None:
     store, settings, after = service.store, service.settings, ""
     before = time.time() - settings.explain_days * _DAY_S
     while settings.explain_days and (after := await asyncio.to_thread(store.expiry.sweep, before, after)):
+        pass
+    before = time.time() - settings.watch_days * _DAY_S
+    while settings.watch_days and await asyncio.to_thread(store.changes.expire, before):
         pass
     before = time.time() - settings.retention_days * _DAY_S
     while settings.retention_days and (

@@ -51,7 +51,7 @@ class Worker:
         while await self._step(kinds, session):
             pass
 
-    async def poll(self) -> None:
+    async def poll(self, pause_s: float = _POLL_S) -> None:
         """Runs jobs as they fall due, until the task is cancelled or the process exits."""
         while True:
             try:
@@ -60,7 +60,7 @@ class Worker:
                 if isinstance(error, RuntimeError) and str(error).endswith("shutdown"):
                     return  # The process is exiting, and Python starts no more threads.
                 log.warning("The job queue cannot be reached: %s", type(error).__name__)
-            await asyncio.sleep(_POLL_S)
+            await asyncio.sleep(pause_s)
 
     async def _step(self, kinds: list[JobKind], session: str | None) -> bool:
         async with self._turn:

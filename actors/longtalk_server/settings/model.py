@@ -97,6 +97,9 @@ class Settings(BaseSettings):
     explain_days: float = Field(
         default=30, ge=0, description="How long the record of a reply's prompt is kept. 0 keeps it for good."
     )
+    watch_days: float = Field(
+        default=7, ge=0, description="How long a change is kept for `Watch`. 0 keeps it for good."
+    )
     log_file: Path | None = Field(
         default=None,
         description="Where the log goes. By default, `longtalk.log` in the data folder, "

@@ -22,6 +22,8 @@ from longtalk_server.store.requests import Requests
 from longtalk_server.store.search.far import FarStore
 from longtalk_server.store.search.vectors import VectorStore
 from longtalk_server.store.sessions import Sessions
+from longtalk_server.store.watching.feed import ChangeFeed
+from longtalk_server.store.watching.publications import Publications
 from longtalk_server.store.withdrawal.adoption import adopt
 from longtalk_server.store.withdrawal.hides import Hides
 
@@ -45,6 +47,8 @@ class Store:
         self.far = FarStore(engine)
         self.profiles = Profiles(engine)
         self.episodes = Episodes(engine)
+        self.changes = ChangeFeed(engine)
+        self.publications = Publications(engine)
         self.jobs = Jobs(engine)
         self.counters = Counters(engine)
         self.keys = Keys(engine)

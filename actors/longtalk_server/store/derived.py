@@ -22,6 +22,7 @@ from longtalk_server.store.database import pack, unpack, upsert
 from longtalk_server.store.schema import PAST_THE_END, digests, instructions, sessions, snapshots, traces
 from longtalk_server.store.sessions import Session, lock
 from longtalk_server.store.traces import unpack_trace
+from longtalk_server.store.watching.publications import enqueue_publish
 
 SNAPSHOT_FORMAT, DIGEST_FORMAT = 1, 2
 """Each kind has a format of its own, since `Explain` needs old snapshots and traces, and never a digest."""
@@ -130,6 +131,8 @@ class Derived:
                 .values(session=session.key, through=digest.through, **row)
                 .on_conflict_do_update(index_elements=["session", "through"], set_=row)
             )
+            if any(fact.is_slot for fact in facts):
+                enqueue_publish(connection, session)
 
     def newest_digest(self, key: str, path: Path) -> Digest:
         body = self._newest(digests, "through", key, path)

@@ -23,6 +23,7 @@ from longtalk_server.store.images import remove_images
 from longtalk_server.store.log import EventWriter, encode, lookup
 from longtalk_server.store.schema import (
     borrowings,
+    changes,
     chunks,
     embeddings,
     events,
@@ -36,6 +37,8 @@ from longtalk_server.store.schema import (
 )
 from longtalk_server.store.search.keywords import purge_keywords
 from longtalk_server.store.sessions import Scope, Session, lock, unknown
+from longtalk_server.store.watching.feed import Change, ErasureChange
+from longtalk_server.store.watching.publications import withdraw_changes
 from longtalk_server.store.withdrawal.fence import Fence, drop_episodes, fenced, sessions_of
 
 PURGE_S = 300.0
@@ -90,7 +93,9 @@ class Eraser:
             fence.drop_derived(key, seq)
             drop_episodes(connection, key, seq)
             jobs.enqueue_profile(connection, session)
+            withdraw_changes(connection, session, [seq])
             _stop(fence, [key], fence.borrowers([key]))
+            _tell(fence, scope, ErasureChange("message", event_id))
         return True
 
     def session(self, scope: Scope, unused_since: float = math.inf) -> bool:
@@ -103,6 +108,7 @@ class Eraser:
             if not scope.user_id:
                 fence.connection.execute(delete(hides).filter_by(holder=session.holder))
             jobs.enqueue_profile(fence.connection, session)
+            _tell(fence, scope, ErasureChange("session"))
         return True
 
     def user(self, notes: Scope) -> list[Session]:
@@ -111,8 +117,11 @@ class Eraser:
             live = [each for each in fence.sessions.values() if not each.erased]
             for batch in in_batches(live):
                 _empty(fence, batch)
-            for holder in {each.holder for each in fence.sessions.values()}:
-                fence.connection.execute(delete(hides).filter_by(holder=holder))
+            holders = {each.holder for each in fence.sessions.values()}
+            had_hides = fence.connection.execute(delete(hides).where(hides.c.holder.in_(holders))).rowcount
+            if had_hides or any(each.session_id != NOTES or each.messages for each in live):
+                fence.connection.execute(delete(changes).where(changes.c.session.in_(holders)))
+                _tell(fence, replace(notes, session_id=""), ErasureChange("user"))
         return live
 
     def unscrubbed(self, notes: Scope) -> list[Session]:
@@ -173,6 +182,10 @@ def _overwrite(connection: Connection, key: str, kind: str, event: Event) -> Non
     connection.execute(
         update(events).filter_by(session=key, seq=event.seq).values(kind=kind, body=encode(event))
     )
+
+
+def _tell(fence: Fence, scope: Scope, erasure: ErasureChange) -> None:
+    fence.changes.append(Change(scope.user_id, scope.session_id, erasure=erasure))
 
 
 def _live(fence: Fence, scope: Scope) -> Session:

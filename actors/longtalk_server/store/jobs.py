@@ -11,7 +11,9 @@ from longtalk_server.store.database import upsert
 from longtalk_server.store.schema import jobs, sessions
 from longtalk_server.store.sessions import Session
 
-JobKind = Literal["compact", "profile", "journal", "index", "reindex", "purge", "scrub", "retire", "describe"]
+JobKind = Literal[
+    "compact", "profile", "journal", "index", "reindex", "purge", "scrub", "retire", "describe", "publish"
+]
 JobState = Literal["waiting", "failing", "set_aside"]
 
 ERASING: frozenset[JobKind] = frozenset({"reindex", "purge", "scrub", "retire"})

@@ -24,6 +24,7 @@ from longtalk_server.store.derived import Provenance, record
 from longtalk_server.store.log import EventWriter, encode, events_at, lookup
 from longtalk_server.store.schema import events, requests
 from longtalk_server.store.sessions import Scope, Session, lock, writing
+from longtalk_server.store.watching.publications import enqueue_publish
 from longtalk_server.store.withdrawal.carrying import carry_to_replies
 
 LEASE_S = 15.0
@@ -202,6 +203,7 @@ class Requests:
     def move_head(self, request: Request, message_id: str) -> Receipt:
         def write(connection: Connection, session: Session, writer: EventWriter) -> None:
             writer.move_head(lookup(connection, session.key, message_id).seq)
+            enqueue_publish(connection, session)
 
         return self._once(request, write, create=False)
 
@@ -225,6 +227,7 @@ class Requests:
             writer.event(
                 Correction(seq=writer.next_seq, received=now, entity=entity, attribute=attribute, value=value)
             )
+            enqueue_publish(connection, session)
 
         return self._once(request, write, create=True)
 

@@ -1,5 +1,5 @@
 """The tables. `sessions`, `events`, `requests`, `hides`, `hidden_spans`, `handles`, `borrowings`, `images`,
-`pictures` and `api_keys` are permanent.
+`pictures`, `feeds`, `changes`, `publications` and `api_keys` are permanent.
 
 Every write to a session first updates its row in `sessions`. That takes the lock which orders
 writers, on SQLite and PostgreSQL alike, and compares the epoch that the writer last saw. A write that also
@@ -302,6 +302,35 @@ hidden_spans = Table(
     Column("is_deferred", Boolean, nullable=False),  # it is in a step of a task that is still open
     Index("hidden_spans_by_hide", "holder", "hide", "session", "seq"),
     Index("hidden_spans_by_digest", "holder", "digest"),
+)
+
+feeds = Table(
+    "feeds",
+    metadata,
+    Column("tenant", String(256), primary_key=True),
+    Column("id", String(16), nullable=False),
+    Column("expired", BigInteger, nullable=False),  # the changes up to this number are gone
+    Column("newest", BigInteger, nullable=False),
+)
+
+changes = Table(
+    "changes",
+    metadata,
+    Column("tenant", String(256), primary_key=True),
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    Column("session", String(32), nullable=False),  # for a hide or an erasure, the holder as in `hides`
+    Column("created", Double, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("changes_by_session", "session"),
+    Index("changes_by_time", "created"),
+)
+
+publications = Table(  # What watchers have been told of each session.
+    "publications",
+    metadata,
+    _session(),
+    Column("version", Integer, nullable=False),  # raised by every write
+    Column("body", LargeBinary, nullable=False),
 )
 
 jobs = Table(

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from longtalk.cli import chat, erasure, hiding, history, inspect, server, stdio, users
+from longtalk.cli import chat, erasure, hiding, history, inspect, server, stdio, users, watching
 from longtalk.cli.common import fail
 from longtalk.errors import LongtalkError
 
@@ -27,6 +27,7 @@ app.command()(users.remember)
 app.command()(inspect.memory)
 app.command()(inspect.explain)
 app.command()(inspect.audit)
+app.command()(watching.watch)
 app.command()(hiding.forget)
 app.command()(hiding.hides)
 app.command()(hiding.unhide)

@@ -37,8 +37,9 @@ def print_table(title: str, columns: list[str], rows: Iterable[tuple[str, ...]])
         out.print("", table)
 
 
-def print_json(response: Message) -> None:
-    print(MessageToJson(response, preserving_proto_field_name=True, ensure_ascii=False))
+def print_json(response: Message, indent: int | None = 2) -> None:
+    text = MessageToJson(response, preserving_proto_field_name=True, indent=indent, ensure_ascii=False)
+    print(text, flush=True)
 
 
 def print_notes(held: pb.GetMemoryResponse) -> None:

@@ -3051,3 +3051,230 @@ class ReindexResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReindexResponse: _TypeAlias = ReindexResponse  # noqa: Y015
+
+@_typing.final
+class WatchRequest(_message.Message):
+    """Where to begin. With neither field, that is the oldest change that is kept."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CURSOR_FIELD_NUMBER: _builtins.int
+    FROM_NOW_FIELD_NUMBER: _builtins.int
+    cursor: _builtins.str
+    """Go on after this cursor, of a change or of `progress`."""
+    from_now: _builtins.bool
+    """Instead of `cursor`: skip all that has changed so far."""
+    def __init__(
+        self,
+        *,
+        cursor: _builtins.str = ...,
+        from_now: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "from_now", b"from_now"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchRequest: _TypeAlias = WatchRequest  # noqa: Y015
+
+@_typing.final
+class WatchResponse(_message.Message):
+    """One event of a watch."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANGE_FIELD_NUMBER: _builtins.int
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def change(self) -> Global___Change: ...
+    @_builtins.property
+    def progress(self) -> Global___Progress: ...
+    def __init__(
+        self,
+        *,
+        change: Global___Change | None = ...,
+        progress: Global___Progress | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "event", b"event", "progress", b"progress"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "event", b"event", "progress", b"progress"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["change", "progress"]  # noqa: Y015
+    _WhichOneofArgType_event: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_event) -> _WhichOneofReturnType_event | None: ...
+
+Global___WatchResponse: _TypeAlias = WatchResponse  # noqa: Y015
+
+@_typing.final
+class Progress(_message.Message):
+    """All changes up to the cursor have been sent. It comes first, and then every ten seconds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CURSOR_FIELD_NUMBER: _builtins.int
+    cursor: _builtins.str
+    def __init__(
+        self,
+        *,
+        cursor: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Progress: _TypeAlias = Progress  # noqa: Y015
+
+@_typing.final
+class Change(_message.Message):
+    """Something that a copy of the tenant's state has to take in."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CURSOR_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    SLOT_FIELD_NUMBER: _builtins.int
+    CONSTRAINT_FIELD_NUMBER: _builtins.int
+    HIDE_FIELD_NUMBER: _builtins.int
+    ERASURE_FIELD_NUMBER: _builtins.int
+    cursor: _builtins.str
+    time: _builtins.str
+    """When it was recorded."""
+    user_id: _builtins.str
+    session_id: _builtins.str
+    """Empty for a user's hide, and for the erasure of a user or of their notes."""
+    @_builtins.property
+    def slot(self) -> Global___SlotChange:
+        """A slot of the schema, or one that a caller has set."""
+
+    @_builtins.property
+    def constraint(self) -> Global___SlotChange: ...
+    @_builtins.property
+    def hide(self) -> Global___HideChange: ...
+    @_builtins.property
+    def erasure(self) -> Global___ErasureChange: ...
+    def __init__(
+        self,
+        *,
+        cursor: _builtins.str = ...,
+        time: _builtins.str = ...,
+        user_id: _builtins.str = ...,
+        session_id: _builtins.str = ...,
+        slot: Global___SlotChange | None = ...,
+        constraint: Global___SlotChange | None = ...,
+        hide: Global___HideChange | None = ...,
+        erasure: Global___ErasureChange | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "constraint", b"constraint", "erasure", b"erasure", "hide", b"hide", "slot", b"slot"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "constraint", b"constraint", "cursor", b"cursor", "erasure", b"erasure", "hide", b"hide", "session_id", b"session_id", "slot", b"slot", "time", b"time", "user_id", b"user_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_change: _TypeAlias = _typing.Literal["slot", "constraint", "hide", "erasure"]  # noqa: Y015
+    _WhichOneofArgType_change: _TypeAlias = _typing.Literal["change", b"change"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_change) -> _WhichOneofReturnType_change | None: ...
+
+Global___Change: _TypeAlias = Change  # noqa: Y015
+
+@_typing.final
+class SlotChange(_message.Message):
+    """How a slot or a constraint now stands on the session's current branch. It replaces any with the same id."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    ENTITY_FIELD_NUMBER: _builtins.int
+    ATTRIBUTE_FIELD_NUMBER: _builtins.int
+    CURRENT_FIELD_NUMBER: _builtins.int
+    REQUESTED_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Unique within the session. For a slot of the schema, its entity and name. Otherwise it is opaque."""
+    entity: _builtins.str
+    """Once it is gone, only a slot of the schema has these two."""
+    attribute: _builtins.str
+    @_builtins.property
+    def current(self) -> Global___Fact:
+        """Unset if it is gone: ended, hidden, erased, or left on another branch."""
+
+    @_builtins.property
+    def requested(self) -> Global___Fact:
+        """As in Slot."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        entity: _builtins.str = ...,
+        attribute: _builtins.str = ...,
+        current: Global___Fact | None = ...,
+        requested: Global___Fact | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["current", b"current", "requested", b"requested"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attribute", b"attribute", "current", b"current", "entity", b"entity", "id", b"id", "requested", b"requested"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SlotChange: _TypeAlias = SlotChange  # noqa: Y015
+
+@_typing.final
+class HideChange(_message.Message):
+    """A hide was made or undone. ListHides tells what it covers. Its effect on slots follows as their changes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HIDE_ID_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    UNDONE_FIELD_NUMBER: _builtins.int
+    hide_id: _builtins.str
+    kind: _builtins.str
+    """As in Hide."""
+    undone: _builtins.bool
+    def __init__(
+        self,
+        *,
+        hide_id: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        undone: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hide_id", b"hide_id", "kind", b"kind", "undone", b"undone"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HideChange: _TypeAlias = HideChange  # noqa: Y015
+
+@_typing.final
+class ErasureChange(_message.Message):
+    """Text was erased. A message's effect on slots follows as their changes. For a session or a user, this is
+    the only change: drop all that you hold of them.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TARGET_FIELD_NUMBER: _builtins.int
+    MESSAGE_ID_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    target: Global___EraseTarget.ValueType
+    message_id: _builtins.str
+    """As in EraseRequest."""
+    notes: _builtins.bool
+    """What was erased had been stored by Remember."""
+    def __init__(
+        self,
+        *,
+        target: Global___EraseTarget.ValueType = ...,
+        message_id: _builtins.str = ...,
+        notes: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message_id", b"message_id", "notes", b"notes", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ErasureChange: _TypeAlias = ErasureChange  # noqa: Y015

@@ -180,6 +180,11 @@ class LongtalkStub:
                 request_serializer=longtalk_dot_v1_dot_longtalk__pb2.ReindexRequest.SerializeToString,
                 response_deserializer=longtalk_dot_v1_dot_longtalk__pb2.ReindexResponse.FromString,
                 _registered_method=True)
+        self.Watch = channel.unary_stream(
+                '/longtalk.v1.Longtalk/Watch',
+                request_serializer=longtalk_dot_v1_dot_longtalk__pb2.WatchRequest.SerializeToString,
+                response_deserializer=longtalk_dot_v1_dot_longtalk__pb2.WatchResponse.FromString,
+                _registered_method=True)
 
 
 class LongtalkServicer:
@@ -388,6 +393,16 @@ class LongtalkServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Watch(self, request, context):
+        """Streams the tenant's changes of slots and constraints, and its hides and erasures, in order and without end.
+        If the stream breaks, call again with the last cursor that you handled: nothing is missed or repeated.
+        An erasure or a hide deletes the changes that rest on its text, and what then holds is told anew.
+        A cursor whose next changes have expired gets OUT_OF_RANGE.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_LongtalkServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -525,6 +540,11 @@ def add_LongtalkServicer_to_server(servicer, server):
                     servicer.Reindex,
                     request_deserializer=longtalk_dot_v1_dot_longtalk__pb2.ReindexRequest.FromString,
                     response_serializer=longtalk_dot_v1_dot_longtalk__pb2.ReindexResponse.SerializeToString,
+            ),
+            'Watch': grpc.unary_stream_rpc_method_handler(
+                    servicer.Watch,
+                    request_deserializer=longtalk_dot_v1_dot_longtalk__pb2.WatchRequest.FromString,
+                    response_serializer=longtalk_dot_v1_dot_longtalk__pb2.WatchResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1267,6 +1287,33 @@ class Longtalk:
             '/longtalk.v1.Longtalk/Reindex',
             longtalk_dot_v1_dot_longtalk__pb2.ReindexRequest.SerializeToString,
             longtalk_dot_v1_dot_longtalk__pb2.ReindexResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Watch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/longtalk.v1.Longtalk/Watch',
+            longtalk_dot_v1_dot_longtalk__pb2.WatchRequest.SerializeToString,
+            longtalk_dot_v1_dot_longtalk__pb2.WatchResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -104,6 +104,12 @@ class LongtalkStub:
     """Erases a message, a session or a user, with everything derived from it. This cannot be undone."""
     Reindex: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.ReindexRequest, _longtalk_pb2.ReindexResponse]
     """Queues a rebuild of the vector index for every session of the tenant."""
+    Watch: _grpc.UnaryStreamMultiCallable[_longtalk_pb2.WatchRequest, _longtalk_pb2.WatchResponse]
+    """Streams the tenant's changes of slots and constraints, and its hides and erasures, in order and without end.
+    If the stream breaks, call again with the last cursor that you handled: nothing is missed or repeated.
+    An erasure or a hide deletes the changes that rest on its text, and what then holds is told anew.
+    A cursor whose next changes have expired gets OUT_OF_RANGE.
+    """
 
 @_typing.type_check_only
 class LongtalkAsyncStub(LongtalkStub):
@@ -181,6 +187,12 @@ class LongtalkAsyncStub(LongtalkStub):
     """Erases a message, a session or a user, with everything derived from it. This cannot be undone."""
     Reindex: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.ReindexRequest, _longtalk_pb2.ReindexResponse]  # type: ignore[assignment]
     """Queues a rebuild of the vector index for every session of the tenant."""
+    Watch: _aio.UnaryStreamMultiCallable[_longtalk_pb2.WatchRequest, _longtalk_pb2.WatchResponse]  # type: ignore[assignment]
+    """Streams the tenant's changes of slots and constraints, and its hides and erasures, in order and without end.
+    If the stream breaks, call again with the last cursor that you handled: nothing is missed or repeated.
+    An erasure or a hide deletes the changes that rest on its text, and what then holds is told anew.
+    A cursor whose next changes have expired gets OUT_OF_RANGE.
+    """
 
 class LongtalkServicer(metaclass=_abc_1.ABCMeta):
     """Conversations that never have to end.
@@ -417,5 +429,17 @@ class LongtalkServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_longtalk_pb2.ReindexResponse, _abc.Awaitable[_longtalk_pb2.ReindexResponse]]:
         """Queues a rebuild of the vector index for every session of the tenant."""
+
+    @_abc_1.abstractmethod
+    def Watch(
+        self,
+        request: _longtalk_pb2.WatchRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_longtalk_pb2.WatchResponse], _abc.AsyncIterator[_longtalk_pb2.WatchResponse]]:
+        """Streams the tenant's changes of slots and constraints, and its hides and erasures, in order and without end.
+        If the stream breaks, call again with the last cursor that you handled: nothing is missed or repeated.
+        An erasure or a hide deletes the changes that rest on its text, and what then holds is told anew.
+        A cursor whose next changes have expired gets OUT_OF_RANGE.
+        """
 
 def add_LongtalkServicer_to_server(servicer: LongtalkServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

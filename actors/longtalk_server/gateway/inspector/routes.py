@@ -71,7 +71,7 @@ def inspector_routes(service: Service, tenant_of: TenantOf) -> APIRouter:
     @router.post("/rpc/{name}")
     async def call(name: str, request: Request) -> Response:
         tenant = await tenant_of(request)
-        if not (method := CONTRACT.methods_by_name.get(name)):
+        if name == "Watch" or not (method := CONTRACT.methods_by_name.get(name)):
             raise NotFoundError("There is no such call.")
         try:
             message = Parse(

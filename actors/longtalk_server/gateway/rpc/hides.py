@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from itertools import groupby
 from typing import cast, get_args
 
@@ -14,7 +13,7 @@ from longtalk_server.domain.spans import Span
 from longtalk_server.errors import InvalidError, NotFoundError, TooLargeError
 from longtalk_server.gateway.rpc import inbound
 from longtalk_server.gateway.rpc.listing import page_size_of
-from longtalk_server.gateway.rpc.outbound import public_id
+from longtalk_server.gateway.rpc.outbound import public_id, utc_time
 from longtalk_server.store import Store
 from longtalk_server.store.sessions import Session
 from longtalk_server.store.withdrawal.hides import Hide, Restored
@@ -72,8 +71,8 @@ def _written(store: Store, hide: Hide, places: Sequence[Place], names: Mapping[s
     return pb.Hide(
         id=hide.id,
         kind=hide.kind,
-        create_time=datetime.fromtimestamp(hide.created, UTC).isoformat(),
-        undo_time="" if hide.undone is None else datetime.fromtimestamp(hide.undone, UTC).isoformat(),
+        create_time=utc_time(hide.created),
+        undo_time="" if hide.undone is None else utc_time(hide.undone),
         request_session_id=names.get(hide.origin, ""),
         request_message_id=hide.request,
         item_id=hide.item,

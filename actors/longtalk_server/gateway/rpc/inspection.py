@@ -21,7 +21,7 @@ from longtalk_server.store.sessions import Scope, Session
 _MOST_TRIPLES = 1000
 
 
-class _Citer:
+class Citer:
     """Turns seqs into the ids by which callers know messages."""
 
     def __init__(self, store: Store, key: str, seqs: Iterable[int]) -> None:
@@ -55,7 +55,7 @@ def memory(store: Store, scope: Scope, tiers: Tiers) -> pb.GetMemoryResponse:
     cited: list[Fact | Line | Entity] = [*slots, *triples, *tiers.summary, *tiers.entities]
     pinned = [seq for pin in tiers.pins for seq in (pin.seq, pin.message) if seq is not None]
     seqs = [*tiers.window, *pinned, *(seq for each in cited for seq in each.sources)]
-    cite = _Citer(store, store.sessions.require(scope).key, seqs)
+    cite = Citer(store, store.sessions.require(scope).key, seqs)
     return pb.GetMemoryResponse(
         window_message_ids=cite.ids(tiers.window),
         pins=[
@@ -82,7 +82,7 @@ def memory(store: Store, scope: Scope, tiers: Tiers) -> pb.GetMemoryResponse:
 
 def audit(store: Store, scope: Scope, report: Audit) -> pb.AuditResponse:
     seqs = [*report.sampled, *(seq for line in report.unsupported for seq in line.sources)]
-    cite = _Citer(store, store.sessions.require(scope).key, seqs)
+    cite = Citer(store, store.sessions.require(scope).key, seqs)
     return pb.AuditResponse(
         sampled_message_ids=cite.ids(report.sampled),
         summary_lines=report.summary_lines,

@@ -3,19 +3,20 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from longtalk_server.errors import OverloadedError, TooLargeError
 from longtalk_server.settings.sections import LimitSettings
 
 _BURST_S = 2
+MAX_WATCHES = 32
 
 
 class Limiter:
     def __init__(self, settings: LimitSettings) -> None:
         self._settings = settings
         self._paid_until: dict[str, float] = {}
-        self._turns: Counter[str] = Counter()
+        self._open: Counter[tuple[str, str]] = Counter()
 
     def admit(self, tenant: str, request_bytes: int) -> None:
         """Each call uses up a slice of time, and a tenant may run a short way ahead of the clock."""
@@ -29,12 +30,18 @@ class Limiter:
             raise OverloadedError(f"The tenant is over its limit of {limits.calls_per_s:g} calls a second.")
         self._paid_until[tenant] = paid_until + 1 / limits.calls_per_s
 
+    def turn(self, tenant: str) -> AbstractContextManager[None]:
+        return self._counted(tenant, "turns", self._settings.of(tenant).concurrent_turns)
+
+    def watch(self, tenant: str) -> AbstractContextManager[None]:
+        return self._counted(tenant, "watches", MAX_WATCHES)
+
     @contextmanager
-    def turn(self, tenant: str) -> Iterator[None]:
-        if self._turns[tenant] >= (most := self._settings.of(tenant).concurrent_turns):
-            raise OverloadedError(f"The tenant already has its limit of {most} turns under way.")
-        self._turns[tenant] += 1
+    def _counted(self, tenant: str, kind: str, most: int) -> Iterator[None]:
+        if self._open[tenant, kind] >= most:
+            raise OverloadedError(f"The tenant already has its limit of {most} {kind} under way.")
+        self._open[tenant, kind] += 1
         try:
             yield
         finally:
-            self._turns[tenant] -= 1
+            self._open[tenant, kind] -= 1

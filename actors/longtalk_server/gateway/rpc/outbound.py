@@ -187,8 +187,12 @@ def receipt(erased: Erased) -> pb.EraseResponse:
 
 
 def user(stored: User) -> pb.UserInfo:
-    updated = datetime.fromtimestamp(stored.updated, UTC).isoformat()
+    updated = utc_time(stored.updated)
     return pb.UserInfo(user_id=stored.user_id, session_count=stored.sessions, update_time=updated)
+
+
+def utc_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat()
 
 
 def public_id(session_id: str) -> str:
@@ -199,8 +203,8 @@ def session(stored: Session) -> pb.SessionInfo:
     return pb.SessionInfo(
         session_id=stored.session_id,
         message_count=stored.messages,
-        create_time=datetime.fromtimestamp(stored.created, UTC).isoformat(),
-        update_time=datetime.fromtimestamp(stored.updated, UTC).isoformat(),
+        create_time=utc_time(stored.created),
+        update_time=utc_time(stored.updated),
         private=stored.private,
     )
 

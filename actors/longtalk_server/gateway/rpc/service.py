@@ -5,14 +5,14 @@ straight to the store, with which a coordinator catches up before every turn.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, suppress
 
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.contracts.coordinator import Ask, Coordinating, Erased, Finished, TurnEvent
 from longtalk_server.domain.events import Draft, Part, in_zone
-from longtalk_server.errors import InvalidError
-from longtalk_server.gateway.rpc import inbound, inspection, listing, outbound
+from longtalk_server.errors import InvalidError, UnauthenticatedError, UnavailableError
+from longtalk_server.gateway.rpc import inbound, inspection, listing, outbound, watching
 from longtalk_server.gateway.rpc.access import Access
 from longtalk_server.gateway.rpc.limits import Limiter
 from longtalk_server.gateway.rpc.metrics import Metrics
@@ -20,9 +20,11 @@ from longtalk_server.gateway.rpc.status import ErrorStatus, status_of
 from longtalk_server.gateway.rpc.tracing import TurnSpans
 from longtalk_server.gateway.rpc.users import UserCalls
 from longtalk_server.runtime.fairness import Lanes
+from longtalk_server.runtime.worker import detached
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
 from longtalk_server.store.requests import Request
+from longtalk_server.store.sessions import Scope
 
 CONTRACT = pb.DESCRIPTOR.services_by_name["Longtalk"]
 _READY_S = 5.0
@@ -39,6 +41,8 @@ class Service(UserCalls):
         self.threads = Lanes(4)
         self.spans = TurnSpans.to(settings.tracing.endpoint)
         self.coordinator = coordinator
+        self.is_stopping: Callable[[], bool] = lambda: False
+        self._publishing = set[asyncio.Task[None]]()
 
     async def is_ready(self) -> bool:
         try:
@@ -152,9 +156,9 @@ class Service(UserCalls):
 
     async def move_head(self, tenant: str, request: pb.MoveHeadRequest) -> pb.MoveHeadResponse:
         message_id = inbound.identifier("message_id", request.message_id, required=True)
-        await asyncio.to_thread(
-            self.store.requests.move_head, inbound.repeatable(tenant, request, message_id), message_id
-        )
+        once = inbound.repeatable(tenant, request, message_id)
+        await asyncio.to_thread(self.store.requests.move_head, once, message_id)
+        self._publish_soon(once.scope)
         return pb.MoveHeadResponse()
 
     async def pin(self, tenant: str, request: pb.PinRequest) -> pb.PinResponse:
@@ -187,7 +191,35 @@ class Service(UserCalls):
         receipt = await asyncio.to_thread(
             self.store.requests.correct, inbound.repeatable(tenant, request, *slot), *slot
         )
+        self._publish_soon(inbound.scope(tenant, request))
         return pb.SetSlotResponse(event_id=receipt.ids[0])
+
+    def _publish_soon(self, scope: Scope) -> None:
+        """The write has queued a job. This only spares watchers the wait for it, so it may fail."""
+
+        async def ask() -> None:
+            with suppress(Exception):
+                await asyncio.wait_for(self.coordinator.publish(scope), _READY_S)
+
+        self._publishing.add(task := detached(ask()))
+        task.add_done_callback(self._publishing.discard)
+
+    async def watch(
+        self, tenant: str, request: pb.WatchRequest, headers: Mapping[str, str] | None = None
+    ) -> AsyncIterator[pb.WatchResponse]:
+        async def check() -> None:
+            self.check_running()
+            if headers is not None and await self.access.tenant(headers.get("authorization", "")) != tenant:
+                raise UnauthenticatedError("The API key no longer stands for this tenant.")
+
+        with self.limits.watch(tenant):
+            async for response in watching.watch(self.store, tenant, request, check):
+                yield response
+
+    def check_running(self) -> None:
+        """A gateway stops only when its calls have ended, so a stream without end must give way."""
+        if self.is_stopping():
+            raise UnavailableError("The gateway is stopping. Call again, to reach another.")
 
     async def erase(self, tenant: str, request: pb.EraseRequest) -> pb.EraseResponse:
         receipt = outbound.receipt(await self._erased(tenant, request))

@@ -17,6 +17,7 @@ _STATUSES: dict[type[errors.LongtalkError], tuple[StatusCode, int]] = {
     errors.NotFoundError: (StatusCode.NOT_FOUND, 404),
     errors.ReusedIdError: (StatusCode.ALREADY_EXISTS, 422),
     errors.ErasedError: (StatusCode.FAILED_PRECONDITION, 410),
+    errors.ExpiredError: (StatusCode.OUT_OF_RANGE, 410),
     errors.ConflictError: (StatusCode.ABORTED, 409),
     errors.OverloadedError: (StatusCode.RESOURCE_EXHAUSTED, 429),
     errors.UpstreamError: (StatusCode.INTERNAL, 502),

@@ -4,7 +4,7 @@ A value supersedes another only where it was plainly restated, or corrected with
 doubtful link, both are listed as current.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from longtalk_server.domain.readings import STANDING, SURE, Statement
@@ -16,10 +16,10 @@ from longtalk_server.text.quantities import QUANTITY, unit
 _KINDS: dict[str, FactKind] = {"rule": "constraint", "fact": "value"}
 
 
-def claims(threads: Threads, ledger: Ledger) -> Ledger:
+def claims(threads: Threads, ledger: Ledger, wanted: Callable[[Thread], bool] = lambda _: True) -> Ledger:
     """Returns the ledger's slots together with what the standing threads say."""
     merged = Ledger(fact for fact in ledger if fact.is_slot)
-    for thread, _ in threads.standing():
+    for thread in filter(wanted, (each for each, _ in threads.standing())):
         facts = list(_facts(thread))
         # A caller names a rule by its text, and a value by its name, so the history moves under that key.
         moved = {

@@ -16,6 +16,7 @@ from longtalk_server.store.jobs import enqueue, enqueue_profile
 from longtalk_server.store.schema import chunks, embeddings, old_vectors, sessions
 from longtalk_server.store.search.keywords import add_chunks, chunk_rows
 from longtalk_server.store.sessions import Session, lock
+from longtalk_server.store.watching.publications import enqueue_publish
 
 _CHUNKS_AT_ONCE = 400
 """A long message's keywords take several transactions, so that other writers get their turn."""
@@ -81,6 +82,7 @@ class VectorStore:
             if now.encoder not in ("", session.encoder):
                 raise ConflictError("Another encoder has taken the session over.")
             add_chunks(connection, batch)
+            enqueue_publish(connection, session)  # The messages have been read, so their slots are known.
             if lasts:
                 enqueue_profile(connection, session, first=min([session.indexed + 1, *replacing]))
             elif session.user_id:

@@ -7,13 +7,14 @@ text or have quoted from those, so that the others keep their snapshots and KV.
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sqlalchemy import ColumnElement, Connection, Engine, delete, func, select, update
 
 from longtalk_server.store import jobs
 from longtalk_server.store.schema import borrowings, digests, episodes, profiles, sessions, snapshots, traces
 from longtalk_server.store.sessions import Scope, Session, lock_user, owner_of
+from longtalk_server.store.watching.feed import Change, announce
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,8 @@ class Fence:
     epoch: int
     sessions: dict[str, Session]
     """The user's sessions by their keys, erased ones too."""
+    changes: list[Change] = field(default_factory=list)
+    """What watchers are told when it commits."""
 
     def named(self, session_id: str) -> Session | None:
         return next((each for each in self.sessions.values() if each.session_id == session_id), None)
@@ -32,6 +35,11 @@ class Fence:
         """Returns the sessions that have quoted from any of those."""
         quoted = select(borrowings.c.session).where(borrowings.c.lender.in_(lenders))
         return set(self.connection.scalars(quoted))
+
+    def announce(self) -> None:
+        if self.changes:
+            session = next(iter(self.sessions.values()))
+            announce(self.connection, session.tenant, self.changes, session.holder)
 
     def drop_prompts(self, keys: Collection[str]) -> None:
         """Drops what the sessions hold of others' text. Any snapshot can also hold their own, as a pin."""
@@ -73,6 +81,7 @@ def fenced(engine: Engine, scope: Scope) -> Iterator[Fence]:
         if scope.user_id:
             user = update(profiles).filter_by(owner=owner_of(scope.tenant, scope.user_id))
             connection.execute(user.values(epoch=epoch, version=profiles.c.version + 1))
-        yield Fence(connection, epoch, held)
-        if scope.user_id and held and connection.in_transaction():  # Last, since an erasure deletes jobs.
+        yield (fence := Fence(connection, epoch, held))
+        if scope.user_id and held and connection.in_transaction():  # Late, since an erasure deletes jobs.
             jobs.enqueue(connection, min(held), "retire", epoch, after_s=0)
+        fence.announce()

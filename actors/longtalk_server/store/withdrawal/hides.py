@@ -4,6 +4,8 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import groupby
+from operator import itemgetter
 from typing import cast
 from uuid import uuid4
 
@@ -23,6 +25,8 @@ from longtalk_server.store.schema import events, hides
 from longtalk_server.store.schema import hidden_spans as spans
 from longtalk_server.store.schema import profile_entries as entries
 from longtalk_server.store.sessions import Scope, Session, lock
+from longtalk_server.store.watching.feed import Change, HideChange
+from longtalk_server.store.watching.publications import enqueue_publish, withdraw_changes
 from longtalk_server.store.withdrawal.carrying import carry
 from longtalk_server.store.withdrawal.fence import Fence, drop_episodes, fenced
 
@@ -85,6 +89,8 @@ class Hides:
             if not connection.scalar(select(hides.c.id).filter_by(holder=now.holder, id=resolution.id)):
                 _insert(fence, resolution, time.time(), None)
             _store_spans(fence, resolution)
+            withdraw_changes(connection, now, {place.span.seq for place in resolution.places})
+            fence.announce()
 
     def end_task(self, session: Session, reply: int) -> None:
         """Puts to work the spans that waited for the task which that reply has ended."""
@@ -105,6 +111,7 @@ class Hides:
             if row.undone is None:
                 fence.connection.execute(update(hides).filter_by(**named).values(undone=time.time()))
                 _invalidate(fence, hide_id, row.kind)
+                _tell(fence, HideChange(hide_id, row.kind, is_undone=True))
             else:
                 fence.connection.rollback()
 
@@ -202,6 +209,12 @@ def _insert(fence: Fence, given: Resolution, created: float, undone: float | Non
         undone,
     )
     fence.connection.execute(insert(hides), asdict(row))
+    _tell(fence, HideChange(given.id, given.kind, is_undone=undone is not None))
+
+
+def _tell(fence: Fence, hide: HideChange) -> None:
+    session = next(iter(fence.sessions.values()))
+    fence.changes.append(Change(session.user_id, "" if session.user_id else session.session_id, hide=hide))
 
 
 def _store_spans(fence: Fence, resolution: Resolution) -> None:
@@ -225,6 +238,11 @@ def _put_to_work(fence: Fence, resolution: Resolution) -> None:
         for steps in in_batches(_open_steps(fence, fence.sessions[key])):
             fence.connection.execute(own.where(spans.c.seq.in_(steps)).values(is_deferred=True))
     _withdraw_entries(fence, resolution.places)
+    covered = select(spans.c.session, spans.c.seq).filter_by(holder=_holder(fence), hide=resolution.id)
+    for key, rows in groupby(
+        fence.connection.execute(covered.order_by(spans.c.session)).all(), itemgetter(0)
+    ):
+        withdraw_changes(fence.connection, fence.sessions[key], {row.seq for row in rows})
     _invalidate(fence, resolution.id, resolution.kind)
 
 
@@ -266,3 +284,4 @@ def _invalidate(fence: Fence, hide_id: str, kind: HideKind) -> None:
         drop_episodes(connection, key, first)
         jobs.enqueue(connection, key, "index", first, after_s=0)
         jobs.enqueue_profile(connection, fence.sessions[key])
+        enqueue_publish(connection, fence.sessions[key])

@@ -1,0 +1,55 @@
+import asyncio
+import json
+from contextlib import aclosing, closing
+from itertools import cycle, islice
+
+import pytest
+
+from longtalk import AsyncClient, Client, ExpiredCursorError
+
+
+@pytest.fixture
+async def floors(stack, client):
+    for value in "1234":
+        await client.session("shop", user_id="ada").set_slot("floor", value)
+    await stack.settle()
+
+
+@pytest.fixture
+def breaking(stack, floors, monkeypatch):
+    """Every stream breaks after one change."""
+    monkeypatch.setattr("longtalk_server.gateway.rpc.watching._PAGE_CHANGES", 1)
+    stack.service.is_stopping = cycle([False, True]).__next__
+
+
+@pytest.mark.usefixtures("breaking")
+async def test_both_clients_go_on_where_a_stream_broke(address):
+    def blocking():
+        with Client(address, retry_s=0.1) as client, closing(client.watch()) as changes:
+            return list(islice(changes, 4))
+
+    changes = await asyncio.to_thread(blocking)
+    assert [change.slot.current.value for change in changes] == list("1234")
+    async with AsyncClient(address, retry_s=0.1) as client, aclosing(client.watch(changes[0].cursor)) as rest:
+        assert [await anext(rest) for _ in range(3)] == changes[1:]
+
+
+@pytest.mark.usefixtures("floors")
+async def test_an_expired_cursor_has_an_error_of_its_own(stack, client):
+    async with aclosing(client.watch()) as changes:
+        cursor = (await anext(changes)).cursor
+    stack.store.changes.expire(float("inf"))
+    with pytest.raises(ExpiredCursorError, match="expired"):
+        await anext(client.watch(cursor))
+
+
+@pytest.mark.usefixtures("floors")
+async def test_the_command_prints_a_line_a_change(client, command):
+    cursor, *line = (await command("watch", "--count", 1)).out.rstrip("\n").split("\t")
+    assert line == ["ada", "shop", "slot", '#0.1 floor = "1"']
+    lines = (await command("watch", "--cursor", cursor, "--count", 3, "--json")).out.splitlines()
+    assert [json.loads(each)["slot"]["current"]["value"] for each in lines] == list("234")
+    await client.erase_user("ada")
+    assert (await command("watch", "--count", 1)).out.endswith("\tada\t-\terasure\tuser\n")
+    refused = await command("watch", "--cursor", "x")
+    assert (refused.code, "malformed" in refused.err) == (1, True)
