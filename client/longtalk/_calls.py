@@ -157,6 +157,14 @@ def memory(scope: Scope) -> Call[pb.GetMemoryResponse]:
     return Call("GetMemory", pb.GetMemoryRequest(**scope))
 
 
+BRIEF_PARTS = "wanted", "state", "constraints", "promised", "open"
+
+
+def brief(scope: Scope) -> Call[pb.GetBriefResponse]:
+    """What a person needs who takes the session over. Each line names its messages."""
+    return Call("GetBrief", pb.GetBriefRequest(**scope))
+
+
 def explain(scope: Scope, reply_id: str = "", *, message_id: str = "") -> Call[pb.ExplainResponse]:
     """The prompt behind that reply, or the newest; and why `message_id` was or was not in it."""
     return Call("Explain", pb.ExplainRequest(**scope, reply_id=reply_id, message_id=message_id))

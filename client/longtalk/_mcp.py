@@ -18,7 +18,7 @@ from mcp.server import Server, ServerRequestContext
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from longtalk import _user_calls as calls
-from longtalk._calls import Call
+from longtalk._calls import BRIEF_PARTS, Call, brief
 from longtalk.errors import InvalidRequestError, LongtalkError
 from longtalk.v1 import longtalk_pb2 as pb
 
@@ -132,11 +132,29 @@ class _Forget(_Tool):
         return {"forgotten": self.item_id} | ({"similar": similar} if similar else {})
 
 
+class _Brief(_Tool):
+    """Sum up one of the user's conversations, for whoever takes it over or goes on from it.
+
+    Returns what is `wanted`, the `state`, the user's `constraints`, what was `promised` and what is still
+    `open`. Each line is a quotation or a record, with its speaker and the ids of its messages.
+    """
+
+    session_id: str = Field(description="The conversation, as `session_id` in a result of `search`.")
+
+    async def run(self, send: Send, user_id: str) -> Json:
+        made = await send(brief({"session_id": self.session_id, "user_id": user_id}))
+        if made.private:
+            raise InvalidRequestError("That conversation is private.")
+        shown = "text", "speaker", "message_ids"
+        return {name: [_fields(line, *shown) for line in getattr(made, name)] for name in BRIEF_PARTS}
+
+
 _TOOLS: dict[str, type[_Tool]] = {
     "remember": _Remember,
     "search": _Search,
     "profile": _Profile,
     "forget": _Forget,
+    "brief": _Brief,
 }
 
 

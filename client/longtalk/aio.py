@@ -170,6 +170,7 @@ class AsyncSession:
     build_context = _unary(calls.build_context)
     search = _unary(calls.search)
     memory = _unary(calls.memory)
+    brief = _unary(calls.brief)
     explain = _unary(calls.explain)
     audit = _unary(calls.audit)
     pin = _unary(calls.pin)

@@ -55,6 +55,19 @@ async def test_an_item_is_remembered_corrected_found_and_forgotten(site, mode):
         assert (await result(host, "profile"))["items"] == []
 
 
+async def test_a_brief_is_given_of_the_users_own_sessions_unless_they_are_private(site):
+    session = site.stack.session("shop", "ada")
+    said = [{"role": "user", "content": "I want to return the kettle that I bought last week."}]
+    (asked,) = (await session.append(messages=said)).message_ids
+    await site.stack.settle()
+    async with connected(site, "?user=ada") as host, connected(site, "?user=bob") as other:
+        wanted = (await result(host, "brief", session_id="shop"))["wanted"]
+        assert wanted == [{"text": said[0]["content"], "speaker": "user", "message_ids": [asked]}]
+        assert "There is no session" in await refusal(other, "brief", session_id="shop")
+        await session.set_private(private=True)
+        assert "private" in await refusal(host, "brief", session_id="shop")
+
+
 async def test_a_secret_is_given_only_to_a_search_that_asks_for_it(site):
     told = [
         ("user", "My bank card PIN is 5826."),
@@ -94,7 +107,7 @@ async def test_a_call_names_its_user_only_if_the_connection_does_not(make_site):
     ):
         for host in free, fixed:
             tools = (await host.list_tools()).tools
-            assert [tool.name for tool in tools] == ["remember", "search", "profile", "forget"]
+            assert [tool.name for tool in tools] == ["remember", "search", "profile", "forget", "brief"]
             assert {"user_id" in tool.input_schema["properties"] for tool in tools} == {host is free}
         assert "user_id is required" in await refusal(free, "profile")
         await result(free, "remember", text="My locker code is K4471.", user_id="bob")

@@ -9,6 +9,7 @@ from longtalk_server.domain.chat import ChatMessage, Instructions
 from longtalk_server.domain.events import Correction, Draft, Message, Pin, in_zone
 from longtalk_server.memory.prompt.snapshot import Prompt
 from longtalk_server.memory.views.audit import Audit
+from longtalk_server.memory.views.brief import Brief
 from longtalk_server.memory.views.tiers import Hit, Tiers
 from longtalk_server.store.requests import Receipt, Request
 from longtalk_server.store.sessions import Scope
@@ -141,6 +142,8 @@ class Coordinating(Protocol):
         """Gives the indexer and the summariser a moment, so that the profile shows what was just said."""
 
     async def tiers(self, scope: Scope) -> Tiers: ...
+
+    async def brief(self, scope: Scope) -> Brief: ...
 
     async def omitted_pins(self, scope: Scope) -> tuple[int, ...]:
         """Returns the seqs of the pins that a snapshot would have no room for, if it were made now."""

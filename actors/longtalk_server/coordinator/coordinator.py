@@ -2,9 +2,10 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
+from typing import TypeVar
 
 from longtalk_server.contracts.coordinator import Ask, BuiltContext, Erased, SearchRequest, TurnEvent
 from longtalk_server.contracts.decode import Sampling, context_of
@@ -28,7 +29,9 @@ from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import OverloadedError, ReusedIdError, UnavailableError
 from longtalk_server.memory.building import build_prompt
 from longtalk_server.memory.prompt.snapshot import Prompt
+from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.views.audit import Audit, audit
+from longtalk_server.memory.views.brief import Brief, brief
 from longtalk_server.memory.views.tiers import Tiers, list_tiers
 from longtalk_server.runtime.fairness import Pacer
 from longtalk_server.runtime.reading import blocking_naming
@@ -37,6 +40,8 @@ from longtalk_server.store.jobs import Job
 from longtalk_server.store.requests import Receipt, Request
 from longtalk_server.store.search.far import Reach
 from longtalk_server.store.sessions import Scope, Session
+
+T = TypeVar("T")
 
 MAX_WAITING_TURNS = 8
 _INSPECTION_WAIT_S = 3.0
@@ -170,9 +175,10 @@ class Coordinator:
                 await catch_up_profile(self._services, Reach(notes.tenant, notes.user_id, across=True))
 
     async def tiers(self, scope: Scope) -> Tiers:
-        await self._await_reader(scope)
-        with self.pool.use(scope) as live:
-            return await live.actor.ask(lambda working: list_tiers(working.memory))
+        return await self._view(scope, list_tiers)
+
+    async def brief(self, scope: Scope) -> Brief:
+        return await self._view(scope, brief)
 
     async def omitted_pins(self, scope: Scope) -> tuple[int, ...]:
         with self.pool.use(scope) as live:
@@ -189,9 +195,7 @@ class Coordinator:
         return hidden
 
     async def audit(self, scope: Scope, samples: int, seed: int) -> Audit:
-        await self._await_reader(scope)
-        with self.pool.use(scope) as live:
-            return await live.actor.ask(lambda working: audit(working.memory, samples, seed))
+        return await self._view(scope, lambda memory: audit(memory, samples, seed))
 
     async def publish(self, scope: Scope) -> None:
         session = await asyncio.to_thread(self._store.sessions.require, scope)
@@ -205,11 +209,13 @@ class Coordinator:
                 raise UnavailableError("The session's messages have not been read yet.")
         return True
 
-    async def _await_reader(self, scope: Scope) -> None:
+    async def _view(self, scope: Scope, view: Callable[[SessionMemory], T]) -> T:
         """Gives the indexer a moment, so that a caller who looks at memory sees what was just said."""
         session = await asyncio.to_thread(self._store.sessions.require, scope)
         with suppress(Exception):
             await asyncio.wait_for(self._services.indexer.index(session.key), _INSPECTION_WAIT_S)
+        with self.pool.use(scope) as live:
+            return await live.actor.ask(lambda working: view(working.memory))
 
     async def erase(
         self, scope: Scope, event_id: str | None, *, unused_since: float = math.inf, waits: bool = True

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from longtalk.cli.common import Address, AsJson, SessionId, UserId, connect
+from longtalk._calls import BRIEF_PARTS
+from longtalk.cli.common import Address, AsJson, SessionId, UserId, connect, notes
 from longtalk.cli.display import out, print_json, print_notes, print_table, print_triples
 
 _LIVELIEST_ENTITIES = 8
@@ -32,6 +33,23 @@ def memory(
             style="yellow",
         )
     return None
+
+
+def brief(
+    session_id: SessionId, address: Address = None, user_id: UserId = "", as_json: AsJson = False
+) -> None:
+    """Sum a session up for a person who takes it over. Each line names its messages."""
+    with connect(address) as client:
+        made = client.session(session_id, user_id=user_id).brief()
+    if as_json:
+        return print_json(made)
+    parts = {name: lines for name in BRIEF_PARTS if (lines := getattr(made, name))}
+    for name, lines in parts.items():
+        out.print(name.capitalize(), style="bold")
+        for line in lines:
+            out.print(f"  {' '.join(line.text.split())}", soft_wrap=True)
+            out.print(f"    {', '.join([line.speaker, *line.message_ids])}", style="dim", soft_wrap=True)
+    return None if parts else notes.print("The session holds nothing to hand over yet.")
 
 
 def explain(

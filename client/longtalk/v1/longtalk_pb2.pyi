@@ -1790,6 +1790,82 @@ class SummaryLine(_message.Message):
 Global___SummaryLine: _TypeAlias = SummaryLine  # noqa: Y015
 
 @_typing.final
+class GetBriefRequest(_message.Message):
+    """Names the session."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    user_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        user_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session_id", b"session_id", "user_id", b"user_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetBriefRequest: _TypeAlias = GetBriefRequest  # noqa: Y015
+
+@_typing.final
+class GetBriefResponse(_message.Message):
+    """The brief. A line is a quotation, a slot as "name: value", or a tool's record. What a caller has set has
+    the speaker "caller", and no message.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WANTED_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    CONSTRAINTS_FIELD_NUMBER: _builtins.int
+    PROMISED_FIELD_NUMBER: _builtins.int
+    OPEN_FIELD_NUMBER: _builtins.int
+    PRIVATE_FIELD_NUMBER: _builtins.int
+    private: _builtins.bool
+    """See SetPrivate."""
+    @_builtins.property
+    def wanted(self) -> _containers.RepeatedCompositeFieldContainer[Global___SummaryLine]:
+        """What the user came for, and has asked for since."""
+
+    @_builtins.property
+    def state(self) -> _containers.RepeatedCompositeFieldContainer[Global___SummaryLine]:
+        """The slots and pins, and what tools have done."""
+
+    @_builtins.property
+    def constraints(self) -> _containers.RepeatedCompositeFieldContainer[Global___SummaryLine]: ...
+    @_builtins.property
+    def promised(self) -> _containers.RepeatedCompositeFieldContainer[Global___SummaryLine]:
+        """What the assistant has undertaken."""
+
+    @_builtins.property
+    def open(self) -> _containers.RepeatedCompositeFieldContainer[Global___SummaryLine]:
+        """What still waits for an answer or an action."""
+
+    def __init__(
+        self,
+        *,
+        wanted: _abc.Iterable[Global___SummaryLine] | None = ...,
+        state: _abc.Iterable[Global___SummaryLine] | None = ...,
+        constraints: _abc.Iterable[Global___SummaryLine] | None = ...,
+        promised: _abc.Iterable[Global___SummaryLine] | None = ...,
+        open: _abc.Iterable[Global___SummaryLine] | None = ...,
+        private: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints", "open", b"open", "private", b"private", "promised", b"promised", "state", b"state", "wanted", b"wanted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetBriefResponse: _TypeAlias = GetBriefResponse  # noqa: Y015
+
+@_typing.final
 class ExplainRequest(_message.Message):
     """Names a reply that this server generated."""
 

@@ -100,6 +100,11 @@ class LongtalkStub:
                 request_serializer=longtalk_dot_v1_dot_longtalk__pb2.GetMemoryRequest.SerializeToString,
                 response_deserializer=longtalk_dot_v1_dot_longtalk__pb2.GetMemoryResponse.FromString,
                 _registered_method=True)
+        self.GetBrief = channel.unary_unary(
+                '/longtalk.v1.Longtalk/GetBrief',
+                request_serializer=longtalk_dot_v1_dot_longtalk__pb2.GetBriefRequest.SerializeToString,
+                response_deserializer=longtalk_dot_v1_dot_longtalk__pb2.GetBriefResponse.FromString,
+                _registered_method=True)
         self.Explain = channel.unary_unary(
                 '/longtalk.v1.Longtalk/Explain',
                 request_serializer=longtalk_dot_v1_dot_longtalk__pb2.ExplainRequest.SerializeToString,
@@ -275,6 +280,14 @@ class LongtalkServicer:
 
     def GetMemory(self, request, context):
         """Shows what each tier of memory holds for the session's current branch.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetBrief(self, request, context):
+        """Sums up the session's current branch for a person who takes it over. It leaves out secrets, and what
+        was said off the record.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -460,6 +473,11 @@ def add_LongtalkServicer_to_server(servicer, server):
                     servicer.GetMemory,
                     request_deserializer=longtalk_dot_v1_dot_longtalk__pb2.GetMemoryRequest.FromString,
                     response_serializer=longtalk_dot_v1_dot_longtalk__pb2.GetMemoryResponse.SerializeToString,
+            ),
+            'GetBrief': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetBrief,
+                    request_deserializer=longtalk_dot_v1_dot_longtalk__pb2.GetBriefRequest.FromString,
+                    response_serializer=longtalk_dot_v1_dot_longtalk__pb2.GetBriefResponse.SerializeToString,
             ),
             'Explain': grpc.unary_unary_rpc_method_handler(
                     servicer.Explain,
@@ -855,6 +873,33 @@ class Longtalk:
             '/longtalk.v1.Longtalk/GetMemory',
             longtalk_dot_v1_dot_longtalk__pb2.GetMemoryRequest.SerializeToString,
             longtalk_dot_v1_dot_longtalk__pb2.GetMemoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetBrief(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/longtalk.v1.Longtalk/GetBrief',
+            longtalk_dot_v1_dot_longtalk__pb2.GetBriefRequest.SerializeToString,
+            longtalk_dot_v1_dot_longtalk__pb2.GetBriefResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -70,6 +70,10 @@ class LongtalkStub:
     """Lists the session's whole log, oldest first: every branch, pin, correction and erasure."""
     GetMemory: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.GetMemoryRequest, _longtalk_pb2.GetMemoryResponse]
     """Shows what each tier of memory holds for the session's current branch."""
+    GetBrief: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.GetBriefRequest, _longtalk_pb2.GetBriefResponse]
+    """Sums up the session's current branch for a person who takes it over. It leaves out secrets, and what
+    was said off the record.
+    """
     Explain: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.ExplainRequest, _longtalk_pb2.ExplainResponse]
     """Shows the prompt behind a reply as it was sent, and what was considered for it."""
     Audit: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.AuditRequest, _longtalk_pb2.AuditResponse]
@@ -153,6 +157,10 @@ class LongtalkAsyncStub(LongtalkStub):
     """Lists the session's whole log, oldest first: every branch, pin, correction and erasure."""
     GetMemory: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.GetMemoryRequest, _longtalk_pb2.GetMemoryResponse]  # type: ignore[assignment]
     """Shows what each tier of memory holds for the session's current branch."""
+    GetBrief: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.GetBriefRequest, _longtalk_pb2.GetBriefResponse]  # type: ignore[assignment]
+    """Sums up the session's current branch for a person who takes it over. It leaves out secrets, and what
+    was said off the record.
+    """
     Explain: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.ExplainRequest, _longtalk_pb2.ExplainResponse]  # type: ignore[assignment]
     """Shows the prompt behind a reply as it was sent, and what was considered for it."""
     Audit: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.AuditRequest, _longtalk_pb2.AuditResponse]  # type: ignore[assignment]
@@ -299,6 +307,16 @@ class LongtalkServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_longtalk_pb2.GetMemoryResponse, _abc.Awaitable[_longtalk_pb2.GetMemoryResponse]]:
         """Shows what each tier of memory holds for the session's current branch."""
+
+    @_abc_1.abstractmethod
+    def GetBrief(
+        self,
+        request: _longtalk_pb2.GetBriefRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_longtalk_pb2.GetBriefResponse, _abc.Awaitable[_longtalk_pb2.GetBriefResponse]]:
+        """Sums up the session's current branch for a person who takes it over. It leaves out secrets, and what
+        was said off the record.
+        """
 
     @_abc_1.abstractmethod
     def Explain(

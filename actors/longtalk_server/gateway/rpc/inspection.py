@@ -14,6 +14,7 @@ from longtalk_server.memory.focus.discourse import Entity
 from longtalk_server.memory.journal.lines import Line
 from longtalk_server.memory.prompt.snapshot import Considered
 from longtalk_server.memory.views.audit import Audit
+from longtalk_server.memory.views.brief import Brief, BriefLine
 from longtalk_server.memory.views.tiers import Slot, Tiers
 from longtalk_server.store import Store
 from longtalk_server.store.sessions import Scope, Session
@@ -45,7 +46,7 @@ class Citer:
     def slot(self, slot: Slot) -> pb.Slot:
         return pb.Slot(current=self.fact(slot.current), superseded=map(self.fact, slot.history))
 
-    def line(self, line: Line) -> pb.SummaryLine:
+    def line(self, line: Line | BriefLine) -> pb.SummaryLine:
         return pb.SummaryLine(text=line.text, speaker=line.speaker, message_ids=self.ids(line.sources))
 
 
@@ -77,6 +78,22 @@ def memory(store: Store, scope: Scope, tiers: Tiers) -> pb.GetMemoryResponse:
             pb.Entity(text=e.text, kind=e.kind, activity=e.activity, message_ids=cite.ids(e.sources))
             for e in tiers.entities
         ],
+    )
+
+
+def brief(store: Store, scope: Scope, made: Brief) -> pb.GetBriefResponse:
+    session, lines = (
+        store.sessions.require(scope),
+        (*made.wanted, *made.state, *made.constraints, *made.promised, *made.open),
+    )
+    cite = Citer(store, session.key, (seq for line in lines for seq in line.sources))
+    return pb.GetBriefResponse(
+        wanted=map(cite.line, made.wanted),
+        state=map(cite.line, made.state),
+        constraints=map(cite.line, made.constraints),
+        promised=map(cite.line, made.promised),
+        open=map(cite.line, made.open),
+        private=session.private,
     )
 
 

@@ -141,6 +141,12 @@ class Service(UserCalls):
             inspection.memory, self.store, scope, await self.coordinator.tiers(scope)
         )
 
+    async def get_brief(self, tenant: str, request: pb.GetBriefRequest) -> pb.GetBriefResponse:
+        scope = inbound.scope(tenant, request)
+        return await asyncio.to_thread(
+            inspection.brief, self.store, scope, await self.coordinator.brief(scope)
+        )
+
     async def explain(self, tenant: str, request: pb.ExplainRequest) -> pb.ExplainResponse:
         return await asyncio.to_thread(
             inspection.explain, self.store, tenant, request, sees=self.settings.sees
