@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Generic, Self, TypedDict, TypeVar, Unpack
 from uuid import uuid4
 
@@ -15,6 +16,8 @@ Scope = Mapping[str, Any]
 """The `session_id` and `user_id` of a request."""
 Input = str | Sequence[MessageLike] | None
 """The user's text; or new messages; or None, to answer `parent_id` again."""
+Time = datetime | str | None
+"""As text, it is RFC 3339. Without an offset, it is in UTC."""
 
 
 class PromptOptions(TypedDict, total=False):
@@ -170,9 +173,11 @@ def explain(scope: Scope, reply_id: str = "", *, message_id: str = "") -> Call[p
     return Call("Explain", pb.ExplainRequest(**scope, reply_id=reply_id, message_id=message_id))
 
 
-def audit(scope: Scope, *, samples: int = 20, seed: int = 0) -> Call[pb.AuditResponse]:
-    """Checks memory against a sample of the session's own messages."""
-    return Call("Audit", pb.AuditRequest(**scope, samples=samples, seed=seed))
+def audit(
+    scope: Scope, *, samples: int = 20, seed: int = 0, start_time: Time = None, end_time: Time = None
+) -> Call[pb.AuditResponse]:
+    """Checks memory against a sample of the session's own messages, or of those from a span of time."""
+    return Call("Audit", pb.AuditRequest(**scope, samples=samples, seed=seed, **_span(start_time, end_time)))
 
 
 class PinId(str):
@@ -229,10 +234,11 @@ def erase(scope: Scope) -> Call[pb.EraseResponse]:
     return Call("Erase", pb.EraseRequest(**scope, target=pb.ERASE_TARGET_SESSION))
 
 
-def sessions(user_id: str) -> Listing[pb.SessionInfo]:
-    return Listing(
-        "ListSessions", pb.ListSessionsRequest(user_id=user_id, page_size=1000), lambda page: page.sessions
+def sessions(user_id: str, all_users: bool, start_time: Time, end_time: Time) -> Listing[pb.SessionInfo]:
+    request = pb.ListSessionsRequest(
+        user_id=user_id, all_users=all_users, page_size=1000, **_span(start_time, end_time)
     )
+    return Listing("ListSessions", request, lambda page: page.sessions)
 
 
 def erase_user(user_id: str) -> Call[pb.EraseResponse]:
@@ -246,6 +252,11 @@ def reindex() -> Call[int]:
 def _with_id(scope: Scope, request_id: str) -> Scope:
     """Returns the scope with a request id, made before the first try so that every retry has the same."""
     return {**scope, "request_id": request_id or uuid4().hex}
+
+
+def _span(start_time: Time, end_time: Time) -> dict[str, Any]:
+    times = {"start_time": start_time, "end_time": end_time}
+    return {name: time.isoformat() if isinstance(time, datetime) else time for name, time in times.items()}
 
 
 def _input(message: Input) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import grpc
 
 from longtalk import _calls as calls
 from longtalk import _user_calls as user_calls
-from longtalk._calls import Call, ChatOptions, Input, Listing, Scope
+from longtalk._calls import Call, ChatOptions, Input, Listing, Scope, Time
 from longtalk._channel import CANCEL_TIMEOUT_S, Reply, default_address, key_metadata, options_for, secured
 from longtalk._retry import Backoff, Bookmark, ChatEvent, Resume
 from longtalk.v1 import longtalk_pb2 as pb
@@ -45,8 +45,10 @@ class AsyncClient:
     def session(self, session_id: str, *, user_id: str = "") -> "AsyncSession":
         return AsyncSession(self, session_id, user_id)
 
-    def sessions(self, *, user_id: str = "") -> AsyncIterator[pb.SessionInfo]:
-        return self._list(calls.sessions(user_id))
+    def sessions(
+        self, *, user_id: str = "", all_users: bool = False, start_time: Time = None, end_time: Time = None
+    ) -> AsyncIterator[pb.SessionInfo]:
+        return self._list(calls.sessions(user_id, all_users, start_time, end_time))
 
     def user(self, user_id: str) -> "AsyncUser":
         return AsyncUser(self, user_id)

@@ -10,7 +10,7 @@ import grpc
 
 from longtalk import _calls as calls
 from longtalk import _user_calls as user_calls
-from longtalk._calls import Call, ChatOptions, Input, Listing, Scope
+from longtalk._calls import Call, ChatOptions, Input, Listing, Scope, Time
 from longtalk._channel import CANCEL_TIMEOUT_S, Reply, default_address, key_metadata, open_channel
 from longtalk._retry import Backoff, Bookmark, ChatEvent, Resume
 from longtalk.v1 import longtalk_pb2 as pb
@@ -42,8 +42,11 @@ class Client:
         """A handle on the session, which its first message creates."""
         return Session(self, session_id, user_id)
 
-    def sessions(self, *, user_id: str = "") -> Iterator[pb.SessionInfo]:
-        return self._list(calls.sessions(user_id))
+    def sessions(
+        self, *, user_id: str = "", all_users: bool = False, start_time: Time = None, end_time: Time = None
+    ) -> Iterator[pb.SessionInfo]:
+        """A user's sessions by id. With `all_users` or a span, those in use then, by their last write."""
+        return self._list(calls.sessions(user_id, all_users, start_time, end_time))
 
     def user(self, user_id: str) -> "User":
         """A handle on what is remembered of the user, from all their sessions."""

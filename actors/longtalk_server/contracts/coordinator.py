@@ -7,6 +7,7 @@ from typing import Protocol
 from longtalk_server.contracts.decode import Done, Piece, Sampling
 from longtalk_server.domain.chat import ChatMessage, Instructions
 from longtalk_server.domain.events import Correction, Draft, Message, Pin, in_zone
+from longtalk_server.domain.times import TimeRange
 from longtalk_server.memory.prompt.snapshot import Prompt
 from longtalk_server.memory.views.audit import Audit
 from longtalk_server.memory.views.brief import Brief
@@ -151,7 +152,7 @@ class Coordinating(Protocol):
     async def forget(self, notes: Scope, item_id: str, request_id: str) -> tuple[str, list[str]]:
         """Hides an item of the profile. Returns the hide's id, and the ids of items that may say the same."""
 
-    async def audit(self, scope: Scope, samples: int, seed: int) -> Audit: ...
+    async def audit(self, scope: Scope, samples: int, seed: int, period: TimeRange) -> Audit: ...
 
     async def publish(self, scope: Scope) -> None:
         """Starts the session's queued publishing of changes now, rather than when it falls due."""

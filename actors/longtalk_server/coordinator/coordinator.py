@@ -26,6 +26,7 @@ from longtalk_server.coordinator.turn import Turn, when_free
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Draft
 from longtalk_server.domain.spans import NOTES
+from longtalk_server.domain.times import TimeRange
 from longtalk_server.errors import OverloadedError, ReusedIdError, UnavailableError
 from longtalk_server.memory.building import build_prompt
 from longtalk_server.memory.prompt.snapshot import Prompt
@@ -194,8 +195,8 @@ class Coordinator:
         self.editions.wake(notes)
         return hidden
 
-    async def audit(self, scope: Scope, samples: int, seed: int) -> Audit:
-        return await self._view(scope, lambda memory: audit(memory, samples, seed))
+    async def audit(self, scope: Scope, samples: int, seed: int, period: TimeRange) -> Audit:
+        return await self._view(scope, lambda memory: audit(memory, samples, seed, period))
 
     async def publish(self, scope: Scope) -> None:
         session = await asyncio.to_thread(self._store.sessions.require, scope)

@@ -1,9 +1,10 @@
 """What a person looks through: users and sessions by their last use, and a session's branches and turns."""
 
-from sqlalchemy import Engine, func, select, true
+from sqlalchemy import ColumnElement, Engine, func, select, true, tuple_
 
 from longtalk_server.domain.branches import Run, Tree
 from longtalk_server.domain.spans import NOTES
+from longtalk_server.domain.times import TimeRange
 from longtalk_server.store.schema import events, requests, sessions
 from longtalk_server.store.sessions import Session, User, users_of
 
@@ -25,13 +26,22 @@ class Browsing:
         """Lists the sessions whose ids hold the text, of one user or of all."""
         query = (
             select(sessions)
-            .where(sessions.c.tenant == tenant, ~sessions.c.erased, sessions.c.session_id != NOTES)
-            .where(true() if user_id is None else sessions.c.user_id == user_id)
+            .where(*_listed(tenant, user_id))
             .where(sessions.c.session_id.icontains(search, autoescape=True))
             .order_by(sessions.c.updated.desc(), sessions.c.key)
         )
         with self._engine.connect() as connection:
             return [Session(*row) for row in connection.execute(query.offset(offset).limit(limit))]
+
+    def in_use(
+        self, tenant: str, user_id: str | None, period: TimeRange, after: tuple[float, str], limit: int
+    ) -> list[Session]:
+        """Lists the sessions whose life overlaps the period, by last write and key, past `after`."""
+        order = sessions.c.updated, sessions.c.key
+        query = select(sessions).where(*_listed(tenant, user_id), tuple_(*order) > after)
+        query = query.where(sessions.c.updated >= period.start_s, sessions.c.created < period.end_s)
+        with self._engine.connect() as connection:
+            return [Session(*row) for row in connection.execute(query.order_by(*order).limit(limit))]
 
     def tree(self, key: str) -> Tree:
         query = (
@@ -48,3 +58,8 @@ class Browsing:
         query = select(requests.c.reply).filter_by(session=key).where(requests.c.reply.is_not(None))
         with self._engine.connect() as connection:
             return list(connection.scalars(query.order_by(requests.c.reply.desc())))
+
+
+def _listed(tenant: str, user_id: str | None) -> tuple[ColumnElement[bool], ...]:
+    of_user = true() if user_id is None else sessions.c.user_id == user_id
+    return sessions.c.tenant == tenant, of_user, ~sessions.c.erased, sessions.c.session_id != NOTES

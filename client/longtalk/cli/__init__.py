@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from longtalk.cli import chat, erasure, hiding, history, inspect, server, stdio, users, watching
+from longtalk.cli import auditing, chat, erasure, hiding, history, inspect, server, stdio, users, watching
 from longtalk.cli.common import fail
 from longtalk.errors import LongtalkError
 
@@ -27,7 +27,7 @@ app.command()(users.remember)
 app.command()(inspect.memory)
 app.command()(inspect.brief)
 app.command()(inspect.explain)
-app.command()(inspect.audit)
+app.command()(auditing.audit)
 app.command()(watching.watch)
 app.command()(hiding.forget)
 app.command()(hiding.hides)

@@ -1,14 +1,17 @@
 """The options and checks that the commands share. Results go to stdout, and all else to stderr."""
 
 import sys
+from datetime import UTC, datetime, time, tzinfo
 from importlib.util import find_spec
 from typing import Annotated, NoReturn
+from zoneinfo import ZoneInfo
 
 import grpc
 import typer
 from rich.console import Console
 
 from longtalk._channel import default_address, open_channel
+from longtalk._zones import UNKNOWN_ZONE, local_zone, zone_names
 from longtalk.client import Client
 
 notes = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -32,6 +35,16 @@ Timezone = Annotated[
         metavar="ZONE", envvar="LONGTALK_TIMEZONE", help="The user's IANA zone. By default, this machine's."
     ),
 ]
+Since = Annotated[
+    datetime | None,
+    typer.Option(
+        "--since", "--from", formats=["%Y-%m-%d"], metavar="DAY", help="The first day, as 2027-03-01."
+    ),
+]
+Until = Annotated[
+    datetime | None,
+    typer.Option("--until", "--to", formats=["%Y-%m-%d"], metavar="DAY", help="The last day."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the server's whole answer, as JSON.")]
 
 
@@ -44,6 +57,28 @@ def named_user(user_id: str) -> str:
     if not user_id:
         raise typer.BadParameter("Name the user with --user ID. `longtalk users` lists them.")
     return user_id
+
+
+def zone_of(timezone: str) -> tzinfo:
+    if not (name := timezone or local_zone()):
+        return UTC
+    if name not in zone_names() - {UNKNOWN_ZONE}:
+        raise typer.BadParameter(f"{name!r} is no IANA zone, such as Asia/Shanghai.", param_hint="--timezone")
+    return ZoneInfo(name)
+
+
+def span_of(
+    since: datetime | None, until: datetime | None, timezone: str
+) -> tuple[datetime | None, datetime | None]:
+    """Returns the start of the first day and the end of the last, on that zone's clock."""
+    if since and until and until.date() < since.date():
+        raise typer.BadParameter(
+            f"{since.date()} lies after the last day, {until.date()}.", param_hint="--since"
+        )
+    return (
+        datetime.combine(since, time.min, zone_of(timezone)) if since else None,
+        datetime.combine(until, time.max, zone_of(timezone)) if until else None,
+    )
 
 
 def warn_of_pins(left_out: int | None) -> None:

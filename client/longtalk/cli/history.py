@@ -10,7 +10,18 @@ from typing import Annotated
 import typer
 from rich.progress import MofNCompleteColumn, Progress
 
-from longtalk.cli.common import Address, OptionalSessionId, UserId, connect, named_user, notes
+from longtalk.cli.common import (
+    Address,
+    OptionalSessionId,
+    Since,
+    Timezone,
+    Until,
+    UserId,
+    connect,
+    named_user,
+    notes,
+    span_of,
+)
 from longtalk.transfer.export import export_line
 from longtalk.transfer.hides import hidden_spans
 from longtalk.transfer.importing import Import
@@ -135,12 +146,22 @@ def export(
             )
 
 
-def sessions(address: Address = None, user_id: UserId = "") -> None:
+def sessions(
+    address: Address = None,
+    user_id: UserId = "",
+    all_users: Annotated[
+        bool, typer.Option("--all-users", help="List every user's, each after its user's id.")
+    ] = False,
+    since: Since = None,
+    until: Until = None,
+    timezone: Timezone = "",
+) -> None:
     """List the sessions: id, number of messages, time of the last change, and `private` if it is."""
+    user_id, (start, end) = "" if all_users else user_id, span_of(since, until, timezone)
     with connect(address) as client:
-        for session in client.sessions(user_id=user_id):
-            private = ["private"] if session.private else []
-            print(session.session_id, session.message_count, session.update_time, *private, sep="\t")
+        for session in client.sessions(user_id=user_id, all_users=all_users, start_time=start, end_time=end):
+            user, private = [session.user_id] * all_users, ["private"] * session.private
+            print(*user, session.session_id, session.message_count, session.update_time, *private, sep="\t")
 
 
 def reindex(address: Address = None) -> None:

@@ -81,36 +81,5 @@ def explain(
     return print_table("Candidates", ["Score", "Recalled", "Tier", "Reason", "Text"], rows)
 
 
-def audit(
-    session_id: SessionId,
-    address: Address = None,
-    user_id: UserId = "",
-    samples: Annotated[
-        int, typer.Option(metavar="N", min=1, help="How many of the user's messages to check.")
-    ] = 20,
-    seed: Annotated[int, typer.Option(metavar="N", min=0, max=2**31 - 1, help="Chooses the sample.")] = 0,
-    as_json: AsJson = False,
-) -> None:
-    """Check a session's memory against its own messages."""
-    with connect(address) as client:
-        report = client.session(session_id, user_id=user_id).audit(samples=samples, seed=seed)
-    if as_json:
-        return print_json(report)
-    out.print(f"Summary lines without support: {len(report.unsupported_lines)} of {report.summary_lines}")
-    out.print(f"Exact values in no slot or triple: {len(report.missed_slots)}")
-    out.print(
-        f"Sampled messages that a search finds: {report.recall_hits} of {len(report.sampled_message_ids)}"
-    )
-    print_table("Unsupported", ["Line"], ((line.text,) for line in report.unsupported_lines))
-    print_table(
-        "Missed",
-        ["Statement", "Message"],
-        ((missed.text, missed.message_id) for missed in report.missed_slots),
-    )
-    return print_table(
-        "Not found", ["Message"], ((message_id,) for message_id in report.unrecalled_message_ids)
-    )
-
-
 def _print_focus(levels: Iterable[str]) -> None:
     print_table("Focus", ["Level", "On"], zip(("question", "method", "detail"), levels, strict=False))

@@ -1143,20 +1143,32 @@ class ListSessionsRequest(_message.Message):
     USER_ID_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    ALL_USERS_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
     user_id: _builtins.str
     page_size: _builtins.int
     """100 if unset; at most 1,000."""
     page_token: _builtins.str
+    all_users: _builtins.bool
+    """Instead of `user_id`: all of the tenant's sessions."""
+    start_time: _builtins.str
+    """Only those that were last written to at this time or later."""
+    end_time: _builtins.str
+    """Only those that were created before this time."""
     def __init__(
         self,
         *,
         user_id: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        all_users: _builtins.bool = ...,
+        start_time: _builtins.str = ...,
+        end_time: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_users", b"all_users", "end_time", b"end_time", "page_size", b"page_size", "page_token", b"page_token", "start_time", b"start_time", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1199,6 +1211,7 @@ class SessionInfo(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
     PRIVATE_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     message_count: _builtins.int
     """On all branches."""
@@ -1206,6 +1219,7 @@ class SessionInfo(_message.Message):
     update_time: _builtins.str
     private: _builtins.bool
     """See SetPrivate."""
+    user_id: _builtins.str
     def __init__(
         self,
         *,
@@ -1214,10 +1228,11 @@ class SessionInfo(_message.Message):
         create_time: _builtins.str = ...,
         update_time: _builtins.str = ...,
         private: _builtins.bool = ...,
+        user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "message_count", b"message_count", "private", b"private", "session_id", b"session_id", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "message_count", b"message_count", "private", b"private", "session_id", b"session_id", "update_time", b"update_time", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2024,11 +2039,16 @@ class AuditRequest(_message.Message):
     USER_ID_FIELD_NUMBER: _builtins.int
     SAMPLES_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     user_id: _builtins.str
     samples: _builtins.int
     """20 if unset; at most 200."""
     seed: _builtins.int
+    start_time: _builtins.str
+    """Only messages that were written at this time or later, and before `end_time`. See Message.time."""
+    end_time: _builtins.str
     def __init__(
         self,
         *,
@@ -2036,10 +2056,12 @@ class AuditRequest(_message.Message):
         user_id: _builtins.str = ...,
         samples: _builtins.int = ...,
         seed: _builtins.int = ...,
+        start_time: _builtins.str = ...,
+        end_time: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["samples", b"samples", "seed", b"seed", "session_id", b"session_id", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "samples", b"samples", "seed", b"seed", "session_id", b"session_id", "start_time", b"start_time", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2057,10 +2079,17 @@ class AuditResponse(_message.Message):
     MISSED_SLOTS_FIELD_NUMBER: _builtins.int
     RECALL_HITS_FIELD_NUMBER: _builtins.int
     UNRECALLED_MESSAGE_IDS_FIELD_NUMBER: _builtins.int
+    TURNS_FIELD_NUMBER: _builtins.int
+    CHECKS_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
     summary_lines: _builtins.int
     """How many lines were checked against the messages that they cite."""
     recall_hits: _builtins.int
     """How many sampled messages a search for a few of their words found in its first ten."""
+    session_id: _builtins.str
+    """As in the request."""
+    user_id: _builtins.str
     @_builtins.property
     def sampled_message_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -2069,6 +2098,14 @@ class AuditResponse(_message.Message):
     def missed_slots(self) -> _containers.RepeatedCompositeFieldContainer[Global___MissedSlot]: ...
     @_builtins.property
     def unrecalled_message_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def turns(self) -> _containers.RepeatedCompositeFieldContainer[Global___SampledTurn]:
+        """The sampled messages, oldest first. None holds a secret, or was said off the record."""
+
+    @_builtins.property
+    def checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___SourceCheck]:
+        """The slots and constraints that hold, the journal's lines of the sampled turns, and any other in doubt."""
+
     def __init__(
         self,
         *,
@@ -2078,14 +2115,88 @@ class AuditResponse(_message.Message):
         missed_slots: _abc.Iterable[Global___MissedSlot] | None = ...,
         recall_hits: _builtins.int = ...,
         unrecalled_message_ids: _abc.Iterable[_builtins.str] | None = ...,
+        turns: _abc.Iterable[Global___SampledTurn] | None = ...,
+        checks: _abc.Iterable[Global___SourceCheck] | None = ...,
+        session_id: _builtins.str = ...,
+        user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["missed_slots", b"missed_slots", "recall_hits", b"recall_hits", "sampled_message_ids", b"sampled_message_ids", "summary_lines", b"summary_lines", "unrecalled_message_ids", b"unrecalled_message_ids", "unsupported_lines", b"unsupported_lines"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "missed_slots", b"missed_slots", "recall_hits", b"recall_hits", "sampled_message_ids", b"sampled_message_ids", "session_id", b"session_id", "summary_lines", b"summary_lines", "turns", b"turns", "unrecalled_message_ids", b"unrecalled_message_ids", "unsupported_lines", b"unsupported_lines", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AuditResponse: _TypeAlias = AuditResponse  # noqa: Y015
+
+@_typing.final
+class SampledTurn(_message.Message):
+    """A user's message, and the reply that ended its turn. Each text has up to 600 characters."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MESSAGE_ID_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    REPLY_ID_FIELD_NUMBER: _builtins.int
+    REPLY_FIELD_NUMBER: _builtins.int
+    message_id: _builtins.str
+    time: _builtins.str
+    text: _builtins.str
+    reply_id: _builtins.str
+    reply: _builtins.str
+    def __init__(
+        self,
+        *,
+        message_id: _builtins.str = ...,
+        time: _builtins.str = ...,
+        text: _builtins.str = ...,
+        reply_id: _builtins.str = ...,
+        reply: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message_id", b"message_id", "reply", b"reply", "reply_id", b"reply_id", "text", b"text", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SampledTurn: _TypeAlias = SampledTurn  # noqa: Y015
+
+@_typing.final
+class SourceCheck(_message.Message):
+    """Something that memory holds, beside the words that it rests on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    MESSAGE_IDS_FIELD_NUMBER: _builtins.int
+    QUOTATION_FIELD_NUMBER: _builtins.int
+    DOUBT_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """"slot", "constraint", or "line" for a line of the journal."""
+    text: _builtins.str
+    quotation: _builtins.str
+    """Up to 600 characters of those messages."""
+    doubt: _builtins.str
+    """In words, why a person should look at it. Empty if its source bears it out."""
+    @_builtins.property
+    def message_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        text: _builtins.str = ...,
+        message_ids: _abc.Iterable[_builtins.str] | None = ...,
+        quotation: _builtins.str = ...,
+        doubt: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["doubt", b"doubt", "kind", b"kind", "message_ids", b"message_ids", "quotation", b"quotation", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SourceCheck: _TypeAlias = SourceCheck  # noqa: Y015
 
 @_typing.final
 class MissedSlot(_message.Message):

@@ -258,7 +258,8 @@ class LongtalkServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListSessions(self, request, context):
-        """Lists a user's sessions, ordered by id.
+        """Lists a user's sessions, ordered by id. With `all_users` or a time, they are ordered by `update_time`,
+        oldest first, and one that is written to while you page comes again at the end.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -63,7 +63,9 @@ class LongtalkStub:
     Search: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.SearchRequest, _longtalk_pb2.SearchResponse]
     """Finds passages and facts on the session's current branch, by keyword and by meaning."""
     ListSessions: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.ListSessionsRequest, _longtalk_pb2.ListSessionsResponse]
-    """Lists a user's sessions, ordered by id."""
+    """Lists a user's sessions, ordered by id. With `all_users` or a time, they are ordered by `update_time`,
+    oldest first, and one that is written to while you page comes again at the end.
+    """
     ListMessages: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.ListMessagesRequest, _longtalk_pb2.ListMessagesResponse]
     """Lists the messages of the session's current branch, oldest first."""
     ListEvents: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.ListEventsRequest, _longtalk_pb2.ListEventsResponse]
@@ -150,7 +152,9 @@ class LongtalkAsyncStub(LongtalkStub):
     Search: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.SearchRequest, _longtalk_pb2.SearchResponse]  # type: ignore[assignment]
     """Finds passages and facts on the session's current branch, by keyword and by meaning."""
     ListSessions: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.ListSessionsRequest, _longtalk_pb2.ListSessionsResponse]  # type: ignore[assignment]
-    """Lists a user's sessions, ordered by id."""
+    """Lists a user's sessions, ordered by id. With `all_users` or a time, they are ordered by `update_time`,
+    oldest first, and one that is written to while you page comes again at the end.
+    """
     ListMessages: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.ListMessagesRequest, _longtalk_pb2.ListMessagesResponse]  # type: ignore[assignment]
     """Lists the messages of the session's current branch, oldest first."""
     ListEvents: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.ListEventsRequest, _longtalk_pb2.ListEventsResponse]  # type: ignore[assignment]
@@ -282,7 +286,9 @@ class LongtalkServicer(metaclass=_abc_1.ABCMeta):
         request: _longtalk_pb2.ListSessionsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_longtalk_pb2.ListSessionsResponse, _abc.Awaitable[_longtalk_pb2.ListSessionsResponse]]:
-        """Lists a user's sessions, ordered by id."""
+        """Lists a user's sessions, ordered by id. With `all_users` or a time, they are ordered by `update_time`,
+        oldest first, and one that is written to while you page comes again at the end.
+        """
 
     @_abc_1.abstractmethod
     def ListMessages(

@@ -1,4 +1,5 @@
 import json
+from datetime import datetime
 
 import pytest
 
@@ -9,7 +10,7 @@ from longtalk_server.errors import InvalidError, NotFoundError
 from longtalk_server.gateway.rpc import inbound
 from longtalk_server.offline.replay import ReplayCase
 from longtalk_server.settings import Settings
-from stack import chatter
+from stack import TENANT, chatter
 
 BAD_CHATS = [
     ({"text": ""}, "is empty"),
@@ -141,3 +142,38 @@ async def test_the_earliest_and_the_latest_time_are_indexed_and_recalled(stack):
     assert not stack.store.jobs.backlog()
     for caller in session, stack.session("next", "ada"):
         assert "900" in await caller.prompt("When was my kiln fired?", options={"across_sessions": True})
+
+
+async def test_a_tenants_sessions_are_paged_by_their_last_write(make_stack, store_url):
+    stack = make_stack(url=store_url)
+    for name, user_id, tenant in (
+        ("a", "ada", TENANT),
+        ("x", "", "rival"),
+        ("b", "", TENANT),
+        ("c", "bob", TENANT),
+    ):
+        await stack.session(name, user_id, tenant).pin(text="Hello")
+    await stack.session("a", "ada").pin(text="Again")
+
+    async def listed(**fields):
+        return await stack.service.list_sessions(
+            TENANT, pb.ListSessionsRequest(**{"all_users": True} | fields)
+        )
+
+    first = await listed(page_size=2)
+    last = await listed(page_size=2, page_token=first.next_page_token)
+    b, c, a = (*first.sessions, *last.sessions)
+    assert ([each.user_id for each in (b, c, a)], last.next_page_token) == (["", "bob", "ada"], "")
+    times = (datetime.fromisoformat(time) for time in (b.update_time, c.create_time))
+    between = (earlier := next(times)) + (next(times) - earlier) / 2
+    assert (await listed(start_time=between.isoformat())).sessions == [c, a]
+    assert (await listed(end_time=between.isoformat())).sessions == [b, a]
+    assert (await listed(all_users=False, user_id="bob", start_time=between.isoformat())).sessions == [c]
+    for fields, cause in (
+        ({"user_id": "ada"}, "not both"),
+        ({"page_token": "a"}, "page_token"),
+        ({"start_time": "Monday"}, "start_time must look like"),
+        ({"start_time": "2024-03-02", "end_time": "2024-03-01"}, "lies before"),
+    ):
+        with pytest.raises(InvalidError, match=cause):
+            await listed(**fields)

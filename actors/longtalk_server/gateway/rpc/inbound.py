@@ -26,6 +26,7 @@ from longtalk_server.contracts.decode import Sampling
 from longtalk_server.domain.chat import Instructions, Role, Tool, ToolCall
 from longtalk_server.domain.events import Draft, MessageStatus, Part
 from longtalk_server.domain.spans import NOTES
+from longtalk_server.domain.times import ALL_TIME, TimeRange
 from longtalk_server.domain.zones import checked_zone
 from longtalk_server.errors import InvalidError, TooLargeError
 from longtalk_server.gateway.rpc.uploads import name_of
@@ -273,6 +274,15 @@ def moment(value: str, field: str) -> datetime:
         return checked_time(time)
     except ValueError as error:
         raise InvalidError(f"{field}: {error}.") from None
+
+
+def period(request: pb.ListSessionsRequest | pb.AuditRequest) -> TimeRange:
+    start, end = request.start_time, request.end_time
+    start_s = moment(start, "start_time").timestamp() if start else ALL_TIME.start_s
+    end_s = moment(end, "end_time").timestamp() if end else ALL_TIME.end_s
+    if end_s < start_s:
+        raise InvalidError("end_time lies before start_time.")
+    return TimeRange(start_s, end_s)
 
 
 def _tool(tool: pb.Tool) -> Tool:

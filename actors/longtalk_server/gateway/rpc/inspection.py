@@ -15,6 +15,7 @@ from longtalk_server.memory.journal.lines import Line
 from longtalk_server.memory.prompt.snapshot import Considered
 from longtalk_server.memory.views.audit import Audit
 from longtalk_server.memory.views.brief import Brief, BriefLine
+from longtalk_server.memory.views.checks import SourceCheck
 from longtalk_server.memory.views.tiers import Slot, Tiers
 from longtalk_server.store import Store
 from longtalk_server.store.sessions import Scope, Session
@@ -98,10 +99,14 @@ def brief(store: Store, scope: Scope, made: Brief) -> pb.GetBriefResponse:
 
 
 def audit(store: Store, scope: Scope, report: Audit) -> pb.AuditResponse:
-    seqs = [*report.sampled, *(seq for line in report.unsupported for seq in line.sources)]
+    cited: list[Line | SourceCheck] = [*report.unsupported, *report.checks]
+    seqs = [seq for turn in report.turns for seq in (turn.seq, turn.reply_seq)]
+    seqs += (seq for each in cited for seq in each.sources)
     cite = Citer(store, store.sessions.require(scope).key, seqs)
     return pb.AuditResponse(
-        sampled_message_ids=cite.ids(report.sampled),
+        session_id=scope.session_id,
+        user_id=scope.user_id,
+        sampled_message_ids=cite.ids(turn.seq for turn in report.turns),
         summary_lines=report.summary_lines,
         unsupported_lines=map(cite.line, report.unsupported),
         missed_slots=[
@@ -110,6 +115,26 @@ def audit(store: Store, scope: Scope, report: Audit) -> pb.AuditResponse:
         ],
         recall_hits=report.recall_hits,
         unrecalled_message_ids=cite.ids(report.recall_misses),
+        turns=[
+            pb.SampledTurn(
+                message_id="".join(cite.ids([turn.seq])),
+                time=turn.when.isoformat(),
+                text=turn.text,
+                reply_id="".join(cite.ids([turn.reply_seq])),
+                reply=turn.reply,
+            )
+            for turn in report.turns
+        ],
+        checks=[
+            pb.SourceCheck(
+                kind=c.kind,
+                text=c.text,
+                message_ids=cite.ids(c.sources),
+                quotation=c.quotation,
+                doubt=c.doubt,
+            )
+            for c in report.checks
+        ],
     )
 
 

@@ -1,5 +1,6 @@
 """Paged reads, straight from the store. All calls block."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -13,15 +14,31 @@ from longtalk_server.store.sessions import Scope, Session, owner_of
 
 _PAGE_CHARS = 250_000
 """Keeps a page of ordinary messages well under the 4 MiB that gRPC clients accept by default."""
+_TIME_TOKEN = re.compile(r"(\d{1,12}\.\d{1,17})-(\w{0,32})", re.ASCII)
 
 
 def sessions(store: Store, tenant: str, request: pb.ListSessionsRequest) -> pb.ListSessionsResponse:
     size = page_size_of(request.page_size)
     user_id = inbound.identifier("user_id", request.user_id)
+    if request.all_users or request.start_time or request.end_time:
+        return _sessions_by_time(store, tenant, request, size)
     found = store.sessions.of_user(
         tenant, user_id, after=inbound.identifier("page_token", request.page_token), limit=size + 1
     )
     token = found[size - 1].session_id if len(found) > size else ""
+    return pb.ListSessionsResponse(sessions=map(outbound.session, found[:size]), next_page_token=token)
+
+
+def _sessions_by_time(
+    store: Store, tenant: str, request: pb.ListSessionsRequest, size: int
+) -> pb.ListSessionsResponse:
+    if request.all_users and request.user_id:
+        raise InvalidError("Give either user_id or all_users, not both.")
+    if not (after := _TIME_TOKEN.fullmatch(request.page_token or "0.0-")):
+        raise InvalidError("page_token did not come from this call.")
+    user_id, period = None if request.all_users else request.user_id, inbound.period(request)
+    found = store.browsing.in_use(tenant, user_id, period, (float(after[1]), after[2]), size + 1)
+    token = f"{found[size - 1].updated!r}-{found[size - 1].key}" if len(found) > size else ""
     return pb.ListSessionsResponse(sessions=map(outbound.session, found[:size]), next_page_token=token)
 
 

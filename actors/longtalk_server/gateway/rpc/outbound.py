@@ -206,6 +206,7 @@ def session(stored: Session) -> pb.SessionInfo:
         create_time=utc_time(stored.created),
         update_time=utc_time(stored.updated),
         private=stored.private,
+        user_id=stored.user_id,
     )
 
 

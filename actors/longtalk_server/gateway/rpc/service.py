@@ -157,7 +157,7 @@ class Service(UserCalls):
             inbound.scope(tenant, request),
             inbound.count("samples", request.samples, default=20, most=200),
         )
-        report = await self.coordinator.audit(scope, samples, request.seed)
+        report = await self.coordinator.audit(scope, samples, request.seed, inbound.period(request))
         return await asyncio.to_thread(inspection.audit, self.store, scope, report)
 
     async def move_head(self, tenant: str, request: pb.MoveHeadRequest) -> pb.MoveHeadResponse:

@@ -11,7 +11,7 @@ from longtalk_server.memory.facts.ledger import Fact, Ledger, key_of
 from longtalk_server.memory.facts.slots import SlotSpec
 from longtalk_server.memory.journal.threads import Thread
 from longtalk_server.memory.session import SessionMemory
-from longtalk_server.memory.views.claims import claims
+from longtalk_server.memory.views.claims import claims, events_behind
 
 _BEFORE_ALL = Span(-1, 0, 0)
 
@@ -85,7 +85,7 @@ def changes_since(
     ledger, specs = _watched(memory), _specs(memory)
     ids, by_key = slot_ids(memory, ledger), defaultdict[str, list[Fact]](list)
     for fact in ledger:
-        if not any(seq in off_record for seq in _events_behind(memory, fact)):
+        if not any(seq in off_record for seq in events_behind(memory, fact)):
             by_key[fact.key].append(fact)
     states = [
         (span, _state(memory, ids[key], key, then))
@@ -159,20 +159,11 @@ def _state(memory: SessionMemory, name: str, key: str, ledger: Ledger) -> SlotCh
     current, requested = ledger.newest(key), None
     if current is None or (current.kind == "constraint" and not current.value):
         return SlotChange(name, "constraint")
-    seqs = {seq for fact in (current, requested) if fact for seq in _events_behind(memory, fact)}
+    seqs = {seq for fact in (current, requested) if fact for seq in events_behind(memory, fact)}
     kind: Literal["slot", "constraint"] = "constraint" if current.kind == "constraint" else "slot"
     # A key may hold the words of a rule that this one has replaced.
     shown = replace(current, key=""), requested and replace(requested, key="")
     return SlotChange(name, kind, current.entity, current.attribute, *shown, tuple(sorted(seqs)))
-
-
-def _events_behind(memory: SessionMemory, fact: Fact) -> set[int]:
-    """A tool's value may be an argument, which stands in the call and not in the result that it cites."""
-    seqs, message = {fact.span.seq, *fact.sources}, memory.history.get(fact.span.seq)
-    while message and message.role == "tool" and message.parent is not None:
-        seqs.add(message.parent)
-        message = memory.history.get(message.parent)
-    return seqs
 
 
 def _title(spec: SlotSpec) -> str:

@@ -11,6 +11,7 @@ from longtalk_server.domain.readings import STANDING, SURE, Statement
 from longtalk_server.memory.facts.ledger import Fact, FactKind, Ledger, rule_key
 from longtalk_server.memory.facts.values import fact_of, overruling
 from longtalk_server.memory.journal.threads import Member, Thread, Threads
+from longtalk_server.memory.session import SessionMemory
 from longtalk_server.text.quantities import QUANTITY, unit
 
 _KINDS: dict[str, FactKind] = {"rule": "constraint", "fact": "value"}
@@ -37,6 +38,15 @@ def claims(threads: Threads, ledger: Ledger, wanted: Callable[[Thread], bool] = 
             if not filled:
                 merged.add(replace(fact, key=moved.get(fact.key, fact.key)))
     return merged
+
+
+def events_behind(memory: SessionMemory, fact: Fact) -> set[int]:
+    """A tool's value may be an argument, which stands in the call and not in the result that it cites."""
+    seqs, message = {fact.span.seq, *fact.sources}, memory.history.get(fact.span.seq)
+    while message and message.role == "tool" and message.parent is not None:
+        seqs.add(message.parent)
+        message = memory.history.get(message.parent)
+    return seqs
 
 
 def _facts(thread: Thread) -> Iterator[Fact]:
