@@ -15,11 +15,14 @@ async def floors(stack, client):
     await stack.settle()
 
 
-@pytest.fixture
-def breaking(stack, floors, monkeypatch):
-    """Every stream breaks after one change."""
+@pytest.fixture(params=["breaks", "ends"])
+def breaking(request, stack, floors, monkeypatch):
+    """Every stream stops after one change."""
     monkeypatch.setattr("longtalk_server.gateway.rpc.watching._PAGE_CHANGES", 1)
-    stack.service.is_stopping = cycle([False, True]).__next__
+    if request.param == "breaks":
+        stack.service.is_stopping = cycle([False, True]).__next__
+    else:
+        monkeypatch.setattr("longtalk_server.gateway.rpc.watching.LIFE_S", 0)
 
 
 @pytest.mark.usefixtures("breaking")

@@ -408,8 +408,8 @@ class LongtalkServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Watch(self, request, context):
-        """Streams the tenant's changes of slots and constraints, and its hides and erasures, in order and without end.
-        If the stream breaks, call again with the last cursor that you handled: nothing is missed or repeated.
+        """Streams the tenant's changes of slots and constraints, and its hides and erasures, in order. A stream ends
+        after ten minutes. Then, or if it breaks, call again with the last cursor: nothing is missed or repeated.
         An erasure or a hide deletes the changes that rest on its text, and what then holds is told anew.
         A cursor whose next changes have expired gets OUT_OF_RANGE.
         """

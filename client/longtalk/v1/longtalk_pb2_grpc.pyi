@@ -111,8 +111,8 @@ class LongtalkStub:
     Reindex: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.ReindexRequest, _longtalk_pb2.ReindexResponse]
     """Queues a rebuild of the vector index for every session of the tenant."""
     Watch: _grpc.UnaryStreamMultiCallable[_longtalk_pb2.WatchRequest, _longtalk_pb2.WatchResponse]
-    """Streams the tenant's changes of slots and constraints, and its hides and erasures, in order and without end.
-    If the stream breaks, call again with the last cursor that you handled: nothing is missed or repeated.
+    """Streams the tenant's changes of slots and constraints, and its hides and erasures, in order. A stream ends
+    after ten minutes. Then, or if it breaks, call again with the last cursor: nothing is missed or repeated.
     An erasure or a hide deletes the changes that rest on its text, and what then holds is told anew.
     A cursor whose next changes have expired gets OUT_OF_RANGE.
     """
@@ -200,8 +200,8 @@ class LongtalkAsyncStub(LongtalkStub):
     Reindex: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.ReindexRequest, _longtalk_pb2.ReindexResponse]  # type: ignore[assignment]
     """Queues a rebuild of the vector index for every session of the tenant."""
     Watch: _aio.UnaryStreamMultiCallable[_longtalk_pb2.WatchRequest, _longtalk_pb2.WatchResponse]  # type: ignore[assignment]
-    """Streams the tenant's changes of slots and constraints, and its hides and erasures, in order and without end.
-    If the stream breaks, call again with the last cursor that you handled: nothing is missed or repeated.
+    """Streams the tenant's changes of slots and constraints, and its hides and erasures, in order. A stream ends
+    after ten minutes. Then, or if it breaks, call again with the last cursor: nothing is missed or repeated.
     An erasure or a hide deletes the changes that rest on its text, and what then holds is told anew.
     A cursor whose next changes have expired gets OUT_OF_RANGE.
     """
@@ -460,8 +460,8 @@ class LongtalkServicer(metaclass=_abc_1.ABCMeta):
         request: _longtalk_pb2.WatchRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_longtalk_pb2.WatchResponse], _abc.AsyncIterator[_longtalk_pb2.WatchResponse]]:
-        """Streams the tenant's changes of slots and constraints, and its hides and erasures, in order and without end.
-        If the stream breaks, call again with the last cursor that you handled: nothing is missed or repeated.
+        """Streams the tenant's changes of slots and constraints, and its hides and erasures, in order. A stream ends
+        after ten minutes. Then, or if it breaks, call again with the last cursor: nothing is missed or repeated.
         An erasure or a hide deletes the changes that rest on its text, and what then holds is told anew.
         A cursor whose next changes have expired gets OUT_OF_RANGE.
         """

@@ -223,7 +223,7 @@ class Service(UserCalls):
                 yield response
 
     def check_running(self) -> None:
-        """A gateway stops only when its calls have ended, so a stream without end must give way."""
+        """A gateway stops only when its calls have ended, so a long stream must give way."""
         if self.is_stopping():
             raise UnavailableError("The gateway is stopping. Call again, to reach another.")
 

@@ -16,6 +16,8 @@ from longtalk_server.store.watching.feed import FeedBounds, StoredChange
 
 POLL_S = 0.2
 PROGRESS_S = 10.0
+LIFE_S = 600.0
+"""Serve's proxy loses some cancels, and such a stream would hold its place under the limit for good."""
 _PAGE_CHANGES = 200
 _CURSOR = re.compile(r"([0-9a-f]{12})-(\d{1,18})", re.ASCII)
 
@@ -23,9 +25,9 @@ _CURSOR = re.compile(r"([0-9a-f]{12})-(\d{1,18})", re.ASCII)
 async def watch(
     store: Store, tenant: str, request: pb.WatchRequest, check: Callable[[], Awaitable[None]]
 ) -> AsyncIterator[pb.WatchResponse]:
-    """It ends only with an error, such as the one that `check` raises if the stream may not go on."""
+    """`check` raises if the stream may not go on."""
     bounds = await asyncio.to_thread(store.changes.bounds, tenant)
-    after, progress_at = _start(request, bounds), 0.0
+    after, progress_at, end_at = _start(request, bounds), 0.0, time.monotonic() + LIFE_S
     while True:
         await check()
         if time.monotonic() >= progress_at:
@@ -36,6 +38,8 @@ async def watch(
         page, after, bounds = await asyncio.to_thread(_page, store, tenant, after)
         for change in page:
             yield pb.WatchResponse(change=change)
+        if time.monotonic() >= end_at:
+            return
 
 
 def _start(request: pb.WatchRequest, bounds: FeedBounds) -> int:
