@@ -10,7 +10,7 @@ from rich.progress import track
 
 from longtalk_server.llm.estimate import Estimate
 from longtalk_server.memory.search.fitted import RANKING_FILE, REQUESTS_FILE
-from longtalk_server.offline.appraisal import syllabus, train_appraiser
+from longtalk_server.offline.appraisal import duties, syllabus, train_appraiser
 from longtalk_server.offline.training.corpora import read_corpora
 from longtalk_server.offline.training.distil import distil
 from longtalk_server.offline.training.episodes import ordinary_talk, persona_episodes, read_episodes
@@ -91,7 +91,9 @@ def screener(
 @app.command()
 def appraiser(data: Path, labelled: Path = Path("data/reader"), out: Path = SHIPPED_APPRAISER) -> None:
     """Fit the appraiser, which must be fitted again with each new reader."""
-    train_appraiser(syllabus(data, labelled), Tracker.load(TrackerSettings()).reader.vector, out)
+    first = syllabus(data, labelled)
+    second = duties(first, labelled)  # It is learnt twice, since doubtful answers depend on the seed.
+    train_appraiser((first, second, second), Tracker.load(TrackerSettings()).reader.vector, out)
 
 
 @app.command()

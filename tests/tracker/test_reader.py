@@ -78,3 +78,33 @@ def test_any_text_is_read_within_bounds_and_quoted_verbatim(text):
 )
 def test_a_request_to_forget_may_restate_the_fact(text, act):
     assert [each.surely(act) for each in read(text)] == [True]
+
+
+@pytest.mark.parametrize(
+    ("text", "binds"),
+    [
+        ("don't put me on Ryanair, they lost my bag twice last year", True),
+        ("It has to be a ground floor room because my mother can't manage stairs.", True),
+        ("上夜班白天要补觉，上午不要打电话", True),
+        ("之前被自动续费坑过，不要给我开任何自动扣款", True),
+        ("Write a note to the landlord, and don't make it sound angry.", False),
+        ("I didn't get the parcel, the driver never rang the bell", False),
+        ("先别发货，我再想想", False),
+        ("别提了，今天堵了两个小时", False),
+    ],
+)
+def test_a_rule_is_found_beside_its_reason_and_not_in_a_look_alike(text, binds):
+    assert [each.surely("rule") for each in read(text)] == [binds]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I have waived the call-out charge. Sadly I cannot refund the part.",
+        "上门费给您免了。配件的钱没办法退给您。",
+    ],
+)
+def test_a_reply_has_its_promises_and_its_refusals(text):
+    (reading,) = tracker().reader.read([(None, message(0, "assistant", text))])
+    assert [each.start for each in reading.commitments] == [0]
+    assert [each.end for each in reading.refusals] == [len(text)]

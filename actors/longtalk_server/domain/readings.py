@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.spans import Span
 
-READER_VERSION = 4
+READER_VERSION = 5
 """Raise it with new weights or another way to split sentences. Every message is then read again."""
 
 Act = Literal[
@@ -142,6 +142,8 @@ class Reading:
     """The path's newest claims that were made off the record, each with the id of its request."""
     commitments: tuple[Span, ...] = ()
     """The sentences in which a reply promises or confirms something."""
+    refusals: tuple[Span, ...] = ()
+    """Those in which it says that something cannot be done."""
 
     @property
     def lasts(self) -> bool:

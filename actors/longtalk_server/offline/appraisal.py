@@ -1,4 +1,7 @@
-"""Fits the appraiser, from templates, the reader's labelled sentences and Memora's training weeks."""
+"""Fits the appraiser, from templates, the reader's labelled sentences and Memora's training weeks.
+
+Duties have networks of their own, so that new examples of them leave the other answers alone.
+"""
 
 import json
 import random
@@ -14,14 +17,14 @@ import numpy as np
 import torch
 from safetensors.numpy import save_file
 
-from longtalk_server.domain.readings import LASTING
+from longtalk_server.domain.readings import LASTING, Act
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.errors import InvalidError
 from longtalk_server.offline.training.corpora import read_corpora
 from longtalk_server.offline.training.episodes import read_episodes
 from longtalk_server.offline.training.wording import LANGUAGES, Grammar, is_personal
 from longtalk_server.text.ahead import periods_ahead
-from longtalk_server.text.sentences import is_question, prose
+from longtalk_server.text.sentences import is_negated, is_question, prose
 from longtalk_server.tracker.appraiser import BUCKETS, Appraisal, wording
 
 Taught = tuple[str, Mapping[str, int]]
@@ -38,6 +41,11 @@ DRAWS = {
     "replies": 16,
 }
 """How many sentences are drawn from each template of a list."""
+DUTY_DRAWS = {"binds": 460, "loose": 260, "promises": 40, "declines": 70, "answers": 40}
+RUN_TOGETHER = 1_000
+"""How many run-on sentences are made in each language with a rule, and how many without."""
+DUTY_CONTRASTS = 7_000
+"""So many sentences of the first syllabus show the second what neither binds nor declines."""
 MEMORA_SENTENCES = 1_000, 4_000, 1_000
 """How many are taken of those that tell something, of the user's others, and of the assistant's."""
 PROSE_SENTENCES = 2_500
@@ -54,6 +62,11 @@ _LABELS: dict[str, Mapping[str, int]] = {
     "leans": _PLAIN | {"leans": 1},
     "commits": {"commits": 1},
     "replies": {"commits": 0},
+    "binds": {"binds": 1},
+    "loose": {"binds": 0},
+    "promises": {"commits": 1, "declines": 0},
+    "declines": {"commits": 0, "declines": 1},
+    "answers": {"commits": 0, "declines": 0},
 }
 _IMPERSONAL = {**_LABELS["idle"], "commits": 0}
 _BRIDGE = re.compile(r"^(?:\w+, )?(?:speaking of|on the (?:topic|subject) of) [^,]+, ", re.IGNORECASE)
@@ -61,16 +74,50 @@ _BRIDGE = re.compile(r"^(?:\w+, )?(?:speaking of|on the (?:topic|subject) of) [^
 
 def syllabus(data: Path, labelled: Path) -> list[Taught]:
     rng = random.Random(0)
-    written = (*_drawn(labelled / "appraisal", rng), *_by_act(labelled / "train"))
+    written = (*_drawn(DRAWS, rng, labelled / "appraisal"), *_by_act(labelled / "train"))
     return [*written, *_memora(data, rng), *_impersonal(data, rng)]
 
 
+def duties(first: Sequence[Taught], labelled: Path) -> list[Taught]:
+    """The second syllabus: what binds the assistant, and what it promises or declines."""
+    rng, folder = random.Random(0), labelled / "appraisal"
+    said = (
+        line for episode in read_episodes(labelled / "train") for line in episode if line.sentence.by_user
+    )
+    acts = {each.sentence.text: each.act for each in said}
+    taught = list(_drawn(DUTY_DRAWS, rng, folder, folder / "duties"))
+    for text, act in acts.items():
+        if not (act in ("fact", "value", "revise", "paste") and is_negated(text)):
+            taught.append((text, {"binds": int(act == "rule")}))
+    taught += _run_together(acts, rng)
+    others = [(text, known) for text, known in first if text not in acts]
+    taught += ((text, {"commits": 1, "declines": 0}) for text, known in others if known.get("commits"))
+    for text, known in rng.sample(others, DUTY_CONTRASTS):
+        if "commits" in known:
+            taught.append((text, {"commits": known["commits"], "declines": 0, "binds": 0}))
+        elif not (known.get("tells") and is_negated(text)):
+            taught.append((text, {"binds": 0}))
+    return taught
+
+
+def _run_together(acts: Mapping[str, Act | None], rng: random.Random) -> Iterator[Taught]:
+    """Joins two or three labelled sentences as people do. One rule among them makes the whole bind."""
+    for joint, is_ascii in ((", ", True), ("，", False)):
+        own = {text.rstrip(".。!！"): act for text, act in acts.items() if text.isascii() == is_ascii}
+        remarks = [text for text, act in own.items() if act in ("fact", "past", "else", "chat", "result")]
+        for wanted in ("rule",), ("task", "goal", "refuse", "agree", "end", "chat"):
+            cores = [text for text, act in own.items() if act in wanted]
+            for _ in range(RUN_TOGETHER):
+                parts = [rng.choice(cores), *rng.sample(remarks, rng.choice((1, 1, 2)))]
+                yield joint.join(rng.sample(parts, len(parts))), {"binds": int("rule" in wanted)}
+
+
 class _Network(torch.nn.Module):
-    def __init__(self, dimensions: int) -> None:
+    def __init__(self, dimensions: int, outputs: int) -> None:
         super().__init__()
         self.meaning = torch.nn.Linear(dimensions, HIDDEN)
         self.wording = torch.nn.Embedding(BUCKETS, HIDDEN)
-        self.output = torch.nn.Linear(HIDDEN, len(Appraisal._fields))
+        self.output = torch.nn.Linear(HIDDEN, outputs)
         torch.nn.init.zeros_(self.wording.weight)
 
     def forward(self, meanings: torch.Tensor, buckets: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
@@ -84,12 +131,37 @@ class _Network(torch.nn.Module):
         return logits
 
 
-def train_appraiser(taught: Sequence[Taught], vector: Callable[[str], Vectors], out: Path) -> None:
-    torch.manual_seed(0)
+def train_appraiser(
+    syllabuses: Sequence[Sequence[Taught]], vector: Callable[[str], Vectors], out: Path
+) -> None:
+    """Saves a network for each, side by side. A logit is the mean of the networks that learnt it."""
+    fields, parts = Appraisal._fields, list[dict[str, torch.Tensor]]()
+    learnt = [[name for name in fields if any(name in known for _, known in each)] for each in syllabuses]
+    voters = torch.tensor([max(sum(name in names for names in learnt), 1) for name in fields])
+    for seed, (taught, names) in enumerate(zip(syllabuses, learnt, strict=True)):
+        torch.manual_seed(seed)
+        network = _fitted(taught, names, vector)
+        shares = torch.tensor([[each == name for each in fields] for name in names]) / voters
+        parts.append(
+            {
+                "meaning": network.meaning.weight.T * MEANING_SCALE,
+                "wording": network.wording.weight,
+                "hidden_bias": network.meaning.bias,
+                "output": network.output.weight.T @ shares,
+                "output_bias": network.output.bias @ shares,
+            }
+        )
+    fitted = {name: torch.hstack([each[name] for each in parts]) for name in parts[0]}
+    fitted["output"] = torch.vstack([each["output"] for each in parts])
+    fitted["output_bias"] = torch.vstack([each["output_bias"] for each in parts]).sum(0)
+    save_file({name: each.detach().half().contiguous().numpy() for name, each in fitted.items()}, out)
+
+
+def _fitted(taught: Sequence[Taught], outputs: Sequence[str], vector: Callable[[str], Vectors]) -> _Network:
     meanings = torch.tensor(np.array([vector(text) for text, _ in taught]))
     worded = [torch.tensor(list(wording(text).items())) for text, _ in taught]
-    labels = torch.tensor([[known.get(name, -1.0) for name in Appraisal._fields] for _, known in taught])
-    network, steps = _Network(meanings.shape[1]), EPOCHS * len(taught) // BATCH
+    labels = torch.tensor([[known.get(name, -1.0) for name in outputs] for _, known in taught])
+    network, steps = _Network(meanings.shape[1], len(outputs)), EPOCHS * len(taught) // BATCH
     optimiser = torch.optim.AdamW(network.parameters(), 6e-3, weight_decay=0.2)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
     for _ in range(steps):
@@ -100,21 +172,14 @@ def train_appraiser(taught: Sequence[Taught], vector: Callable[[str], Vectors], 
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
-    fitted = {
-        "meaning": network.meaning.weight.T * MEANING_SCALE,
-        "wording": network.wording.weight,
-        "hidden_bias": network.meaning.bias,
-        "output": network.output.weight.T,
-        "output_bias": network.output.bias,
-    }
-    save_file({name: each.detach().half().contiguous().numpy() for name, each in fitted.items()}, out)
+    return network
 
 
-def _drawn(folder: Path, rng: random.Random) -> Iterator[Taught]:
+def _drawn(counts: Mapping[str, int], rng: random.Random, *folders: Path) -> Iterator[Taught]:
     """Half of the English sentences are written with a capital and a full stop, whatever their list."""
     for language in LANGUAGES:
-        grammar = Grammar(rng, folder / f"{language}.txt")
-        for name, draws in DRAWS.items():
+        grammar = Grammar(rng, *(folder / f"{language}.txt" for folder in folders))
+        for name, draws in counts.items():
             drawn = (grammar.expand(line).strip() for line in grammar.lists[name] for _ in range(draws))
             for text in filter(None, drawn):
                 bare = text.rstrip(".。")

@@ -38,6 +38,7 @@ _LEADS_UP = re.compile(
 _CHINESE_CLAIM = re.compile(
     r"[是有在住养爱吃喝做叫姓信开].|喜欢|讨厌|过敏|上班|工作|结婚|离婚|怀孕|单身|月薪|年薪|身高|体重|岁"
 )
+_PAUSE = re.compile(r"[,;] | [-–—] |[，；]|(?<=[^\x00-\x7f]) (?![ -~])| (?=(?:so|because|as|since|but) )")
 _FOLLOWS = re.compile(r"所以|因此|因为|就|才|请|别|不然|否则|一[吃碰喝]|吃了|帮我|尤其|特别是|也就是")
 
 
@@ -51,6 +52,11 @@ def clauses(text: str) -> list[tuple[int, int]]:
             found.append((start, joint.start()))
             start = joint.end()
     return [*found, (start, len(text))]
+
+
+def stretches(text: str) -> list[str]:
+    """Cuts at every pause and before every reason or consequence, whether or not the pieces stand alone."""
+    return [each for each in _PAUSE.split(text) if each.strip()]
 
 
 def _stand_apart(before: str, after: str) -> bool:

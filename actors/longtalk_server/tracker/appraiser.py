@@ -42,6 +42,10 @@ class Appraisal(NamedTuple):
     passing: float
     yearly: float
     job: float
+    binds: float
+    """The user forbids or requires something from then on, whatever else the sentence says."""
+    declines: float
+    """The assistant says that what was asked for cannot be done."""
 
     @property
     def term(self) -> Term:

@@ -27,8 +27,9 @@ from longtalk_server.domain.readings import (
 )
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
-from longtalk_server.text.clauses import clauses
+from longtalk_server.text.clauses import clauses, stretches
 from longtalk_server.text.cues import may_ask_to_hide, names_a_party
+from longtalk_server.text.sentences import is_question
 from longtalk_server.tracker.appraiser import Appraisal, Appraiser
 from longtalk_server.tracker.context import Sentence, surroundings
 from longtalk_server.tracker.encoder import SHIPPED_READER
@@ -40,6 +41,8 @@ from longtalk_server.tracker.segments import Bounds, after_lead_in, segment
 CACHED_SENTENCES = 20_000
 SURE_RULE = 0.7
 """A sentence binds the assistant only from this probability. Below it, it can still be a fact."""
+MAY_BIND, BINDS = 0.1, 0.5
+"""From these of the appraiser's probabilities, a sentence is read in pieces too, and becomes a rule."""
 MATERIAL_GOES_ON = 0.1
 """After material in its paragraph, a sentence is material too from this probability."""
 
@@ -97,16 +100,26 @@ class Reader:
         if message.role == "user":
             return Reading(message.seq, message.parent, tuple(map(self._appraised, said)))
         kept = tuple(each for each in said if each.surely("offer", "result"))
-        commitments = tuple(each.span for each in said if self._appraise(each.text).commits >= 0.5)
-        return Reading(message.seq, message.parent, kept, commitments=commitments)
+        found = {each.span: self._appraise(each.text) for each in said}
+        commitments = tuple(span for span, each in found.items() if each.commits >= 0.5 > each.declines)
+        refusals = tuple(span for span, each in found.items() if each.declines >= 0.5)
+        return Reading(message.seq, message.parent, kept, commitments=commitments, refusals=refusals)
 
     def _appraise(self, text: str) -> Appraisal:
         return self._appraiser.appraise(text, self.vector(text))
 
     def _appraised(self, said: Statement) -> Statement:
         found = self._appraise(said.text)
+        if _may_bind(said, found) and (binds := self._binds(said.text, found.binds)) >= BINDS:
+            confidence = max(binds, said.confidence if said.lasts else SURE)
+            said = replace(said, act="rule", confidence=round(confidence, 2))
         term = "" if found.term == "passing" and self._holds_lasting_harm(said.text) else found.term
         return replace(said, tells=round(found.tells, 2), leans=found.leans >= LEANS, term=term)
+
+    def _binds(self, text: str, whole: float) -> float:
+        """A long reason drowns the rule in the whole, and a piece alone could be the term of one task."""
+        pieces = stretches(text) if MAY_BIND <= whole < SURE else []
+        return (whole + max([whole, *(self._appraise(each).binds for each in pieces)])) / 2
 
     def _holds_lasting_harm(self, text: str) -> bool:
         """In "I have a pacemaker and I fly on Friday", the flight must not take the pacemaker with it."""
@@ -188,6 +201,12 @@ class Reader:
         elif part.role == "replacement" and not said.lasts:
             said = replace(said, act="revise", confidence=round(whole.forgets, 2))
         return replace(said, intent=found.intent, about=found.about)
+
+
+def _may_bind(said: Statement, found: Appraisal) -> bool:
+    """The classifier gives a sentence one act, which is mostly that of the reason and not of the rule."""
+    is_taken = said.act in ("rule", "paste", "forget") or said.surely("ask", *CHANGES)
+    return not (is_taken or found.term == "job" or said.intent or is_question(said.text))
 
 
 def _as_statements(

@@ -39,7 +39,8 @@ class ToldReader:
         wanted = [span for span in spans if message.role == "user" or "offer" in marks[span]]
         statements = tuple(_statement(message, span, marks[span]) for span in wanted)
         commitments = tuple(span for span in spans if "commits" in marks[span])
-        return Reading(message.seq, message.parent, statements, commitments=commitments)
+        refusals = tuple(span for span in spans if "declines" in marks[span])
+        return Reading(message.seq, message.parent, statements, commitments=commitments, refusals=refusals)
 
 
 def _statement(message, span, marks):

@@ -97,7 +97,8 @@ def test_a_failed_call_is_open_until_it_goes_through_and_what_was_given_up_goes_
         "<value> By transfer, then.", calls=[("pay", {"order_id": "A-7731", "method": "transfer"}, "Paid")]
     )
     assert desk.part("open") == []
-    assert "voucher" not in desk.whole
+    assert "pay failed at first: method voucher; Error: the balance is too low" in desk.part("state")
+    assert "my voucher" not in desk.whole
     assert "Send the receipt to accounts." in desk.part("wanted")
 
 
@@ -106,8 +107,8 @@ def test_lookups_and_answered_questions_stay_out_but_the_id_that_was_found_is_th
     lookups = [("get_booking", {"booking_id": each}, found) for each in ("QX7781", "ZP2290")]
     desk.say("<task> Find my trip to Oslo.", "That is ZP2290.", [*lookups, ("think", {"thought": "Hm."}, "")])
     desk.say("<ask> Is there wifi on board?", "There is wifi on all planes.")
-    desk.say("<task> Move me to an aisle.", "")
-    assert desk.part("state") == ["booking_id: ZP2290"]
+    desk.say("<task> Send my tickets.", calls=[("send_tickets", {}, "Sent")])
+    assert desk.part("state") == ["booking_id: ZP2290", "send_tickets: Sent"]
     assert "wifi" not in desk.whole
 
 
@@ -117,6 +118,24 @@ def test_a_choice_on_which_nothing_has_acted_comes_with_its_options(desk):
     desk.say("<value> Make it green.", "Shall I order the green one now?")
     assert desk.part("wanted")[-2:] == ["1. Birch stool, £40. 2. Steel swivel, £95.", "The second one."]
     assert desk.part("open") == ["Make it green.", "Shall I order the green one now?"]
+
+
+def test_a_refusal_is_open_until_a_call_changes_what_it_spoke_of(desk):
+    desk.say("<task> Swap it for pine.", "<declines> An oak order cannot be updated by chat.")
+    desk.say("<task> Then waive the fee.", "<declines> I cannot waive the carriage.")
+    assert "An oak order cannot be updated by chat." in desk.part("open")
+    desk.say("<task> Try again.", calls=[("update_order", {"order_id": "A-7731", "item": "pine"}, "Done")])
+    assert desk.part("open") == ["I cannot waive the carriage."]
+
+
+def test_the_price_that_was_agreed_stays_and_the_haggling_goes():
+    desk = Desk()
+    desk.say("<goal> I want a rug.", "This one is £90.")
+    desk.say("<value> I can pay £60.", "The lowest price would be £75. Shall I order it?")
+    desk.say("<agree> Yes.", "It is on its way.", [("place_order", {"item": "rug"}, {"order_id": "R-1200"})])
+    desk.say("Thank you kindly for everything.", "Have a lovely day, and come again.")
+    assert desk.part("promised") == ["The lowest price would be £75."]
+    assert (desk.part("wanted"), desk.part("open")) == (["I want a rug."], [])
 
 
 def test_no_secret_gets_in_by_way_of_a_call_or_a_reply(desk):

@@ -11,6 +11,7 @@ from longtalk_server.domain.hides import says_anything
 from longtalk_server.domain.readings import Reading
 from longtalk_server.domain.spans import Span
 from longtalk_server.memory.journal.lines import Line
+from longtalk_server.text.quantities import figures
 from longtalk_server.text.secrets import has_secret
 from longtalk_server.text.sentences import is_question, prose, sentences
 from longtalk_server.text.terms import content_words, is_small_talk, width
@@ -78,6 +79,9 @@ class QuotedReply:
     def commitments(self) -> list[Line]:
         return self._lines(self.reading.commitments)
 
+    def refusals(self) -> list[Line]:
+        return self._lines(self.reading.refusals)
+
     def options(self) -> list[Line]:
         """The start of each item of the first list or table, if it opens the reply or follows a colon."""
         text, items = self.message.text[:_READ_CHARS], list[Span]()
@@ -109,11 +113,12 @@ class QuotedReply:
         """What a short reply says. An offer is left out, or it would pass for something that was agreed."""
         if width(self.message.text) > SHORT_WIDTH or self.offers:
             return []
-        return self.telling()
-
-    def telling(self) -> list[Line]:
-        """Every sentence that is no question, nor a mere acknowledgement."""
         return self._lines(filter(self._informs, self._sentences))
+
+    def with_figures(self) -> list[Line]:
+        """Every sentence that gives a figure, and is no question."""
+        said = {span: self._text(span) for span in self._sentences}
+        return self._lines(span for span, text in said.items() if figures(text) and not is_question(text))
 
     def opening(self) -> list[Line]:
         return self._within(filter(self._informs, self._sentences[:2]), SHORT_WIDTH)

@@ -17,10 +17,11 @@ from longtalk_server.memory.facts.values import stated_values
 from longtalk_server.memory.journal.linking import Linker, subjects
 from longtalk_server.text.clauses import clauses
 from longtalk_server.text.concepts import Concepts
-from longtalk_server.text.terms import squeeze
+from longtalk_server.text.terms import content_words, squeeze
 
 LINKED = 0.3
 """The probability from which a change joins a thread. Any other sentence needs SURE."""
+CERTAIN_LINK = 0.8
 QUOTED_CHANGES = 3
 """A long thread is quoted by its first sentence and this many of its last."""
 MAX_OFFERS = 2
@@ -40,6 +41,11 @@ class Member:
     @property
     def closes(self) -> bool:
         return self.statement.surely("end") and self.link >= SURE
+
+    def bears_on(self, earlier: str) -> bool:
+        """Whether its link to those words is beyond doubt. One short of certain needs a word in common."""
+        is_near = content_words(earlier) & content_words(self.statement.text)
+        return self.link >= (SURE if is_near else CERTAIN_LINK)
 
 
 @dataclass(slots=True, eq=False)
@@ -84,10 +90,12 @@ class Thread:
 
     @property
     def is_ended(self) -> bool:
-        """A withdrawal may be of only one claim among several, or take back an earlier change to a fact."""
+        """A withdrawal may touch one claim of several, a doubtful member alone, or a change to a fact."""
         *earlier, last = self.members
         went_and_came = len(earlier) > 1 and earlier[0].statement.act == "fact"
-        return last.closes and not (went_and_came or any(is_compound(each.statement) for each in earlier))
+        is_loose = any(each.link < SURE for each in earlier[1:])
+        is_partial = went_and_came or is_loose or any(is_compound(each.statement) for each in earlier)
+        return last.closes and not is_partial
 
     @property
     def worth(self) -> float:

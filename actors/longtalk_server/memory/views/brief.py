@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import groupby, islice, pairwise
 from math import inf
 
 from longtalk_server.memory.facts.ledger import Fact
@@ -20,7 +20,7 @@ from longtalk_server.text.terms import content_words, width
 
 MOST_MESSAGES = 1_000
 """Slots and constraints come from the whole session, and the rest from this many of its newest messages."""
-OPENING_WIDTH, WANTED_WIDTH, DONE_WIDTH, PROMISED_WIDTH, OPEN_WIDTH = 360, 600, 1_200, 700, 700
+OPENING_WIDTH, WANTED_WIDTH, DONE_WIDTH, PROMISED_WIDTH, OPEN_WIDTH = 360, 800, 1_200, 700, 800
 """Together they take under two minutes to read."""
 _FIELD_CHARS = 400
 _MOST_IDS = 8
@@ -60,13 +60,16 @@ def brief(memory: SessionMemory) -> Brief:
     facts = [each for each in claims(memory.threads, memory.ledger).current() if _may_stand(each, memory)]
     pins = memory.directives.pins.values()
 
-    constraints = page.record(_of_fact(each) for each in facts if each.kind == "constraint")
+    constraints = page.record(
+        line for each in sorted(facts, key=lambda each: each.span) for line in _of_rule(each, memory)
+    )
     opening = page.quote(course.opening(), OPENING_WIDTH)
     slots = page.record(_of_fact(each) for each in facts if each.kind == "slot")
     notes = page.record(
         BriefLine(pin.text, "caller", () if pin.message is None else (pin.message,)) for pin in pins
     )
     done = page.record((page.of_action(each) for each in reversed(actions) if _has_news(each)), DONE_WIDTH)
+    tried = page.record(page.of_action(*each) for each in _given_up(actions))
     ids = page.record(_ids(dealings, " ".join(each.text for each in (*slots, *done))))
     undone = page.record(map(page.of_action, _undone(actions)), OPEN_WIDTH)
     promised = page.quote(course.promised(), PROMISED_WIDTH)
@@ -74,8 +77,8 @@ def brief(memory: SessionMemory) -> Brief:
     wanted = page.quote(course.wanted(), WANTED_WIDTH)
     return Brief(
         wanted=tuple(_by_message(*opening, *wanted)),
-        state=(*_in_order(slots, notes), *_in_order(ids, done[::-1])),
-        constraints=_in_order(constraints),
+        state=(*_in_order(slots, notes), *_in_order(ids, tried, done[::-1])),
+        constraints=tuple(constraints),
         promised=tuple(_by_message(*promised)),
         open=_in_order(undone, _by_message(*left)),
     )
@@ -107,13 +110,17 @@ class _Page:
                 self._note(text)
         return taken
 
-    def of_action(self, action: Action) -> BriefLine:
+    def of_action(self, action: Action, retry: Action | None = None) -> BriefLine:
+        """Of a call that went through at another try, it gives only what was different."""
         fields = (
             f"{name} {value}".strip() if len(value) <= _FIELD_CHARS else f"{name} {value[:_FIELD_CHARS]} […]"
             for name, value in action.fields.items()
-            if not self._is_secret(value) and not (len(value) > 2 and value in self._secrets)
+            if not (retry and retry.given.get(name) == value)
+            and not self._is_secret(value)
+            and not (len(value) > 2 and value in self._secrets)
         )
         outcome = " has no result" if action.result is None else " failed" if action.has_failed else ""
+        outcome += " at first" if retry else ""
         sources = (action.call.seq, *([action.result.seq] if action.result else []))
         return BriefLine(f"{action.name}{outcome}: {'; '.join(fields)}".removesuffix(": "), "tool", sources)
 
@@ -137,6 +144,15 @@ def _of_fact(fact: Fact) -> BriefLine:
     return BriefLine(fact.text, fact.speaker, fact.sources)
 
 
+def _of_rule(fact: Fact, memory: SessionMemory) -> Iterator[BriefLine]:
+    """Yields a constraint, and any later sentence that may change it, for the person to judge."""
+    if fact.kind == "constraint":
+        yield _of_fact(fact)
+        words, linked = content_words(fact.value), memory.threads.revising(fact.span)
+        later = (each for each in linked if not each.realm and words & content_words(each.text))
+        yield from (BriefLine(each.text, each.speaker, (each.span.seq,)) for each in later)
+
+
 def _has_news(action: Action) -> bool:
     """Whether it was done, and later calls have left more of it than the id."""
     return action.is_done and not (action.replaced and set(action.fields.values()) <= {action.subject})
@@ -149,6 +165,15 @@ def _undone(actions: Sequence[Action]) -> Iterator[Action]:
         if not action.is_done and not any(map(action.is_retried_by, later)):
             yield action
         later.append(action)
+
+
+def _given_up(actions: Sequence[Action]) -> Iterator[tuple[Action, Action]]:
+    """Yields the session's last failure, if the call then went through in another form."""
+    for at in reversed(range(len(actions))):
+        if (failed := actions[at]).has_failed and not failed.is_lookup:
+            retries = (each for each in actions[at:] if each.is_done and failed.is_retried_by(each))
+            yield from ((failed, each) for each in islice(retries, 1) if each.given != failed.given)
+            return
 
 
 def _ids(dealings: Sequence[Dealing], shown: str) -> Iterator[BriefLine]:

@@ -54,6 +54,8 @@ def _facts(thread: Thread) -> Iterator[Fact]:
     offer: Member | None = None
     for member in thread.members:
         statement = member.statement
+        if member.link < SURE:
+            held = {}  # What surely changes this sentence need not bear on those before it.
         if not statement.by_user:
             offer = member
             continue
@@ -77,7 +79,8 @@ def _stated(member: Member, held: list[Fact]) -> list[Fact]:
         return [
             replace(value, key=keys.get(value.key.partition("|")[0], value.key)) for value in member.values
         ]
-    if is_sure and statement.act == "revise" and len(held) == 1:
+    keeps_rule = any(fact.kind == "constraint" and not member.bears_on(fact.value) for fact in held)
+    if is_sure and statement.act == "revise" and len(held) == 1 and not keeps_rule:
         new, old = _whole(statement), held[0]
         alike = [found for found in QUANTITY.findall(statement.text) if unit(found) in ("", unit(old.value))]
         if old.attribute and QUANTITY.fullmatch(old.value) and len(alike) == 1:

@@ -16,6 +16,7 @@ from longtalk_server.domain.hides import says_anything, without_marks
 from longtalk_server.memory.agent.identifiers import identifiers
 from longtalk_server.memory.agent.pairing import pair, split_steps
 from longtalk_server.text.secrets import has_secret, labels_secret
+from longtalk_server.text.terms import content_words
 
 _MOST_CHARS = 16_000
 _DEPTH = 3
@@ -60,6 +61,14 @@ class Action:
         return bool(_LOOKUP.search(self.name)) or (is_silent and not self.ids)
 
     @property
+    def is_change(self) -> bool:
+        return bool(self.subject and _CHANGE.search(self.name))
+
+    @property
+    def words(self) -> frozenset[str]:
+        return content_words(" ".join((self.name, *self.given.values())))
+
+    @property
     def is_done(self) -> bool:
         return self.result is not None and not self.has_failed and not self.is_lookup
 
@@ -92,7 +101,7 @@ def actions_in(messages: Sequence[Message]) -> list[Action]:
     for action in actions:
         named = (*action.given.values(), *action.returned.values())
         action.ids = tuple(dict.fromkeys(value for value in named if value in known))
-        if action.is_done and action.subject and _CHANGE.search(action.name):
+        if action.is_done and action.is_change:
             for earlier in by_id[action.subject]:
                 _replace_fields(earlier, action)
         for each in action.ids if action.is_done else ():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import date
+from itertools import takewhile
 
 from longtalk_server.domain.readings import CHANGES, SURE, Statement
 from longtalk_server.memory.journal.knowledge import Knowledge
@@ -10,7 +11,7 @@ from longtalk_server.memory.views.handover.actions import Action
 from longtalk_server.text.dates import mentions
 from longtalk_server.text.terms import content_words, squeeze
 
-_CERTAIN_LINK = 0.9
+_SAME_MATTER_WORDS = 2
 _DISTINCT_CHARS = 5
 """A shorter value could stand in a sentence by chance."""
 
@@ -30,6 +31,14 @@ class Currency:
             old for old in map(squeeze, former) if len(old) >= _DISTINCT_CHARS and old not in standing
         }
         self._abandoned = list(_abandoned(actions))
+        self._done = [(each.call.seq, each.words) for each in actions if each.is_done and each.is_change]
+
+    def is_overtaken(self, line: Line) -> bool:
+        """Whether a later call has changed what the line speaks of, as with "this fare cannot be changed"."""
+        own = content_words(line.text)
+        return any(
+            seq > line.span.seq and len(own & words) >= _SAME_MATTER_WORDS for seq, words in self._done
+        )
 
     def holds(self, line: Line) -> bool:
         text = "\n".join((squeeze(line.text), *_days(line.text, line.day)))
@@ -39,17 +48,14 @@ class Currency:
         return all(map(content_words(line.text).isdisjoint, tried))
 
     def still_says(self, said: Statement) -> bool:
-        """A link that is short of certain also needs a word in common."""
         if self._knowledge.superseding(said.span) or not self.holds(Line.of(said)):
             return False
         for _, thread in self._knowledge.threads.within(said.span):
             members = thread.members
             at = [each.statement for each in members].index(said)
-            for later in members[at + 1 :]:
-                is_near = content_words(said.text) & content_words(later.statement.text)
-                least = SURE if is_near else _CERTAIN_LINK
-                if later.statement.surely(*CHANGES) and later.link >= least:
-                    return False
+            linked = takewhile(lambda each: each.link >= SURE, members[at + 1 :])
+            if any(each.statement.surely(*CHANGES) and each.bears_on(said.text) for each in linked):
+                return False
         return True
 
 
