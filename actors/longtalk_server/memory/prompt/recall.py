@@ -32,6 +32,8 @@ from longtalk_server.text.terms import width
 
 MIN_ODDS_PER_TOKEN = 2.5e-5
 """The price of a token. A passage is quoted if its chance of being needed, per token, is higher."""
+SHOWN_PRICE = 3.0
+"""The price rises by up to so many times, the likelier it is that the prompt already holds what is needed."""
 WIDE_TEMPERATURE = 2.0
 """Scores are divided by this for a recap or a count, which many passages answer together."""
 MIN_EMPTY_CHANCE = 0.3
@@ -90,7 +92,10 @@ class Quoter:
         cuts = _CUT_DOWN if most_tokens <= _NARROW_TOKENS else 1
         if findings.section:
             self._add_section(taken, findings.section, int(allowed * SECTION_SHARE))
-        for at, chance, odds_per_token in self._by_worth(findings, most_tokens):
+        by_worth = self._by_worth(findings, most_tokens)
+        shown = (chance for at, chance, _ in by_worth[:CANDIDATES_KEPT] if in_prompt(candidates[at].passage))
+        price = MIN_ODDS_PER_TOKEN * (1 + SHOWN_PRICE * sum(shown))
+        for at, chance, odds_per_token in by_worth:
             candidate = candidates[at]
             options = self._options(findings.query, candidate.passage, at, cuts) if misfits < _MISFITS else ()
             # The gate speaks of what the prompt lacks, and a reminder repeats what it holds.
@@ -103,7 +108,7 @@ class Quoter:
                 verdicts[at] = LeftOut.NO_ROOM if findings.recall_share else LeftOut.NOT_NEEDED
             elif not _bears_on(findings, candidate, chance) and not in_prompt(candidate.passage):
                 verdicts[at] = LeftOut.UNRELATED
-            elif odds_per_token < MIN_ODDS_PER_TOKEN:
+            elif odds_per_token < price:
                 verdicts[at] = LeftOut.OUTRANKED
             elif not guard.quotable(candidate.passage):
                 verdicts[at] = LeftOut.NOT_ASKED_FOR
