@@ -5,7 +5,7 @@ move with the calendar come last, so that a new day changes only the end of the 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property, lru_cache
 from itertools import pairwise
@@ -58,7 +58,8 @@ class Editor:
             line for line in lines if _is_pending(line, newest) and not self.knowledge.standing_after(line)
         ]
         moved = {line.where for line in pending}
-        written = list(self.dated([line for line in lines if line.where not in moved]))
+        settled = replace(self, today=max(self.today, newest))  # A request may be dated before that day.
+        written = list(settled.dated([line for line in lines if line.where not in moved]))
         return [
             *([HEADING, *written] if written else []),
             *([PENDING, *self._pending(pending)] if pending else []),

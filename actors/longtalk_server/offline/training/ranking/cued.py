@@ -19,7 +19,9 @@ OF_REPLIES = 0.2
 """The assistant's lines are asked for this often, beside the user's."""
 
 
-def with_cued_trials(history: Script, frames: Sequence[str], asides: Sequence[str], rng: random.Random) -> Script:
+def with_cued_trials(
+    history: Script, frames: Sequence[str], asides: Sequence[str], rng: random.Random
+) -> Script:
     """A frame opens with u, a or n, for a line of the user, the assistant or a named speaker."""
     chats, trials = [list(chat) for chat in history.chats], list(history.trials)
     places = [(chat, at) for chat in chats[:-1] or chats for at in range(len(chat))]
