@@ -32,7 +32,7 @@ from longtalk_server.text.terms import width
 
 MIN_ODDS_PER_TOKEN = 2.5e-5
 """The price of a token. A passage is quoted if its chance of being needed, per token, is higher."""
-SHOWN_PRICE = 3.0
+SHOWN_PRICE = 2.0
 """The price rises by up to so many times, the likelier it is that the prompt already holds what is needed."""
 WIDE_TEMPERATURE = 2.0
 """Scores are divided by this for a recap or a count, which many passages answer together."""
