@@ -9,6 +9,7 @@ import typer
 from rich.progress import track
 
 from longtalk_server.llm.estimate import Estimate
+from longtalk_server.memory.facts.stances import SHIPPED_STANCES
 from longtalk_server.memory.search.fitted import RANKING_FILE, REQUESTS_FILE
 from longtalk_server.offline.appraisal import duties, syllabus, train_appraiser
 from longtalk_server.offline.training.corpora import read_corpora
@@ -22,6 +23,7 @@ from longtalk_server.offline.training.ranking.searches import searches
 from longtalk_server.offline.training.reader import train_reader
 from longtalk_server.offline.training.recipe import curriculum, train
 from longtalk_server.offline.training.screener import STEPS, train_screener
+from longtalk_server.offline.training.slots import fitting as slot_fitting
 from longtalk_server.offline.training.syllabus import Syllabus
 from longtalk_server.runtime.heads import SHIPPED_HEADS, save_heads
 from longtalk_server.runtime.ontology import load_concepts
@@ -94,6 +96,15 @@ def appraiser(data: Path, labelled: Path = Path("data/reader"), out: Path = SHIP
     first = syllabus(data, labelled)
     second = duties(first, labelled)  # It is learnt twice, since doubtful answers depend on the seed.
     train_appraiser((first, second, second), Tracker.load(TrackerSettings()).reader.vector, out)
+
+
+@app.command()
+def slots(data: Path, frames: Path = Path("data/slots"), out: Path = SHIPPED_STANCES) -> None:
+    """Train the slot reader."""
+    concepts = load_concepts()
+    dialogues = track(list(slot_fitting.curriculum(data, frames)), "Reading")
+    found = [example for each in dialogues for example in slot_fitting.examples(each, concepts)]
+    slot_fitting.train_stances(found, out)
 
 
 @app.command()

@@ -210,11 +210,20 @@ def unpin(scope: Scope, pin_id: str, *, request_id: str = "") -> Call[None]:
 
 
 def set_slot(
-    scope: Scope, attribute: str, value: str | None, *, entity: str = "", request_id: str = ""
+    scope: Scope,
+    attribute: str,
+    value: str | None,
+    *,
+    entity: str = "",
+    request_id: str = "",
+    restored: bool = False,
 ) -> Call[str]:
-    """Sets or corrects a slot. None empties it. Returns the id of the event."""
+    """Sets or corrects a slot. None empties it. Returns the id of the event.
+
+    A value must fit the schema's slot, unless it is `restored` from an export.
+    """
     request = pb.SetSlotRequest(
-        **_with_id(scope, request_id), entity=entity, attribute=attribute, value=value
+        **_with_id(scope, request_id), entity=entity, attribute=attribute, value=value, restored=restored
     )
     return Call("SetSlot", request, lambda response: response.event_id)
 

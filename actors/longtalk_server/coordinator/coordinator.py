@@ -23,14 +23,14 @@ from longtalk_server.coordinator.searching import READ_PATIENCE, Results, search
 from longtalk_server.coordinator.services import Services
 from longtalk_server.coordinator.stateless import answer_stateless, prompt_size, stateless_prompt
 from longtalk_server.coordinator.turn import Turn, when_free
+from longtalk_server.coordinator.working_set import WorkingSet
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.domain.events import Draft
 from longtalk_server.domain.spans import NOTES
 from longtalk_server.domain.times import TimeRange
-from longtalk_server.errors import OverloadedError, ReusedIdError, UnavailableError
+from longtalk_server.errors import ConflictError, OverloadedError, ReusedIdError, UnavailableError
 from longtalk_server.memory.building import build_prompt
 from longtalk_server.memory.prompt.snapshot import Prompt
-from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.views.audit import Audit, audit
 from longtalk_server.memory.views.brief import Brief, brief
 from longtalk_server.memory.views.tiers import Tiers, list_tiers
@@ -176,10 +176,10 @@ class Coordinator:
                 await catch_up_profile(self._services, Reach(notes.tenant, notes.user_id, across=True))
 
     async def tiers(self, scope: Scope) -> Tiers:
-        return await self._view(scope, list_tiers)
+        return await self._view(scope, lambda working: list_tiers(working.memory, working.carried()))
 
     async def brief(self, scope: Scope) -> Brief:
-        return await self._view(scope, brief)
+        return await self._view(scope, lambda working: brief(working.memory, working.carried()))
 
     async def omitted_pins(self, scope: Scope) -> tuple[int, ...]:
         with self.pool.use(scope) as live:
@@ -196,12 +196,12 @@ class Coordinator:
         return hidden
 
     async def audit(self, scope: Scope, samples: int, seed: int, period: TimeRange) -> Audit:
-        return await self._view(scope, lambda memory: audit(memory, samples, seed, period))
+        return await self._view(scope, lambda working: audit(working.memory, samples, seed, period))
 
     async def publish(self, scope: Scope) -> None:
         session = await asyncio.to_thread(self._store.sessions.require, scope)
-        with self.pool.use(scope) as live:
-            live.upkeep.publish(session.key)
+        with self.pool.use(scope) as live, suppress(ConflictError):  # Its job is then left to a worker.
+            await publish(live.actor, session.key)
 
     async def _publish_job(self, job: Job) -> bool:
         session = await asyncio.to_thread(self._store.sessions.by_key, job.session)
@@ -210,13 +210,13 @@ class Coordinator:
                 raise UnavailableError("The session's messages have not been read yet.")
         return True
 
-    async def _view(self, scope: Scope, view: Callable[[SessionMemory], T]) -> T:
+    async def _view(self, scope: Scope, view: Callable[[WorkingSet], T]) -> T:
         """Gives the indexer a moment, so that a caller who looks at memory sees what was just said."""
         session = await asyncio.to_thread(self._store.sessions.require, scope)
         with suppress(Exception):
             await asyncio.wait_for(self._services.indexer.index(session.key), _INSPECTION_WAIT_S)
         with self.pool.use(scope) as live:
-            return await live.actor.ask(lambda working: view(working.memory))
+            return await live.actor.ask(view)
 
     async def erase(
         self, scope: Scope, event_id: str | None, *, unused_since: float = math.inf, waits: bool = True

@@ -117,9 +117,8 @@ class SessionSource:
             for seq, draft in enumerate(() if self.is_turn else self.ask.drafts, working.session.version):
                 pending.append(draft.placed(seq, parent, datetime.now(UTC)))
                 parent = seq
-            return PromptRequest(
-                self.ask.instructions, pending, self.ask.widen
-            ), working.memory.history.newest
+            request = PromptRequest(self.ask.instructions, pending, self.ask.widen, working.carried())
+            return request, working.memory.history.newest
 
         await self.retrieval.catch_up(self.leaf)
         await self.retrieval.heed()

@@ -58,6 +58,10 @@ class WorkingSet:
         """Whether the path has had no turn yet."""
         return not self.memory.state.traces and self.memory.snapshot.through < 0
 
+    def carried(self) -> list[Fact]:
+        """Reads what the user's other sessions hold for the slots whose scope is the user."""
+        return self._store.user_slots.carried_into(self.session, self.memory.config.filler.user_keys)
+
     def borrow(self, lenders: set[str]) -> None:
         """Call it before text of those sessions is stored here, or goes to the model."""
         if new := lenders - self._lenders:

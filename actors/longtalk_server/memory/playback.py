@@ -16,6 +16,7 @@ from longtalk_server.domain.hides import Place, masked, masked_reading
 from longtalk_server.domain.readings import InContext, Reading
 from longtalk_server.domain.vectors import Vectors, as_stored
 from longtalk_server.memory.building import Building, Querying, build_prompt
+from longtalk_server.memory.facts.ledger import Fact, carried_from
 from longtalk_server.memory.journal.compaction import STEP_MESSAGES, Compaction
 from longtalk_server.memory.journal.entries import entries_of, lasting_sentences
 from longtalk_server.memory.journal.episodes import Episode, cut_episodes
@@ -86,7 +87,7 @@ class Playback:
 
     def prompt(self, pending: Sequence[Message] = (), *, widen: bool = False) -> Prompt:
         """Returns the prompt for the next reply. Like a server, it first heeds any request to forget."""
-        request = PromptRequest(self.instructions or Instructions(), pending, widen)
+        request = PromptRequest(self.instructions or Instructions(), pending, widen, self._carried())
         try:
             build_prompt(_PlayedSource(self, request)).send(None)
         except StopIteration as built:  # The source never waits, so no event loop is needed.
@@ -134,6 +135,15 @@ class Playback:
         self.memory.read(whole)
         self.memory.absorb(done.digest, done.facts)
         return done
+
+    def _carried(self) -> list[Fact]:
+        return [
+            carried_from(name, fact)
+            for key in self.memory.config.filler.user_keys
+            for name, other in self.user.sessions.items()
+            for fact in other.memory.ledger.live_under(key)
+            if other is not self and not self.user.logs.masks(name, fact.span.seq)
+        ]
 
     def _swap(self, snapshot: Snapshot) -> None:
         self.memory.swap(snapshot)

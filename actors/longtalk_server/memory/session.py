@@ -12,7 +12,7 @@ from longtalk_server.domain.readings import STANDING, Reading
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Vectors
 from longtalk_server.memory.facts.directives import Directives
-from longtalk_server.memory.facts.ledger import Fact, Ledger, corrected
+from longtalk_server.memory.facts.ledger import Fact, Ledger
 from longtalk_server.memory.facts.triples import triples
 from longtalk_server.memory.focus.discourse import CONTEXT_MESSAGES, DiscourseParser
 from longtalk_server.memory.focus.lookup import Lookup
@@ -60,6 +60,7 @@ class SessionMemory:
         self.directives = directives = Directives()
         self.state = state = PromptState(snapshot or Snapshot())
         self.digest = Digest()
+        self._slots = self.digest.slots
         self.journal = SessionJournal()
         self.editions: EditionWriter | None = None
         """What the last request saw of the user's journal. It is a cache, from which the next swap draws."""
@@ -115,12 +116,7 @@ class SessionMemory:
         self.threads.read(readings)
         if changed:
             self._cut_episodes(min(changed))
-        filler = self.config.filler
-        for reading in readings:
-            if reading.seq > self.digest.through and (message := self.history.get(reading.seq)):
-                before = None if message.parent is None else self.history.get(message.parent)
-                for fact in filler.fill(message, reading, filler.elicitation(before)):
-                    self.ledger.add(fact)
+        self._fill_slots()
 
     def add_vectors(self, spans: Sequence[Span], vectors: Vectors) -> None:
         self.archive.add_vectors(spans, vectors)
@@ -129,15 +125,16 @@ class SessionMemory:
     def direct(self, directive: Directive, pinned: Message | None = None) -> None:
         """Adds a pin or a correction. `pinned` is the message that a pin names, if it lies on this path."""
         if isinstance(directive, Correction):
-            self.ledger.correct(corrected(directive, self.config.concepts))
+            self.ledger.correct(self.config.filler.corrected(directive))
         self.directives.add(directive, pinned)
 
     def absorb(self, digest: Digest, facts: Iterable[Fact]) -> None:
         """Takes in a compaction of this path. Taking one in twice, or late, does no harm."""
-        for fact in (*facts, *digest.slots):
+        for fact in (*facts, *digest.slots.facts):
             self.ledger.add(fact)
         if digest.through > self.digest.through:
             self.digest = digest
+            self._refill_slots()
 
     def rewind(self, seq: int) -> bool:
         """Drops the messages after `seq`. If it cannot go so far back, it returns False and drops none."""
@@ -154,6 +151,7 @@ class SessionMemory:
         self.state.keep(lambda reply: reply <= seq)
         self.threads.rewind(seq)
         self._cut_episodes(seq + 1)
+        self._refill_slots()
         return True
 
     def swap(self, snapshot: Snapshot) -> None:
@@ -268,6 +266,19 @@ class SessionMemory:
             return []
         elsewhere = (*far.episodes, *(self.editions.journal.episodes if self.editions else ()))
         return [*self.journal.episodes, *{(each.session, each.first): each for each in elsewhere}.values()]
+
+    def _fill_slots(self) -> None:
+        """Goes on from the last message that slots were filled from, as far as messages have been read."""
+        filler, readings = self.config.filler, self.threads.readings
+        unfilled = self.history.after(self._slots.through) if filler.schema else ()
+        for message in takewhile(lambda each: each.seq in readings, unfilled):
+            self._slots, facts = filler.step(self._slots, message, readings[message.seq])
+            for fact in facts:
+                self.ledger.add(fact)
+
+    def _refill_slots(self) -> None:
+        self._slots = self.digest.slots
+        self._fill_slots()
 
     def _cut_episodes(self, changed: int) -> None:
         first, readings = self.journal.reopen(changed), self.threads.readings

@@ -24,6 +24,7 @@ from longtalk_server.store.search.vectors import VectorStore
 from longtalk_server.store.sessions import Sessions
 from longtalk_server.store.watching.feed import ChangeFeed
 from longtalk_server.store.watching.publications import Publications
+from longtalk_server.store.watching.user_slots import UserSlots
 from longtalk_server.store.withdrawal.adoption import adopt
 from longtalk_server.store.withdrawal.hides import Hides
 
@@ -49,6 +50,7 @@ class Store:
         self.episodes = Episodes(engine)
         self.changes = ChangeFeed(engine)
         self.publications = Publications(engine)
+        self.user_slots = UserSlots(engine)
         self.jobs = Jobs(engine)
         self.counters = Counters(engine)
         self.keys = Keys(engine)

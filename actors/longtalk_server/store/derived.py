@@ -24,7 +24,7 @@ from longtalk_server.store.sessions import Session, lock
 from longtalk_server.store.traces import unpack_trace
 from longtalk_server.store.watching.publications import enqueue_publish
 
-SNAPSHOT_FORMAT, DIGEST_FORMAT = 1, 2
+SNAPSHOT_FORMAT, DIGEST_FORMAT = 1, 3
 """Each kind has a format of its own, since `Explain` needs old snapshots and traces, and never a digest."""
 _TRACE_FORMATS = "1 zlib", "1"
 """The first is written. The first release wrote the second, and reads no other."""

@@ -1,5 +1,5 @@
 """The tables. `sessions`, `events`, `requests`, `hides`, `hidden_spans`, `handles`, `borrowings`, `images`,
-`pictures`, `feeds`, `changes`, `publications` and `api_keys` are permanent.
+`pictures`, `feeds`, `changes`, `publications`, `user_slots` and `api_keys` are permanent.
 
 Every write to a session first updates its row in `sessions`. That takes the lock which orders
 writers, on SQLite and PostgreSQL alike, and compares the epoch that the writer last saw. A write that also
@@ -331,6 +331,17 @@ publications = Table(  # What watchers have been told of each session.
     _session(),
     Column("version", Integer, nullable=False),  # raised by every write
     Column("body", LargeBinary, nullable=False),
+)
+
+user_slots = Table(  # Each session's values for the slots whose scope is the user.
+    "user_slots",
+    metadata,
+    _session(),
+    Column("name", String(32), primary_key=True),  # a hash of the slot's key and the value's source
+    Column("owner", String(32), nullable=False),
+    Column("said", Double, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("user_slots_by_owner", "owner", "name", "said"),
 )
 
 jobs = Table(

@@ -7,20 +7,15 @@ from uuid import uuid4
 from longtalk_server.contracts.decode import Context, Decoder, Generation, Sampling, Text
 from longtalk_server.domain.chat import ChatMessage, Json
 from longtalk_server.errors import InvalidError
-from longtalk_server.memory.journal.writing import Answer, Writer
-
-_STRUCTURED = {
-    "response_format": {
-        "type": "json_schema",
-        "json_schema": {"name": "notes", "strict": True, "schema": Answer.model_json_schema()},
-    }
-}
+from longtalk_server.memory.journal.writing import Answer, AnswerWithSlots, Writer
 
 
 class ModelWriter:
-    def __init__(self, decoder: Decoder) -> None:
+    def __init__(self, decoder: Decoder, *, has_slots: bool = False) -> None:
+        schema = (AnswerWithSlots if has_slots else Answer).model_json_schema()
+        wanted = {"type": "json_schema", "json_schema": {"name": "notes", "strict": True, "schema": schema}}
         self._decoder = decoder
-        self._structured = True
+        self._structured: Json = {"response_format": wanted}
 
     def blocking(self, tenant: str, session: str) -> Writer:
         """Returns a writer for another thread, which waits while this thread's event loop runs the model."""
@@ -35,10 +30,10 @@ class ModelWriter:
     async def write(self, context: Context, max_tokens: int) -> str:
         if self._structured:
             try:
-                return await self._generate(context, max_tokens, _STRUCTURED)
+                return await self._generate(context, max_tokens, self._structured)
             except InvalidError:
                 text = await self._generate(context, max_tokens, {})
-                self._structured = False  # The server took the same request without the schema.
+                self._structured = {}  # The server took the same request without the schema.
                 return text
         return await self._generate(context, max_tokens, {})
 

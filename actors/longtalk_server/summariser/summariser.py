@@ -28,7 +28,7 @@ class Summariser:
         self._config = config
         self._store = store
         self._tracker = tracker
-        self._model = ModelWriter(decoder) if decoder else None
+        self._model = ModelWriter(decoder, has_slots=bool(config.policy.slots)) if decoder else None
         self.worker = Worker(store.jobs, {"compact": self._step})
         # A model's compaction can take minutes, and a user's other session must not wait for that.
         self.profiler = Worker(store.jobs, {"profile": self._profile, "journal": self._journal})

@@ -173,7 +173,7 @@ class Upload:
                 value = slot.value if slot.HasField("value") else None
                 request_id = self._request_id("slot")
                 self._directive_ids[event.id] = self._session.set_slot(
-                    slot.attribute, value, entity=slot.entity, request_id=request_id
+                    slot.attribute, value, entity=slot.entity, request_id=request_id, restored=True
                 )
             case "head_moved" if self._follows_file or self._has_added:
                 self._move_head(event.head_moved.message_id)

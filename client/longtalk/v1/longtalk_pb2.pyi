@@ -1709,19 +1709,25 @@ class Slot(_message.Message):
 
     CURRENT_FIELD_NUMBER: _builtins.int
     SUPERSEDED_FIELD_NUMBER: _builtins.int
+    REQUESTED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def current(self) -> Global___Fact: ...
     @_builtins.property
     def superseded(self) -> _containers.RepeatedCompositeFieldContainer[Global___Fact]: ...
+    @_builtins.property
+    def requested(self) -> Global___Fact:
+        """Another value that was asked for since, and is not yet confirmed: its source ranks below the current one's."""
+
     def __init__(
         self,
         *,
         current: Global___Fact | None = ...,
         superseded: _abc.Iterable[Global___Fact] | None = ...,
+        requested: Global___Fact | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["current", b"current"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["current", b"current", "requested", b"requested"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["current", b"current", "superseded", b"superseded"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["current", b"current", "requested", b"requested", "superseded", b"superseded"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1741,6 +1747,9 @@ class Fact(_message.Message):
     DATE_FIELD_NUMBER: _builtins.int
     CONFIDENCE_FIELD_NUMBER: _builtins.int
     MESSAGE_IDS_FIELD_NUMBER: _builtins.int
+    RESOLVED_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """"constraint", "slot", "value", "decision", "suggestion" or "triple"."""
     entity: _builtins.str
@@ -1752,6 +1761,14 @@ class Fact(_message.Message):
     """Such as 2024-03-01, in the speaker's time zone."""
     confidence: _builtins.float
     """From 0 to 1."""
+    resolved: _builtins.str
+    """A slot's value as a program reads it: "2027-03-09", "14:30", "3000-4000 CNY", "<=500 USD", a listed value,
+    or a phone number's digits. Empty if there is no such form, or it is in doubt.
+    """
+    source: _builtins.str
+    """"caller", "tool" or "talk". A value never replaces one whose source comes earlier in this list."""
+    session_id: _builtins.str
+    """The user's other session that gave the value, if the slot's scope is the user. It then has no message ids."""
     @_builtins.property
     def message_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its sources. What a caller set has none."""
@@ -1767,10 +1784,13 @@ class Fact(_message.Message):
         date: _builtins.str = ...,
         confidence: _builtins.float = ...,
         message_ids: _abc.Iterable[_builtins.str] | None = ...,
+        resolved: _builtins.str = ...,
+        source: _builtins.str = ...,
+        session_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attribute", b"attribute", "confidence", b"confidence", "date", b"date", "entity", b"entity", "kind", b"kind", "message_ids", b"message_ids", "speaker", b"speaker", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attribute", b"attribute", "confidence", b"confidence", "date", b"date", "entity", b"entity", "kind", b"kind", "message_ids", b"message_ids", "resolved", b"resolved", "session_id", b"session_id", "source", b"source", "speaker", b"speaker", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -2347,6 +2367,7 @@ class SetSlotRequest(_message.Message):
     ENTITY_FIELD_NUMBER: _builtins.int
     ATTRIBUTE_FIELD_NUMBER: _builtins.int
     VALUE_FIELD_NUMBER: _builtins.int
+    RESTORED_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     user_id: _builtins.str
     request_id: _builtins.str
@@ -2358,6 +2379,8 @@ class SetSlotRequest(_message.Message):
     """Such as "batch size"."""
     value: _builtins.str
     """At most 2,000 characters. Leave it unset to empty the slot."""
+    restored: _builtins.bool
+    """The value comes from an export, so it is stored even if it does not fit today's schema."""
     def __init__(
         self,
         *,
@@ -2367,10 +2390,11 @@ class SetSlotRequest(_message.Message):
         entity: _builtins.str = ...,
         attribute: _builtins.str = ...,
         value: _builtins.str | None = ...,
+        restored: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "attribute", b"attribute", "entity", b"entity", "request_id", b"request_id", "session_id", b"session_id", "user_id", b"user_id", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "attribute", b"attribute", "entity", b"entity", "request_id", b"request_id", "restored", b"restored", "session_id", b"session_id", "user_id", b"user_id", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__value: _TypeAlias = _typing.Literal["value"]  # noqa: Y015
     _WhichOneofArgType__value: _TypeAlias = _typing.Literal["_value", b"_value"]  # noqa: Y015

@@ -323,7 +323,8 @@ class LongtalkServicer:
         raise NotImplementedError('Method not implemented!')
 
     def SetSlot(self, request, context):
-        """Sets, corrects or empties a slot, over whatever was said before. Its history stays findable.
+        """Sets, corrects or empties a slot. Until it is emptied, only another such call replaces the value.
+        A value that does not fit the schema's slot gets INVALID_ARGUMENT. Its history stays findable.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -85,7 +85,9 @@ class LongtalkStub:
     Unpin: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.UnpinRequest, _longtalk_pb2.UnpinResponse]
     """Takes a pin back."""
     SetSlot: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.SetSlotRequest, _longtalk_pb2.SetSlotResponse]
-    """Sets, corrects or empties a slot, over whatever was said before. Its history stays findable."""
+    """Sets, corrects or empties a slot. Until it is emptied, only another such call replaces the value.
+    A value that does not fit the schema's slot gets INVALID_ARGUMENT. Its history stays findable.
+    """
     ListUsers: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.ListUsersRequest, _longtalk_pb2.ListUsersResponse]
     """Lists the tenant's users, ordered by id. Sessions that name no user belong to none."""
     GetProfile: _grpc.UnaryUnaryMultiCallable[_longtalk_pb2.GetProfileRequest, _longtalk_pb2.GetProfileResponse]
@@ -174,7 +176,9 @@ class LongtalkAsyncStub(LongtalkStub):
     Unpin: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.UnpinRequest, _longtalk_pb2.UnpinResponse]  # type: ignore[assignment]
     """Takes a pin back."""
     SetSlot: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.SetSlotRequest, _longtalk_pb2.SetSlotResponse]  # type: ignore[assignment]
-    """Sets, corrects or empties a slot, over whatever was said before. Its history stays findable."""
+    """Sets, corrects or empties a slot. Until it is emptied, only another such call replaces the value.
+    A value that does not fit the schema's slot gets INVALID_ARGUMENT. Its history stays findable.
+    """
     ListUsers: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.ListUsersRequest, _longtalk_pb2.ListUsersResponse]  # type: ignore[assignment]
     """Lists the tenant's users, ordered by id. Sessions that name no user belong to none."""
     GetProfile: _aio.UnaryUnaryMultiCallable[_longtalk_pb2.GetProfileRequest, _longtalk_pb2.GetProfileResponse]  # type: ignore[assignment]
@@ -362,7 +366,9 @@ class LongtalkServicer(metaclass=_abc_1.ABCMeta):
         request: _longtalk_pb2.SetSlotRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_longtalk_pb2.SetSlotResponse, _abc.Awaitable[_longtalk_pb2.SetSlotResponse]]:
-        """Sets, corrects or empties a slot, over whatever was said before. Its history stays findable."""
+        """Sets, corrects or empties a slot. Until it is emptied, only another such call replaces the value.
+        A value that does not fit the schema's slot gets INVALID_ARGUMENT. Its history stays findable.
+        """
 
     @_abc_1.abstractmethod
     def ListUsers(

@@ -1,9 +1,7 @@
-"""What is read from one message: rules, values and the operator's slots."""
+"""What is read from one message: rules and values."""
 
 import pytest
-from pydantic import ValidationError
 
-from longtalk_server.memory.facts.slots import SlotSpec
 from memory.talk import Talk
 
 
@@ -72,40 +70,3 @@ def test_a_correction_of_something_else_supersedes_nothing():
     for text in "The budget is $300.", "We need chairs.", "Actually, make it 12.":
         talk.say(text)
     assert talk.slots()["budget: $300"] == []
-
-
-SCHEMA = (
-    SlotSpec(name="address", cues=("地址",)),
-    SlotSpec(name="budget", type="money", cues=("spend", "预算")),
-    SlotSpec(name="delivery", type="date", cues=("deliver", "arrive")),
-    SlotSpec(name="plan", values=("Basic", "Premium")),
-    SlotSpec(name="order", pattern=r"\b(ORD-\d+)"),
-)
-
-
-@pytest.mark.parametrize(
-    ("question", "answer", "slots"),
-    [
-        ("Hello.", "I can spend $250 on ORD-77.", {"budget: $250", "order: ORD-77"}),
-        ("Hello.", "My address is 12 Elm Street, Leeds.", {"address: 12 Elm Street, Leeds"}),
-        ("你好。", "预算三万左右。", {"budget: 三万"}),
-        ("What is your address?", "It's 4 Mill Lane.", {"address: 4 Mill Lane"}),
-        ("What is your address?", "Why do you need it?", set()),
-        ("When should it arrive?", "On March 3rd.", {"delivery: March 3rd"}),
-        ("Shall I deliver it tomorrow?", "Yes, that works.", {"delivery: tomorrow"}),
-        ("Basic or Premium?", "Yes.", set()),
-        ("Which one?", "Premium, not Basic.", {"plan: Premium"}),
-        ("Hello.", "The lamp cost $40.", {"The lamp cost $40."}),
-    ],
-)
-def test_the_operators_slots_are_filled_from_cues_answers_and_agreement(question, answer, slots):
-    talk = Talk(slots=SCHEMA)
-    talk.say("Hi.", question)
-    talk.say(answer)
-    assert set(talk.slots()) == slots
-
-
-@pytest.mark.parametrize("fields", [{"pattern": "("}, {"pattern": "a", "values": ["a"]}, {"cues": [" "]}])
-def test_a_bad_slot_is_refused(fields):
-    with pytest.raises(ValidationError):
-        SlotSpec(name="x", **fields)

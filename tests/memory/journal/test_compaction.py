@@ -6,6 +6,7 @@ import re
 import msgspec
 import pytest
 
+from longtalk_server.memory.facts.slots import SlotSpec
 from longtalk_server.memory.journal.compaction import Digest
 from longtalk_server.memory.journal.writing import CompactionError
 from memory.talk import Talk
@@ -55,6 +56,26 @@ def test_a_models_lines_are_kept_if_they_are_supported_and_add_to_the_quotations
         (talk.log[2].text, (4,)),
         ("Trams run past the venue.", (6,)),
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "is_kept"),
+    [
+        ("We landed on Ravenna in the end.", "Ravenna", True),
+        ("We landed on Ravenna in the end.", "Rimini", False),
+        ("Is Ravenna nice in May?", "Ravenna", False),
+        ("We are not going to Ravenna.", "Ravenna", False),
+    ],
+)
+def test_a_model_gets_the_schema_and_its_values_are_checked_against_their_source(text, value, is_kept):
+    def writer(prompt, max_tokens):
+        assert "- destination (text)" in prompt[0].content
+        return json.dumps({"summary": [], "slots": [{"message": 0, "slot": "destination", "value": value}]})
+
+    talk = Talk(summarises=False, writer=writer, slots=(SlotSpec(name="destination"),))
+    talk.say(text)
+    talk.compact()
+    assert [each.value for each in talk.memory.ledger.current() if each.kind == "slot"] == [value] * is_kept
 
 
 def test_a_model_can_make_a_note_of_the_users_own_sentence_and_of_nothing_else():

@@ -35,6 +35,9 @@ class Citer:
     def fact(self, fact: Fact) -> pb.Fact:
         return pb.Fact(
             kind=fact.kind,
+            source=fact.source,
+            session_id=fact.session,
+            resolved=fact.resolved,
             entity=fact.entity,
             attribute=fact.attribute,
             value=fact.value,
@@ -45,7 +48,8 @@ class Citer:
         )
 
     def slot(self, slot: Slot) -> pb.Slot:
-        return pb.Slot(current=self.fact(slot.current), superseded=map(self.fact, slot.history))
+        current, requested = self.fact(slot.current), self.fact(slot.requested) if slot.requested else None
+        return pb.Slot(current=current, superseded=map(self.fact, slot.history), requested=requested)
 
     def line(self, line: Line | BriefLine) -> pb.SummaryLine:
         return pb.SummaryLine(text=line.text, speaker=line.speaker, message_ids=self.ids(line.sources))
@@ -53,7 +57,7 @@ class Citer:
 
 def memory(store: Store, scope: Scope, tiers: Tiers) -> pb.GetMemoryResponse:
     triples = tiers.triples[-_MOST_TRIPLES:]
-    slots = [fact for slot in tiers.constraints + tiers.slots for fact in (slot.current, *slot.history)]
+    slots = [fact for slot in tiers.constraints + tiers.slots for fact in slot.facts]
     cited: list[Fact | Line | Entity] = [*slots, *triples, *tiers.summary, *tiers.entities]
     pinned = [seq for pin in tiers.pins for seq in (pin.seq, pin.message) if seq is not None]
     seqs = [*tiers.window, *pinned, *(seq for each in cited for seq in each.sources)]

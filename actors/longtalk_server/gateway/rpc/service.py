@@ -7,6 +7,7 @@ straight to the store, with which a coordinator catches up before every turn.
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, suppress
+from functools import cached_property
 
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.contracts.coordinator import Ask, Coordinating, Erased, Finished, TurnEvent
@@ -19,7 +20,9 @@ from longtalk_server.gateway.rpc.metrics import Metrics
 from longtalk_server.gateway.rpc.status import ErrorStatus, status_of
 from longtalk_server.gateway.rpc.tracing import TurnSpans
 from longtalk_server.gateway.rpc.users import UserCalls
+from longtalk_server.memory.facts.filling import SlotFiller
 from longtalk_server.runtime.fairness import Lanes
+from longtalk_server.runtime.ontology import load_concepts
 from longtalk_server.runtime.worker import detached
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
@@ -43,6 +46,11 @@ class Service(UserCalls):
         self.coordinator = coordinator
         self.is_stopping: Callable[[], bool] = lambda: False
         self._publishing = set[asyncio.Task[None]]()
+
+    @cached_property
+    def _filler(self) -> SlotFiller:
+        memory = self.settings.memory
+        return SlotFiller(memory.slots, load_concepts(memory.ontologies))
 
     async def is_ready(self) -> bool:
         try:
@@ -187,20 +195,22 @@ class Service(UserCalls):
         return pb.UnpinResponse()
 
     async def set_slot(self, tenant: str, request: pb.SetSlotRequest) -> pb.SetSlotResponse:
-        slot = (
-            inbound.identifier("entity", request.entity.strip()),
-            inbound.identifier("attribute", request.attribute.strip(), required=True),
-            inbound.text("value", request.value, inbound.MAX_NOTE_CHARS)
-            if request.HasField("value")
-            else None,
-        )
+        entity = inbound.identifier("entity", request.entity.strip())
+        attribute = inbound.identifier("attribute", request.attribute.strip(), required=True)
+        is_set = request.HasField("value")
+        value = inbound.text("value", request.value, inbound.MAX_NOTE_CHARS) if is_set else None
+        if value and self.settings.memory.slots and not request.restored:
+            await asyncio.to_thread(lambda: self._filler.check_fits(entity, attribute, value))
+        slot = entity, attribute, value
         receipt = await asyncio.to_thread(
             self.store.requests.correct, inbound.repeatable(tenant, request, *slot), *slot
         )
-        self._publish_soon(inbound.scope(tenant, request))
+        publishing = self._publish_soon(inbound.scope(tenant, request))
+        if any(spec.scope == "user" for spec in self.settings.memory.slots):
+            await asyncio.shield(publishing)  # The user's next session must have the value.
         return pb.SetSlotResponse(event_id=receipt.ids[0])
 
-    def _publish_soon(self, scope: Scope) -> None:
+    def _publish_soon(self, scope: Scope) -> asyncio.Task[None]:
         """The write has queued a job. This only spares watchers the wait for it, so it may fail."""
 
         async def ask() -> None:
@@ -209,6 +219,7 @@ class Service(UserCalls):
 
         self._publishing.add(task := detached(ask()))
         task.add_done_callback(self._publishing.discard)
+        return task
 
     async def watch(
         self, tenant: str, request: pb.WatchRequest, headers: Mapping[str, str] | None = None

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import date, datetime
-from typing import Literal
+from typing import Literal, get_args
 
 from longtalk_server.domain.events import Correction
 from longtalk_server.domain.spans import Span
@@ -18,6 +18,10 @@ from longtalk_server.text.terms import squeeze
 
 FactKind = Literal["constraint", "slot", "value", "decision", "suggestion", "triple"]
 """A slot is in the operator's schema or was set by the caller; a value is any other that the user gave."""
+
+Source = Literal["talk", "tool", "caller"]
+"""From the lowest rank to the highest."""
+_RANKS: tuple[Source, ...] = get_args(Source)
 
 MAX_FACTS = 20_000
 _COMMON = 200
@@ -43,22 +47,45 @@ class Fact:
     speaker: str
     when: datetime
     confidence: float
+    source: Source = "talk"
+    resolved: str = ""
+    """A slot's value as a program reads it, such as a day, if that is beyond doubt."""
+    session: str = ""
+    """The user's other session from which a slot's value was carried over. It then names no sources."""
 
     @property
     def day(self) -> date:
         return self.when.date()
 
     @property
+    def title(self) -> str:
+        return " ".join(filter(None, (self.entity, self.attribute)))
+
+    @property
     def text(self) -> str:
-        name = " ".join(filter(None, (self.entity, self.attribute)))
-        return f"{name}: {self.value}" if name else self.value
+        return f"{self.title}: {self.value}" if self.title else self.value
 
     @property
     def is_slot(self) -> bool:
         return self.kind not in ("suggestion", "triple")
 
     def agrees_with(self, other: "Fact") -> bool:
-        return squeeze(self.value).replace(",", "") == squeeze(other.value).replace(",", "")
+        if self.resolved and other.resolved:
+            return self.resolved == other.resolved
+        return _bare(self.value) == _bare(other.value)
+
+    def restates(self, other: "Fact") -> bool:
+        """Whether it agrees, or gives a part of the other's words, as a street does of an address."""
+        is_part = len(self.value) > 3 and _bare(self.value) in _bare(other.value)
+        return self.agrees_with(other) or (is_part and not (self.resolved and other.resolved))
+
+
+def carried_from(session: str, fact: Fact) -> Fact:
+    return replace(fact, session=session, span=Span(-1, 0, 0), sources=())
+
+
+def _bare(value: str) -> str:
+    return squeeze(value).replace(",", "")
 
 
 def key_of(entity: str, attribute: str, concepts: Concepts) -> str:
@@ -90,11 +117,15 @@ def corrected(correction: Correction, concepts: Concepts) -> Fact:
         speaker="caller",
         when=correction.received,
         confidence=1.0,
+        source="caller",
     )
 
 
 class Ledger:
-    """Facts by key, by message and by term. Past its cap it forgets triples first, the oldest first."""
+    """Facts by key, by message and by term. Past its cap it forgets triples first, the oldest first.
+
+    A value never replaces one whose source ranks higher. It stands beside that as *requested*.
+    """
 
     def __init__(self, facts: Iterable[Fact] = ()) -> None:
         self._reset(facts)
@@ -109,9 +140,11 @@ class Ledger:
 
     def _reset(self, facts: Iterable[Fact]) -> None:
         self._by_key: defaultdict[str, list[Fact]] = defaultdict(list)
+        self._held: dict[str, list[Fact]] = {}
+        self._requested: dict[str, Fact] = {}
         self._by_seq: defaultdict[int, list[Fact]] = defaultdict(list)
         self._by_term: defaultdict[str, set[str]] = defaultdict(set)
-        self._known: set[tuple[str, Span]] = set()
+        self._known: set[tuple[str, Span, str, Source]] = set()
         for fact in facts:
             self.add(fact)
 
@@ -120,10 +153,14 @@ class Ledger:
 
     def add(self, fact: Fact) -> None:
         """Adding a fact again changes nothing."""
-        if (fact.key, fact.span) in self._known:
+        if (identity := (fact.key, fact.span, fact.session, fact.source)) in self._known:
             return
-        self._known.add((fact.key, fact.span))
+        self._known.add(identity)
         self._by_key[fact.key] = _in_order([*self._by_key[fact.key], fact])
+        self._held[fact.key], requested = _by_rank(self._by_key[fact.key])
+        self._requested.pop(fact.key, None)
+        if requested:
+            self._requested[fact.key] = requested
         self._by_seq[fact.span.seq].append(fact)
         for term in _key_terms(fact.key):
             self._by_term[term].add(fact.key)
@@ -139,25 +176,40 @@ class Ledger:
         return self._by_seq.get(seq, [])
 
     def current(self) -> list[Fact]:
-        """The newest fact under each key, newest first."""
-        newest = (facts[-1] for facts in self._by_key.values())
-        return sorted(newest, key=lambda fact: fact.span, reverse=True)
+        """The fact that holds under each key, newest first."""
+        return sorted((facts[-1] for facts in self._held.values()), key=lambda fact: fact.span, reverse=True)
 
     def newest(self, key: str) -> Fact | None:
-        return facts[-1] if (facts := self._by_key.get(key)) else None
+        """Returns the fact that holds."""
+        return facts[-1] if (facts := self._held.get(key)) else None
+
+    def requested(self, key: str) -> Fact | None:
+        """Returns the other value that a lower source has given since, which is not yet confirmed."""
+        return self._requested.get(key)
+
+    def contested(self) -> list[Fact]:
+        """Returns the facts that hold although another value is requested."""
+        return [self._held[key][-1] for key in self._requested]
+
+    def live_under(self, key: str) -> list[Fact]:
+        return list(filter(None, (self.newest(key), self.requested(key))))
+
+    def live(self) -> list[Fact]:
+        """Returns the facts that hold, and those that are requested."""
+        return [*self.current(), *self._requested.values()]
 
     def history(self, key: str) -> list[Fact]:
         """Each change of value, oldest first. Saying the same again is no change."""
         changes: list[Fact] = []
-        for fact in self._by_key.get(key, ()):
+        for fact in self._held.get(key, ()):
             if not changes or not fact.agrees_with(changes[-1]):
                 changes.append(fact)
         return changes
 
     def successor(self, fact: Fact) -> Fact | None:
         """Returns the fact that replaced this one, or None if it still holds."""
-        newest = self._by_key.get(fact.key, [fact])[-1]
-        return None if newest.agrees_with(fact) else newest
+        newest, requested = self.newest(fact.key) or fact, self.requested(fact.key)
+        return None if fact.restates(newest) or (requested and fact.agrees_with(requested)) else newest
 
     def replacing(self, span: Span) -> list[Fact]:
         """Returns the facts that have replaced any that the span states."""
@@ -179,10 +231,28 @@ class Ledger:
 
 def _in_order(facts: list[Fact]) -> list[Fact]:
     """Orders facts by the time that they claim, except that a caller's outranks all before it in the log."""
+    if any(fact.session for fact in facts):  # Sessions have no order but that of time.
+        return sorted(facts, key=lambda fact: (fact.when, fact.span))
     corrections = [fact.span for fact in facts if not fact.sources]
     return sorted(
         facts, key=lambda f: (sum(span <= f.span for span in corrections), bool(f.sources), f.when, f.span)
     )
+
+
+def _by_rank(facts: list[Fact]) -> tuple[list[Fact], Fact | None]:
+    """Returns the facts that have held in turn, and the one that is requested. An empty slot is anyone's."""
+    held, requested = facts[:1], None
+    for fact in facts[1:]:
+        last = held[-1]
+        if last.value and fact.kind != "constraint" and _RANKS.index(fact.source) < _RANKS.index(last.source):
+            if not fact.restates(last):
+                requested = fact if fact.value else None
+            elif fact.source == "talk" and fact.speaker != "assistant":
+                requested = None
+        else:
+            held.append(fact)
+            requested = requested if fact.agrees_with(last) and fact.source == "tool" else None
+    return held, requested
 
 
 def _key_terms(key: str) -> list[str]:

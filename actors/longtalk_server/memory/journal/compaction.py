@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from longtalk_server.domain.events import Message, body
 from longtalk_server.domain.readings import Reading, Statement
-from longtalk_server.memory.facts.filling import Elicitation, SlotFiller
-from longtalk_server.memory.facts.ledger import Fact, Ledger
+from longtalk_server.memory.facts.filling import SlotFiller, SlotState, settled
+from longtalk_server.memory.facts.ledger import Fact
 from longtalk_server.memory.facts.triples import triples
 from longtalk_server.memory.journal.lines import Line
 from longtalk_server.memory.journal.writing import MESSAGE_CHARS, Writer, write
@@ -24,11 +24,10 @@ class Digest:
     """The summariser's rolling state. Its size is bounded."""
 
     through: int = -1
-    slots: tuple[Fact, ...] = ()
+    slots: SlotState = SlotState()  # noqa: RUF009 (it is frozen)
     """The current values of the operator's slots. Each compaction also yields all its facts."""
     summary: tuple[Line, ...] = ()
     """The newest lines that a model has written for the journal."""
-    elicitation: Elicitation = Elicitation()  # noqa: RUF009 (it is frozen)
     standing: tuple[Statement, ...] = ()
     """The newest sentences that last, which a model is shown so that it can tell what a message changes."""
 
@@ -57,23 +56,24 @@ def compact(
     messages = [message for message, _ in read if message.seq > previous.through]
     if not messages:
         return Compaction(previous)
-    elicitation, facts = previous.elicitation, list[Fact]()
+    slots, facts = previous.slots, list[Fact]()
     for message in messages:
-        facts += filler.fill(message, readings[message.seq], elicitation)
-        facts += triples(message, filler.concepts)
-        elicitation = filler.elicitation(message)
+        slots, filled = filler.step(slots, message, readings[message.seq])
+        facts += (*filled, *triples(message, filler.concepts))
 
     summary, standing, rejected, amended = previous.summary, previous.standing, 0, dict[int, Reading]()
     for batch in _batches(messages):
         if writer and any(map(body, batch)):
-            written = write(writer, standing, batch, readings)
+            written = write(writer, standing, batch, readings, filler)
             summary, rejected = (*summary, *written.lines)[-MOST_SUMMARY_LINES:], rejected + written.rejected
             amended |= written.readings
+            read_in = {(fact.key, fact.span.seq) for fact in facts}
+            missed = [fact for fact in written.slots if (fact.key, fact.span.seq) not in read_in]
+            slots, facts = settled(slots, missed), [*facts, *missed]
             said = (s for m in batch for s in amended.get(m.seq, readings[m.seq]).statements)
             standing = (*standing, *(s for s in said if s.by_user and s.lasts))[-STANDING_SHOWN:]
 
-    slots = Ledger([*previous.slots, *(fact for fact in facts if fact.is_slot)]).current()
-    digest = Digest(messages[-1].seq, tuple(slots), summary, elicitation, standing)
+    digest = Digest(messages[-1].seq, slots, summary, standing)
     return Compaction(digest, tuple(facts), rejected, tuple(amended.values()))
 
 

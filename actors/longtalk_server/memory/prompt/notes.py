@@ -1,5 +1,6 @@
 """Writes the notes that follow the system prompt: what callers and the schema set, and the journal."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -8,8 +9,9 @@ from functools import cached_property
 from longtalk_server.domain.spans import Span, Tier
 from longtalk_server.memory.agent.identifiers import Identifier
 from longtalk_server.memory.facts.directives import Pinned
-from longtalk_server.memory.facts.ledger import Fact
+from longtalk_server.memory.facts.ledger import Fact, Ledger
 from longtalk_server.memory.journal.choosing import by_worth
+from longtalk_server.memory.journal.knowledge import Knowledge
 from longtalk_server.memory.journal.lines import Line
 from longtalk_server.memory.prompt.budget import Shares
 from longtalk_server.memory.prompt.editions import CLOSING, HEADING, PENDING, Editor
@@ -17,6 +19,7 @@ from longtalk_server.memory.prompt.quotes import defuse
 from longtalk_server.text.secrets import has_secret
 
 OPENING = "[Notes from earlier in this conversation]"
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _MISFITS = 8
 """Once this many pins or slots in a row have not fitted, the rest are not tried."""
 
@@ -92,7 +95,8 @@ class NoteWriter:
             fact.sources and not self.editor.knowledge.threads.may_stand_at(fact.span)
         ):
             return False
-        return len(fact.sources) != 1 or not in_view(fact.span)
+        is_plain = fact.source == "talk" and len(fact.sources) == 1
+        return not (is_plain and in_view(fact.span))
 
     def _add_list(
         self, notes: Notes, name: str, heading: str, entries: Sequence[Pinned | Fact], cap_tokens: int
@@ -101,11 +105,11 @@ class NoteWriter:
         lines: list[str] = []
         spent, misfits = self.editor.count(heading) + 1, 0
         for entry in entries:
-            line = _bullet(entry, max_chars=2 * self.shares.rules)
+            line = _bullet(entry, self.editor.knowledge, max_chars=2 * self.shares.rules)
             if spent + (cost := self.editor.count(line) + 1) <= cap_tokens:
                 lines.append(line)
                 spent, misfits = spent + cost, 0
-                notes.slot_sources.update(_sources(entry))
+                notes.slot_sources.update(_sources(entry, self.editor.knowledge.ledger))
                 if isinstance(entry, Pinned):
                     notes.pins.add(entry.seq)
             elif (misfits := misfits + 1) == _MISFITS:
@@ -135,14 +139,47 @@ def _add_identifiers(
     return spent
 
 
-def _sources(entry: Pinned | Fact) -> tuple[int, ...]:
+def _sources(entry: Pinned | Fact, ledger: Ledger) -> tuple[int, ...]:
     if isinstance(entry, Fact):
-        return entry.sources
+        asked = ledger.requested(entry.key)
+        return (*entry.sources, *(asked.sources if asked else ()))
     return () if entry.message is None else (entry.message,)
 
 
-def _bullet(entry: Pinned | Fact, max_chars: int) -> str:
+def slot_news(knowledge: Knowledge, carried: Sequence[Fact], told: Sequence[str]) -> dict[str, list[str]]:
+    """Returns a line for each slot that is contested or carried over, with the sessions that it rests on.
+
+    A line is left out if it is the last that the prompt has `told` of its slot.
+    """
+    own = knowledge.ledger
+    keys = dict.fromkeys(fact.key for fact in (*own.contested(), *carried))
+    ledger, news = Ledger([*(fact for key in keys for fact in own.live_under(key)), *carried]), {}
+    for key in keys:
+        current, *asked = live = ledger.live_under(key)
+        heading, line = defuse(f"{current.title}: "), _slot_line(current, ledger, knowledge)
+        before = [each for text in told for each in text.splitlines() if f" {heading}" in each]
+        is_news = asked or (current.session and (current.value or before))
+        if is_news and not (before and before[-1].endswith(f" {line}")):
+            news[line] = [fact.session for fact in live]
+    return news
+
+
+def _slot_line(fact: Fact, ledger: Ledger, knowledge: Knowledge) -> str:
+    """A day that was given in other words is spelled out, since "Friday" is soon another."""
+
+    def day(each: Fact) -> str:
+        return (
+            f" (= {each.resolved})" if _DAY.fullmatch(each.resolved) and each.resolved != each.value else ""
+        )
+
+    by = f" ({fact.speaker})" if fact.source == "talk" and fact.speaker not in ("user", "assistant") else ""
+    asked = ledger.requested(fact.key)
+    is_told = asked and (asked.session or knowledge.threads.may_stand_at(asked.span))
+    beside = f" (asked for, not yet confirmed: {asked.value}{day(asked)})" if asked and is_told else ""
+    return defuse(f"{fact.text}{day(fact)}{by}{beside}" if fact.value else f"{fact.title}: (none)")
+
+
+def _bullet(entry: Pinned | Fact, knowledge: Knowledge, max_chars: int) -> str:
     if isinstance(entry, Fact):
-        by = "" if entry.speaker in ("user", "caller") else f" ({entry.speaker})"
-        return defuse(f"- {entry.text}{by}")
+        return f"- {_slot_line(entry, knowledge.ledger, knowledge)}"
     return defuse(f"- {entry.text}" if len(entry.text) <= max_chars else f"- {entry.text[:max_chars]} […]")

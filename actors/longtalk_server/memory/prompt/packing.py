@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from longtalk_server.domain.chat import ChatMessage
 from longtalk_server.domain.events import as_chat
@@ -13,6 +14,7 @@ from longtalk_server.memory.prompt.briefing import Briefer, Briefing, todays_dat
 from longtalk_server.memory.prompt.budget import Budget
 from longtalk_server.memory.prompt.coverage import InPrompt
 from longtalk_server.memory.prompt.lookback import fresh_step
+from longtalk_server.memory.prompt.notes import slot_news
 from longtalk_server.memory.prompt.quotes import defuse
 from longtalk_server.memory.prompt.recall import Quoter, Recall
 from longtalk_server.memory.prompt.render import render, with_recall
@@ -75,7 +77,9 @@ class Packer:
         settled_tokens = budget.size(request.instructions, rendered[:-1])
         asking = findings.asking if findings and asked > snapshot.through else None
         changes = self.directives.notices(directed, snapshot.through) if asking else ()
-        notices = [f"[Notice] {defuse(change)}" for change in changes]
+        told = snapshot.notes, *(trace.text for trace in earlier)
+        slots = slot_news(self.quoter.knowledge, request.carried, told) if asking else {}
+        notices = [f"[Notice] {each}" for each in (*map(defuse, changes), *slots)]
         images = self._recalled_image(findings, rendered) if findings and asking else ()
         shown = InPrompt.of(snapshot, (record for trace in earlier for record in trace.recalled))
         news = self.briefer.tell_news(shown.has_line) if asking else Briefing()
@@ -129,6 +133,7 @@ class Packer:
             tokens={"system": fixed, **head_tokens, "tail": tail_tokens, "recall": size - bare_size},
             kept=_joined(today, news.text, recall.kept, *notices),
             day=asking.when.date() if asking and today else None,
+            slots_from=tuple(sorted(set(chain(*slots.values())) - {""})),
             images=images,
             images_from=findings.pictured.session if images and findings and findings.pictured else "",
         )

@@ -9,6 +9,7 @@ from longtalk_server.domain.chat import ChatMessage, Instructions
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.images import Picture
 from longtalk_server.domain.spans import Span, Tier
+from longtalk_server.memory.facts.ledger import Fact
 from longtalk_server.memory.journal.lines import Address
 from longtalk_server.text.terms import width
 
@@ -137,6 +138,8 @@ class Trace:
     """Whether the turn used the memory of the user. Older traces do not say."""
     day: date | None = None
     """The date that `kept` gives as today's."""
+    slots_from: tuple[str, ...] = ()
+    """The other sessions whose slots a notice tells of."""
 
     def after(self, reply: Message) -> "Trace":
         """Returns the trace as later prompts show it, which is without the evidence that the reply has used.
@@ -174,7 +177,12 @@ class Prompt:
     def lenders(self) -> set[str]:
         """The other sessions whose text this turn or its snapshot quotes."""
         recalled = (record.session for record in self.trace.recalled)
-        return {*self.snapshot.profile.sessions, *recalled, self.trace.images_from} - {""}
+        return {
+            *self.snapshot.profile.sessions,
+            *recalled,
+            *self.trace.slots_from,
+            self.trace.images_from,
+        } - {""}
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,6 +192,8 @@ class PromptRequest:
     """Messages that follow the path's last one in this prompt, without joining the session."""
     widen: bool = False
     """Whether the caller asked for a wider window."""
+    carried: Sequence[Fact] = ()
+    """What the user's other sessions hold for the slots whose scope is the user."""
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby, islice, pairwise
 from math import inf
 
-from longtalk_server.memory.facts.ledger import Fact
+from longtalk_server.memory.facts.ledger import Fact, Ledger
 from longtalk_server.memory.journal.lines import Line
 from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.views.claims import claims
@@ -50,14 +50,18 @@ class Brief:
     open: tuple[BriefLine, ...]
 
 
-def brief(memory: SessionMemory) -> Brief:
+def brief(memory: SessionMemory, carried: Sequence[Fact] = ()) -> Brief:
     """A message that has not been read adds nothing, since it could be a secret or off the record."""
     dealings = dealings_in(memory.history.after(-1, MOST_MESSAGES), memory.threads)
     actions = [action for each in dealings for action in each.actions]
     course = Course(dealings, Currency(memory.knowledge, actions))
     said = memory.threads.between(-1, memory.threads.through)
     page = _Page([each.text for each in said if each.realm == "secret"])
-    facts = [each for each in claims(memory.threads, memory.ledger).current() if _may_stand(each, memory)]
+    facts = [
+        each
+        for each in Ledger([*claims(memory.threads, memory.ledger), *carried]).current()
+        if _may_stand(each, memory)
+    ]
     pins = memory.directives.pins.values()
 
     constraints = page.record(

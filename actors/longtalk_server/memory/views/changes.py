@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from longtalk_server.domain.spans import Span
-from longtalk_server.memory.facts.ledger import Fact, Ledger, key_of
+from longtalk_server.memory.facts.ledger import Fact, Ledger
 from longtalk_server.memory.facts.slots import SlotSpec
 from longtalk_server.memory.journal.threads import Thread
 from longtalk_server.memory.session import SessionMemory
@@ -34,7 +34,7 @@ class SlotChange:
     def digest(self) -> str:
         """Saying the same again gives the same digest."""
         facts = filter(None, (self.current, self.requested))
-        told = repr([(fact.value.casefold(),) for fact in facts])
+        told = repr([(fact.value.casefold(), fact.source, fact.resolved) for fact in facts])
         return hashlib.sha256(told.encode()).hexdigest()[:16]
 
 
@@ -93,7 +93,7 @@ def changes_since(
         for span, then in _steps(facts, published)
     ]
     gone = published.slots.keys() - {ids[key] for key in by_key}
-    named = {_title(spec): spec for spec in specs.values()}
+    named = {spec.title: spec for spec in specs.values()}
     removals = [
         SlotChange(name, "slot", named[name].entity, named[name].name)
         if name in named
@@ -110,6 +110,17 @@ def changes_since(
     return changes, Published(told, max(published.read, memory.threads.through), logged)
 
 
+def user_slots(memory: SessionMemory, off_record: Collection[int]) -> list[SlotChange]:
+    """Returns, for each slot whose scope is the user, the newest value of each source."""
+    shared = dict[tuple[str, str], SlotChange]()
+    for key in memory.config.filler.user_keys:
+        for fact in (*memory.ledger.history(key), *memory.ledger.live_under(key)):
+            seqs = tuple(sorted(events_behind(memory, fact)))
+            if not any(seq in off_record for seq in seqs):
+                shared[key, fact.source] = SlotChange(key, "slot", current=fact, rests_on=seqs)
+    return list(shared.values())
+
+
 def slot_ids(memory: SessionMemory, ledger: Ledger) -> dict[str, str]:
     """Names each key that is watched without any of the user's words: by the schema, or by where it began."""
     specs, firsts = _specs(memory), dict[str, Span]()
@@ -119,13 +130,13 @@ def slot_ids(memory: SessionMemory, ledger: Ledger) -> dict[str, str]:
     ids, begun = dict[str, str](), Counter[int]()
     for key, first in sorted(firsts.items(), key=lambda pair: (pair[1], pair[0])):
         begun[first.seq] += key not in specs
-        ids[key] = _title(specs[key]) if key in specs else f"#{first.seq}.{begun[first.seq]}"
+        ids[key] = specs[key].title if key in specs else f"#{first.seq}.{begun[first.seq]}"
     return ids
 
 
 def _specs(memory: SessionMemory) -> dict[str, SlotSpec]:
-    config = memory.config
-    return {key_of(spec.entity, spec.name, config.concepts): spec for spec in config.policy.slots}
+    filler = memory.config.filler
+    return {filler.key(spec): spec for spec in filler.schema}
 
 
 def _watched(memory: SessionMemory) -> Ledger:
@@ -156,7 +167,7 @@ def _steps(facts: Sequence[Fact], published: Published) -> Iterator[tuple[Span, 
 
 
 def _state(memory: SessionMemory, name: str, key: str, ledger: Ledger) -> SlotChange:
-    current, requested = ledger.newest(key), None
+    current, requested = ledger.newest(key), ledger.requested(key)
     if current is None or (current.kind == "constraint" and not current.value):
         return SlotChange(name, "constraint")
     seqs = {seq for fact in (current, requested) if fact for seq in events_behind(memory, fact)}
@@ -164,7 +175,3 @@ def _state(memory: SessionMemory, name: str, key: str, ledger: Ledger) -> SlotCh
     # A key may hold the words of a rule that this one has replaced.
     shown = replace(current, key=""), requested and replace(requested, key="")
     return SlotChange(name, kind, current.entity, current.attribute, *shown, tuple(sorted(seqs)))
-
-
-def _title(spec: SlotSpec) -> str:
-    return f"{spec.entity} {spec.name}".strip()

@@ -1,6 +1,6 @@
 """What memory shows of itself: the hits of a search, and each tier's content."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
@@ -41,10 +41,15 @@ class Slot:
     current: Fact
     history: tuple[Fact, ...]
     """The values that it superseded, oldest first."""
+    requested: Fact | None = None
 
     @classmethod
     def of(cls, fact: Fact, ledger: Ledger) -> "Slot":
-        return cls(fact, tuple(ledger.history(fact.key)[:-1]))
+        return cls(fact, tuple(ledger.history(fact.key)[:-1]), ledger.requested(fact.key))
+
+    @property
+    def facts(self) -> list[Fact]:
+        return [*self.history, self.current, *filter(None, [self.requested])]
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,8 +119,9 @@ def search_memory(
     return hits
 
 
-def list_tiers(memory: SessionMemory) -> Tiers:
-    ledger, snapshot, threads = claims(memory.threads, memory.ledger), memory.snapshot, memory.threads
+def list_tiers(memory: SessionMemory, carried: Sequence[Fact] = ()) -> Tiers:
+    snapshot, threads = memory.snapshot, memory.threads
+    ledger = Ledger([*claims(threads, memory.ledger), *carried])
     facts = ledger.current()[::-1]
     offers = (
         said for said in threads.between(-1, threads.through) if said.act == "offer" and not said.by_user

@@ -18,6 +18,7 @@ from longtalk_server.store.masks import masks_of
 from longtalk_server.store.schema import PAST_THE_END, changes, jobs, publications
 from longtalk_server.store.sessions import Session, lock
 from longtalk_server.store.watching.feed import Change, announce
+from longtalk_server.store.watching.user_slots import share_slots, withdraw_slots
 
 _GRACE_S = 1.0
 """The session's own coordinator has this long to publish. Then any may, and has to wake the session."""
@@ -52,6 +53,7 @@ def withdraw_changes(connection: Connection, session: Session, seqs: Collection[
         connection.execute(
             delete(changes).filter_by(session=session.key).where(changes.c.number.in_(numbers))
         )
+    withdraw_slots(connection, session.key, seqs)
     version, published = _published(connection, session.key)
     _save(connection, session.key, version + 1, published.without(seqs))
     enqueue_publish(connection, session)
@@ -72,13 +74,21 @@ class Publications:
         off_record = frozenset(mask.span.seq for mask in active if mask.kind == "off_record")
         return Unpublished(asks, version, published, off_record)
 
-    def publish(self, session: Session, due: Unpublished, new: Sequence[SlotChange], now: Published) -> None:
+    def publish(
+        self,
+        session: Session,
+        due: Unpublished,
+        new: Sequence[SlotChange],
+        now: Published,
+        shared: Sequence[SlotChange] = (),
+    ) -> None:
         """Also ends the job, unless it was asked for again or a worker holds it."""
         with self._engine.begin() as connection:
             lock(connection, session.key, epoch=session.epoch)
             if _published(connection, session.key)[0] != due.version:
                 raise ConflictError("The session's changes were published or withdrawn meanwhile.")
             _save(connection, session.key, due.version + 1, now)
+            share_slots(connection, session, shared)
             connection.execute(_END_JOB, {"key": session.key, "asked": due.asks})
             told = [Change(session.user_id, session.session_id, slot=each) for each in new]
             announce(connection, session.tenant, told, session.key)

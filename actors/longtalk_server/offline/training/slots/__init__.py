@@ -1,0 +1,1 @@
+"""Trains the slot reader."""
