@@ -1,11 +1,15 @@
 import json
-from dataclasses import astuple
+from dataclasses import astuple, replace
+from datetime import timedelta
 
 import pytest
 
 from longtalk_server.domain.chat import ToolCall
+from longtalk_server.domain.events import Correction
+from longtalk_server.memory.facts.slots import SlotSpec
 from longtalk_server.memory.views.brief import brief
 from memory.journal.diary import Diary
+from memory.talk import NOON
 
 
 class Desk:
@@ -105,10 +109,15 @@ def test_a_failed_call_is_open_until_it_goes_through_and_what_was_given_up_goes_
 def test_lookups_and_answered_questions_stay_out_but_the_id_that_was_found_is_there():
     desk, found = Desk(), {"seat": "12C", "meal": "fish"}
     lookups = [("get_booking", {"booking_id": each}, found) for each in ("QX7781", "ZP2290")]
-    desk.say("<task> Find my trip to Oslo.", "That is ZP2290.", [*lookups, ("think", {"thought": "Hm."}, "")])
+    desk.say(
+        "<task> Find my trip to Oslo. <fact> Sorry, I don't have the booking id.",
+        "That is ZP2290.",
+        [*lookups, ("think", {"thought": "Hm."}, "")],
+    )
     desk.say("<ask> Is there wifi on board?", "There is wifi on all planes.")
     desk.say("<task> Send my tickets.", calls=[("send_tickets", {}, "Sent")])
     assert desk.part("state") == ["booking_id: ZP2290", "send_tickets: Sent"]
+    assert desk.part("wanted") == ["Find my trip to Oslo."]
     assert "wifi" not in desk.whole
 
 
@@ -136,6 +145,23 @@ def test_the_price_that_was_agreed_stays_and_the_haggling_goes():
     desk.say("Thank you kindly for everything.", "Have a lovely day, and come again.")
     assert desk.part("promised") == ["The lowest price would be £75."]
     assert (desk.part("wanted"), desk.part("open")) == (["I want a rug."], [])
+
+
+def test_a_slot_shows_its_source_and_what_was_asked_for_and_its_old_value_goes():
+    desk = Desk(slots=(SlotSpec(name="day", type="date"),))
+    desk.say("<task> Order the oak one.", "<commits> It will come on 9 May.", [ORDER])
+    memory = desk.session.memory
+    filler, (spec,) = memory.config.filler, memory.config.filler.schema
+    assert ("day: 2024-05-09", "tool", (2,)) in map(astuple, brief(memory).state)
+
+    memory.direct(Correction(seq=4, received=NOON, entity="", attribute="day", value="2024-05-11"))
+    assert desk.part("state") == ["day: 2024-05-11", "place_order: item oak desk; order_id A-7731"]
+    assert desk.part("promised") == []
+
+    asked = replace(memory.history[0], seq=5, time=NOON + timedelta(hours=1))
+    memory.ledger.add(filler.fact(spec, "Friday", asked, (0, 6), 1))
+    assert "day: 2024-05-11 (asked for, not yet confirmed: Friday)" in desk.part("state")
+    assert desk.part("open") == ["day: Friday (= 2024-05-10) (asked for, not yet confirmed)"]
 
 
 def test_no_secret_gets_in_by_way_of_a_call_or_a_reply(desk):

@@ -14,7 +14,7 @@ _DEPTH = 4
 _FAILED = re.compile(
     r"err|fail|reject|denied|declined|invalid|not.?found|unavailable|失败|错误|^[45]\d\d$", re.I
 )
-_LOOKUP = re.compile(
+LOOKUP = re.compile(
     r"(?:^|[_.-])(?:get|search|list|find|query|check|fetch|look_?up|read|quote|estimate|calculate)(?![a-z])|查|搜"
 )
 
@@ -25,9 +25,9 @@ def values_from(call: ToolCall, result: str, schema: Sequence[SlotSpec]) -> Iter
     A lookup's arguments only ask, and its result may be about anything, so there a field's name must match.
     """
     returned, given = _parsed(result), _parsed(call.arguments)
-    if returned is None or _has_failed(returned):
+    if returned is None or has_failed(returned):
         return
-    outputs, inputs, is_lookup = _fields(returned), _fields(given), _LOOKUP.search(call.name)
+    outputs, inputs, is_lookup = _fields(returned), _fields(given), LOOKUP.search(call.name)
     for spec in schema:
         paths = {
             each.removeprefix(f"{call.name}.") for each in spec.tools if each.startswith(f"{call.name}.")
@@ -52,7 +52,7 @@ def _parsed(text: str) -> Any:
         return None
 
 
-def _has_failed(result: object) -> bool:
+def has_failed(result: object) -> bool:
     if not isinstance(result, dict):
         return result is not True
     said = {_plain(name): value for name, value in result.items()}

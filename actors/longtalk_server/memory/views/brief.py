@@ -1,8 +1,9 @@
 """The brief: what a person needs who takes a session over. docs/brief.md says what stands in it."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, islice, pairwise
 from math import inf
 
@@ -24,6 +25,8 @@ OPENING_WIDTH, WANTED_WIDTH, DONE_WIDTH, PROMISED_WIDTH, OPEN_WIDTH = 360, 800, 
 """Together they take under two minutes to read."""
 _FIELD_CHARS = 400
 _MOST_IDS = 8
+_REQUESTED = "asked for, not yet confirmed"
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _SPACE_CHARS = 6
 _NEW_WORDS = 0.3
 """A quotation needs this share of words that the brief lacks, or a new figure."""
@@ -54,27 +57,28 @@ def brief(memory: SessionMemory, carried: Sequence[Fact] = ()) -> Brief:
     """A message that has not been read adds nothing, since it could be a secret or off the record."""
     dealings = dealings_in(memory.history.after(-1, MOST_MESSAGES), memory.threads)
     actions = [action for each in dealings for action in each.actions]
-    course = Course(dealings, Currency(memory.knowledge, actions))
-    said = memory.threads.between(-1, memory.threads.through)
-    page = _Page([each.text for each in said if each.realm == "secret"])
-    facts = [
-        each
-        for each in Ledger([*claims(memory.threads, memory.ledger), *carried]).current()
-        if _may_stand(each, memory)
-    ]
+    ledger = Ledger([*claims(memory.threads, memory.ledger), *carried])
+    currency = Currency(memory.knowledge, actions)
+    course, said = Course(dealings, currency), memory.threads.between(-1, memory.threads.through)
+    page = _Page([each.text for each in said if each.realm == "secret"], currency)
+    facts = [each for each in ledger.current() if _may_stand(each, memory)]
+    requested = {
+        each.key: each for fact in facts if (each := ledger.requested(fact.key)) and _may_stand(each, memory)
+    }
     pins = memory.directives.pins.values()
 
     constraints = page.record(
         line for each in sorted(facts, key=lambda each: each.span) for line in _of_rule(each, memory)
     )
     opening = page.quote(course.opening(), OPENING_WIDTH)
-    slots = page.record(_of_fact(each) for each in facts if each.kind == "slot")
+    slots = page.record(_of_slot(each, requested.get(each.key)) for each in facts if each.kind == "slot")
     notes = page.record(
         BriefLine(pin.text, "caller", () if pin.message is None else (pin.message,)) for pin in pins
     )
     done = page.record((page.of_action(each) for each in reversed(actions) if _has_news(each)), DONE_WIDTH)
     tried = page.record(page.of_action(*each) for each in _given_up(actions))
     ids = page.record(_ids(dealings, " ".join(each.text for each in (*slots, *done))))
+    unconfirmed = page.record(_of_fact(each, f" ({_REQUESTED})") for each in requested.values())
     undone = page.record(map(page.of_action, _undone(actions)), OPEN_WIDTH)
     promised = page.quote(course.promised(), PROMISED_WIDTH)
     left = page.quote(course.open(), OPEN_WIDTH)
@@ -84,14 +88,15 @@ def brief(memory: SessionMemory, carried: Sequence[Fact] = ()) -> Brief:
         state=(*_in_order(slots, notes), *_in_order(ids, tried, done[::-1])),
         constraints=tuple(constraints),
         promised=tuple(_by_message(*promised)),
-        open=_in_order(undone, _by_message(*left)),
+        open=_in_order(unconfirmed, undone, _by_message(*left)),
     )
 
 
 class _Page:
     """Lets each thing onto the brief once, and no secret, even where a tool or a reply repeats it."""
 
-    def __init__(self, secrets: Sequence[str]) -> None:
+    def __init__(self, secrets: Sequence[str], currency: Currency) -> None:
+        self._currency = currency
         self._secrets, self._codes = "\n".join(secrets), codes_in(" ".join(secrets))
         self._words, self._figures = set[str](), set[str]()
 
@@ -116,17 +121,20 @@ class _Page:
 
     def of_action(self, action: Action, retry: Action | None = None) -> BriefLine:
         """Of a call that went through at another try, it gives only what was different."""
+        same = retry.given if retry else {}
         fields = (
             f"{name} {value}".strip() if len(value) <= _FIELD_CHARS else f"{name} {value[:_FIELD_CHARS]} […]"
             for name, value in action.fields.items()
-            if not (retry and retry.given.get(name) == value)
-            and not self._is_secret(value)
-            and not (len(value) > 2 and value in self._secrets)
+            if same.get(name) != value and self._may_show(value)
         )
         outcome = " has no result" if action.result is None else " failed" if action.has_failed else ""
         outcome += " at first" if retry else ""
         sources = (action.call.seq, *([action.result.seq] if action.result else []))
         return BriefLine(f"{action.name}{outcome}: {'; '.join(fields)}".removesuffix(": "), "tool", sources)
+
+    def _may_show(self, value: str) -> bool:
+        is_secret = self._is_secret(value) or (len(value) > 2 and value in self._secrets)
+        return not (is_secret or self._currency.is_gone(value))
 
     def _is_secret(self, text: str) -> bool:
         return has_secret(text) or not self._codes.isdisjoint(codes_in(text))
@@ -144,8 +152,18 @@ def _may_stand(fact: Fact, memory: SessionMemory) -> bool:
     return bool(fact.value) and not any(said.realm for said, _ in memory.threads.within(fact.span))
 
 
-def _of_fact(fact: Fact) -> BriefLine:
-    return BriefLine(fact.text, fact.speaker, fact.sources)
+def _of_fact(fact: Fact, remark: str = "") -> BriefLine:
+    """A day is spelled out, since "Tuesday" means little to someone who comes later."""
+    is_day = fact.resolved not in fact.value and _DAY.fullmatch(fact.resolved)
+    text = f"{fact.text} (= {fact.resolved})" if is_day else fact.text
+    return BriefLine(text + remark, "tool" if fact.source == "tool" else fact.speaker, fact.sources)
+
+
+def _of_slot(fact: Fact, requested: Fact | None) -> BriefLine:
+    if requested is None:
+        return _of_fact(fact)
+    line = _of_fact(fact, f" ({_REQUESTED}: {requested.value})")
+    return replace(line, sources=(*line.sources, *requested.sources))
 
 
 def _of_rule(fact: Fact, memory: SessionMemory) -> Iterator[BriefLine]:

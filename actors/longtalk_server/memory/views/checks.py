@@ -12,8 +12,9 @@ from longtalk_server.memory.journal.grounding import supports
 from longtalk_server.memory.journal.lines import Line
 from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.views.claims import events_behind
-from longtalk_server.text.sentences import is_question, sentences
-from longtalk_server.text.terms import squeeze, terms
+from longtalk_server.memory.views.doubts import Doubt, SlotTrial
+from longtalk_server.text.sentences import sentences
+from longtalk_server.text.terms import squeeze
 
 QUOTED_CHARS = 600
 _UNSUPPORTED = "Its source does not say so."
@@ -54,15 +55,19 @@ def check_fact(memory: SessionMemory, fact: Fact) -> SourceCheck | None:
     wordings = [text for message in sources for text in _wordings(message)]
     bearing = [text for text in wordings if any(part in squeeze(text) for part in parts)]
     own = _sentence_of(fact, sources[-1])
-    quotation, doubt = own if own in bearing or not bearing else bearing[-1], ""
-    if not all(any(part in squeeze(text) for text in bearing) for part in parts):
-        doubt = "Its source does not hold these words."
-    elif fact.kind == "slot" and sources[-1].role == "user" and is_question(own):
-        doubt = "Its source is a question."
-    elif fact.kind == "slot" and (later := _later_word(memory, fact)):
-        quotation, doubt = f"{quotation} […] {later}", "The user has since said something else of it."
+    quotation = own if own in bearing or not bearing else bearing[-1]
+    spec = memory.config.filler.spec_of(fact.key) if fact.kind == "slot" else None
+    trial = SlotTrial(memory, fact, spec, own) if spec else None
+    is_said = all(any(part in squeeze(text) for text in bearing) for part in parts)
+    if not (is_said or (trial and trial.is_implied(sources))):
+        doubt = Doubt("Its source does not hold these words.")
+    else:
+        doubt = next(trial.doubts() if trial else iter(()), Doubt(""))
+    quotation = " […] ".join(
+        filter(None, (quotation[: QUOTED_CHARS // 2] if doubt.evidence else quotation, doubt.evidence))
+    )
     kind: Literal["slot", "constraint"] = "constraint" if fact.kind == "constraint" else "slot"
-    return SourceCheck(kind, fact.text, fact.sources, quotation[:QUOTED_CHARS], doubt)
+    return SourceCheck(kind, fact.text, fact.sources, quotation[:QUOTED_CHARS], doubt.reason)
 
 
 def _wordings(message: Message) -> Iterator[str]:
@@ -78,18 +83,3 @@ def _sentence_of(fact: Fact, message: Message) -> str:
     bounds = (each for each in sentences(message.text) if fact.span.start < each[1])
     start, end = next(bounds, (0, 0))
     return message.text[start:end]
-
-
-def _later_word(memory: SessionMemory, fact: Fact) -> str:
-    """Returns the user's last change of mind that names the slot, and that no slot took in."""
-    name = set(terms(fact.attribute))
-    later = memory.threads.between(fact.span.seq, memory.threads.through)
-    changes = (each for each in later if each.by_user and each.surely("revise", "end") and not each.realm)
-    missed = [
-        each.text
-        for each in changes
-        if name <= set(terms(each.text))
-        and squeeze(fact.value) not in squeeze(each.text)
-        and not any(stated.kind == "slot" for stated in memory.ledger.stated_in(each.span.seq))
-    ]
-    return missed[-1] if missed else ""

@@ -15,6 +15,7 @@ from longtalk_server.domain.events import Message, as_chat
 from longtalk_server.domain.hides import says_anything, without_marks
 from longtalk_server.memory.agent.identifiers import identifiers
 from longtalk_server.memory.agent.pairing import pair, split_steps
+from longtalk_server.memory.facts import tools
 from longtalk_server.text.secrets import has_secret, labels_secret
 from longtalk_server.text.terms import content_words
 
@@ -23,9 +24,6 @@ _DEPTH = 3
 _SHORT_RESULT = 8
 _CHANGE = re.compile(
     r"(?<![a-z])(?:update|change|modify|set|edit|amend|patch|move|reschedule|cancel)(?![a-z])|改|更新|取消"
-)
-_LOOKUP = re.compile(
-    r"(?:^|[_.-])(?:get|search|list|find|query|check|fetch|look_?up|read|quote|estimate|calculate)(?![a-z])|查|搜"
 )
 _ERROR = re.compile(
     r"\W*(?:\w*error|\w*exception|fail|denied|invalid|traceback|错误|.{0,8}失败)", re.IGNORECASE
@@ -58,7 +56,7 @@ class Action:
     def is_lookup(self) -> bool:
         """Whether it only read or thought, to judge by its name or by a result that says nothing."""
         is_silent = self.result is not None and not self.result.text.strip()
-        return bool(_LOOKUP.search(self.name)) or (is_silent and not self.ids)
+        return bool(tools.LOOKUP.search(self.name)) or (is_silent and not self.ids)
 
     @property
     def is_change(self) -> bool:
@@ -133,7 +131,7 @@ def _actions(step: Sequence[Message]) -> Iterator[Action]:
 def _action(call: ToolCall, message: Message, result: Message | None) -> Action:
     text = result.text if result else ""
     returned = _parsed(text)
-    has_failed = _says_failure(returned) if isinstance(returned, dict) else bool(_ERROR.match(text))
+    has_failed = tools.has_failed(returned) if isinstance(returned, dict) else bool(_ERROR.match(text))
     return Action(
         call.name,
         message,
@@ -142,10 +140,6 @@ def _action(call: ToolCall, message: Message, result: Message | None) -> Action:
         _fields(returned),
         has_failed,
     )
-
-
-def _says_failure(result: dict[str, object]) -> bool:
-    return bool(result.get("error")) or False in (result.get("ok"), result.get("success"))
 
 
 def _parsed(text: str) -> object:

@@ -8,7 +8,9 @@ from longtalk_server.domain.readings import CHANGES, SURE, Statement
 from longtalk_server.memory.journal.knowledge import Knowledge
 from longtalk_server.memory.journal.lines import Line
 from longtalk_server.memory.views.handover.actions import Action
+from longtalk_server.text.clauses import stretches
 from longtalk_server.text.dates import mentions
+from longtalk_server.text.sentences import is_negated
 from longtalk_server.text.terms import content_words, squeeze
 
 _SAME_MATTER_WORDS = 2
@@ -22,9 +24,10 @@ class Currency:
     def __init__(self, knowledge: Knowledge, actions: Sequence[Action]) -> None:
         self._knowledge, ledger = knowledge, knowledge.ledger
         slots = [fact for fact in ledger.current() if fact.kind == "slot"]
-        held = {fact.value for fact in slots}
-        held |= {value for each in actions if each.is_done for value in each.fields.values()}
-        former = {old.value for fact in slots for old in ledger.history(fact.key) if ledger.successor(old)}
+        gone = (old for fact in slots for old in ledger.history(fact.key) if ledger.successor(old))
+        former = {each for old in gone for each in (old.value, old.resolved if "-" in old.resolved else "")}
+        held = {each for fact in ledger.live() if fact.kind == "slot" for each in (fact.value, fact.resolved)}
+        held |= {value for each in actions if each.is_done for value in each.fields.values()} - former
         former |= {value for each in actions for value in each.replaced.values()}
         standing = "\n".join(map(squeeze, held))
         self._gone = {
@@ -32,6 +35,12 @@ class Currency:
         }
         self._abandoned = list(_abandoned(actions))
         self._done = [(each.call.seq, each.words) for each in actions if each.is_done and each.is_change]
+        self._supplied = {
+            content_words(name.replace("_", " ")): each.call.seq
+            for each in actions
+            for name in each.given
+            if each.given[name] in each.ids
+        }
 
     def is_overtaken(self, line: Line) -> bool:
         """Whether a later call has changed what the line speaks of, as with "this fare cannot be changed"."""
@@ -39,6 +48,9 @@ class Currency:
         return any(
             seq > line.span.seq and len(own & words) >= _SAME_MATTER_WORDS for seq, words in self._done
         )
+
+    def is_gone(self, value: str) -> bool:
+        return squeeze(value) in self._gone
 
     def holds(self, line: Line) -> bool:
         text = "\n".join((squeeze(line.text), *_days(line.text, line.day)))
@@ -50,6 +62,8 @@ class Currency:
     def still_says(self, said: Statement) -> bool:
         if self._knowledge.superseding(said.span) or not self.holds(Line.of(said)):
             return False
+        if self._was_supplied(said):
+            return False
         for _, thread in self._knowledge.threads.within(said.span):
             members = thread.members
             at = [each.statement for each in members].index(said)
@@ -57,6 +71,15 @@ class Currency:
             if any(each.statement.surely(*CHANGES) and each.bears_on(said.text) for each in linked):
                 return False
         return True
+
+    def _was_supplied(self, said: Statement) -> bool:
+        """Whether it only says that the user lacks an id, which a call has since had."""
+        own, lacks = (
+            content_words(said.text),
+            is_negated(said.text) and sum(map(_says_much, stretches(said.text))) == 1,
+        )
+        named = (seq for words, seq in self._supplied.items() if len(words) > 1 and words <= own)
+        return lacks and any(seq > said.span.seq for seq in named)
 
 
 def _abandoned(actions: Sequence[Action]) -> Iterator[tuple[range, frozenset[str]]]:
@@ -77,3 +100,7 @@ def _abandoned(actions: Sequence[Action]) -> Iterator[tuple[range, frozenset[str
 def _days(text: str, today: date) -> Iterator[str]:
     periods = (each.period for each in mentions(text, today))
     return (each.first.isoformat() for each in periods if each.first == each.last)
+
+
+def _says_much(text: str) -> bool:
+    return len(content_words(text)) > 1
