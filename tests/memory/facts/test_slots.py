@@ -8,10 +8,13 @@ import pytest
 from pydantic import ValidationError
 
 from longtalk_server.domain.events import Correction
+from longtalk_server.domain.readings import Reading
 from longtalk_server.errors import InvalidError
 from longtalk_server.memory.facts import forms
+from longtalk_server.memory.facts.filling import MAX_STRETCHES, MAX_VALUES, SlotFiller, SlotState
 from longtalk_server.memory.facts.slots import SlotSpec
-from memory.talk import NOON, Talk
+from longtalk_server.memory.facts.stances import STANCES
+from memory.talk import CONCEPTS, NOON, Talk, message
 
 SCHEMA = (
     SlotSpec(name="address", cues=("地址", "送到")),
@@ -211,3 +214,16 @@ def test_a_callers_value_must_fit(name, value, cause):
 def test_a_bad_slot_is_refused_with_the_cause(fields, cause):
     with pytest.raises(ValidationError, match=cause):
         SlotSpec(name="x", **fields)
+
+
+@pytest.mark.parametrize("role", ["user", "assistant"])
+def test_a_long_message_costs_a_bounded_number_of_judgements(role):
+    judged = []
+
+    def judge(contender, features):
+        judged.append(contender)
+        return dict.fromkeys(STANCES, 0)
+
+    long = message(0, role, "My address is 1 a b c d e f, g h i j k l m n, o p q r s t u. " * 30)
+    SlotFiller(SCHEMA, CONCEPTS, judge).step(SlotState(), long, Reading(0, None))
+    assert 0 < len(judged) <= MAX_STRETCHES + MAX_VALUES + 2 * len(SCHEMA)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 
 from longtalk_server.domain.chat import ToolCall
 from longtalk_server.domain.events import Correction, Message, body
@@ -21,6 +21,7 @@ from longtalk_server.memory.facts.tools import values_from
 from longtalk_server.memory.facts.wording import Contender, MessageWording, StanceFeatures
 from longtalk_server.text.concepts import Concepts
 from longtalk_server.text.sentences import is_negated, prose
+from longtalk_server.text.terms import width
 
 DOUBT, LIKELY, SURE_STANCE, BEYOND_DOUBT = 0.45, 0.55, 0.78, 0.9
 """The chances from which the filler acts. The more harm a mistake does, the higher the one that it asks."""
@@ -34,7 +35,9 @@ MARGIN = 0.2
 MAX_CHARS = 2_000
 MAX_PROPOSAL_SENTENCES = 12
 """A "yes" to a page of advice picks none of its values."""
-MAX_VALUES = 32
+MAX_VALUES, MAX_STRETCHES = 32, 800
+_SHORT_WIDTH = 240
+"""In a message so short, any figure may be part of an address."""
 _ZONES = timedelta(hours=-12), timedelta(hours=14)
 
 Judged = Sequence[tuple[Contender, Mapping[Stance, float]]]
@@ -206,15 +209,20 @@ class _Talk:
                     yield Contender(spec, "shift", *bounds, day)
 
     def _free_text(self) -> Iterator[Contender]:
-        """Free text has no form, so every stretch that could be a value is tried, where one is expected."""
-        wording, state = self._wording, self._state
-        for start, end in self._sentences[:MAX_PROPOSAL_SENTENCES]:
-            for spec, key in self._keys.items():
-                is_expected = key in (*state.asked, *state.touched) or wording.has_cue(spec, start, end)
-                is_address = spec.is_address and re.search(r"\d", self._text[start:end])
-                if spec.form == "text" and (is_expected or is_address) and _is_plain(self._text[start:end]):
-                    stretches = wording.stretches(start, end)
-                    yield from (Contender(spec, "value", a, b, self._text[a:b]) for a, b in stretches)
+        """Free text has no form, so its possible stretches are tried, in the likeliest sentences first."""
+        wording, state, text = self._wording, self._state, self._text
+        is_short = self._message.role == "user" and width(text) <= _SHORT_WIDTH
+        places = []
+        for (start, end), (spec, key) in product(
+            self._sentences[:MAX_PROPOSAL_SENTENCES], self._keys.items()
+        ):
+            if spec.form == "text" and _is_plain(text[start:end]):
+                is_address = is_short and spec.is_address and any(map(str.isdigit, text[start:end]))
+                signs = wording.has_cue(spec, start, end), key in (*state.asked, *state.touched), is_address
+                places += [(signs, spec, start, end)] * any(signs)
+        places.sort(key=lambda place: place[0], reverse=True)
+        stretches = ((spec, a, b) for _, spec, start, end in places for a, b in wording.stretches(start, end))
+        return (Contender(spec, "value", a, b, text[a:b]) for spec, a, b in islice(stretches, MAX_STRETCHES))
 
     def _sentence_contenders(self) -> Iterator[Contender]:
         for spec, key in self._keys.items():

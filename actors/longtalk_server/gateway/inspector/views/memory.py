@@ -81,7 +81,8 @@ def _statement(said: Statement) -> Json:
 
 
 def _slot(slot: Slot) -> Json:
-    return _fact(slot.current) | {"history": list(map(_fact, reversed(slot.history)))}
+    history, requested = list(map(_fact, reversed(slot.history))), slot.requested and _fact(slot.requested)
+    return _fact(slot.current) | {"history": history, "requested": requested}
 
 
 def _fact(fact: Fact) -> Json:

@@ -23,6 +23,7 @@ CROSSWOZ_SCHEMA = (
     SlotSpec(name="酒店类型", values=("经济型", "舒适型", "高档型", "豪华型")),
 )
 EXCHANGES = 4
+_SUMMINGS_UP: dict[str, Stance] = {"recap": "offers", "booked": "sets", "found": "mentions"}
 _PLAINEST = 3
 """An act's first frames are what people say most, so they are drawn more often."""
 
@@ -88,9 +89,8 @@ class Playwright:
         slot, name = self._pick()
         asked = self._say("ask", slot).taking(name, "asks", is_whole=True)
         opening = self._any("reply") + " " if self._rng.random() < 0.2 else Worded()
-        act = self._rng.choices(("answer", "set", "dodge", "mention", "refuse", "chat"), (11, 2, 4, 2, 1, 1))[
-            0
-        ]
+        acts = "answer", "set", "dodge", "mention", "refuse", "chat"
+        (act,) = self._rng.choices(acts, (11, 2, 4, 2, 1, 1))
         answer = self._say(act, slot, is_topic=True)
         if self._rng.random() < 0.15 and act == "answer":
             answer += self._joiner() + self._unprompted(but=name)
@@ -102,11 +102,9 @@ class Playwright:
         return [offer, self._response([name], held, slot)]
 
     def _recapping(self) -> list[Worded]:
-        held, (act, stance) = (
-            dict(self._held),
-            self._rng.choice([*[("recap", "offers")] * 4, ("booked", "sets"), ("found", "mentions")]),
-        )
-        recap = self._of_parts(act, stance)  # type: ignore[arg-type]
+        act = self._rng.choice([*["recap"] * 4, "booked", "found"])
+        held, stance = dict(self._held), _SUMMINGS_UP[act]
+        recap = self._of_parts(act, stance)
         if stance != "offers" or not recap.labels:
             return [recap, self._any("chat")]
         return [recap, self._response([each.slot for each in recap.labels], held, self._pick()[0])]

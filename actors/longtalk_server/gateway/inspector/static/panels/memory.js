@@ -99,6 +99,9 @@ function Tiers({ memory, scope, last }) {
           save=${(value) => change("SetSlot", { ...scope, ...named, value: value || null })}
         />
       </div>
+      ${slot.requested && html`
+        <p class="row">Asked for, not yet confirmed: ${slot.requested.value}<${Sources} numbers=${slot.requested.sources} /></p>
+      `}
       ${slot.history.map((old) => html`
         <p class="row quiet"><s>${old.value}</s><${Sources} numbers=${old.sources} /><${Time} time=${old.time} /></p>
       `)}
