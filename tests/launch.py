@@ -14,6 +14,7 @@ import psutil
 from longtalk import Client
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EXAMPLES = Path(__file__).parents[1] / "examples"
 COMMAND = str(Path(sys.executable).with_name("longtalk"))
 
 

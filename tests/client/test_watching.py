@@ -1,11 +1,14 @@
 import asyncio
 import json
+import runpy
 from contextlib import aclosing, closing
 from itertools import cycle, islice
 
 import pytest
 
+from launch import EXAMPLES
 from longtalk import AsyncClient, Client, ExpiredCursorError
+from longtalk_server.domain.chat import ToolCall
 
 
 @pytest.fixture
@@ -56,3 +59,11 @@ async def test_the_command_prints_a_line_a_change(client, command):
     assert (await command("watch", "--count", 1)).out.endswith("\tada\t-\terasure\tuser\n")
     refused = await command("watch", "--cursor", "x")
     assert (refused.code, "malformed" in refused.err) == (1, True)
+
+
+async def test_the_python_example_answers_a_models_tool_calls(stack, client):
+    shop = runpy.run_path(str(EXAMPLES / "python/shop.py"))
+    stack.decoder.words = [ToolCall("1", "create_order", '{"item": "kettle", "address": "9 Oak Avenue"}')]
+    await shop["answer"](session := client.session("visit"), "Yes, order it.")
+    results = [json.loads(each.content) async for each in session.messages() if each.role == "tool"]
+    assert [each["order_id"][:4] for each in results] == ["ORD-"] * (shop["MOST_TOOL_ROUNDS"] - 1)

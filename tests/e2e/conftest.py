@@ -2,7 +2,7 @@ from uuid import uuid4
 
 import pytest
 
-from launch import MODEL, Server
+from launch import EXAMPLES, MODEL, Server
 from longtalk_server.llm.hub import fetch
 from longtalk_server.settings.sections import TrackerSettings
 from longtalk_server.tracker.encoder import prepare
@@ -23,7 +23,8 @@ def shared_server(tmp_path_factory, servers_proxy):
     fetch(MODEL)
     prepare(TrackerSettings())
     env = servers_proxy.variables | dict.fromkeys(_QUIETING)
-    server = Server(tmp_path_factory.mktemp("server"), "--model", MODEL, "--budget", 1024, env=env)
+    flags = "--model", MODEL, "--budget", 1024, "--config", EXAMPLES / "longtalk.toml"
+    server = Server(tmp_path_factory.mktemp("server"), *flags, env=env)
     try:
         server.start()
         yield server

@@ -1,6 +1,7 @@
-"""The memory of a user on real Ray, by each way in."""
+"""The memory of a user on real Ray, by each way in, and the examples."""
 
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,8 +9,9 @@ from uuid import uuid4
 
 import httpx
 import mcp
+import pytest
 
-from launch import wait_until
+from launch import EXAMPLES, environment, wait_until
 
 REQUEST = "Order me a cake."
 
@@ -48,3 +50,23 @@ def test_the_readmes_example_runs(server):
         "Client()", f"Client({server.address!r})"
     )
     assert "hazelnuts" in subprocess.check_output([sys.executable, "-c", example], text=True).splitlines()[-1]
+
+
+@pytest.mark.parametrize("program", ["python/shop.py", "node/shop.js"])
+def test_the_shop_keeps_its_crm_and_hands_over(server, program):
+    runner = sys.executable if program.endswith(".py") else shutil.which("node")
+    if runner != sys.executable and not (runner and (EXAMPLES / "node/node_modules").is_dir()):
+        pytest.skip("it needs Node, and `npm ci` in examples/node")
+    env = environment({"LONGTALK_ADDRESS": server.address})
+    output = subprocess.check_output([runner, EXAMPLES / program], text=True, env=env, timeout=240)
+    crm, brief = output.rpartition("The CRM holds\n")[2].split("For the person who takes over\n")
+    order = re.search(r"order: ORD-\d+", crm)[0]
+    assert {line.strip() for line in crm.strip().splitlines()} == {
+        order,
+        "item: toaster",
+        "delivery address: 9 Oak Avenue, Springfield",
+        "phone: 415 555 0134 (asked for: 415 555 0199)",
+        "constraint: Never ring the doorbell, because the baby is asleep.",
+    }
+    assert (f"state: {order} [" in brief, "constraints: Never ring" in brief) == (True, True)
+    assert len((EXAMPLES / program).read_text(encoding="utf-8").splitlines()) < 150

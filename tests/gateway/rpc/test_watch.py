@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
 import pytest
-from sqlalchemy import update
+from sqlalchemy import delete, update
 
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.errors import (
@@ -20,10 +20,10 @@ from longtalk_server.errors import (
 from longtalk_server.gateway.retention import expire
 from longtalk_server.gateway.rpc import access, limits, watching
 from longtalk_server.store import erasure
-from longtalk_server.store.schema import readings, sessions
+from longtalk_server.store.schema import digests, readings, sessions
 from longtalk_server.store.sessions import Scope
 from longtalk_server.store.watching.feed import Change, ErasureChange, announce
-from stack import TENANT, stored_bytes
+from stack import SMALL_CAP, TENANT, stored_bytes
 
 SCHEMA = {"slots": [{"name": "email", "type": "email"}, {"name": "phone", "type": "phone"}]}
 RULE = "Never ring the doorbell, because the baby is asleep."
@@ -100,6 +100,28 @@ async def test_every_value_comes_once_in_order_and_from_any_cursor(make_stack, s
     assert await watched(stack, from_now=True) == []
 
 
+async def test_a_request_and_a_tools_confirmation_are_changes(stack):
+    session, call = (
+        stack.session(),
+        pb.ToolCall(id="1", name="save", arguments='{"email": "one@example.org"}'),
+    )
+    await session.say(email("one"))
+    saved = [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "{}"},
+    ]
+    call_id, _ = (await session.append(messages=saved)).message_ids
+    await session.say(email("two"))
+    told = [change.slot for change in await watched(stack)]
+    assert [(each.current.source, each.current.value, each.requested.value) for each in told] == [
+        ("talk", "one@example.org", ""),
+        ("tool", "one@example.org", ""),
+        ("tool", "one@example.org", "two@example.org"),
+    ]
+    await session.erase(target=pb.ERASE_TARGET_MESSAGE, message_id=call_id)
+    assert {change.slot.current.source for change in await watched(stack)} == {"talk", ""}
+
+
 async def test_a_turn_publishes_by_itself_and_leaves_no_job(stack):
     async with aclosing(stack.service.watch(TENANT, pb.WatchRequest())) as stream:
         await stack.session().say(email("one"))
@@ -158,6 +180,7 @@ async def test_an_erased_message_leaves_the_changes_and_the_earlier_value_is_tol
     before = await watched(stack)
     await session.erase(target=pb.ERASE_TARGET_MESSAGE, message_id=erased)
     assert [word for word in (b"quokka", b"doorbell") if word in stored_bytes(stack.store)] == []
+    await stack.publish()  # Before the compaction that the erasure has queued.
     since = await watched(stack, cursor=before[-1].cursor)
     assert since[0].erasure == pb.ErasureChange(target=pb.ERASE_TARGET_MESSAGE, message_id=erased)
     expected = [("email", "one@example.org"), ("phone", "415 555 0134")]
@@ -240,6 +263,19 @@ async def test_slots_that_wait_to_be_read_again_are_not_told_to_be_gone(stack):
     with stack.store._engine.begin() as connection:  # As an upgrade of the reader leaves it.
         connection.execute(update(readings).values(reader=0))
         connection.execute(update(sessions).values(encoder="older"))
+    stack.coordinators[0].pool.sessions.clear()
+    await stack.session().set_slot(attribute="floor", value="1")
+    assert values(await watched(stack, cursor=told.cursor)) == [("floor", "1")]
+
+
+async def test_nor_are_those_of_the_far_past_that_wait_to_be_digested_again(make_stack):
+    stack = make_stack(memory=SCHEMA | SMALL_CAP)
+    await stack.session().say(email("one"))
+    await stack.session().age(20)
+    stack.coordinators[0].pool.sessions[Scope(TENANT, "", "main")].upkeep.wake()
+    (told,) = await watched(stack)
+    with stack.store._engine.begin() as connection:
+        connection.execute(delete(digests))
     stack.coordinators[0].pool.sessions.clear()
     await stack.session().set_slot(attribute="floor", value="1")
     assert values(await watched(stack, cursor=told.cursor)) == [("floor", "1")]

@@ -1,7 +1,9 @@
 """What memory shows of itself."""
 
+import json
 from dataclasses import replace
 
+from longtalk_server.domain.spans import Span
 from longtalk_server.memory.views.audit import audit
 from memory.talk import Talk
 
@@ -18,3 +20,27 @@ def test_an_audit_reports_altered_lines_and_missed_values():
     forged = replace(talk.tiers().summary[0], text="We plan to survey 41 glaciers.", kind="summary")
     talk.memory.digest = replace(talk.memory.digest, summary=(forged,))
     assert audit(talk.memory).unsupported == (forged,)
+
+
+def test_an_audit_doubts_a_slot_that_its_source_does_not_bear_out():
+    talk = Talk(slots=[{"name": "email", "type": "email"}, {"name": "address", "tools": ["ship.to"]}])
+    talk.say("My email is ada@example.org.")
+    talk.call("ship", json.dumps({"to": {"city": "上海", "street": "南京路9号"}}), '{"ok": true}')
+    talk.answer()
+    asked = talk.say("Did I get the address wrong?")
+
+    def slots():
+        return {each.text: each.doubt for each in audit(talk.memory).checks if each.kind == "slot"}
+
+    assert slots() == {"email: ada@example.org": "", "address: 上海, 南京路9号": ""}
+    email, address = (slot.current for slot in talk.tiers().slots if slot.current.kind == "slot")
+    misread = {"span": Span(asked, 22, 27), "sources": (asked,)}
+    talk.memory.ledger.add(replace(address, value="wrong", **misread))
+    changed = talk.say("Actually, change my email to the work one instead.")
+    talk.memory.ledger.discard(lambda fact: fact.span.seq == changed)
+    assert slots() == {
+        "address: wrong": "Its source is a question.",
+        "email: ada@example.org": "The user has since said something else of it.",
+    }
+    talk.memory.ledger.add(replace(email, value="eve@example.org", **misread))
+    assert slots()["email: eve@example.org"] == "Its source does not hold these words."
