@@ -207,7 +207,7 @@ class Coordinator:
         session = await asyncio.to_thread(self._store.sessions.by_key, job.session)
         with self.pool.use(session.scope) as live:
             if not await publish(live.actor, session.key):
-                raise UnavailableError("The session's messages have not been read yet.")
+                raise UnavailableError("Some of the session's messages wait to be read or digested.")
         return True
 
     async def _view(self, scope: Scope, view: Callable[[WorkingSet], T]) -> T:

@@ -271,7 +271,9 @@ class SessionMemory:
         """Goes on from the last message that slots were filled from, as far as messages have been read."""
         filler, readings = self.config.filler, self.threads.readings
         unfilled = self.history.after(self._slots.through) if filler.schema else ()
-        for message in takewhile(lambda each: each.seq in readings, unfilled):
+        # An erasure takes a message's reading away, and the slots after it must not wait for another.
+        kept = (each for each in unfilled if each.status != "erased" or each.seq in readings)
+        for message in takewhile(lambda each: each.seq in readings, kept):
             self._slots, facts = filler.step(self._slots, message, readings[message.seq])
             for fact in facts:
                 self.ledger.add(fact)

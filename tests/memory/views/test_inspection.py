@@ -36,8 +36,7 @@ def test_an_audit_doubts_a_slot_that_its_source_does_not_bear_out():
     email, address = (slot.current for slot in talk.tiers().slots if slot.current.kind == "slot")
     misread = {"span": Span(asked, 22, 27), "sources": (asked,)}
     talk.memory.ledger.add(replace(address, value="wrong", **misread))
-    changed = talk.say("Actually, change my email to the work one instead.")
-    talk.memory.ledger.discard(lambda fact: fact.span.seq == changed)
+    talk.say("Actually, change my email to the work one instead.")
     assert slots() == {
         "address: wrong": "Its source is a question.",
         "email: ada@example.org": "The user has since said something else of it.",

@@ -14,6 +14,7 @@ from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.views.claims import claims, events_behind
 
 _BEFORE_ALL = Span(-1, 0, 0)
+_NEWEST_MESSAGES = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,12 +68,17 @@ class Published:
         )
 
 
-def is_behind(memory: SessionMemory, published: Published) -> bool:
-    """Whether messages wait to be read again, as after an upgrade, so that their slots only seem gone."""
-    newest = next(
-        (each.seq for each in reversed(memory.history.after(-1, 64)) if each.status != "erased"), -1
-    )
-    return memory.threads.through < min(newest, published.read)
+def awaited(memory: SessionMemory, published: Published) -> Literal["index", "compact"] | None:
+    """Returns the job without which some slots would only seem to be gone, as after an upgrade."""
+    newest = reversed(memory.history.after(-1, _NEWEST_MESSAGES))
+    said = next((each.seq for each in newest if each.status != "erased"), -1)
+    if memory.threads.through < min(said, published.read):
+        return "index"
+    if memory.history.holds_all_after(memory.digest.through):
+        return None
+    undigested = range(memory.digest.through + 1, memory.oldest_indexed or 0)
+    told = (seq for each in published.slots.values() if each.kind == "slot" for seq in each.rests_on)
+    return "compact" if any(seq in undigested for seq in told) else None
 
 
 def changes_since(

@@ -18,8 +18,9 @@ _KINDS: dict[str, FactKind] = {"rule": "constraint", "fact": "value"}
 
 
 def claims(threads: Threads, ledger: Ledger, wanted: Callable[[Thread], bool] = lambda _: True) -> Ledger:
-    """Returns the ledger's slots together with what the standing threads say."""
+    """Returns the ledger's slots and what the standing threads say. That never changes a schema's slot."""
     merged = Ledger(fact for fact in ledger if fact.is_slot)
+    of_schema = {fact.key for fact in merged if fact.kind == "slot" and fact.sources}
     for thread in filter(wanted, (each for each, _ in threads.standing())):
         facts = list(_facts(thread))
         # A caller names a rule by its text, and a value by its name, so the history moves under that key.
@@ -35,8 +36,8 @@ def claims(threads: Threads, ledger: Ledger, wanted: Callable[[Thread], bool] = 
                 slot.is_slot and (slot.span.overlaps(fact.span) or len(fact.sources) > 1)
                 for slot in ledger.stated_in(fact.sources[-1])
             )
-            if not filled:
-                merged.add(replace(fact, key=moved.get(fact.key, fact.key)))
+            if not filled and (key := moved.get(fact.key, fact.key)) not in of_schema:
+                merged.add(replace(fact, key=key))
     return merged
 
 
