@@ -52,7 +52,7 @@ async def test_an_expired_cursor_has_an_error_of_its_own(stack, client):
 @pytest.mark.usefixtures("floors")
 async def test_the_command_prints_a_line_a_change(client, command):
     cursor, *line = (await command("watch", "--count", 1)).out.rstrip("\n").split("\t")
-    assert line == ["ada", "shop", "slot", '#0.1 floor = "1"']
+    assert line == ["ada", "shop", "slot", '#0.1 floor = "1" (caller)']
     lines = (await command("watch", "--cursor", cursor, "--count", 3, "--json")).out.splitlines()
     assert [json.loads(each)["slot"]["current"]["value"] for each in lines] == list("234")
     await client.erase_user("ada")

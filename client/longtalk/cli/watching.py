@@ -53,4 +53,5 @@ def _standing(slot: pb.SlotChange) -> str:
     if not slot.HasField("current"):
         return f"{label} is gone"
     current, requested = (json.dumps(f.value, ensure_ascii=False) for f in (slot.current, slot.requested))
-    return f"{label} = {current}" + (f", asked for: {requested}" if slot.HasField("requested") else "")
+    asked = f", asked for: {requested}" if slot.HasField("requested") else ""
+    return f"{label} = {current} ({slot.current.source}){asked}"
