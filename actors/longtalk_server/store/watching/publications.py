@@ -20,7 +20,7 @@ from longtalk_server.store.sessions import Session, lock
 from longtalk_server.store.watching.feed import Change, announce
 from longtalk_server.store.watching.user_slots import share_slots, withdraw_slots
 
-_GRACE_S = 1.0
+_GRACE_S = 0.5
 """The session's own coordinator has this long to publish. Then any may, and has to wake the session."""
 
 _IS_JOB = (jobs.c.session == bindparam("key")) & (jobs.c.kind == "publish")
