@@ -236,6 +236,7 @@ class Stack:
         for live in self._live():
             await asyncio.gather(*(task for _, task in live.turns.values()))
             await live.upkeep.stop()
+            await live.actor.unload()  # It waits for the call that is under way.
         for coordinator in self.coordinators:
             await coordinator.editions.stop()
         self.describer.local.close()
