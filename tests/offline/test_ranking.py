@@ -62,7 +62,7 @@ def test_a_cued_trial_needs_the_line_whose_phrases_it_has():
         *[ScriptLine("user", "Thanks!")] * 20,
         ScriptLine("user", "Odile took the kayak from Bergen to Tromsø."),
     ]
-    history = with_cued_trials(Script([chat]), ["u {x} and {y}?"], [], random.Random(0))
+    history = with_cued_trials(Script([chat]), ["u {x} and {y}?"], random.Random(0))
     (trial,) = (each for each in history.trials if each.needs)
     assert history.chats[0][-1].tags == trial.needs
     assert all(phrase in chat[-1].text for phrase in trial.text[:-1].split(" and "))

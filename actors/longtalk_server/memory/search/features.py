@@ -13,13 +13,9 @@ from longtalk_server.memory.search.bm25 import Rows, Scores, saturate
 from longtalk_server.memory.search.far import Corpus
 from longtalk_server.memory.search.query import Query
 from longtalk_server.memory.search.requests import emptiness
-from longtalk_server.text.terms import is_character, terms
+from longtalk_server.text.terms import terms
 
 RARITY_POWER = 1.2
-LEADERS = 3
-"""So many of the most promising rows lead to others."""
-_LINKING_TERMS = 24
-_NEARBY_ROWS = 8
 _MATCHES = "message", "answer", "date", "key", "position"
 """A row is a candidate only if its words, its meaning or one of these match."""
 _PROMISE = {
@@ -107,24 +103,6 @@ class FeatureTable:
         has_match = match + sum(columns[name] for name in _MATCHES) > 0
         promise = sum(weight * columns[name] for name, weight in _PROMISE.items())
         self.promise[has_match] = (2 * np.maximum(meaning, 0) + promise)[has_match]
-
-    def follow_leaders(self, best_promise: float) -> None:
-        """Adds a second hop from the best rows: one names the user's gym, and another tells when it shuts."""
-        lead, near, promise = self._zeros(), self._zeros(), self.promise
-        leaders = np.argsort(-promise, kind="stable")[: min(LEADERS, np.count_nonzero(promise > 0))]
-        for row, leader in zip(leaders, self.archive.passages(leaders), strict=True):
-            novel = {term for term in terms(leader.text) if term not in self.worth and not is_character(term)}
-            worths = sorted(((self.corpus.rarity(term) ** 2, term) for term in novel), reverse=True)
-            shared, whole = self._zeros(), 0.0
-            for worth, term in worths[:_LINKING_TERMS]:
-                shared[self._index.lookup(term)[0]] += worth
-                whole += worth
-            closeness = 1 / (1 + abs(np.arange(self.size) - row) / _NEARBY_ROWS)
-            for column, values in (lead, np.minimum(shared / max(whole / 4, 0.3), 1)), (near, closeness):
-                values[row] = 0.5
-                np.maximum(column, values * (promise[row] / best_promise) ** 2, out=column)
-        self.columns.update(lead=lead * np.sqrt(near), near=near)
-        self.promise += self.columns["lead"]
 
     def _match_question(self, match: Scores) -> Scores:
         """A message's first row gets the match of the question that the message before it ends with."""

@@ -68,9 +68,6 @@ def rank(
 
     No weight has a say in the shortlist, so the weights are fitted on the very rows that they will rank.
     """
-    best_promise = max(float(table.promise.max(initial=0)) for table in tables)
-    for table in tables:
-        table.follow_leaders(best_promise)
     promise = np.concatenate([table.promise for table in tables])
     matched = np.flatnonzero(promise > 0)[::-1]
     rows = matched[np.argsort(-promise[matched], kind="stable")[: max(limit or 0, SHORTLIST)]]

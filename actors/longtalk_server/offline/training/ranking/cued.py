@@ -1,7 +1,7 @@
 """Makes trials from a history's own words: questions by two phrases of a message, and remarks made again."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from longtalk_server.memory.search.requests import emptiness
@@ -13,15 +13,12 @@ from longtalk_server.text.terms import is_chinese, width
 LINES_A_TRIAL = 16
 MAX_TRIALS = 90
 REPEATS = 5
-RAMBLES = 3
 MAX_REMARK_WIDTH = 120
 OF_REPLIES = 0.2
 """The assistant's lines are asked for this often, beside the user's."""
 
 
-def with_cued_trials(
-    history: Script, frames: Sequence[str], asides: Sequence[str], rng: random.Random
-) -> Script:
+def with_cued_trials(history: Script, frames: Sequence[str], rng: random.Random) -> Script:
     """A frame opens with u, a or n, for a line of the user, the assistant or a named speaker."""
     chats, trials = [list(chat) for chat in history.chats], list(history.trials)
     places = [(chat, at) for chat in chats[:-1] or chats for at in range(len(chat))]
@@ -37,24 +34,13 @@ def with_cued_trials(
             text = rng.choice(fitting).format(x=phrases[0], y=phrases[1], who=line.name)
             source = "cued names" if line.name else f"cued {'zh' if is_chinese(line.text) else 'en'}"
             trials.append(Trial(text, tag, source))
+    return replace(history, chats=chats, trials=[*trials, *_repeats(history, rng)])
+
+
+def _repeats(history: Script, rng: random.Random) -> list[Trial]:
+    """A remark that is much like an old one matches it well, and still needs nothing."""
     said = (line.text for chat in history.chats for line in chat if line.role == "user")
     remarks = [text for text in said if width(text) < MAX_REMARK_WIDTH and emptiness(text) < 0.3]
-    rambles = _rambles(history.trials, asides, rng)
-    return replace(history, chats=chats, trials=[*trials, *rambles, *_repeats(remarks, rng)])
-
-
-def _rambles(trials: Sequence[Trial], asides: Sequence[str], rng: random.Random) -> Iterator[Trial]:
-    """A request needs the same after a few remarks that have nothing to do with it."""
-    needy = [each for each in trials if each.needs]
-    for trial in rng.sample(needy, min(RAMBLES, len(needy))):
-        alike = [each for each in asides if is_chinese(each) == is_chinese(trial.text)]
-        stop = "。" if is_chinese(trial.text) else ". "
-        opening = "".join(each.rstrip(".。!！") + stop for each in rng.sample(alike, rng.randint(1, 4)))
-        yield Trial(opening + trial.text, trial.needs, "rambles")
-
-
-def _repeats(remarks: Sequence[str], rng: random.Random) -> list[Trial]:
-    """A remark that is much like an old one matches it well, and still needs nothing."""
     trials = []
     for text in rng.sample(remarks, min(REPEATS, len(remarks))):
         phrases = [each.text for remark in (text, rng.choice(remarks)) for each in find_mentions(remark)]

@@ -43,4 +43,4 @@ def curriculum(data: Path, labelled: Path) -> list[Script]:
         *written.lives(labelled / "recall", fillers, idle, rng),
     ]
     frames = written.read_lines(labelled / "recall/frames.txt")
-    return [with_cued_trials(each, frames, idle["remarks"], rng) for each in histories]
+    return [with_cued_trials(each, frames, rng) for each in histories]
