@@ -13,7 +13,7 @@ from openai import AuthenticationError, OpenAI
 from playwright.async_api import expect
 
 from browser import inspecting
-from launch import Server, llama_server, longtalk
+from launch import Server, llama_server, longtalk, wait_until
 from longtalk import UnauthenticatedError
 from stack import KEY
 
@@ -124,6 +124,7 @@ async def test_the_inspector_signs_in_chats_and_shows_llama_cpps_own_count(relay
             *[("user", walk), ("assistant", walk)] * 30,
         ]
         session.append([{"role": role, "content": text} for role, text in told])
+        wait_until(lambda: not client.user("ada").profile().pending_sessions)
         async with inspecting(relay.url) as web:
             await web.answer_sign_in([("", "wrong"), ("", relay.key)])
             await web.page.goto(relay.url)

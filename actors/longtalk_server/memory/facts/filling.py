@@ -182,6 +182,8 @@ class _Talk:
     def _least_chance(self, each: Contender) -> float:
         """A value needs less if it was asked for, has its slot's cue or pattern, or corrects another."""
         key, clause = self._keys[each.spec], self._wording.clause_before(each.start)
+        if each.spec.pattern and key not in self._held and self._is_read_as(each, "ask"):
+            return LIKELY  # To ask after an order is to name it.
         if self._is_read_as(each, *_HEDGES) or is_negated(_ALTERNATIVES.sub("", clause)):
             return BEYOND_DOUBT
         if key in self._held and self._is_read_as(each, "revise"):
