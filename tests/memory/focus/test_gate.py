@@ -116,3 +116,15 @@ def test_the_first_day_is_found_among_many_sessions():
     trace = session.prompt().trace
     assert max((*trace.recalled, *trace.candidates), key=lambda record: record.score).session == "000"
     assert "frost" not in trace.text
+
+
+def test_the_editions_line_that_decides_is_quoted_beside_the_question():
+    user, config = PlayedUser(), Talk(4096).memory.config
+    told = ["I'm allergic to kiwis.", "My gym membership runs until 30 June."]
+    for day, text in enumerate([*told, "When does my gym membership run out?"]):
+        session = Playback(config, tracker(), tracker().reader, session=f"day {day}", user=user)
+        session.append(message(0, "user", text, time=NOON + timedelta(day)))
+        if text in told:
+            session.pause()
+    head, *_, last = (each.content for each in session.prompt().messages)
+    assert [(each in head, each in last) for each in told] == [(True, False), (True, True)]

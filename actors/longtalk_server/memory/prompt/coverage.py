@@ -46,6 +46,10 @@ class InPrompt:
             start = max(start, each.end)
         return start > span.start and is_small_talk(rest + passage.text[start - span.start :])
 
+    def in_edition(self, passage: Passage) -> bool:
+        quoted = self.snapshot.profile.quoted
+        return any(session == passage.session and span.overlaps(passage.span) for session, span in quoted)
+
     def _is_noted(self, passage: Passage) -> bool:
         """A pin or a slot is in the notes without a span."""
         return passage.span.seq in self.snapshot.slot_sources and passage.text in self.snapshot.notes

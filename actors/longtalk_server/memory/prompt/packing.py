@@ -149,7 +149,7 @@ class Packer:
         """Whole episodes go first, and the best passages get what they leave."""
         episodes = self.briefer.recall_episodes(findings, shown.has_line, int(cap_tokens * EPISODE_SHARE))
         left = cap_tokens - self.budget.counter.count(episodes.text)
-        return episodes, self.quoter.choose(findings, shown.adding(episodes.quoted).has, most_tokens, left)
+        return episodes, self.quoter.choose(findings, shown.adding(episodes.quoted), most_tokens, left)
 
     def _recalled_image(self, findings: Findings, rendered: Sequence[ChatMessage]) -> tuple[Picture, ...]:
         """Returns the image that the message is about, if the model sees and the prompt lacks it."""

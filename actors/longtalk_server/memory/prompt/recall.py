@@ -15,6 +15,7 @@ from longtalk_server.memory.focus.gate import is_lookup
 from longtalk_server.memory.focus.guarding import Guard
 from longtalk_server.memory.focus.lookup import Findings
 from longtalk_server.memory.journal.knowledge import Knowledge
+from longtalk_server.memory.prompt.coverage import InPrompt
 from longtalk_server.memory.prompt.quotes import write_quotes
 from longtalk_server.memory.prompt.reminding import FIRST_CHAT_TOKENS, Reminder
 from longtalk_server.memory.prompt.selection import Quoted, Selection
@@ -34,6 +35,10 @@ MIN_ODDS_PER_TOKEN = 2.5e-5
 """The price of a token. A passage is quoted if its chance of being needed, per token, is higher."""
 SHOWN_PRICE = 2.0
 """The price rises by up to so many times, the likelier it is that the prompt already holds what is needed."""
+EDITION_PRICE = 1.0
+"""It rises by so many more beside an edition, which holds what a wide net would catch by luck."""
+DECIDING_CHANCE = 0.1
+"""An edition's line that is so likely to be needed is quoted again, or worse matches would stand alone."""
 WIDE_TEMPERATURE = 2.0
 """Scores are divided by this for a recap or a count, which many passages answer together."""
 MIN_EMPTY_CHANCE = 0.3
@@ -76,15 +81,23 @@ class Quoter:
     count: Callable[[str], int]
     reminder: Reminder | None = None
 
-    def choose(
-        self, findings: Findings, in_prompt: Callable[[Passage], bool], most_tokens: int, cap_tokens: int
-    ) -> Recall:
+    def choose(self, findings: Findings, shown: InPrompt, most_tokens: int, cap_tokens: int) -> Recall:
         """Returns the quotations that are worth most, as a text that is never longer than the cap.
 
         `most_tokens` is what any turn may recall, and `cap_tokens` what this one has room for.
         """
         candidates, verdicts, misfits = findings.candidates, dict[int, LeftOut](), 0
-        is_shown = self.reminder.loosened(in_prompt) if self.reminder else in_prompt
+        by_worth = self._by_worth(findings, most_tokens)
+        likely = (candidates[at].passage for at, chance, _ in by_worth if chance >= DECIDING_CHANCE)
+        deciding = [passage for passage in likely if shown.in_edition(passage)]
+        in_prompt = shown.has
+        is_near = self.reminder.loosened(in_prompt) if self.reminder else in_prompt
+
+        def is_shown(passage: Passage) -> bool:
+            return is_near(passage) and not any(
+                each.session == passage.session and each.span.overlaps(passage.span) for each in deciding
+            )
+
         guard = Guard(findings.query, candidates, self.knowledge, self.far)
         taken = Selection(self.knowledge, self.count, is_shown, guard.quotable)
 
@@ -92,9 +105,10 @@ class Quoter:
         cuts = _CUT_DOWN if most_tokens <= _NARROW_TOKENS else 1
         if findings.section:
             self._add_section(taken, findings.section, int(allowed * SECTION_SHARE))
-        by_worth = self._by_worth(findings, most_tokens)
-        shown = (chance for at, chance, _ in by_worth[:CANDIDATES_KEPT] if in_prompt(candidates[at].passage))
-        price = MIN_ODDS_PER_TOKEN * (1 + SHOWN_PRICE * sum(shown))
+        held = (chance for at, chance, _ in by_worth[:CANDIDATES_KEPT] if in_prompt(candidates[at].passage))
+        price = MIN_ODDS_PER_TOKEN * (
+            1 + SHOWN_PRICE * sum(held) + (EDITION_PRICE if shown.snapshot.profile.text else 0)
+        )
         for at, chance, odds_per_token in by_worth:
             candidate = candidates[at]
             options = self._options(findings.query, candidate.passage, at, cuts) if misfits < _MISFITS else ()
