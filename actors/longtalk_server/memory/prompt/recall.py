@@ -33,10 +33,8 @@ from longtalk_server.text.terms import width
 
 MIN_ODDS_PER_TOKEN = 2.5e-5
 """The price of a token. A passage is quoted if its chance of being needed, per token, is higher."""
-SHOWN_PRICE = 2.0
-"""The price rises by up to so many times, the likelier it is that the prompt already holds what is needed."""
-EDITION_PRICE = 1.0
-"""It rises by so many more beside an edition, which holds what a wide net would catch by luck."""
+EDITION_PRICE = 2.0
+"""Beside an edition the price is so many times as high, and up to twice that if the prompt has the answer."""
 DECIDING_CHANCE = 0.1
 """An edition's line that is so likely to be needed is quoted again, or worse matches would stand alone."""
 WIDE_TEMPERATURE = 2.0
@@ -106,9 +104,7 @@ class Quoter:
         if findings.section:
             self._add_section(taken, findings.section, int(allowed * SECTION_SHARE))
         held = (chance for at, chance, _ in by_worth[:CANDIDATES_KEPT] if in_prompt(candidates[at].passage))
-        price = MIN_ODDS_PER_TOKEN * (
-            1 + SHOWN_PRICE * sum(held) + (EDITION_PRICE if shown.snapshot.profile.text else 0)
-        )
+        price = MIN_ODDS_PER_TOKEN * (EDITION_PRICE * (1 + sum(held)) if shown.snapshot.profile.text else 1)
         for at, chance, odds_per_token in by_worth:
             candidate = candidates[at]
             options = self._options(findings.query, candidate.passage, at, cuts) if misfits < _MISFITS else ()
