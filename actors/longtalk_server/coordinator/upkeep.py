@@ -63,7 +63,7 @@ class Upkeep:
 
         self._start("quiet", wait)
 
-    def publish(self, key: str) -> None:
+    def _publish(self, key: str) -> None:
         """Tells watchers what has changed. Whatever this leaves undone, a worker does a moment later."""
 
         async def run() -> None:
@@ -97,7 +97,7 @@ class Upkeep:
 
     async def _compact(self, key: str) -> None:
         await asyncio.wait_for(self._services.summariser.compact(key), _PEER_TIMEOUT_S)
-        self.publish(key)
+        self._publish(key)
 
     async def _warm_tail(self) -> None:
         """Between turns, warms the prompt as the next turn will begin it, and starts a swap if one is due."""
@@ -122,7 +122,7 @@ class Upkeep:
 
     async def _index(self, key: str, plan: UpkeepPlan) -> None:
         await asyncio.wait_for(self._services.indexer.index(key), _PEER_TIMEOUT_S)
-        self.publish(key)
+        self._publish(key)
         if await self._actor.ask(lambda working: is_overtaken(plan, working.memory, self.instructions)):
             self.wake()
         if not self._actor.scope.user_id:

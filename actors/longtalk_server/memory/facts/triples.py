@@ -11,7 +11,7 @@ from itertools import islice
 from longtalk_server.domain.events import Message, body
 from longtalk_server.domain.spans import Span
 from longtalk_server.memory.facts.assignments import MAX_CLAUSE_WIDTH, Assignment, assignment, clauses
-from longtalk_server.memory.facts.ledger import Fact, FactKind, key_of
+from longtalk_server.memory.facts.ledger import Fact, key_of
 from longtalk_server.text.concepts import Concepts
 from longtalk_server.text.quantities import QUANTITY, is_exact
 from longtalk_server.text.sentences import is_question, prose
@@ -33,7 +33,7 @@ def triples(message: Message, concepts: Concepts) -> list[Fact]:
     by_user, assigned, others = message.role == "user", list[_Found](), list[_Found]()
     if message.role == "tool":
         others += _records(message, text)
-    for span in () if message.role == "tool" else clause_spans(message):
+    for span in () if message.role == "tool" else _clause_spans(message):
         clause = text[span.start : span.end]
         if is_question(clause) and width(clause) <= MAX_CLAUSE_WIDTH:
             continue
@@ -46,20 +46,20 @@ def triples(message: Message, concepts: Concepts) -> list[Fact]:
         elif by_user:
             others += _measurements(text, span)
     found = (*assigned, *_within_share(others, text))
-    return [fact_in(message, span, "triple", said, concepts) for span, said in found]
+    return [_triple(message, span, said, concepts) for span, said in found]
 
 
-def clause_spans(message: Message) -> Iterator[Span]:
+def _clause_spans(message: Message) -> Iterator[Span]:
     for sentence in prose(text := message.text[:MAX_CHARS]):
         yield from (Span(message.seq, *bounds) for bounds in islice(clauses(text, *sentence), MAX_CLAUSES))
 
 
-def fact_in(message: Message, span: Span, kind: FactKind, said: Assignment, concepts: Concepts) -> Fact:
+def _triple(message: Message, span: Span, said: Assignment, concepts: Concepts) -> Fact:
     key = key_of(said.entity, said.attribute, concepts)
     return Fact(
-        kind=kind,
+        kind="triple",
         # Two triples with one name are more often two things than a change.
-        key=f"{key}|{message.role} {squeeze(said.value)}" if kind == "triple" else key,
+        key=f"{key}|{message.role} {squeeze(said.value)}",
         entity=said.entity,
         attribute=said.attribute,
         value=said.value,
@@ -67,7 +67,7 @@ def fact_in(message: Message, span: Span, kind: FactKind, said: Assignment, conc
         sources=(message.seq,),
         speaker=message.name or message.role,
         when=message.when,
-        confidence=0.6 if kind == "triple" else 0.9,
+        confidence=0.6,
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby, islice, pairwise
 from math import inf
 
-from longtalk_server.memory.facts.ledger import Fact, Ledger
+from longtalk_server.memory.facts.ledger import Fact
 from longtalk_server.memory.journal.lines import Line
 from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.views.claims import claims
@@ -57,7 +57,7 @@ def brief(memory: SessionMemory, carried: Sequence[Fact] = ()) -> Brief:
     """A message that has not been read adds nothing, since it could be a secret or off the record."""
     dealings = dealings_in(memory.history.after(-1, MOST_MESSAGES), memory.threads)
     actions = [action for each in dealings for action in each.actions]
-    ledger = Ledger([*claims(memory.threads, memory.ledger), *carried])
+    ledger = claims(memory.threads, memory.ledger, carried=carried)
     currency = Currency(memory.knowledge, actions)
     course, said = Course(dealings, currency), memory.threads.between(-1, memory.threads.through)
     page = _Page([each.text for each in said if each.realm == "secret"], currency)

@@ -4,7 +4,7 @@ A value supersedes another only where it was plainly restated, or corrected with
 doubtful link, both are listed as current.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from longtalk_server.domain.readings import STANDING, SURE, Statement
@@ -17,7 +17,13 @@ from longtalk_server.text.quantities import QUANTITY, unit
 _KINDS: dict[str, FactKind] = {"rule": "constraint", "fact": "value"}
 
 
-def claims(threads: Threads, ledger: Ledger, wanted: Callable[[Thread], bool] = lambda _: True) -> Ledger:
+def claims(
+    threads: Threads,
+    ledger: Ledger,
+    wanted: Callable[[Thread], bool] = lambda _: True,
+    *,
+    carried: Iterable[Fact] = (),
+) -> Ledger:
     """Returns the ledger's slots and what the standing threads say. That never changes a schema's slot."""
     merged = Ledger(fact for fact in ledger if fact.is_slot)
     of_schema = {fact.key for fact in merged if fact.kind == "slot" and fact.sources}
@@ -38,6 +44,8 @@ def claims(threads: Threads, ledger: Ledger, wanted: Callable[[Thread], bool] = 
             )
             if not filled and (key := moved.get(fact.key, fact.key)) not in of_schema:
                 merged.add(replace(fact, key=key))
+    for fact in carried:
+        merged.add(fact)
     return merged
 
 

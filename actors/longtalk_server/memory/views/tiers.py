@@ -121,7 +121,7 @@ def search_memory(
 
 def list_tiers(memory: SessionMemory, carried: Sequence[Fact] = ()) -> Tiers:
     snapshot, threads = memory.snapshot, memory.threads
-    ledger = Ledger([*claims(threads, memory.ledger), *carried])
+    ledger = claims(threads, memory.ledger, carried=carried)
     facts = ledger.current()[::-1]
     offers = (
         said for said in threads.between(-1, threads.through) if said.act == "offer" and not said.by_user
