@@ -12,6 +12,7 @@ from launch import environment
 from longtalk._channel import options_for
 from longtalk_server.contracts.decode import Context, Generation, Sampling
 from longtalk_server.domain.chat import ChatMessage
+from longtalk_server.errors import LongtalkError
 from longtalk_server.llm.upstream.decoder import UpstreamDecoder
 from longtalk_server.llm.upstream.discovery import discover, root_client
 from longtalk_server.settings.sections import RemoteSettings
@@ -61,6 +62,14 @@ def test_a_remote_upstream_is_reached_through_the_proxy(proxy):
     with pytest.raises(httpx.HTTPStatusError):
         discover("http://models.invalid/v1", RemoteSettings())
     assert proxy.asked == ["GET http://models.invalid/v1/models HTTP/1.1"]
+
+
+async def test_so_are_its_replies(proxy):
+    decoder = UpstreamDecoder("http://models.invalid/v1/?team=a", "small", RemoteSettings(warm=True))
+    with pytest.raises(LongtalkError):
+        await decoder.warm(Context("default", "talk", (ChatMessage("user", "Hello"),)))
+    await decoder.close()
+    assert proxy.asked == ["POST http://models.invalid/v1/chat/completions?team=a HTTP/1.1"]
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,8 @@ async def test_the_receipt_lists_the_messages_that_echo_it(stack):
         assert (await erase(session, secret)).echoing_message_ids == [echo_id]
 
 
-async def test_an_index_that_lags_never_returns_it(make_stack):
+async def test_an_index_that_lags_never_returns_it(make_stack, monkeypatch):
+    monkeypatch.setattr("longtalk_server.indexer.indexer.FEW_CHUNKS", 0)
     stack = make_stack(memory={"index_chars": 1500})
     session = stack.session()
     secret, *_ = (await session.append(messages=[SECRET, *chatter(60)])).message_ids

@@ -11,9 +11,14 @@ from launch import free_ports
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.contracts.peers import VectorQuery
 from longtalk_server.errors import UnavailableError
-from longtalk_server.indexer import milvus
+from longtalk_server.indexer import indexer, milvus
 from longtalk_server.store import erasure, jobs
 from stack import KEY, SMALL_CAP, Stack, chatter
+
+
+@pytest.fixture(autouse=True)
+def every_session_in_milvus(monkeypatch):
+    monkeypatch.setattr(indexer, "FEW_CHUNKS", 0)
 
 
 async def found_by_meaning(stack):

@@ -18,7 +18,7 @@ from longtalk_server.coordinator.coordinator import Coordinator
 from longtalk_server.coordinator.services import Services
 from longtalk_server.errors import UnavailableError
 from longtalk_server.gateway.rpc.service import Service
-from longtalk_server.indexer import milvus
+from longtalk_server.indexer import indexer, milvus
 from longtalk_server.indexer.indexer import Indexer
 from longtalk_server.runtime import worker
 from longtalk_server.runtime.startup import load_config
@@ -42,6 +42,7 @@ def hurry(monkeypatch):
         (erasure, "PURGE_S", 3), (editions, "QUIET_S", 0.05),
     ]:  # fmt: skip
         monkeypatch.setattr(module, name, seconds)
+    monkeypatch.setattr(indexer, "FEW_CHUNKS", 6)
 
 
 class Link:
@@ -79,10 +80,10 @@ class Peer:
         self._actor, self._fault, self._faults = actor, fault, faults
 
     def __getattr__(self, name):
-        async def call(*given):
+        async def call(*given, **named):
             if self._fault in self._faults:
                 raise UnavailableError("The peer is down.")
-            return await getattr(self._actor, name)(*given)
+            return await getattr(self._actor, name)(*given, **named)
 
         return call
 

@@ -1,7 +1,7 @@
 """What a coordinator asks of decode, whether the model runs here or behind a URL."""
 
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from longtalk_server.domain.chat import ChatMessage, Instructions, Json, Nudge, Tool, ToolCall
@@ -177,10 +177,11 @@ Output = Piece | Gap | Done
 
 def run_together(piece: object, following: object) -> Text | Reasoning | None:
     """Returns two pieces of the same kind of text as one, for a reader that has fallen behind."""
-    if not (isinstance(piece, Text | Reasoning) and isinstance(following, Text | Reasoning)):
-        return None
-    is_alike = replace(piece, text="") == replace(following, text="")
-    return replace(piece, text=piece.text + following.text) if is_alike else None
+    if isinstance(piece, Text) and isinstance(following, Text) and piece.is_refusal == following.is_refusal:
+        return Text(piece.text + following.text, piece.is_refusal)
+    if isinstance(piece, Reasoning) and isinstance(following, Reasoning) and piece.fields == following.fields:
+        return Reasoning(piece.text + following.text, piece.fields)
+    return None
 
 
 class Decoder(Protocol):

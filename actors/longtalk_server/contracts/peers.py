@@ -65,4 +65,7 @@ class Indexing(Protocol):
     async def index(self, session: str, *, can_wait: bool = False) -> None:
         """Runs the session's queued indexing now, or if it `can_wait`, after the machine's live replies."""
 
+    async def index_all(self, sessions: list[str]) -> list[bool]:
+        """Does one step of each one's indexing, after the live replies. Says of each whether more is left."""
+
     async def search(self, query: VectorQuery) -> list[VectorHit]: ...

@@ -16,6 +16,8 @@ from longtalk_server.store.sessions import Scope
 T = TypeVar("T")
 Leaf = int | Literal["head"] | None
 """Where a path ends: at a message, at the session's head, or before any message."""
+Current = Callable[[Leaf], WorkingSet]
+"""Catches up with the store, on the path down to a leaf."""
 
 
 class SessionActor:
@@ -47,10 +49,18 @@ class SessionActor:
         since moved the working set to another leaf, or dropped it.
         """
 
+        def run(current: Current) -> T:
+            held = self._working
+            return work(held if held and not catch_up and held.memory.leaf == leaf else current(leaf))
+
+        return await self.visit(run)
+
+    async def visit(self, work: Callable[[Current], T]) -> T:
+        """As `ask`, for work that has something to read or write before it catches up."""
+
         def run() -> T:
             self._pacer.restart()
-            held = self._working
-            return work(held if held and not catch_up and held.memory.leaf == leaf else self._current(leaf))
+            return work(self._current)
 
         async def deliver() -> T:
             async with self._mailbox:

@@ -5,12 +5,12 @@ from typing import Any, cast
 
 from ray.serve.handle import DeploymentHandle
 
-from longtalk_server.contracts.peers import Indexing, Summarising, Tracking
+from longtalk_server.contracts.peers import Indexing, Summarising
 from longtalk_server.coordinator.coordinator import Coordinator
 from longtalk_server.coordinator.publishing import POLL_S
 from longtalk_server.coordinator.services import Services
 from longtalk_server.llm.counting import load_counter
-from longtalk_server.runtime.handles import Remote, remote_decoder
+from longtalk_server.runtime.handles import Remote, Streaming, remote_decoder, remote_tracker
 from longtalk_server.runtime.logs import configure_logs
 from longtalk_server.runtime.startup import load_config
 from longtalk_server.runtime.tuning import tuned
@@ -19,7 +19,7 @@ from longtalk_server.store import Store
 from longtalk_server.text.terms import terms
 
 
-class CoordinatorReplica(Coordinator):
+class CoordinatorReplica(Coordinator, Streaming):
     async def __init__(  # type: ignore[misc]
         self,
         settings: Settings,
@@ -39,7 +39,7 @@ class CoordinatorReplica(Coordinator):
                 Store.of(settings),
                 counter,
                 load_config(settings, counter),
-                cast(Tracking, Remote(tracker)),
+                remote_tracker(tracker),
                 remote_decoder(decode),
                 cast(Summarising, Remote(summariser)),
                 cast(Indexing, Remote(indexer)),

@@ -142,7 +142,8 @@ async def catch_up_profile(services: Services, reach: Reach, *, written_since: f
         keys = services.store.jobs.unread(
             reach.tenant, reach.user_id, written_since=written_since, but=reach.key, journal=True
         )
-        services.store.adopt(Scope(reach.tenant, reach.user_id, ""))  # For what an older cluster withdrew.
+        if not keys:  # An older cluster may have done those jobs, and withdrawn something.
+            services.store.adopt(Scope(reach.tenant, reach.user_id, ""))
         return keys
 
     keys = await asyncio.to_thread(unread)

@@ -15,6 +15,7 @@ class Gaps:
     def __init__(self) -> None:
         self._holders: dict[object, Scope] = {}
         self._open = asyncio.Event()
+        self._held_until_s = 0.0
 
     @contextmanager
     def hold(self, scope: Scope) -> Iterator[Callable[[Gap], None]]:
@@ -24,6 +25,7 @@ class Gaps:
             self._holders.pop(release, None)
             if not self._holders:
                 self._open.set()
+                self._held_until_s = 0
 
         def report(gap: Gap) -> None:
             if gap.tokens_left >= SHORT_FORECAST_TOKENS:
@@ -45,8 +47,12 @@ class Gaps:
         return any(each.tenant != scope.tenant for each in waiting) if scope in waiting else bool(waiting)
 
     async def wait(self) -> None:
-        """Returns once background work may start."""
+        """Returns once background work may start. All that is held goes with the first, so as one batch."""
+        if not self._holders:
+            return
+        if self._held_until_s <= (now_s := asyncio.get_running_loop().time()):
+            self._held_until_s = now_s + MAX_HOLD_S
         with suppress(TimeoutError):
-            async with asyncio.timeout(MAX_HOLD_S):
+            async with asyncio.timeout_at(self._held_until_s):
                 while self._holders:
                     await self._open.wait()

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 from longtalk_server.contracts.coordinator import Ask
-from longtalk_server.coordinator.actor import Leaf, SessionActor
+from longtalk_server.coordinator.actor import Current, Leaf, SessionActor
 from longtalk_server.coordinator.far_search import FarSearch
 from longtalk_server.coordinator.working_set import WorkingSet
 from longtalk_server.domain.chat import ToolCall
@@ -37,21 +37,24 @@ class Retrieval(FarSearch):
 
     def __init__(self, actor: SessionActor, *, patience: float = 1, is_for_prompt: bool = True) -> None:
         super().__init__(actor.services, actor.scope.tenant, patience=patience, is_for_prompt=is_for_prompt)
-        self._actor = actor
+        self._actor, self._has_adopted = actor, False
         self.recalled_at: int | None = None
         """The epoch at which the recall tool was first answered."""
 
-    async def catch_up(self, leaf: Leaf) -> None:
-        """Brings the session up to date with the store."""
+    async def catch_up(self, leaf: Leaf, then: Callable[[WorkingSet], T]) -> T:
+        """Brings the session up to date with the store, and `then` reads it."""
 
-        def note(working: WorkingSet) -> None:
+        def note(current: Current) -> T:
+            if self._actor.scope.user_id and not self._has_adopted:
+                self._services.store.adopt(self._actor.scope)
+                self._has_adopted = True
+            working = current(leaf)
             self._session, self._path, self._leaf = working.session, working.path, working.memory.leaf
             self._held_from, self._is_fresh = working.held_from, working.is_new
             self.editions = working.memory.editions
+            return then(working)
 
-        if (store := self._services.store).is_shared and self._actor.scope.user_id:
-            await self._services.threads.run(self._tenant, store.adopt, self._actor.scope)
-        await self._actor.ask(note, leaf)
+        return await self._actor.visit(note)
 
     @property
     def session(self) -> Session:
@@ -65,12 +68,13 @@ class Retrieval(FarSearch):
     def holder(self) -> str:
         return self._session.holder
 
-    async def heed(self) -> None:
-        """Resolves any suspected request to forget, so that not even its own prompt holds what it names."""
-        unread, suspects = await self.ask(self._unheeded)
-        if suspects:
-            await self.in_time("reader", self._heed(unread, suspects), HEEDING_S)
-            await self.catch_up(self._leaf)
+    async def heed(self, leaf: Leaf, then: Callable[[WorkingSet], T]) -> T:
+        """Catches up, and resolves any request to forget, so that not even its prompt holds what it names."""
+        (unread, suspects), found = await self.catch_up(leaf, lambda now: (self._unheeded(now), then(now)))
+        if not suspects:
+            return found
+        await self.in_time("reader", self._heed(unread, suspects), HEEDING_S)
+        return await self.catch_up(self._leaf, then)
 
     def _unheeded(self, working: WorkingSet) -> tuple[list[Message], list[int]]:
         """Returns the path's unread messages, and the seqs of those that may ask for a hide."""
@@ -137,9 +141,7 @@ class SessionSource:
             request = PromptRequest(self.ask.instructions, pending, self.ask.widen, working.carried(), rounds)
             return request, working.memory.history.newest
 
-        await self.retrieval.catch_up(self.leaf)
-        await self.retrieval.heed()
-        return await self.retrieval.ask(read)
+        return await self.retrieval.heed(self.leaf, read)
 
     async def encode(self, text: str) -> Vectors | None:
         vector = await self.retrieval.track(text)

@@ -30,7 +30,7 @@ async def search_session(actor: SessionActor, query: SearchRequest) -> Results:
         return _sourced(hits, search.far, own, actor.scope.session_id)
 
     search = Retrieval(actor, patience=READ_PATIENCE, is_for_prompt=False)
-    await search.catch_up("head")
+    await search.catch_up("head", lambda _: None)
     await search.track("" if query.keywords_only else query.text)
     await search.search_far(
         query.across_sessions, lambda memory: memory.first_query(query.text), max(query.limit, LEADS)

@@ -11,14 +11,15 @@ from contextlib import suppress
 
 from longtalk_server.contracts.coordinator import Ask
 from longtalk_server.contracts.decode import Context, context_of
-from longtalk_server.coordinator.actor import SessionActor
-from longtalk_server.coordinator.publishing import publish
+from longtalk_server.coordinator.actor import Current, SessionActor
+from longtalk_server.coordinator.publishing import publish, tell_changes
 from longtalk_server.coordinator.replying import sharing_in
 from longtalk_server.coordinator.working_set import WorkingSet
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.errors import ConflictError
 from longtalk_server.memory.prompt.snapshot import Snapshot
 from longtalk_server.memory.upkeep import UpkeepPlan, is_overtaken, plan_upkeep
+from longtalk_server.runtime.batching import Batcher
 from longtalk_server.runtime.worker import detached
 from longtalk_server.runtime.yielding import Yielding
 
@@ -27,13 +28,15 @@ log = logging.getLogger(__name__)
 QUIET_S = 1.0
 _COMPACTION_WAIT_S = 5.0
 """A swap waits this long for the newest messages to be read and summarised."""
+_READING_WAIT_S = 3.0
 _PEER_TIMEOUT_S = 120.0
 _WARM_ROUNDS = 3
 
 
 class Upkeep:
-    def __init__(self, actor: SessionActor) -> None:
-        self._actor = actor
+    def __init__(self, actor: SessionActor, indexing: Batcher[str, bool]) -> None:
+        """`indexing` is `Indexing.index_all`, shared with the other sessions."""
+        self._actor, self._indexing = actor, indexing
         self._services = actor.services
         self._yielding = Yielding(actor.services.settings.data)
         self._due: dict[str, Callable[[], Awaitable[None]]] = {}
@@ -53,7 +56,8 @@ class Upkeep:
     def wake(self) -> None:
         """Notes that the session has grown."""
         self._start("jobs", self._release_jobs)
-        self._start("tail", self._warm_tail)
+        if self._actor.services.settings.warms:
+            self._start("tail", self._warm_tail)
 
     def wake_when_quiet(self) -> None:
         """Waits for the last batch of an import, since only its newest text will be held."""
@@ -64,15 +68,6 @@ class Upkeep:
                 self.wake()
 
         self._start("quiet", wait)
-
-    def _publish(self, key: str) -> None:
-        """Tells watchers what has changed. Whatever this leaves undone, a worker does a moment later."""
-
-        async def run() -> None:
-            with suppress(ConflictError):
-                await publish(self._actor, key)
-
-        self._start("publish", run)
 
     async def stop(self) -> None:
         self._due.clear()
@@ -92,6 +87,8 @@ class Upkeep:
 
         await self._yielding.wait(self._actor.turn_lock.locked)
         plan, key = await self._actor.ask(decide)
+        if plan.freeze and not self._actor.services.settings.warms:
+            self._start("tail", self._warm_tail)
         await services.gaps.wait()
         if plan.index:
             self._start("indexer", lambda: self._index(key, plan))
@@ -99,8 +96,11 @@ class Upkeep:
             self._start("summariser", lambda: self._compact(key))
 
     async def _compact(self, key: str) -> None:
+        if "indexer" in self._tasks:  # Otherwise both would have the new messages read.
+            await asyncio.wait([self._tasks["indexer"]], timeout=_READING_WAIT_S)
         await asyncio.wait_for(self._services.summariser.compact(key), _PEER_TIMEOUT_S)
-        self._publish(key)
+        with suppress(ConflictError):  # Whatever this leaves undone, a worker does a moment later.
+            await publish(self._actor, key)
 
     async def _warm_tail(self) -> None:
         """Between turns, warms the prompt as the next turn will begin it, and starts a swap if one is due."""
@@ -108,29 +108,41 @@ class Upkeep:
         if instructions is None:
             return
 
-        def decide(working: WorkingSet) -> tuple[UpkeepPlan, int, Context]:
+        def decide(working: WorkingSet) -> tuple[UpkeepPlan, int, int, Context | None]:
             return (
                 plan_upkeep(working.memory, instructions),
                 working.session.epoch,
-                self._context(working, instructions),
+                working.memory.snapshot.version,
+                self._context(working, instructions) if actor.services.settings.warms else None,
             )
 
         async with actor.turn_lock:
-            plan, epoch, current = await actor.ask(decide)
+            plan, epoch, version, current = await actor.ask(decide)
         if plan.freeze:
-            self._start("swap", lambda: self._swap(plan, instructions, current.snapshot, epoch))
-        if not actor.turn_lock.locked():
+            self._start("swap", lambda: self._swap(plan, instructions, version, epoch))
+        if current and not actor.turn_lock.locked():
             # The turn's recall may have left the tail, and the reply may encode to other ids than it had.
             await actor.warm(current, epoch)
 
     async def _index(self, key: str, plan: UpkeepPlan) -> None:
-        await asyncio.wait_for(self._services.indexer.index(key, can_wait=True), _PEER_TIMEOUT_S)
-        self._publish(key)
-        if await self._actor.ask(lambda working: is_overtaken(plan, working.memory, self.instructions)):
+        store = self._services.store
+
+        def follow_up(current: Current) -> tuple[bool, bool]:
+            """Tells watchers what has changed. Returns whether another plan is due, and the profile."""
+            due, working = store.publications.due(key), current("head")
+            if due:
+                with suppress(ConflictError):
+                    tell_changes(store, due, working)
+            awaits_profile = bool(working.session.user_id) and store.jobs.awaits(key, "profile")
+            return is_overtaken(plan, working.memory, self.instructions), awaits_profile
+
+        async with asyncio.timeout(_PEER_TIMEOUT_S):
+            if await self._indexing(key):
+                await self._services.indexer.index(key, can_wait=True)
+        is_plan_due, is_profile_due = await self._actor.visit(follow_up)
+        if is_plan_due:
             self.wake()
-        if not self._actor.scope.user_id:
-            return
-        if await asyncio.to_thread(self._services.store.jobs.awaits, key, "profile"):
+        if is_profile_due:
             self._start(
                 "profile",
                 lambda: asyncio.wait_for(
@@ -153,7 +165,8 @@ class Upkeep:
                         await asyncio.wait([self._tasks[name]])
         async with actor.turn_lock:
             await actor.ask(freeze)
-        for _ in range(_WARM_ROUNDS):  # Turns go on meanwhile, and each round catches up with them.
+        # Turns go on meanwhile, and each round catches up with them.
+        for _ in range(_WARM_ROUNDS if actor.services.settings.warms else 0):
             context = await actor.ask(
                 lambda w: self._context(w, instructions, w.planned) if w.planned else None
             )

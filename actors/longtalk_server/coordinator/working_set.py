@@ -32,16 +32,20 @@ class WorkingSet:
         self._lenders: set[str] = set()
         self.session = session
         self.path = path = store.log.path(session.key, leaf)
-        self.memory = SessionMemory(config, store.derived.newest_snapshot(session.key, path))
-        self.memory.absorb(store.derived.newest_digest(session.key, path), self._facts(since_revision=-1))
+        # The session's counters tell which tables have nothing of it.
+        snapshot = store.derived.newest_snapshot(session.key, path) if session.snapshots else Snapshot()
+        self.memory = SessionMemory(config, snapshot)
+        if session.revision:
+            self.memory.absorb(store.derived.newest_digest(session.key, path), self._facts(since_revision=-1))
         newest = {message.seq: message for message in self._newest_messages(after=-1)}
         window = store.log.messages_at(session.key, self.memory.snapshot.sources)
-        self._take(sorted((window | newest).values(), key=attrgetter("seq")))
+        self._take(sorted((window | newest).values(), key=attrgetter("seq")), session.others > 0)
         self._unloaded_before = None
         if newest and newest[first := min(newest)].parent is not None:
             self._unloaded_before = first
-        self._load_readings(since_revision=-1)
-        self._load_vectors(self.held_from, since_revision=-1)
+        if session.revision:
+            self._load_readings(since_revision=-1)
+            self._load_vectors(self.held_from, since_revision=-1)
 
     @property
     def held_from(self) -> int:
@@ -102,7 +106,7 @@ class WorkingSet:
                 return False  # More has come than is held, so nothing that is here would stay.
             if any(message.seq in self._pinned for message in messages):
                 return False  # Back on a branch whose pin had no effect elsewhere.
-            self._take(messages)
+            self._take(messages, session.others != seen.others)
         if leaf != shared and (forked or after + 1 < seen.version):  # Back on a branch that was read before.
             memory.read(
                 [r for r in self._store.readings.since(session.key, first=after + 1) if r.seq in path]
@@ -128,10 +132,10 @@ class WorkingSet:
         self._planned = None
         return snapshot
 
-    def _take(self, messages: list[Message]) -> None:
+    def _take(self, messages: list[Message], has_directives: bool) -> None:
         """Feeds memory the messages, and the directives that it has not seen, in the order of the log."""
         key, log = self.session.key, self._store.log
-        directives = log.directives(key, after=self._last_directive)
+        directives = log.directives(key, after=self._last_directive) if has_directives else []
         pinned = log.messages_at(key, list(_pinned_on(self.path, directives)))
         traces = {}
         if replies := [message.seq for message in messages if message.role == "assistant"]:

@@ -5,6 +5,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from longtalk_server.llm.upstream.routing import Decoders
+from longtalk_server.runtime.handles import Streaming
 from longtalk_server.runtime.logs import configure_logs
 from longtalk_server.settings import Settings
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class DecodeReplica(Decoders):
+class DecodeReplica(Decoders, Streaming):
     def __init__(self, settings: Settings) -> None:
         configure_logs(settings)
         self._engine: LocalDecoder | None = None

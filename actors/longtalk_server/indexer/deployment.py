@@ -1,12 +1,12 @@
 """The indexer as a Serve replica."""
 
 import asyncio
-from typing import Any, cast
+from typing import Any
 
 from ray.serve.handle import DeploymentHandle
 
-from longtalk_server.contracts.peers import Tracking, VectorHit, VectorQuery
-from longtalk_server.runtime.handles import Remote
+from longtalk_server.contracts.peers import VectorHit, VectorQuery
+from longtalk_server.runtime.handles import remote_tracker
 from longtalk_server.runtime.logs import configure_logs
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
@@ -17,7 +17,7 @@ class IndexerReplica:
         configure_logs(settings)
         from longtalk_server.indexer.indexer import Indexer  # No other process needs Milvus.
 
-        tracking = cast(Tracking, Remote(tracker))
+        tracking = remote_tracker(tracker)
         store = Store.of(settings)
         self._indexer: Indexer = Indexer(settings, store, tracking, await tracking.encoder())
         self._polling = asyncio.create_task(self._work())
@@ -28,6 +28,9 @@ class IndexerReplica:
 
     async def index(self, session: str, *, can_wait: bool = False) -> None:
         await self._indexer.index(session, can_wait=can_wait)
+
+    async def index_all(self, sessions: list[str]) -> list[bool]:
+        return await self._indexer.index_all(sessions)
 
     async def search(self, query: VectorQuery) -> list[VectorHit]:
         return await self._indexer.search(query)

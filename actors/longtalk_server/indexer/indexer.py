@@ -17,6 +17,7 @@ from longtalk_server.indexer.bridge import Bridges
 from longtalk_server.indexer.milvus import VectorIndex, partition_of
 from longtalk_server.memory.search.chunks import CHUNKER_VERSION, embeddable, keywords_of
 from longtalk_server.memory.search.standing import embeddable_statements
+from longtalk_server.runtime.batching import shared_thread
 from longtalk_server.runtime.fairness import Lanes, Pacer
 from longtalk_server.runtime.reading import read_once
 from longtalk_server.runtime.worker import Worker
@@ -29,6 +30,11 @@ from longtalk_server.store.sessions import Session
 _STEP_MESSAGES, _STEP_CHARS = 64, 50_000
 _EMBED_CHUNKS = 32
 _COPY_EVENTS = 500
+FEW_CHUNKS = 256
+"""A session that names no user stays out of Milvus until it has so many, and is searched in the store.
+
+Nothing else can reach it, and its coordinator mostly holds all of it. Never lower this without a reindex.
+"""
 
 
 class Indexer:
@@ -49,6 +55,7 @@ class Indexer:
         )
         self._bridges = Bridges(store, self._embed)
         self._threads, self._searches = Lanes(4), 0
+        self._in_thread = shared_thread()
         self._pacer = Pacer(lambda: self._searches > 0)
         self.worker = Worker(
             store.jobs,
@@ -65,23 +72,34 @@ class Indexer:
     async def index(self, session: str, *, can_wait: bool = False) -> None:
         await self.worker.release(session, can_wait=can_wait)
 
+    async def index_all(self, sessions: list[str]) -> list[bool]:
+        return await self.worker.step_all("index", sessions)
+
     async def search(self, query: VectorQuery) -> list[VectorHit]:
         self._searches += 1
         try:
-            return await self._threads.run(query.tenant, self._milvus.search, query)
+            return await self._threads.run(query.tenant, self._search, query)
         finally:
             self._searches -= 1
 
     def close(self) -> None:
         self._milvus.close()
 
+    def _search(self, query: VectorQuery) -> list[VectorHit]:
+        if query.user_id or _is_in_milvus(self._store.sessions.by_key(query.session)):
+            return self._milvus.search(query)
+        spans, matrix = self._store.vectors.load(query.session, first=0, last=query.before - 1)
+        scores = matrix @ np.array(query.vector, np.float32) if spans else np.empty(0)
+        best = np.argsort(-scores, kind="stable")[: query.limit]
+        return [VectorHit(query.session, spans[at], float(scores[at])) for at in best]
+
     async def _index(self, job: Job) -> bool:
-        session, messages, redone, is_all = await asyncio.to_thread(self._backlog, job.session)
+        session, messages, redone, is_all = await self._in_thread(self._backlog, job.session)
         if not messages:
             return True
-        readings = await read_once(self._store, self._tracker, session, messages)
+        readings = await read_once(self._store, self._tracker, session, messages, self._in_thread)
         await self.worker.give_way()
-        chunks, keywords = await asyncio.to_thread(self._cut, messages)
+        chunks, keywords = await self._in_thread(self._cut, messages)
         chunks = embeddable_statements(readings) | chunks
         matrix = as_stored(await self._embed(list(chunks.values())))
         lasts = session.session_id == NOTES or any(each.bears_on_profile for each in readings)
@@ -89,7 +107,10 @@ class Indexer:
         def commit() -> None:
             # Milvus first: after a crash between the two, the step is repeated and writes the same rows.
             try:
-                self._milvus.write(session, list(chunks), matrix)
+                if _is_in_milvus(session, more_chunks=len(keywords)):
+                    if not _is_in_milvus(session):
+                        self._write_stored(session)
+                    self._milvus.write(session, list(chunks), matrix)
             except UnavailableError:
                 self._store.jobs.enqueue(session.key, "reindex", 0)
             indexed = max(session.indexed, messages[-1].seq)
@@ -103,7 +124,7 @@ class Indexer:
             if redone:
                 self._store.images.note_indexed(session.key, redone)
 
-        await asyncio.to_thread(commit)
+        await self._in_thread(commit)
         return is_all and not any(message.images for message in messages)
 
     async def _embed(self, gists: Sequence[Gist]) -> Vectors:
@@ -157,8 +178,13 @@ class Indexer:
         if next(store.log.messages(key, after=session.indexed), None):
             store.jobs.enqueue(key, "index", session.version, after_s=0)
         self._milvus.drop(session)
-        for first in range(0, 0 if session.erased else session.version, _COPY_EVENTS):
-            self._milvus.write(session, *store.vectors.load(key, first=first, last=first + _COPY_EVENTS - 1))
+        if not (now := store.sessions.by_key(key)).erased and _is_in_milvus(now):
+            self._write_stored(now)
+
+    def _write_stored(self, session: Session) -> None:
+        for first in range(0, session.version, _COPY_EVENTS):
+            stored = self._store.vectors.load(session.key, first=first, last=first + _COPY_EVENTS - 1)
+            self._milvus.write(session, *stored)
 
     def _free_deleted(self, job: Job) -> None:
         self._store.erase.purge_keywords()
@@ -171,3 +197,7 @@ class Indexer:
                 [key for key, user in users.items() if partition_of(tenant, user, key) == partition], job
             )
             self._milvus.drop_partition(partition)
+
+
+def _is_in_milvus(session: Session, more_chunks: int = 0) -> bool:
+    return bool(session.user_id) or session.chunks + more_chunks >= FEW_CHUNKS

@@ -40,6 +40,7 @@ _TUNING = {
     "RAY_SERVE_MAX_PER_REPLICA_RETRY_COUNT": "1",  # On one machine, a failed start would only fail again.
     # Each time Ray's housekeeping takes a core, all of the model's threads wait for the one that lost it.
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "2000",
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
     "RAY_raylet_report_resources_period_milliseconds": "1000",

@@ -2,9 +2,10 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import astuple
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterator, Sequence
+from contextlib import aclosing, contextmanager, suppress
+from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any, cast
 
 from ray.exceptions import RayError, RayTaskError
@@ -13,9 +14,28 @@ from ray.serve.handle import DeploymentHandle
 
 from longtalk_server.contracts.coordinator import Coordinating, Erased
 from longtalk_server.contracts.decode import Context, Decoder, Generation
+from longtalk_server.contracts.peers import Tracking
+from longtalk_server.domain.readings import InContext
 from longtalk_server.errors import OverloadedError, UnavailableError
+from longtalk_server.runtime.batching import Batcher, in_bursts
 from longtalk_server.store.requests import Request
 from longtalk_server.store.sessions import Scope
+
+_TRACKED_TEXTS, _EMBEDDED_GISTS = 16, 64
+_BATCH_CHARS = 50_000
+_LEAST_READ_CHARS = 800
+"""Reading a message takes at least as long as so much more text would."""
+
+
+class Streaming:
+    """A replica that has streams. `Remote` reaches them through this method."""
+
+    async def bursts(self, method: str, *args: Any) -> AsyncIterator[list[Any]]:
+        """Sends what is ready together, since each message through Serve costs the same however short."""
+        source: AsyncGenerator[Any] = getattr(self, method)(*args)
+        async with aclosing(in_bursts(source)) as bursts:
+            async for burst in bursts:
+                yield burst
 
 
 class Remote:
@@ -33,32 +53,35 @@ class Remote:
         self._sticky = sticky
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
+        is_stream = method in self._streams
+
         def send(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             session = (kwargs.get("user") or _session_of(args[0])) if self._sticky and args else ""
             handle = self._handle.options(
-                method_name=method,
-                stream=method in self._streams,
+                method_name=Streaming.bursts.__name__ if is_stream else method,
+                stream=is_stream,
                 session_id=session,
                 request_serialization="pickle",
                 response_serialization="pickle",
             )
-            return handle.remote(*args, **kwargs)
+            return handle.remote(method, *args) if is_stream else handle.remote(*args, **kwargs)
 
         async def call(*args: Any, **kwargs: Any) -> Any:
             with self._unwrapping():
                 return await send(args, kwargs)
 
-        async def stream(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        async def stream(*args: Any) -> AsyncIterator[Any]:
             with self._unwrapping():
-                responses = send(args, kwargs)
+                responses = send(args, {})
                 try:
-                    async for response in responses:
-                        yield response
+                    async for burst in responses:
+                        for response in burst:
+                            yield response
                 except BaseException:
                     responses.cancel()
                     raise
 
-        return stream if method in self._streams else call
+        return stream if is_stream else call
 
     @contextmanager
     def _unwrapping(self) -> Iterator[None]:
@@ -76,6 +99,25 @@ class Remote:
             raise OverloadedError(f"The {name} has no room for more requests.") from None
         except (RayError, RayServeException) as error:
             raise UnavailableError(f"The {name} is down.") from error
+
+
+class _RemoteTracker(Remote):
+    """Calls for different sessions go as one."""
+
+    def __init__(self, handle: DeploymentHandle[Any]) -> None:
+        super().__init__(handle)
+        least_chars = _BATCH_CHARS // _TRACKED_TEXTS
+        self.track = Batcher[str, Any](self.track_all, _BATCH_CHARS, lambda text: max(len(text), least_chars))
+        self.embed = Batcher(partial(self._joined, "embed"), _EMBEDDED_GISTS, len)
+        self.read = Batcher(partial(self._joined, "read"), _BATCH_CHARS, _chars_to_read)
+
+    async def _joined(self, method: str, lists: list[Sequence[Any]]) -> list[Any]:
+        results = await self.__getattr__(method)([item for each in lists for item in each])
+        return [results[start:end] for start, end in pairwise(accumulate(map(len, lists), initial=0))]
+
+
+def _chars_to_read(messages: Sequence[InContext]) -> int:
+    return sum(max(len(message.text), _LEAST_READ_CHARS) for _, message in messages)
 
 
 class _RemoteDecoder(Remote):
@@ -107,6 +149,10 @@ def remote_coordinator(handle: DeploymentHandle[Any]) -> Coordinating:
     )
 
 
+def remote_tracker(handle: DeploymentHandle[Any]) -> Tracking:
+    return cast(Tracking, _RemoteTracker(handle))
+
+
 def remote_decoder(handle: DeploymentHandle[Any]) -> Decoder:
     return cast(Decoder, _RemoteDecoder(handle, streams={"generate"}, sticky=True))
 
@@ -114,7 +160,7 @@ def remote_decoder(handle: DeploymentHandle[Any]) -> Decoder:
 def _session_of(subject: Request | Scope | Generation | Context | str) -> str:
     match subject:
         case Request(scope=scope) | (Scope() as scope):
-            return json.dumps(astuple(scope))
+            return json.dumps([scope.tenant, scope.user_id, scope.session_id])
         case Generation(context=context) | (Context() as context):
             return context.user or context.session
         case str():

@@ -17,6 +17,7 @@ from longtalk_server.errors import ConflictError
 from longtalk_server.memory.journal.hiding.past import Naming, Past
 from longtalk_server.memory.journal.hiding.realms import as_note, in_realms, off_the_record
 from longtalk_server.memory.journal.hiding.resolving import asked_ids, resolve
+from longtalk_server.runtime.batching import InThread
 from longtalk_server.store import Store
 from longtalk_server.store.schema import PAST_THE_END
 from longtalk_server.store.sessions import Session
@@ -25,7 +26,11 @@ _NAMING_S = 60.0
 
 
 async def read_once(
-    store: Store, tracker: Tracking, session: Session, messages: Sequence[Message]
+    store: Store,
+    tracker: Tracking,
+    session: Session,
+    messages: Sequence[Message],
+    in_thread: InThread = asyncio.to_thread,
 ) -> list[Reading]:
     """Returns each message's masked reading, and stores those that are new.
 
@@ -39,17 +44,23 @@ async def read_once(
         return store.readings.at(session.key, seqs)
 
     seqs = [message.seq for message in messages]
-    read = await asyncio.to_thread(store.readings.at, session.key, seqs)
+    read = await in_thread(store.readings.at, session.key, seqs)
     if unread := [seq for seq in seqs if seq not in read]:
-        new = await heed(store, tracker, session, unread)
-        read = await asyncio.to_thread(save, new)
+        new = await heed(store, tracker, session, unread, in_thread=in_thread)
+        read = await in_thread(save, new)
     if len(read) < len(seqs):
         raise ConflictError("A message was erased meanwhile.")
     return [read[seq] for seq in seqs]
 
 
 async def heed(
-    store: Store, tracker: Tracking, session: Session, seqs: Sequence[int], *, in_order: bool = True
+    store: Store,
+    tracker: Tracking,
+    session: Session,
+    seqs: Sequence[int],
+    *,
+    in_order: bool = True,
+    in_thread: InThread = asyncio.to_thread,
 ) -> list[Reading]:
     """Reads those messages raw, and stores the hides that they ask for.
 
@@ -73,7 +84,7 @@ async def heed(
             raise ConflictError("The session was erased meanwhile.")
         return own | store.raw_log.messages_at(session.key, parents), before
 
-    known, before = await asyncio.to_thread(load)
+    known, before = await in_thread(load)
     messages = [known[seq] for seq in seqs]
     new = await tracker.read(
         [(None if each.parent is None else known.get(each.parent), each) for each in messages]
@@ -87,7 +98,7 @@ async def heed(
         each.off_record or each.confided or asked_ids(message, each)
         for message, each in zip(messages, new, strict=True)
     ):
-        await asyncio.to_thread(_settle, store, session, messages, new, blocking_naming(tracker), in_order)
+        await in_thread(_settle, store, session, messages, new, blocking_naming(tracker), in_order)
     return new
 
 

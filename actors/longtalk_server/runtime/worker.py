@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from contextvars import Context
 from typing import Any, TypeVar
@@ -60,6 +60,10 @@ class Worker:
         finally:
             self._urgent -= not can_wait
 
+    async def step_all(self, kind: JobKind, sessions: Sequence[str]) -> list[bool]:
+        """Does one step of the sessions' jobs side by side, and says of each whether it has more to do."""
+        return await asyncio.shield(detached(self._step_all(kind, sessions)))
+
     async def give_way(self) -> None:
         """Waits for the replies on this machine's cores, unless a user is waiting for the worker."""
         if self._yielding:
@@ -88,24 +92,39 @@ class Worker:
             job = await asyncio.to_thread(self._jobs.claim, kinds, session)
             if job is None:
                 return False
-            renewing = asyncio.create_task(self._keep_lease(job))
-            try:
-                done = await self._steps[job.kind](job)
-            except (ConflictError, ErasedError) as error:
-                # An erasure came first. What is left of the session, if anything, is read afresh.
-                await asyncio.to_thread(self._jobs.release, job, done=isinstance(error, ErasedError))
-            except Exception as error:
-                # The type alone, since an exception's text may quote a message.
-                log.warning(
-                    "The %s job of session %s failed: %s", job.kind, job.session, type(error).__name__
-                )
-                is_transient = isinstance(error, UnavailableError | TimeoutError) or is_outage(error)
-                await asyncio.to_thread(self._jobs.fail, job, type(error).__name__, is_outage=is_transient)
-            else:
+            if (done := await self._attempt(job)) is not None:
                 await asyncio.to_thread(self._jobs.release, job, done=done)
-            finally:
-                renewing.cancel()
             return True
+
+    async def _step_all(self, kind: JobKind, sessions: Sequence[str]) -> list[bool]:
+        async with self._turn:
+            await self.give_way()
+            jobs = await asyncio.to_thread(self._jobs.claim_all, kind, sessions)
+            # Every step must end before the lock is freed. One whose failure went unrecorded keeps its lease.
+            steps = await asyncio.gather(*map(self._attempt, jobs), return_exceptions=True)
+            unfinished = [job for job, done in zip(jobs, steps, strict=True) if done is False]
+            if finished := [job for job, done in zip(jobs, steps, strict=True) if done is True]:
+                await asyncio.to_thread(self._jobs.end_all, finished)
+            for job in unfinished:
+                await asyncio.to_thread(self._jobs.release, job, done=False)
+        return [any(job.session == session for job in unfinished) for session in sessions]
+
+    async def _attempt(self, job: Job) -> bool | None:
+        """Returns whether the step finished the job. If it failed, that is recorded, and ends the lease."""
+        renewing = asyncio.create_task(self._keep_lease(job))
+        try:
+            return await self._steps[job.kind](job)
+        except (ConflictError, ErasedError) as error:
+            # An erasure came first. What is left of the session, if anything, is read afresh.
+            return isinstance(error, ErasedError)
+        except Exception as error:
+            # The type alone, since an exception's text may quote a message.
+            log.warning("The %s job of session %s failed: %s", job.kind, job.session, type(error).__name__)
+            is_transient = isinstance(error, UnavailableError | TimeoutError) or is_outage(error)
+            await asyncio.to_thread(self._jobs.fail, job, type(error).__name__, is_outage=is_transient)
+            return None
+        finally:
+            renewing.cancel()
 
     async def _keep_lease(self, job: Job) -> None:
         while True:

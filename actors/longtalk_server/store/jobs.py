@@ -1,7 +1,7 @@
 """Durable background work. A session has at most one job of a kind: asking again moves its target."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,6 +15,7 @@ from sqlalchemy import (
     literal,
     select,
     text,
+    tuple_,
     update,
 )
 
@@ -62,6 +63,19 @@ _NEXT_OF_SESSION = _NEXT.where(jobs.c.session == bindparam("key"), _IS_DUE | (jo
 _CHANGE = update(jobs).where(_IS_JOB)
 _LEASE = _CHANGE.where(_IS_FREE).returning(jobs.c.target, jobs.c.asks, jobs.c.failures)
 _END = delete(jobs).where(_IS_JOB, jobs.c.asks == bindparam("asked"))
+_UNLOCKED = select(jobs.c.session).filter_by(kind=bindparam("of_kind")).with_for_update(skip_locked=True)
+"""A write to several sessions' jobs never waits for a row, and so cannot deadlock with an erasure."""
+_OF_KIND = jobs.c.kind == bindparam("of_kind")
+_READY = _UNLOCKED.where(jobs.c.session.in_(bindparam("keys")), _IS_FREE, _IS_DUE | (jobs.c.failures == 0))
+_LEASE_ALL = (
+    update(jobs)
+    .where(_OF_KIND, jobs.c.session.in_(_READY.correlate(None)))
+    .returning(jobs.c.session, jobs.c.kind, jobs.c.target, jobs.c.asks, jobs.c.failures)
+)
+_UNCHANGED = _UNLOCKED.where(tuple_(jobs.c.session, jobs.c.asks).in_(bindparam("asked")))
+_END_ALL = (
+    delete(jobs).where(_OF_KIND, jobs.c.session.in_(_UNCHANGED.correlate(None))).returning(jobs.c.session)
+)
 _FIND = select(jobs.c.kind).where(jobs.c.session == bindparam("key"), jobs.c.kind.in_(bindparam("kinds")))
 
 
@@ -173,17 +187,34 @@ class Jobs:
                     return Job(found.session, found.kind, *leased)
         return None
 
+    def claim_all(self, kind: JobKind, keys: Sequence[str]) -> list[Job]:
+        """Leases those of the sessions' jobs that are ready."""
+        now = time.time()
+        with self._engine.begin() as connection:
+            given = {"of_kind": kind, "keys": keys, "now": now, "lease": now + LEASE_S}
+            return [Job(*row) for row in connection.execute(_LEASE_ALL, given)]
+
+    def end_all(self, done: Sequence[Job]) -> None:
+        """Ends jobs of one kind. One that was asked for again waits for its coordinator, as if new."""
+        with self._engine.begin() as connection:
+            asked = [(job.session, job.asks) for job in done]
+            ended = set(connection.scalars(_END_ALL, {"of_kind": done[0].kind, "asked": asked}))
+        for job in done:
+            if job.session not in ended:
+                self.release(job, done=True, after_s=GRACE_S)
+
     def renew(self, job: Job) -> None:
         with self._engine.begin() as connection:
             connection.execute(
                 _CHANGE.where(jobs.c.lease > 0), _named(job) | {"lease": time.time() + LEASE_S}
             )
 
-    def release(self, job: Job, *, done: bool) -> None:
+    def release(self, job: Job, *, done: bool, after_s: float = 0) -> None:
         """Ends a lease. A job with more to do, or that was asked for again, goes to the back of the queue."""
         with self._engine.begin() as connection:
             if not (done and connection.execute(_END, _named(job) | {"asked": job.asks}).rowcount):
-                connection.execute(_CHANGE, _named(job) | {"lease": 0, "due": time.time(), "failures": 0})
+                again = {"lease": 0, "due": time.time() + after_s, "failures": 0}
+                connection.execute(_CHANGE, _named(job) | again)
 
     def fail(self, job: Job, error: str, *, is_outage: bool = False) -> None:
         """A job is not set aside for an outage of something that it needs, however long that lasts."""

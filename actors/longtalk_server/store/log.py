@@ -9,7 +9,7 @@ from typing import Any, cast
 from uuid import uuid4
 
 import msgspec
-from sqlalchemy import Connection, Engine, Select, bindparam, insert, select, update
+from sqlalchemy import Connection, Engine, Executable, bindparam, insert, select, update
 
 from longtalk_server.domain.events import (
     Correction,
@@ -30,7 +30,7 @@ from longtalk_server.errors import NotFoundError
 from longtalk_server.store import jobs
 from longtalk_server.store.database import in_batches
 from longtalk_server.store.images import add_images, with_descriptions
-from longtalk_server.store.masks import add_spans, inherited, masks_of
+from longtalk_server.store.masks import HAS_MASKS, add_spans, inherited, masks_of
 from longtalk_server.store.schema import PAST_THE_END, events, sessions
 from longtalk_server.store.sessions import Session
 
@@ -145,7 +145,7 @@ class EventWriter:
 
     def _run_after(self, parent: int | None) -> dict[str, int | None]:
         """A run goes on only from the session's newest message, so that its range holds no other."""
-        newest = self._connection.execute(_NEWEST_RUN, {"key": self._key}).first()
+        newest = parent is not None and self._connection.execute(_NEWEST_RUN, {"key": self._key}).first()
         if newest and newest.seq == parent:
             return {"run_start": newest.run_start, "run_parent": newest.run_parent}
         return {"run_start": self.next_seq, "run_parent": parent}
@@ -186,9 +186,9 @@ def _decode(row: Any) -> Event:
 
 
 @cache
-def _page_query(kinds: tuple[str, ...], newest_first: bool) -> Select[Any]:
+def _page_query(kinds: tuple[str, ...], newest_first: bool) -> Executable:
     seq = events.c.seq
-    query = select(seq, events.c.id, events.c.kind, events.c.body).where(_OWN)
+    query = select(seq, events.c.id, events.c.kind, events.c.body, HAS_MASKS).where(_OWN)
     query = query.where(seq > bindparam("after"), seq < bindparam("before")).limit(bindparam("most"))
     query = query.where(events.c.kind.in_(kinds)) if kinds else query
     return query.order_by(seq.desc() if newest_first else seq)
@@ -285,9 +285,9 @@ class Log:
                 rows = connection.execute(
                     query, {"key": key, "after": after, "before": before, "most": most}
                 ).all()
-                found = self._shown(
-                    connection, key, with_descriptions(connection, key, list(map(_decode, rows)))
-                )
+                found = with_descriptions(connection, key, list(map(_decode, rows)))
+                if rows and rows[0].has_masks:
+                    found = self._shown(connection, key, found)
             yield from zip((row.id for row in rows), found, strict=True)
             if len(rows) < most:
                 return

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, bindparam, exists, select
 
 from longtalk_server.domain.events import Draft, Told, body
 from longtalk_server.domain.hides import Mask
@@ -19,6 +19,8 @@ Masks = Mapping[int, Sequence[Mask]]
 """A session's masks, by the seq of their event."""
 
 OF_HIDE = (hides.c.holder == spans.c.holder) & (hides.c.id == spans.c.hide)
+HAS_MASKS = exists().where(spans.c.session == bindparam("key")).label("has_masks")
+"""A column for a session's reads. Most sessions have no masks, and then need no second statement."""
 _COLUMNS = spans.c.session, spans.c.seq, spans.c.span_start, spans.c.span_end, hides.c.kind, hides.c.undone
 _ALL: Select[tuple[object, ...]] = select(*_COLUMNS, spans.c.is_deferred).select_from(
     spans.join(hides, OF_HIDE)

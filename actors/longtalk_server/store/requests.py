@@ -29,6 +29,8 @@ from longtalk_server.store.watching.publications import enqueue_publish
 from longtalk_server.store.withdrawal.carrying import carry_to_replies
 
 LEASE_S = 15.0
+_RENEWED_AT = 0.75
+"""A lease is written again once only this share of it is left."""
 _LATER_EVENTS = 256
 _MANY_DRAFTS = 200
 _ADDITIONS = (
@@ -47,7 +49,9 @@ _NAMED = _OF_SESSION & (requests.c.id == bindparam("request"))
 _LEASED = _OF_SESSION & (requests.c.lease > 0)
 _FIND, _ADD, _CHANGE = select(requests).where(_NAMED), insert(requests), update(requests).where(_NAMED)
 _LEASE = select(requests.c.lease).where(_LEASED)
-_RENEW = _CHANGE.where(requests.c.attempt == bindparam("mine")).returning(requests.c.cancelled)
+_IS_MINE = requests.c.attempt == bindparam("mine")
+_HELD = select(requests.c.lease, requests.c.cancelled).where(_NAMED, _IS_MINE)
+_RENEW = _CHANGE.where(_IS_MINE).returning(requests.c.lease, requests.c.cancelled)
 
 
 class BusyError(ConflictError):
@@ -143,8 +147,10 @@ class Requests:
     def renew(self, lease: Lease) -> Literal["running", "cancelled", "lost"]:
         mine = {"key": lease.key, "request": lease.request_id, "mine": lease.reply_id}
         with self._engine.begin() as connection:
-            cancelled = connection.scalar(_RENEW, mine | {"lease": time.time() + LEASE_S})
-        return "lost" if cancelled is None else "cancelled" if cancelled else "running"
+            held = connection.execute(_HELD, mine).first()
+            if held and held.lease < time.time() + LEASE_S * _RENEWED_AT:
+                held = connection.execute(_RENEW, mine | {"lease": time.time() + LEASE_S}).first()
+        return "lost" if held is None else "cancelled" if held.cancelled else "running"
 
     def cancel(self, key: str, request_id: str) -> bool:
         """Asks the replica that runs the turn to stop it. An empty id means whichever turn runs."""
@@ -301,7 +307,7 @@ def _remember(
 
 def _require_no_turn(connection: Connection, session: Session) -> None:
     """Raises BusyError while a turn runs, and fences off one whose lease has expired."""
-    lease = connection.scalar(_LEASE, {"key": session.key})
+    lease = connection.scalar(_LEASE, {"key": session.key}) if session.version else None
     if lease is None:
         return
     if lease > time.time():

@@ -85,6 +85,11 @@ class Session:
         return self.indexed < self.outdated
 
     @property
+    def others(self) -> int:
+        """How many of its events are not messages, or were erased."""
+        return self.version - self.messages
+
+    @property
     def holder(self) -> str:
         """Whose hides and epoch apply. A session that names no user may be anybody's, and stands alone."""
         return self.owner if self.user_id else self.key

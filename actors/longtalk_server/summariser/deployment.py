@@ -2,15 +2,14 @@
 
 import asyncio
 import os
-from typing import Any, cast
+from typing import Any
 
 from ray.serve.handle import DeploymentHandle
 
 from longtalk_server.contracts.decode import Decoder
-from longtalk_server.contracts.peers import Tracking
 from longtalk_server.llm.estimate import Estimate
 from longtalk_server.llm.upstream.decoder import UpstreamDecoder
-from longtalk_server.runtime.handles import Remote, remote_decoder
+from longtalk_server.runtime.handles import remote_decoder, remote_tracker
 from longtalk_server.runtime.logs import configure_logs
 from longtalk_server.runtime.startup import load_config
 from longtalk_server.runtime.yielding import Yielding
@@ -37,7 +36,7 @@ class SummariserReplica(Summariser):
             settings,
             load_config(settings, Estimate()),  # Compaction counts no tokens.
             store,
-            cast(Tracking, Remote(tracker)),
+            remote_tracker(tracker),
             writer,
             Yielding(settings.data),
         )

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from ray import serve
-
 from longtalk_server.contracts.peers import EncoderInfo
 from longtalk_server.domain.readings import InContext, Reading
 from longtalk_server.domain.vectors import Gist, Vectors
@@ -27,12 +25,7 @@ class TrackerReplica:
         self._live = ThreadPoolExecutor(1, "track")
         self._bulk = ThreadPoolExecutor(1, "embed", initializer=_lower_priority)
 
-    async def track(self, text: str) -> Vectors:
-        return await self._track_all(text)
-
-    @serve.batch(max_batch_size=16, batch_wait_timeout_s=0)
-    async def _track_all(self, texts: list[str]) -> list[Vectors]:
-        """Encodes the messages that arrived during the last batch, without waiting for more."""
+    async def track_all(self, texts: list[str]) -> list[Vectors]:
         return await asyncio.wrap_future(self._live.submit(self._tracker.track_all, texts))
 
     async def embed(self, gists: Sequence[Gist]) -> Vectors:

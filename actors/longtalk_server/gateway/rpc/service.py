@@ -12,6 +12,7 @@ from functools import cached_property
 
 from longtalk.v1 import longtalk_pb2 as pb
 from longtalk_server.contracts.coordinator import Ask, Coordinating, Erased, Finished, TurnEvent
+from longtalk_server.contracts.decode import Sampling
 from longtalk_server.domain.events import Draft, Part, in_zone
 from longtalk_server.errors import InvalidError, UnauthenticatedError, UnavailableError
 from longtalk_server.gateway.forms import in_form
@@ -102,7 +103,8 @@ class Service(UserCalls):
     ) -> AsyncIterator[pb.ChatResponse]:
         settings = self.tenants.of(tenant)
         ask = await self._ask(tenant, request, settings)
-        sampling, once = inbound.sampling(request.sampling, settings), self._repeatable(tenant, request, ask)
+        sampling = inbound.sampling(request.sampling, settings)
+        once = self._repeatable(tenant, request, ask, sampling, settings)
         if request.tool_choice or request.response_format:
             ask, sampling = await self.threads.run(tenant, in_form, request, ask, sampling, settings)
         ask = replace(_in_zone(ask, request.options, settings), upstream=settings.destination)
@@ -116,12 +118,15 @@ class Service(UserCalls):
                 if response := pb.ChatResponse() if event is None else outbound.turn_event(event):
                     yield response
 
-    def _repeatable(self, tenant: str, request: pb.ChatRequest, ask: Ask) -> Request:
+    def _repeatable(
+        self, tenant: str, request: pb.ChatRequest, ask: Ask, sampling: Sampling, read_under: Settings
+    ) -> Request:
         """It is read under the server's settings, so that a retry outlasts a change of the tenant's."""
-        plain = inbound.shaped(ask.drafts, ask.parent_id, request, self.settings)
+        if read_under is not self.settings:
+            ask = inbound.shaped(ask.drafts, ask.parent_id, request, self.settings)
+            sampling = inbound.sampling(request.sampling, self.settings)
         besides = filter(None, [request.options.model, request.tool_choice, request.response_format])
-        sampling = inbound.sampling(request.sampling, self.settings)
-        return inbound.repeatable(tenant, request, plain, sampling, *besides)
+        return inbound.repeatable(tenant, request, ask, sampling, *besides)
 
     async def _ask(
         self, tenant: str, request: pb.ChatRequest | pb.BuildContextRequest, settings: Settings

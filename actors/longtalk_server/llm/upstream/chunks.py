@@ -96,6 +96,25 @@ class _Chunk(Fields):
     choices: tuple[_Choice, ...] = ()
 
 
+_Frame = tuple[Json, Json, Json]
+
+
+def _apart(fields: Any) -> tuple[_Frame | None, str]:
+    """Returns all that a chunk says besides its text, and that text. Without text, there is no frame."""
+    try:
+        (choice,) = fields["choices"]
+        delta = choice["delta"]
+        if isinstance(text := delta["content"], str):
+            return (
+                fields | {"choices": 0, "obfuscation": 0},
+                choice | {"delta": 0},
+                delta | {"content": 0},
+            ), text
+    except (LookupError, TypeError, ValueError):
+        pass
+    return None, ""
+
+
 @dataclass(slots=True)
 class _OpenCall:
     index: int | None
@@ -121,6 +140,8 @@ class StreamedReply:
         self._stop = ""
         self._told: Json = {}
         self._held: Unread | None = None
+        self._plain_frame: _Frame | None = None
+        """The last chunk's, if it gave only text. Another in the same frame needs no reading."""
         self._decoders: dict[object, codecs.IncrementalDecoder] = defaultdict(
             lambda: codecs.getincrementaldecoder("utf-16-le")("replace")
         )
@@ -131,6 +152,9 @@ class StreamedReply:
 
     def take(self, fields: object) -> list[Output]:
         """Returns what a chunk adds. Unknown fields wait for the next token, and begin no reply."""
+        frame, text = _apart(fields)
+        if frame and frame == self._plain_frame:
+            return [Text(text)] if (text := self._characters("content", text)) else []
         chunk = _Chunk.model_validate(fields)
         if usage := chunk.unknown.get("usage"):
             self.usage = _Usage.model_validate(usage)
@@ -141,6 +165,8 @@ class StreamedReply:
         pieces = list(self._pieces(choice.delta))
         if block := chunk.unknown.get(BLOCK):
             pieces.append(Unread({}, {}, {}, *block))
+        is_plain = len(pieces) == 1 and isinstance(pieces[0], Text) and not pieces[0].is_refusal
+        self._plain_frame = frame if is_plain and not (choice.unknown or choice.delta.unknown) else None
         if not pieces:
             return []
         self._first_token_s = self._first_token_s or time.perf_counter()

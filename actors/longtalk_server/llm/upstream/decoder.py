@@ -2,10 +2,10 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from dataclasses import replace
 
-import httpx
+import aiohttp
 
 from longtalk_server.contracts.decode import Context, Done, Gap, Generation, Output, Sampling
 from longtalk_server.domain.chat import ChatMessage
@@ -13,7 +13,7 @@ from longtalk_server.errors import OverloadedError, UnavailableError, UpstreamEr
 from longtalk_server.llm.outbox import Outbox
 from longtalk_server.llm.upstream.bodies import Bodies
 from longtalk_server.llm.upstream.chunks import StreamedReply
-from longtalk_server.llm.upstream.discovery import address, is_local
+from longtalk_server.llm.upstream.connection import UpstreamConnections, event_data
 from longtalk_server.llm.upstream.mending import Body
 from longtalk_server.llm.upstream.protocols import ChunkReader
 from longtalk_server.llm.upstream.refusals import RefusalError
@@ -24,19 +24,15 @@ _LONGEST_PAUSE_S = 5.0
 """If the upstream asks for a longer pause, the caller is told so at once."""
 _CLOSING_S = 0.2
 """How long a finished stream gets to close. A connection is reused only if it is read to its end."""
+_SLACK = 1.02
+"""The timeout is set so much too long, so that few chunks have to set it again."""
 
 
 class UpstreamDecoder:
     def __init__(self, url: str, model: str, settings: RemoteSettings) -> None:
         self._settings = settings
         self._bodies = Bodies(model, settings)
-        limits = httpx.Limits(max_connections=None)
-        self._http = httpx.AsyncClient(
-            **address(url, settings),
-            timeout=httpx.Timeout(None, connect=10),
-            limits=limits,
-            transport=httpx.AsyncHTTPTransport(limits=limits) if is_local(url) else None,
-        )
+        self._connections = UpstreamConnections(url, settings)
         self._running: dict[tuple[str, str], asyncio.Task[None]] = {}
 
     async def generate(self, generation: Generation) -> AsyncGenerator[Output, None]:
@@ -94,7 +90,7 @@ class UpstreamDecoder:
         """The upstream's cache is out of reach."""
 
     async def close(self) -> None:
-        await self._http.aclose()
+        await self._connections.close()
 
     async def _ask(
         self,
@@ -128,33 +124,33 @@ class UpstreamDecoder:
         """Sends one request and emits its outputs. Chunks reset the timeout, but keep-alives do not."""
         timeout_s, now = self._settings.timeout_s, asyncio.get_running_loop().time
         chunks_of, is_over = body.protocol.reader(body.origin.is_native), False
-        headers = {"content-type": "application/json", **body.origin.headers}
         try:
             async with (
                 asyncio.timeout(timeout_s) as silence,
-                self._http.stream(
-                    "POST", body.protocol.route, content=body.encoded(), headers=headers
-                ) as response,
+                self._connections.post(body.protocol.route, body.encoded(), body.origin.headers) as response,
             ):
-                if not response.is_success:
-                    text = (await response.aread()).decode(errors="replace")
-                    raise RefusalError(response.status_code, text, response.headers)
+                if response.status >= 300:
+                    text = (await response.read()).decode(errors="replace")
+                    raise RefusalError(response.status, text, response.headers)
                 if not response.headers.get("content-type", "").startswith("text/event-stream"):
                     raise UpstreamError("The upstream's answer is not an event stream. Check its URL.")
-                async for data in _event_data(response.aiter_bytes()):
+                async for data in event_data(response.content):
                     if is_over:
                         continue
                     for output in () if data == "[DONE]" else _outputs(data, chunks_of, reply):
                         emit(output)
                     is_over = data == "[DONE]" or (body.api != "chat" and reply.finish_reason is not None)
-                    silence.reschedule(now() + (_CLOSING_S if is_over else timeout_s))
-        except TimeoutError:  # Not retried: the caller has waited long enough.
-            if not is_over:
-                raise UpstreamError(f"The upstream was silent for {timeout_s:g} seconds.") from None
-        except httpx.HTTPError as error:
+                    if is_over:
+                        silence.reschedule(now() + _CLOSING_S)
+                    elif now() + timeout_s > (silence.when() or 0):
+                        silence.reschedule(now() + timeout_s * _SLACK)
+        except aiohttp.ClientError as error:
             if not is_over:
                 cause = type(error).__name__
                 raise UnavailableError(f"The connection to the upstream failed: {cause}.") from None
+        except TimeoutError:  # Not retried: the caller has waited long enough.
+            if not is_over:
+                raise UpstreamError(f"The upstream was silent for {timeout_s:g} seconds.") from None
         if reply.finish_reason is None:
             raise UnavailableError("The upstream's stream stopped before the reply was finished.")
 
@@ -164,13 +160,3 @@ def _outputs(data: str, chunks_of: ChunkReader, reply: StreamedReply) -> list[Ou
         return [output for chunk in chunks_of(json.loads(data)) for output in reply.take(chunk)]
     except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
         raise UpstreamError("The upstream sent something that is not a chunk of a reply.") from None
-
-
-async def _event_data(stream: AsyncIterator[bytes]) -> AsyncIterator[str]:
-    """Yields each server-sent event's data. httpx's own lines break at U+2028, which a reply may hold."""
-    rest = b""
-    async for received in stream:
-        *lines, rest = (rest + received).split(b"\n")
-        for line in lines:
-            if line.startswith(b"data:") and (data := line[5:].strip()):
-                yield data.decode(errors="replace")

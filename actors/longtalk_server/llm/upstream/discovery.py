@@ -1,5 +1,6 @@
 """Asks an upstream what it is, which models it has, and how long their context is. All calls block."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -53,27 +54,37 @@ class Served:
         return self.contexts.get(self.model)
 
 
-def address(url: str, settings: RemoteSettings) -> Json:
-    """Returns the arguments with which an httpx client reaches the upstream. A query follows each path."""
+def own_headers(url: str, settings: RemoteSettings) -> Callable[[dict[str, str]], dict[str, str]]:
+    """Returns what adds the upstream's key, as it then is, and its API's version to a request's headers."""
     whole = httpx.URL(url)
     is_anthropic = whole.host == _ANTHROPIC_HOST or settings.kind == "anthropic"
-    speaks_messages = is_anthropic or settings.api == "messages"
+    speaks_messages, is_azure = is_anthropic or settings.api == "messages", "api-version" in whole.params
 
-    def sign(request: httpx.Request) -> httpx.Request:
-        if key := settings.current_key():
+    def add(given: dict[str, str]) -> dict[str, str]:
+        headers = ({"anthropic-version": "2023-06-01"} if speaks_messages else {}) | given
+        if not whole.userinfo and (key := settings.current_key()):  # A URL's own password is sent instead.
             if not is_anthropic:
-                request.headers["Authorization"] = f"Bearer {key}"
+                headers["Authorization"] = f"Bearer {key}"
             if speaks_messages:
-                request.headers["x-api-key"] = key
-            if "api-version" in whole.params:  # Azure
-                request.headers["api-key"] = key
-        return request
+                headers["x-api-key"] = key
+            if is_azure:
+                headers["api-key"] = key
+        return headers
+
+    return add
+
+
+def address(url: str, settings: RemoteSettings) -> Json:
+    """Returns the arguments with which an httpx client reaches the upstream. A query follows each path."""
+    whole, add = httpx.URL(url), own_headers(url, settings)
+
+    def sign(request: httpx.Request) -> None:
+        request.headers.update(add({}))
 
     return {
         "base_url": whole.copy_with(query=None),
         "params": whole.params,
-        "headers": {"anthropic-version": "2023-06-01"} if speaks_messages else {},
-        "auth": None if whole.userinfo else sign,  # httpx sends a URL's own password.
+        "event_hooks": {"request": [sign]},
     }
 
 

@@ -4,15 +4,14 @@ A reading is stored whole and masked as it is loaded, so undoing a hide needs no
 """
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
-from sqlalchemy import Engine, Select, bindparam, select, text
+from sqlalchemy import Engine, Executable, bindparam, select, text
 
 from longtalk_server.domain.hides import masked_reading
 from longtalk_server.domain.readings import READER_VERSION, Reading
 from longtalk_server.store.database.packing import pack_reading, unpack_reading
 from longtalk_server.store.jobs import enqueue_profile
-from longtalk_server.store.masks import masks_of
+from longtalk_server.store.masks import HAS_MASKS, masks_of
 from longtalk_server.store.schema import readings
 from longtalk_server.store.sessions import Session, lock
 from longtalk_server.store.withdrawal.fence import drop_episodes
@@ -20,8 +19,8 @@ from longtalk_server.store.withdrawal.fence import drop_episodes
 MAX_FAR_READINGS = 10_000
 
 _ALL = (
-    select(readings.c.body)
-    .filter_by(session=bindparam("key"), reader=bindparam("reader"))
+    select(readings.c.body, HAS_MASKS)
+    .where(readings.c.session == bindparam("key"), readings.c.reader == bindparam("reader"))
     .order_by(readings.c.seq.desc())
 )
 _AT = _ALL.where(readings.c.seq.in_(bindparam("seqs")))
@@ -79,9 +78,11 @@ class ReadingStore:
     def lasting_before(self, key: str, first: int, revision: int = -1) -> list[Reading]:
         return self._load(_LASTING_BEFORE, key=key, first=first, revision=revision) if first else []
 
-    def _load(self, query: Select[Any], key: str, **given: object) -> list[Reading]:
+    def _load(self, query: Executable, key: str, **given: object) -> list[Reading]:
         with self._engine.connect() as connection:
-            bodies = connection.scalars(query, given | {"key": key, "reader": READER_VERSION}).all()
-            read = [*map(unpack_reading, reversed(bodies))]
-            masks = masks_of(connection, key, [each.seq for each in read])
+            rows = connection.execute(query, given | {"key": key, "reader": READER_VERSION}).all()
+            read = [unpack_reading(row.body) for row in reversed(rows)]
+            masks = (
+                masks_of(connection, key, [each.seq for each in read]) if rows and rows[0].has_masks else {}
+            )
         return [masked_reading(each, masks.get(each.seq, ()), outside=self._outside) for each in read]

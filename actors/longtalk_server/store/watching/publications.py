@@ -14,7 +14,7 @@ from longtalk_server.errors import ConflictError
 from longtalk_server.memory.views.changes import Published, SlotChange
 from longtalk_server.store.database import in_batches, pack, unpack
 from longtalk_server.store.jobs import enqueue
-from longtalk_server.store.masks import masks_of
+from longtalk_server.store.masks import HAS_MASKS, masks_of
 from longtalk_server.store.schema import PAST_THE_END, changes, jobs, publications
 from longtalk_server.store.sessions import Session, lock
 from longtalk_server.store.watching.feed import Change, announce
@@ -24,7 +24,7 @@ _GRACE_S = 0.5
 """The session's own coordinator has this long to publish. Then any may, and has to wake the session."""
 
 _IS_JOB = (jobs.c.session == bindparam("key")) & (jobs.c.kind == "publish")
-_ASKS = select(jobs.c.asks).where(_IS_JOB)
+_ASKS = select(jobs.c.asks, HAS_MASKS).where(_IS_JOB)
 _END_JOB = delete(jobs).where(_IS_JOB, jobs.c.asks == bindparam("asked"), jobs.c.lease == 0)
 _FIND = select(publications.c.version, publications.c.body).filter_by(session=bindparam("key"))
 _SAVE = text("""
@@ -71,12 +71,12 @@ class Publications:
         with self._engine.connect() as connection:
             # In this order: whoever ends the job also raises the version.
             version, published = _published(connection, key)
-            if (asks := connection.scalar(_ASKS, {"key": key})) is None:
+            if (job := connection.execute(_ASKS, {"key": key}).first()) is None:
                 return None
-            masks = masks_of(connection, key, [0, PAST_THE_END])
+            masks = masks_of(connection, key, [0, PAST_THE_END]) if job.has_masks else {}
         active = (mask for each in masks.values() for mask in each if not mask.is_undone)
         off_record = frozenset(mask.span.seq for mask in active if mask.kind == "off_record")
-        return Unpublished(asks, version, published, off_record)
+        return Unpublished(job.asks, version, published, off_record)
 
     def publish(
         self,

@@ -6,6 +6,7 @@ puts hidden sentences back into the profile, and leaves erased text in episodes,
 """
 
 from collections.abc import Callable
+from enum import IntEnum
 from functools import cache
 
 import msgspec
@@ -39,6 +40,15 @@ _COVERED = (
 """Entries of hidden messages that have that server's field `hidden_at`. Only PostgreSQL is ever shared."""
 
 
+class _Sign(IntEnum):
+    """What that server has left, in the order in which it is adopted."""
+
+    ERASED = 0
+    NOTED = 1
+    FLAGGED = 2
+    COVERED = 3
+
+
 class _Sentence(msgspec.Struct):
     span: Span
     text: str
@@ -57,40 +67,47 @@ def adopt(engine: Engine, user: Scope | None = None) -> None:
         named = {"tenant": user.tenant, "user": user.user_id, "owner": owner_of(user.tenant, user.user_id)}
     with engine.connect() as connection:
         found = connection.execute(_signs(of_user=bool(user)), named).all()
-    _follow(engine, [(step, key) for step, key in found])
+    _follow(engine, [(_Sign(sign), key) for sign, key in found])
 
 
 def adopt_erasures(engine: Engine) -> None:
     """Adopts every user's erasures. Unlike `adopt`, it reads little enough to be called often."""
     with engine.connect() as connection:
         keys = connection.scalars(select(jobs.c.session).where(_IS_OLD_ERASURE)).all()
-    _follow(engine, [(0, key) for key in keys])
+    _follow(engine, [(_Sign.ERASED, key) for key in keys])
 
 
 @cache
 def _signs(*, of_user: bool) -> Executable:
-    """Selects each session that has work, with the work's place in `_follow`."""
-    erased = select(literal(0), jobs.c.session).where(_IS_OLD_ERASURE)
-    flagged = select(literal(2), entries.c.session).where(entries.c.hidden)
+    """Selects each session that has work, with the sign of it."""
+    erased = select(literal(_Sign.ERASED.value), jobs.c.session).where(_IS_OLD_ERASURE)
+    flagged = select(literal(_Sign.FLAGGED.value), entries.c.session).where(entries.c.hidden)
     own = select(sessions.c.key)
     if of_user:
         own = own.filter_by(tenant=bindparam("tenant"), user_id=bindparam("user"))
     in_notes = events.c.session.in_(own.filter_by(session_id=NOTES))
-    noted = select(literal(1), events.c.session).where(in_notes, events.c.body.contains('{"forgets":'))
+    noted = select(literal(_Sign.NOTED.value), events.c.session).where(
+        in_notes, events.c.body.contains('{"forgets":')
+    )
     if not of_user:
         return union(erased, noted, flagged)
     return union(
         erased.where(jobs.c.session.in_(own)),
         noted,
         flagged.where(entries.c.owner == bindparam("owner")),
-        select(literal(3), _COVERED.subquery().c.session),
+        select(literal(_Sign.COVERED.value), _COVERED.subquery().c.session),
     )
 
 
-def _follow(engine: Engine, signs: list[tuple[int, str]]) -> None:
-    steps: list[Callable[[Engine, Session], None]] = [_erase_rest, _heed_notes, _hide_flagged, _drop_covered]
-    for step, key in sorted(signs):
-        steps[step](engine, Sessions(engine).by_key(key))
+def _follow(engine: Engine, signs: list[tuple[_Sign, str]]) -> None:
+    steps: dict[_Sign, Callable[[Engine, Session], None]] = {
+        _Sign.ERASED: _erase_rest,
+        _Sign.NOTED: _heed_notes,
+        _Sign.FLAGGED: _hide_flagged,
+        _Sign.COVERED: _drop_covered,
+    }
+    for sign, key in sorted(signs):
+        steps[sign](engine, Sessions(engine).by_key(key))
 
 
 def _erase_rest(engine: Engine, session: Session) -> None:

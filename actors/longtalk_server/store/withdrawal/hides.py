@@ -10,7 +10,7 @@ from typing import cast
 from uuid import uuid4
 
 from msgspec import msgpack
-from sqlalchemy import Engine, delete, exists, func, insert, select, update
+from sqlalchemy import Engine, bindparam, delete, exists, func, insert, select, update
 
 from longtalk_server.domain.events import Correction, Draft, Message, Pin, ends_task, is_step, words_of
 from longtalk_server.domain.hides import HideKind, Mask, Place, Resolution, by_event, masked
@@ -32,6 +32,23 @@ from longtalk_server.store.withdrawal.fence import Fence, drop_episodes, fenced
 
 MOST_CARRIED = 500
 """Of the messages that a session gained while a request was being resolved, so many are searched."""
+
+_IS_DEFERRED = (
+    (spans.c.session == bindparam("key")) & (spans.c.seq < bindparam("reply")) & spans.c.is_deferred
+)
+_DEFERRED_HIDES = select(spans.c.hide).where(_IS_DEFERRED).distinct()
+_UNINDEXED = (
+    select(spans.c.seq)
+    .filter_by(session=bindparam("key"), is_indexed=False)
+    .where(spans.c.seq <= bindparam("last"))
+    .where(
+        exists().where(
+            events.c.session == spans.c.session, events.c.seq == spans.c.seq, events.c.kind == "message"
+        )
+    )
+    .distinct()
+    .limit(bindparam("most"))
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,12 +111,12 @@ class Hides:
 
     def end_task(self, session: Session, reply: int) -> None:
         """Puts to work the spans that waited for the task which that reply has ended."""
-        waiting = spans.c.session == session.key, spans.c.seq < reply, spans.c.is_deferred
+        given = {"key": session.key, "reply": reply}
         with self._engine.connect() as connection:
-            names = connection.scalars(select(spans.c.hide).where(*waiting).distinct()).all()
+            names = connection.scalars(_DEFERRED_HIDES, given).all()
         if names:
             with fenced(self._engine, session.scope) as fence:
-                fence.connection.execute(update(spans).where(*waiting).values(is_deferred=False))
+                fence.connection.execute(update(spans).where(_IS_DEFERRED).values(is_deferred=False), given)
                 for name in names:
                     _invalidate(fence, name, "forget")
 
@@ -176,11 +193,10 @@ class Hides:
 
     def unindexed(self, session: Session, most: int) -> list[int]:
         """Returns the messages whose masks changed after they were indexed."""
-        query = select(spans.c.seq).filter_by(session=session.key, is_indexed=False)
-        same = events.c.session == spans.c.session, events.c.seq == spans.c.seq
-        is_message = (spans.c.seq <= session.indexed) & exists().where(*same, events.c.kind == "message")
         with self._engine.connect() as connection:
-            return list(connection.scalars(query.where(is_message).distinct().limit(most)))
+            return list(
+                connection.scalars(_UNINDEXED, {"key": session.key, "last": session.indexed, "most": most})
+            )
 
     def note_indexed(self, session: Session, seqs: Collection[int]) -> None:
         with self._engine.begin() as connection:

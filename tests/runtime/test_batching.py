@@ -1,0 +1,84 @@
+"""Batches give each caller what a call of its own would."""
+
+import asyncio
+from contextlib import aclosing
+
+import pytest
+
+from longtalk_server.runtime.batching import Batcher, in_bursts, shared_thread
+
+
+async def test_what_comes_during_a_call_goes_in_the_next_within_the_limit():
+    calls = []
+
+    async def shout(words):
+        calls.append(words)
+        await asyncio.sleep(0)
+        return [word.upper() for word in words]
+
+    batcher, words = Batcher(shout, 5, len), ["to", "be", "or", "nevertheless", "a", "b"]
+    assert await asyncio.gather(*map(batcher, words)) == [word.upper() for word in words]
+    assert calls == [["to", "be"], ["or"], ["nevertheless"], ["a", "b"]]
+
+
+async def test_an_error_reaches_only_its_own_batch():
+    async def invert(numbers):
+        return [1 / number for number in numbers]
+
+    found = await asyncio.gather(*map(Batcher(invert, 2), [1, 0, 2]), return_exceptions=True)
+    assert [*map(type, found)] == [ZeroDivisionError, ZeroDivisionError, float]
+
+
+async def test_a_hung_call_ends_once_all_its_callers_have_given_up():
+    began = asyncio.Event()
+
+    async def echo(words):
+        if "hang" in words:
+            began.set()
+            await asyncio.Event().wait()
+        return words
+
+    batcher = Batcher(echo, 8)
+    first, second = (asyncio.create_task(batcher("hang")) for _ in range(2))
+    await began.wait()
+    later = asyncio.create_task(batcher("later"))
+    first.cancel()
+    await asyncio.sleep(0.01)
+    assert (second.done(), later.done()) == (False, False)
+    second.cancel()
+    assert await asyncio.wait_for(later, 60) == "later"
+
+
+async def test_calls_that_share_a_thread_fail_alone():
+    run = shared_thread()
+    found = await asyncio.gather(run(int, "1"), run(int, "x"), run(int, "3"), return_exceptions=True)
+    assert (found[0], type(found[1]), found[2]) == (1, ValueError, 3)
+
+
+async def test_a_burst_holds_what_is_ready_and_comes_before_the_sources_error():
+    async def source():
+        yield 1
+        yield 2
+        await asyncio.sleep(0.01)
+        yield 3
+        raise KeyError
+
+    bursts = in_bursts(source())
+    assert [await anext(bursts), await anext(bursts)] == [[1, 2], [3]]
+    with pytest.raises(KeyError):
+        await anext(bursts)
+
+
+async def test_a_reader_that_leaves_closes_the_source():
+    closed = asyncio.Event()
+
+    async def source():
+        try:
+            yield 1
+            await asyncio.Event().wait()
+        finally:
+            closed.set()
+
+    async with aclosing(in_bursts(source())) as bursts:
+        assert await anext(bursts) == [1]
+    assert await asyncio.wait_for(closed.wait(), 60)
