@@ -1,11 +1,32 @@
 """Memory as callers see it, through the store, the jobs and Milvus Lite."""
 
+import asyncio
 import json
+import time
 
 import pytest
 
 from longtalk.v1 import longtalk_pb2 as pb
 from stack import KEY, SMALL_CAP, chatter, text_of
+
+
+async def test_the_trackers_deadline_begins_when_the_turn_waits_for_it(make_stack, monkeypatch):
+    stack = make_stack(coordinator={"deadline_ms": 20})
+    begin, track, is_stored = stack.store.requests.begin, stack.tracker.track, asyncio.Event()
+    loop = asyncio.get_running_loop()
+
+    def slow_begin(*given, **options):
+        time.sleep(0.1)
+        loop.call_soon_threadsafe(is_stored.set)
+        return begin(*given, **options)
+
+    async def as_slow(text):
+        await is_stored.wait()
+        return await track(text)
+
+    monkeypatch.setattr(stack.store.requests, "begin", slow_begin)
+    monkeypatch.setattr(stack.tracker, "track", as_slow)
+    assert (await stack.session().say("Hello"))[-1].finished.degraded == []
 
 
 async def test_without_the_indexer_a_turn_goes_on_and_says_so(make_stack, monkeypatch):

@@ -1,11 +1,13 @@
 """Batches give each caller what a call of its own would."""
 
 import asyncio
+import threading
 from contextlib import aclosing
 
 import pytest
 
-from longtalk_server.runtime.batching import Batcher, in_bursts, shared_thread
+from longtalk_server.runtime.batching import Batcher, in_bursts
+from longtalk_server.runtime.fairness import Lanes
 
 
 async def test_what_comes_during_a_call_goes_in_the_next_within_the_limit():
@@ -50,9 +52,28 @@ async def test_a_hung_call_ends_once_all_its_callers_have_given_up():
 
 
 async def test_calls_that_share_a_thread_fail_alone():
-    run = shared_thread()
-    found = await asyncio.gather(run(int, "1"), run(int, "x"), run(int, "3"), return_exceptions=True)
+    lanes = Lanes(1, computes=True)
+    found = await asyncio.gather(*(lanes.run("", int, each) for each in "1x3"), return_exceptions=True)
     assert (found[0], type(found[1]), found[2]) == (1, ValueError, 3)
+
+
+async def test_a_long_call_holds_up_neither_the_one_before_it_nor_the_one_after():
+    lanes, release = Lanes(2, computes=True), threading.Event()
+    calls = (int, "1"), (release.wait, 90), (int, "3")
+    before, long, after = (asyncio.create_task(lanes.run("", *call)) for call in calls)
+    assert (await asyncio.wait_for(asyncio.gather(before, after), 60), long.done()) == ([1, 3], False)
+    release.set()
+    assert await long
+
+
+async def test_a_call_that_is_given_up_while_it_waits_never_runs():
+    lanes, release, ran = Lanes(1), threading.Event(), []
+    first = asyncio.create_task(lanes.run("", release.wait, 90))
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(lanes.run("", ran.append, "given up"), 0.01)
+    release.set()
+    await asyncio.gather(first, lanes.run("", ran.append, "wanted"))
+    assert ran == ["wanted"]
 
 
 async def test_a_burst_holds_what_is_ready_and_comes_before_the_sources_error():

@@ -200,3 +200,12 @@ def test_a_job_that_keeps_failing_backs_off_and_is_set_aside(store, monkeypatch)
         now += 2**jobs.MAX_FAILURES
     assert store.jobs.claim(["index"], key) is None
     assert (store.jobs.backlog(), store.jobs.backlog("set_aside")) == ({}, {"index": 1})
+
+
+def test_a_new_session_draws_another_key_if_its_first_is_taken(store, monkeypatch):
+    keys = iter(["aa", "aa", "bb"])
+    monkeypatch.setattr("longtalk_server.store.sessions.secrets.token_hex", lambda _: next(keys))
+    scopes = [Scope("acme", "", name) for name in ("one", "two")]
+    for scope in scopes:
+        store.requests.pin(Request.of(scope, "pin"), "Be brief.", "")
+    assert [store.sessions.require(scope).key for scope in scopes] == ["aa", "bb"]

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from datetime import date
 
 from longtalk_server.domain.spans import Span
 from longtalk_server.memory.prompt.snapshot import Considered, Trace
@@ -29,7 +30,8 @@ async def test_a_quotation_is_stored_as_a_reference_and_comes_back_whole(stack):
     said = "".join(random.Random(0).choices("abcdefghij klmnop春夏秋冬", k=900))
     await stack.session().say(said)
     (key,) = stack.store.sessions.users_by_key(TENANT)
-    quoting = Trace(text=f"user: {said[100:]}", recalled=(Considered(Span(0, 100, 900), "archive", 1.5),))
+    record = Considered(Span(0, 100, 900), "archive", 1.5, matches=(("keywords", 0.3), ("told", -2)))
+    quoting = Trace(text=f"user: {said[100:]}", recalled=(record,), day=date(2026, 1, 4))
     of_another = replace(quoting, recalled=(replace(quoting.recalled[0], session="other"),))
     with stack.store._engine.connect() as connection:
         short, long = (pack_trace(connection, key, each) for each in (quoting, of_another))

@@ -8,8 +8,9 @@ from ray.serve.handle import DeploymentHandle
 from longtalk_server.contracts.peers import Indexing, Summarising
 from longtalk_server.coordinator.coordinator import Coordinator
 from longtalk_server.coordinator.publishing import POLL_S
-from longtalk_server.coordinator.services import Services
+from longtalk_server.coordinator.services import THREADS, Services
 from longtalk_server.llm.counting import load_counter
+from longtalk_server.runtime.fairness import Lanes
 from longtalk_server.runtime.handles import Remote, Streaming, remote_decoder, remote_tracker
 from longtalk_server.runtime.logs import configure_logs
 from longtalk_server.runtime.startup import load_config
@@ -33,16 +34,18 @@ class CoordinatorReplica(Coordinator, Streaming):
         counter = load_counter(settings)
         if not settings.upstream and settings.decode.device == "auto":
             settings = tuned(settings, is_on_cpu=await decode.is_on_cpu.remote())
+        store = Store.of(settings)
         super().__init__(
             Services(
                 settings,
-                Store.of(settings),
+                store,
                 counter,
                 load_config(settings, counter),
                 remote_tracker(tracker),
                 remote_decoder(decode),
                 cast(Summarising, Remote(summariser)),
                 cast(Indexing, Remote(indexer)),
+                threads=Lanes(THREADS, computes=not store.is_shared),  # PostgreSQL's calls mostly wait.
             )
         )
         self._evicting = asyncio.create_task(self.pool.evict_forever())

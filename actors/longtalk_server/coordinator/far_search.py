@@ -34,6 +34,8 @@ T = TypeVar("T")
 JUST_WRITTEN_S = 60.0
 _CATCH_UP_DEADLINES = 5
 _POLL_S = 0.05
+_UNAWAITED_S = 60.0
+"""How long a call to the tracker lasts if its request never comes to need the answer."""
 
 
 class FarSearch:
@@ -55,15 +57,17 @@ class FarSearch:
         """Has the text encoded while the request does other things."""
 
         async def encode() -> Vectors:
-            async with self._services.tracking.of(self._tenant):
+            async with self._services.tracking[self._tenant]:
                 return await self._services.tracker.track(text)
 
         if text and text not in self._tracking:
-            self._tracking[text] = asyncio.create_task(self.in_time("tracker", encode()))
+            self._tracking[text] = asyncio.create_task(self.in_time("tracker", encode(), _UNAWAITED_S))
 
     async def track(self, text: str) -> Vectors | None:
+        """The deadline counts from here, since the turn has lost no time to the tracker before."""
         self.start_tracking(text)
-        self.vector = await self._tracking[text] if text else None
+        task = self._tracking.get(text)
+        self.vector = await self.in_time("tracker", task) if task and not task.cancelled() else None
         return self.vector
 
     async def await_profile(self, reach: Reach) -> None:

@@ -1,5 +1,7 @@
 """The store and the peers that a coordinator works with."""
 
+from asyncio import Semaphore
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from longtalk_server.contracts.decode import Decoder
@@ -13,6 +15,8 @@ from longtalk_server.runtime.fairness import Lanes
 from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import Settings
 from longtalk_server.store import Store
+
+THREADS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +32,10 @@ class Services:
     summariser: Summarising
     indexer: Indexing
     gaps: Gaps = field(default_factory=Gaps)
-    threads: Lanes = field(default_factory=lambda: Lanes(4))
+    threads: Lanes = field(default_factory=lambda: Lanes(THREADS, computes=True))
     erasures: Lanes = field(default_factory=lambda: Lanes(2))
-    tracking: Lanes = field(default_factory=lambda: Lanes(16))
-    """As wide as the tracker's batch."""
+    tracking: dict[str, Semaphore] = field(default_factory=lambda: defaultdict(lambda: Semaphore(16)))
+    """Each tenant's calls to the tracker. They may fill one batch."""
     playbacks: Playbacks = field(default_factory=Playbacks)
     journals: Journals = field(default_factory=Journals)
 

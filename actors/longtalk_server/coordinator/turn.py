@@ -225,7 +225,8 @@ class Turn:
                 case Gap():
                     self._report_gap(output)
                 case _:
-                    self._timings_ms.setdefault("first_token", self._elapsed_ms())
+                    if "first_token" not in self._timings_ms:
+                        self._timings_ms["first_token"] = self._elapsed_ms()
                     for piece in self._rounds.shown(output):
                         self.feed.publish(piece)
         # A late job for an erasure may drop the session's KV, and with it a reply that nobody stopped.

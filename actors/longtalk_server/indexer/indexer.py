@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,8 +18,7 @@ from longtalk_server.indexer.bridge import Bridges
 from longtalk_server.indexer.milvus import VectorIndex, partition_of
 from longtalk_server.memory.search.chunks import CHUNKER_VERSION, embeddable, keywords_of
 from longtalk_server.memory.search.standing import embeddable_statements
-from longtalk_server.runtime.batching import shared_thread
-from longtalk_server.runtime.fairness import Lanes, Pacer
+from longtalk_server.runtime.fairness import InThread, Lanes, Pacer
 from longtalk_server.runtime.reading import read_once
 from longtalk_server.runtime.worker import Worker
 from longtalk_server.runtime.yielding import Yielding
@@ -55,7 +55,8 @@ class Indexer:
         )
         self._bridges = Bridges(store, self._embed)
         self._threads, self._searches = Lanes(4), 0
-        self._in_thread = shared_thread()
+        self._in_thread: InThread = partial(Lanes(1, computes=True).run, "")
+        """The steps of a batch share one thread, so that they stay in step."""
         self._pacer = Pacer(lambda: self._searches > 0)
         self.worker = Worker(
             store.jobs,

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import deque
-from contextlib import suppress
 
 from longtalk_server.contracts.decode import Output, Reasoning, Text, run_together
 
@@ -10,6 +9,20 @@ _FEW_STREAMS = 8
 _MESSAGES_PER_S = 200
 _FIRST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.1, 0.25
 """A reply soon runs ahead of whoever reads it, so its intervals may grow with its age."""
+_TICK_S = 0.05
+"""Intervals end on these ticks, since messages that go together wake each process on their way only once."""
+
+
+async def wait_for_event(event: asyncio.Event, patience_s: float | None) -> None:
+    """Sets the event itself after `patience_s`, which costs less than the exception of a timeout."""
+    if patience_s is None or event.is_set():
+        await event.wait()
+        return
+    timer = asyncio.get_running_loop().call_later(patience_s, event.set)
+    try:
+        await event.wait()
+    finally:
+        timer.cancel()
 
 
 class Outbox:
@@ -40,9 +53,8 @@ class Outbox:
         await self._any.wait()
         if streams > _FEW_STREAMS and self._began_s is not None:
             most_s = min(max((self._sent_s - self._began_s) / 2, _FIRST_INTERVAL_S), _LONGEST_INTERVAL_S)
-            with suppress(TimeoutError):
-                async with asyncio.timeout_at(self._sent_s + min(streams / _MESSAGES_PER_S, most_s)):
-                    await self._urgent.wait()
+            due_s = self._sent_s + min(streams / _MESSAGES_PER_S, most_s)
+            await wait_for_event(self._urgent, round(due_s / _TICK_S) * _TICK_S - now_s())
         output = self._outputs.popleft()
         if not self._outputs:
             self._any.clear()

@@ -1,4 +1,4 @@
-"""Joins what is ready at one moment, since a call to a peer or a thread costs more than most of their work.
+"""Joins what is ready at one moment, since a call to a peer costs more than most of its work.
 
 Nothing here waits for more to come. So batches are of one on an idle replica, and grow with its load.
 """
@@ -6,17 +6,14 @@ Nothing here waits for more to come. So batches are of one on an idle replica, a
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from concurrent.futures import Future
-from contextlib import aclosing, suppress
-from functools import partial
-from typing import Any, Generic, Protocol, TypeVar, cast
+from contextlib import aclosing
+from typing import Generic, TypeVar, cast
 
+from longtalk_server.llm.outbox import wait_for_event
 from longtalk_server.runtime.worker import detached
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-_WORKS_AT_ONCE = 64
 
 
 class Batcher(Generic[T, R]):
@@ -74,33 +71,6 @@ class Batcher(Generic[T, R]):
         return items
 
 
-class InThread(Protocol):
-    """Runs a blocking call off the event loop."""
-
-    def __call__(self, work: Callable[..., T], /, *args: Any) -> Awaitable[T]: ...
-
-
-def shared_thread() -> InThread:
-    """Runs the calls one after another, so jobs that began together stay in step and can share batches."""
-
-    def attempt(work: Callable[[], Any]) -> Future[Any]:
-        outcome = Future[Any]()
-        try:
-            outcome.set_result(work())
-        except Exception as error:
-            outcome.set_exception(error)
-        return outcome
-
-    batcher = Batcher[Callable[[], Any], Future[Any]](
-        lambda works: asyncio.to_thread(lambda: [*map(attempt, works)]), _WORKS_AT_ONCE
-    )
-
-    async def run(work: Callable[..., T], /, *args: Any) -> T:
-        return cast(T, (await batcher(partial(work, *args))).result())
-
-    return run
-
-
 async def in_bursts(
     source: AsyncGenerator[T, None], patience_s: float | None = None
 ) -> AsyncGenerator[list[T], None]:
@@ -119,12 +89,7 @@ async def in_bursts(
     reading = asyncio.create_task(read())
     try:
         while items or not reading.done():
-            if patience_s is None:
-                await has_news.wait()
-            else:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(patience_s):
-                        await has_news.wait()
+            await wait_for_event(has_news, patience_s)
             has_news.clear()
             if items or not reading.done():
                 burst, items = items, []

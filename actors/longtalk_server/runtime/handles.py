@@ -13,7 +13,7 @@ from ray.serve.exceptions import BackPressureError, RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from longtalk_server.contracts.coordinator import Coordinating, Erased
-from longtalk_server.contracts.decode import Context, Decoder, Generation
+from longtalk_server.contracts.decode import Context, Decoder, Generation, Text
 from longtalk_server.contracts.peers import Tracking
 from longtalk_server.domain.readings import InContext
 from longtalk_server.errors import OverloadedError, UnavailableError
@@ -35,7 +35,8 @@ class Streaming:
         source: AsyncGenerator[Any] = getattr(self, method)(*args)
         async with aclosing(in_bursts(source)) as bursts:
             async for burst in bursts:
-                yield burst
+                # Plain text goes bare, since a dataclass takes several times as long to pickle.
+                yield [each.text if type(each) is Text and not each.is_refusal else each for each in burst]
 
 
 class Remote:
@@ -76,7 +77,7 @@ class Remote:
                 try:
                     async for burst in responses:
                         for response in burst:
-                            yield response
+                            yield Text(response) if isinstance(response, str) else response
                 except BaseException:
                     responses.cancel()
                     raise

@@ -17,7 +17,7 @@ from longtalk_server.errors import ConflictError
 from longtalk_server.memory.journal.hiding.past import Naming, Past
 from longtalk_server.memory.journal.hiding.realms import as_note, in_realms, off_the_record
 from longtalk_server.memory.journal.hiding.resolving import asked_ids, resolve
-from longtalk_server.runtime.batching import InThread
+from longtalk_server.runtime.fairness import InThread
 from longtalk_server.store import Store
 from longtalk_server.store.schema import PAST_THE_END
 from longtalk_server.store.sessions import Session

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, fields, is_dataclass
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any, cast
@@ -67,8 +67,14 @@ _ADVANCE = (
 
 def encode(value: Any) -> str:
     """Writes a dataclass as JSON, less the fields that have their defaults."""
-    given = ((name, getattr(value, name), default) for name, default in _defaults(value.__class__))
-    return msgspec.json.encode({name: held for name, held, default in given if held != default}).decode()
+    return msgspec.json.encode(_given(value)).decode()
+
+
+def _given(value: Any) -> dict[str, object]:
+    every = ((name, getattr(value, name), default) for name, default in _defaults(value.__class__))
+    return {
+        name: _given(held) if is_dataclass(held) else held for name, held, default in every if held != default
+    }
 
 
 @cache

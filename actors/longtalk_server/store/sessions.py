@@ -2,11 +2,11 @@
 
 import hashlib
 import json
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from uuid import uuid4
 
 from sqlalchemy import Connection, Engine, Select, bindparam, func, select, text, true, update
 
@@ -14,6 +14,9 @@ from longtalk_server.domain.spans import NOTES
 from longtalk_server.errors import ConflictError, ErasedError, NotFoundError
 from longtalk_server.store.schema import profiles, sessions
 from longtalk_server.store.tenants.settings import Whose
+
+_KEY_BYTES = 6
+"""A key is short, since a turn stores it some thirty times, in rows and in their indexes."""
 
 _IS_NAMED = (
     (sessions.c.tenant == bindparam("of_tenant"))
@@ -148,11 +151,13 @@ def writing(engine: Engine, scope: Scope, *, create: bool) -> Iterator[tuple[Con
     """A transaction that holds the session's lock. If it fails, not even a new session remains."""
     with engine.begin() as connection:
         named = _named(scope) | {"raised": 0}
-        if (row := connection.execute(_LOCK_BY_NAME, named).first()) is None and create:
+        row = connection.execute(_LOCK_BY_NAME, named).first()
+        while row is None and create:  # It goes round again if the key is taken.
             # Under the user's lock, so that no change of their epoch can miss the new session.
             epoch = lock_user(connection, scope.tenant, scope.user_id, shared=True)
             connection.execute(
-                _CREATE, _named(scope) | {"key": uuid4().hex, "now": time.time(), "epoch": epoch}
+                _CREATE,
+                _named(scope) | {"key": secrets.token_hex(_KEY_BYTES), "now": time.time(), "epoch": epoch},
             )
             row = connection.execute(_LOCK_BY_NAME, named).first()
         if row is None:

@@ -193,8 +193,8 @@ class StreamedReply:
             cached,
             usage.completion_tokens,
             written_tokens=min(written, usage.prompt_tokens - cached),
-            prefill_ms=1000 * (first_token_s - self._began_s),
-            decode_ms=1000 * (now_s - first_token_s),
+            prefill_ms=round(1000 * (first_token_s - self._began_s), 2),
+            decode_ms=round(1000 * (now_s - first_token_s), 2),
             stop=self._stop,
         )
 
