@@ -22,8 +22,10 @@ $(VENV)/.test-tools: $(VENV)/.installed
 run: install
 	@$(BIN)/longtalk chat --session "$(SESSION)"
 
+# The tests start hundreds of processes, which would each compile the source where no bytecode is written.
 test: $(VENV)/.test-tools
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m compileall -q actors client
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 browser: $(VENV)/.test-tools
 	$(BIN)/pytest -m browser --numprocesses 2

@@ -7,9 +7,14 @@ import asyncio
 import contextlib
 import functools
 import random
+import sqlite3
+import tempfile
 import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from sqlalchemy import select
@@ -33,6 +38,7 @@ from longtalk_server.store.tenants.settings import StoredTenant
 from longtalk_server.summariser.describer import Describer
 from longtalk_server.summariser.summariser import Summariser
 from longtalk_server.text.terms import terms
+from longtalk_server.tracker import passes
 from longtalk_server.tracker.tracker import Tracker
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -41,8 +47,32 @@ TENANT = "default"
 KEY = "The spare key hangs behind the walnut cabinet."
 SMALL_CAP = {"index_chars": 1500}
 
-tracker = functools.cache(lambda: Tracker.load(TrackerSettings()))
 template = functools.cache(lambda: ChatTemplate.load(MODEL))
+
+
+@functools.cache
+def tracker():
+    """One for all tests, which remembers every sentence that they have it encode."""
+    with mock.patch.object(passes, "CACHED_SENTENCES", 50_000):
+        return Tracker.load(TrackerSettings())
+
+
+@functools.cache
+def _empty_store():
+    with tempfile.TemporaryDirectory() as folder:
+        with contextlib.closing(Store(f"sqlite:///{folder}/migrated.db")) as store:
+            store.migrate()
+        with contextlib.closing(sqlite3.connect(f"{folder}/migrated.db")) as connection:
+            return connection.serialize()
+
+
+def migrate(store):
+    """A new SQLite store gets a copy of the migrations' result, since they take longer than most tests."""
+    file = Path(store._engine.url.database)
+    if store.is_shared or file.exists():
+        store.migrate()
+    else:
+        file.write_bytes(_empty_store())
 
 
 def chatter(turns, seed=0):
@@ -184,7 +214,7 @@ class Stack:
         chosen = {"budget": 600, "model": MODEL, "database": {"connections": 1, "timeout_s": 10}} | settings
         self.settings = Settings(data=folder, store=url, **{k: v for k, v in chosen.items() if v is not None})
         self.store = Store.of(self.settings)
-        self.store.migrate()
+        migrate(self.store)
         self.tracker, self.decoder = RealTracker() if real_tracker else WordTracker(), ScriptedDecoder()
         self.decoders = Decoders(self.decoder)
         self.counter = load_counter(self.settings) if self.settings.upstream else template()
@@ -246,9 +276,10 @@ class Stack:
             await live.actor.unload()  # It waits for the call that is under way.
         for coordinator in self.coordinators:
             await coordinator.editions.stop()
+        await self.decoders.close()
+        await _let_threads_finish()
         self.describer.local.close()
         self.indexer.close()
-        await self.decoders.close()
         self._close_store()
 
     def _close_store(self):
@@ -264,6 +295,15 @@ class Stack:
 
     def session(self, session_id="main", user_id="", tenant=TENANT, via=None):
         return Caller(via or self.service, tenant, {"session_id": session_id, "user_id": user_id})
+
+
+async def _let_threads_finish():
+    """A cancelled job's thread goes on. If Milvus closed under it, it would reconnect for ten seconds."""
+    loop = asyncio.get_running_loop()
+    with ThreadPoolExecutor(1) as waiting:
+        while threads := loop._default_executor:
+            loop._default_executor = None  # The next call makes another.
+            await loop.run_in_executor(waiting, threads.shutdown)
 
 
 class Caller:

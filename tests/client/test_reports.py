@@ -1,6 +1,7 @@
 """What is written for a person to read: the brief, and the audit's page."""
 
 import json
+import re
 import time
 from datetime import UTC, datetime
 from html.parser import HTMLParser
@@ -101,3 +102,22 @@ async def test_an_audit_covers_the_last_week_by_default(client, command, tmp_pat
 async def test_an_audit_names_bad_input(command, flags, cause):
     refused = await command("audit", *flags)
     assert (refused.code > 0, cause in refused.err) == (True, True)
+
+
+async def test_usage_gives_each_days_turns_and_tokens_and_the_quota(stack, client, command):
+    assert "default has had no turn." in (await command("usage")).err
+    stack.configure(limits={"daily_tokens": 5_000})
+    turns = [(await client.session("shop").ask(text)).finished for text in ("Hello.", WISH)]
+    prompt, reply = sum(each.prompt_tokens for each in turns), sum(each.completion_tokens for each in turns)
+
+    used = json.loads((await command("usage", "--json")).out)
+    assert [used["total"][name] for name in ("turns", "prompt_tokens", "completion_tokens")] == [
+        2,
+        prompt,
+        reply,
+    ]
+    assert used["total"]["cached_tokens"] == 0
+    shown = (await command("usage")).out
+    assert re.search(rf"All\W+2\W+{prompt}\W+0\W+{reply}\b", shown)
+    assert f"{prompt + reply} of 5,000 used" in shown
+    assert "has had no turn then." in (await command("usage", "--until", "2020-01-01")).err

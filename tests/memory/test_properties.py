@@ -1,10 +1,11 @@
 """What holds for any conversation."""
 
+import functools
 import json
 from dataclasses import replace
 
 import msgspec
-from hypothesis import given, settings
+from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from longtalk_server.domain.chat import ToolCall
@@ -55,9 +56,13 @@ events = st.lists(
         texts,
     ),
     max_size=24,
-)
+).map(tuple)
 budgets = st.integers(90, 900)
-examples = settings(max_examples=50)
+
+
+def examples(test):
+    """With one seed the tests draw the same scripts, so each is played once for those that only look."""
+    return seed(0)(settings(max_examples=50)(test))
 
 
 def play(script, budget, **policy):
@@ -104,6 +109,9 @@ def play(script, budget, **policy):
     return talk
 
 
+played = functools.cache(play)
+
+
 def stored(value, kind):
     return msgspec.msgpack.decode(msgspec.msgpack.encode(value), type=kind)
 
@@ -111,7 +119,7 @@ def stored(value, kind):
 @examples
 @given(events, budgets, st.sampled_from([1_000, 2_000_000]))
 def test_a_prompt_never_exceeds_its_budget(script, budget, index_chars):
-    talk = play(script, budget, index_chars=index_chars)
+    talk = played(script, budget, index_chars=index_chars)
     last = talk.ask("What is the budget?")
     assert last.messages[-1].content.endswith("What is the budget?")
     for prompt in [*talk.prompts, last]:
@@ -121,7 +129,7 @@ def test_a_prompt_never_exceeds_its_budget(script, budget, index_chars):
 @examples
 @given(events, budgets, st.sampled_from([1_000, 2_000_000]))
 def test_every_call_in_a_prompt_has_a_result_and_every_result_a_call(script, budget, index_chars):
-    talk = play(script, budget, index_chars=index_chars)
+    talk = played(script, budget, index_chars=index_chars)
     for prompt in [*talk.prompts, talk.ask("Never mind.")]:
         assert_valid(prompt.messages)
 
@@ -129,7 +137,7 @@ def test_every_call_in_a_prompt_has_a_result_and_every_result_a_call(script, bud
 @examples
 @given(events, budgets)
 def test_a_call_is_shown_as_it_was_made_or_not_at_all(script, budget):
-    talk = play(script, budget)
+    talk = played(script, budget)
     made = {(each.text, call.arguments) for each in talk.log for call in each.tool_calls}
     shown = (each for prompt in talk.prompts for each in prompt.messages)
     assert {(each.content, call.arguments) for each in shown for call in each.tool_calls} <= made
@@ -138,7 +146,7 @@ def test_a_call_is_shown_as_it_was_made_or_not_at_all(script, budget):
 @examples
 @given(events, budgets)
 def test_a_reply_to_a_result_always_sees_the_start_of_that_result(script, budget):
-    talk = play(script, budget)
+    talk = played(script, budget)
     for seq, prompt in zip(talk.traces, talk.prompts, strict=True):
         answered = talk.memory.history[talk.memory.history[seq].parent]
         if answered.role == "tool":
@@ -163,7 +171,7 @@ def test_all_that_is_derived_has_its_sources_on_the_path(script, budget):
 @examples
 @given(events, budgets)
 def test_between_swaps_only_the_last_message_of_a_prompt_changes_and_only_by_losing_recall(script, budget):
-    talk = play(script, budget)
+    talk = played(script, budget)
     for before, after in zip(talk.prompts, talk.prompts[1:], strict=False):
         if before.snapshot.version == after.snapshot.version:
             *settled, last = before.messages
@@ -175,7 +183,7 @@ def test_between_swaps_only_the_last_message_of_a_prompt_changes_and_only_by_los
 @examples
 @given(events, budgets)
 def test_stored_parts_render_the_prompt_that_was_sent(script, budget):
-    talk = play(script, budget)
+    talk = played(script, budget)
     traces = {seq: stored(trace, Trace) for seq, trace in talk.traces.items()}
     for seq, prompt in zip(traces, talk.prompts, strict=True):
         path = [m for m in talk.log if m.seq < seq]
