@@ -66,6 +66,27 @@ async def test_why_gives_the_inspectors_words(stack, command):
     assert ("instructions" in printed, "keywords" in printed) == (True, False)
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [
+            "My boat is called Petrel.",
+            "Rain again today.",
+            "Tulips suit the porch.",
+            "What is my boat called?",
+        ],
+        ["我的船叫海燕。", "今天又下雨了。", "门口适合种郁金香。", "我的船叫什么？"],
+    ],
+)
+async def test_why_has_a_reason_for_every_quoted_line(stack, client, command, lines):
+    stack.configure(memory={"quote_window": True})
+    result = await command("chat", "--user", "", lines=[*lines, "/why"])
+    quoted = [each for each in (await client.session("default").explain()).candidates if each.recalled]
+    assert {each.text for each in quoted} == set(lines[:-1])
+    assert [each.text for each in quoted if not each.explanation.startswith("It ")] == []
+    assert "repeated" in result.out
+
+
 async def test_a_private_chat_leaves_the_default_session_alone_and_stays_private(client, command):
     await command(*CHAT, "--private", lines=["Hello", "/new", "Hello"])
     sessions = [(each.session_id == "default", each.private) async for each in client.sessions(user_id="ada")]

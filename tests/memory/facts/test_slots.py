@@ -103,6 +103,36 @@ def test_what_the_user_asks_for_stands_beside_a_callers_value_until_the_caller_s
     assert talk.memory.ledger.contested() == []
 
 
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("地址改成学院路77号3单元502", "学院路77号3单元502"),
+        ("地址改为翠苑小区8-2-301，谢谢", "翠苑小区8-2-301"),
+        ("我的地址换成麒麟巷4号院乙门1607", "麒麟巷4号院乙门1607"),
+        ("Change the address to Wharfside 12b", "Wharfside 12b"),
+        ("Please update my address to 5 Tolpuddle Rise, flat 3.", "5 Tolpuddle Rise, flat 3"),
+    ],
+)
+def test_a_value_that_is_given_to_a_slot_by_name_is_never_filed_beside_it(text, value):
+    talk = played("Hello.")
+    set_slot(talk, "address", "9 Quay Road")
+    talk.say(text)
+    assert [(each.current.value, each.requested.value) for each in talk.tiers().slots] == [
+        ("9 Quay Road", value)
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["我的地址是错的", "我姐的地址是麒麟巷4号院乙门1607", "My address is wrong.", "地址别改成学院路77号"],
+)
+def test_the_same_grammar_asks_for_nothing_where_no_value_is_given_to_the_slot(text):
+    talk = played("Hello.")
+    set_slot(talk, "address", "9 Quay Road")
+    talk.say(text)
+    assert talk.memory.ledger.contested() == []
+
+
 def test_a_tool_outranks_talk_and_the_caller_outranks_both():
     talk = played("My address is 12 Elm Street.")
     use_tool(talk, "update_order", {"address": "3 Dean Row"}, {"ok": True})

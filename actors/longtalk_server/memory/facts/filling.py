@@ -13,6 +13,7 @@ from longtalk_server.domain.hides import without_marks
 from longtalk_server.domain.readings import Act, Reading
 from longtalk_server.domain.spans import Span
 from longtalk_server.memory.facts import forms
+from longtalk_server.memory.facts.bounds import Judged, with_bounds_settled
 from longtalk_server.memory.facts.forms import Extent
 from longtalk_server.memory.facts.ledger import Fact, Ledger, corrected, key_of
 from longtalk_server.memory.facts.slots import SlotSpec
@@ -40,7 +41,6 @@ _SHORT_WIDTH = 240
 """In a message so short, any figure may be part of an address."""
 _ZONES = timedelta(hours=-12), timedelta(hours=14)
 
-Judged = Sequence[tuple[Contender, Mapping[Stance, float]]]
 Judge = Callable[[Contender, Callable[[], StanceFeatures]], Mapping[Stance, float]]
 """Given a contender and a way to get its features, returns the probability of each stance."""
 
@@ -153,6 +153,7 @@ class _Talk:
 
     def by_user(self) -> tuple[SlotState, list[Fact]]:
         judged = self._judged([*self._values, *self._free_text(), *self._sentence_contenders()])
+        judged = with_bounds_settled(judged, self._reading, self._filler.concepts)
         sure = [(each, odds) for each, odds in judged if odds["sets"] >= self._least_chance(each)]
         taken = list(self._winners(sure, 0, "sets"))
         facts = {fact.key: fact for fact in (*self._clearing(judged, taken), *taken)}

@@ -60,6 +60,8 @@ _MATCHES = {
     "phrase": "shares a phrase with the question",
     "lead": "shares rare words with the best matches",
 }
+_UNRANKED = "was told by the user in a chat so short that all they told is repeated"
+"""Only `Reminder.lines` has a passage quoted that no search found and no message named."""
 _LED_UP = "has words that led up to the question, or are related to its own"
 _DEGRADED = {
     "tracker": "The tracker did not answer in time, so recall was by keyword alone.",
@@ -102,7 +104,8 @@ def matches_of(
         words = words | {"speaker": "is by a speaker who had just been named"}
     if source and asked.isdisjoint(terms(body(source))):
         words = words | dict.fromkeys(("keywords", "sharp", "message", "echo"), _LED_UP)
-    return [(words.get(name, name), added) for name, added in record.matches]
+    matches = record.matches or ([] if record.cause else [(_UNRANKED, 0.0)])
+    return [(words.get(name, name), added) for name, added in matches]
 
 
 def grounds_of(record: Considered, question: str | None, source: Message | None) -> str:
