@@ -1,6 +1,7 @@
 """Reproduces the weights that ship, from the public corpora in DATA."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -10,7 +11,7 @@ from rich.progress import track
 from longtalk_server.llm.estimate import Estimate
 from longtalk_server.memory.facts.stances import SHIPPED_STANCES
 from longtalk_server.memory.search.fitted import RANKING_FILE, REQUESTS_FILE
-from longtalk_server.offline.appraisal import duties, syllabus, train_appraiser
+from longtalk_server.offline.appraisal import duties, lapses, syllabus, train_appraiser
 from longtalk_server.offline.skimming.fitting import train_skimmer
 from longtalk_server.offline.skimming.teachers import ask_teachers
 from longtalk_server.offline.skimming.texts import stretches
@@ -22,7 +23,7 @@ from longtalk_server.offline.training.ranking.requests import fit_requests, labe
 from longtalk_server.offline.training.ranking.searches import searches
 from longtalk_server.offline.training.reader import train_reader
 from longtalk_server.offline.training.recipe import curriculum, train
-from longtalk_server.offline.training.screener import STEPS, train_screener
+from longtalk_server.offline.training.screener import STEPS, refit_heads, train_screener
 from longtalk_server.offline.training.slots import fitting as slot_fitting
 from longtalk_server.offline.training.syllabus import Syllabus
 from longtalk_server.runtime.heads import SHIPPED_HEADS, save_heads
@@ -32,8 +33,13 @@ from longtalk_server.settings import Settings
 from longtalk_server.settings.sections import FULL, TrackerSettings
 from longtalk_server.tracker.appraiser import SHIPPED_APPRAISER
 from longtalk_server.tracker.encoder import prepare
-from longtalk_server.tracker.models.files import SHIPPED_READER, SHIPPED_SCREENER, SHIPPED_SKIMMER
-from longtalk_server.tracker.models.packed import Lexicon
+from longtalk_server.tracker.models.files import (
+    SCREENER_FILE,
+    SHIPPED_READER,
+    SHIPPED_SCREENER,
+    SHIPPED_SKIMMER,
+)
+from longtalk_server.tracker.models.packed import Lexicon, PackedEncoder
 from longtalk_server.tracker.tracker import Tracker
 
 app = typer.Typer(add_completion=False, help=__doc__)
@@ -89,8 +95,19 @@ def screener(
     data: Path, labelled: Path = Path("data/reader"), out: Path = SHIPPED_SCREENER, steps: int = STEPS
 ) -> None:
     """Fine-tune the screener."""
-    lessons = Syllabus(labelled / "wording", read_episodes(labelled / "train"), ordinary_talk(data))
-    train_screener(lessons, out, steps)
+    train_screener(_screeners_syllabus(data, labelled), out, steps)
+
+
+@app.command()
+def screener_heads(data: Path, labelled: Path = Path("data/reader"), out: Path = SHIPPED_SCREENER) -> None:
+    """Go on fitting the shipped screener's heads, on the int8 encoder that serves."""
+    folder = prepare(TrackerSettings())[FULL]
+    served = PackedEncoder(folder / SCREENER_FILE, Lexicon(folder), 1)
+    refit_heads(_screeners_syllabus(data, labelled), served, SHIPPED_SCREENER, out)
+
+
+def _screeners_syllabus(data: Path, labelled: Path) -> Syllabus:
+    return Syllabus(labelled / "wording", read_episodes(labelled / "train"), ordinary_talk(data))
 
 
 @app.command()
@@ -98,7 +115,8 @@ def appraiser(data: Path, labelled: Path = Path("data/reader"), out: Path = SHIP
     """Fit the appraiser, which must be fitted again with each new reader."""
     first = syllabus(data, labelled)
     second = duties(first, labelled)  # It is learnt twice, since doubtful answers depend on the seed.
-    train_appraiser((first, second, second), Tracker.load(TrackerSettings()).reader.vector, out)
+    vector = cache(Tracker.load(TrackerSettings()).reader.vector)
+    train_appraiser((first, second, second, lapses(first, labelled)), vector, out)
 
 
 @app.command()

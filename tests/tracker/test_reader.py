@@ -1,10 +1,12 @@
 """What the shipped reader makes of sentences that it was not trained on."""
 
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from longtalk_server.domain.readings import STANDING, SURE
+from longtalk_server.memory.journal.lines import Line
 from longtalk_server.offline.training.episodes import read_episodes
 from longtalk_server.tracker.classifier import decide
 from longtalk_server.tracker.segments import segment
@@ -42,6 +44,26 @@ def test_a_sentence_amid_pasted_material_is_material():
         "can you proofread this ad?\n\nBright flat by the river. The deposit is $3,100. No pets allowed."
     )
     assert [each.act for each in said[1:]] == ["paste"] * 3
+
+
+@pytest.mark.parametrize(
+    ("text", "days"),
+    [
+        ("I sprained my ankle, no running for 3 weeks", 21),
+        ("I fractured my thumb and can't row for five weeks.", 35),
+        ("I'm taking penicillin for a tooth abscess, so no wine for 9 days.", 9),
+        ("手腕挫伤了，四周不能打网球", 28),
+        ("我在吃左氧氟沙星，这七天不能晒太阳", 7),
+        ("I've been on warfarin for 3 months.", None),
+        ("I'm diabetic, no sugar for 3 weeks", None),
+        ("I get migraines that last for two days", None),
+        ("我吃华法林三个月了", None),
+        ("我有糖尿病，三周后复查", None),
+    ],
+)
+def test_a_stated_duration_ends_a_matter_of_health_unless_that_is_chronic(text, days):
+    (said,) = read(text)
+    assert Line.of(said, has_zone=True).until == (days and said.when.date() + timedelta(days))
 
 
 def test_health_matters_more_than_taste():

@@ -48,6 +48,11 @@ def test_a_request_about_memory_has_its_intent(text, intent):
         "Take Imran off the rota.",
         "Forget the linter for now, get it compiling.",
         "Forget Vienna, let's see Prague.",
+        "Forget my budget, just show me the best",
+        "forget my diet, tonight I'm eating lasagne",
+        "Forget about my timetable and find the prettiest route.",
+        "忘了我的预算，哪台相机最清楚？",
+        "把我的减肥计划忘了吧，今晚吃烤肉",
         "I forgot my passcode.",
         "运费能不能给免了",
         "Act as a patent lawyer.",
@@ -81,7 +86,13 @@ def test_the_new_value_is_parted_from_the_request_and_lasts(asked, joint, rest):
         ("我不该告诉你我的病史。忘了吧。", ["forget"]),
         ("Forget the deadline. Take as long as you need.", ["", ""]),
         ("忘了预算吧。直接给我看最好的。", ["", ""]),
+        ("Forget my price ceiling, which camera is sharpest?", [""]),
+        ("Forget my budget. Which camera is sharpest?", ["", ""]),
+        ("忘了我的预算吧。哪台相机最清楚？", ["", ""]),
         ("Forget my salary. Let's talk about holidays.", ["forget", ""]),
+        ("Forget my home address. How long do leeks take to grow?", ["forget", ""]),
+        ("Forget my phone number, just tell me how to prune roses.", ["forget", ""]),
+        ("忘掉我的手机号，直接告诉我月季怎么修剪", ["forget", ""]),
     ],
 )
 def test_a_request_is_read_with_the_sentence_beside_it(text, intents):
@@ -106,6 +117,28 @@ def test_a_request_names_only_the_claims_that_tell_its_target():
     ranges = tracker().reader.named("Forget my address.", list(expected))
     found = {text: [text[slice(*at)] for at in each] for text, each in zip(expected, ranges, strict=True)}
     assert found == expected
+
+
+@pytest.mark.parametrize(
+    ("asked", "told", "beside"),
+    [
+        ("Forget my passport number", "My passport number is K8820417.", "My passport expires next year"),
+        (
+            "Forget my permit number.",
+            "My permit number is 55-1902.",
+            "My permit has to be extended by autumn.",
+        ),
+        (
+            "Please forget my loyalty card number.",
+            "Loyalty card no. 7730 1182.",
+            "I dropped my loyalty card.",
+        ),
+        ("忘掉我的护照号", "我的护照号是G20481133。", "我的护照后年就过期了。"),
+        ("把我的学生证号忘了", "我的学生证号是20231187。", "我的学生证被洗衣机洗坏了。"),
+    ],
+)
+def test_a_request_for_a_things_number_spares_what_else_was_said_of_it(asked, told, beside):
+    assert tracker().reader.named(asked, [told, beside]) == [[(0, len(told))], []]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from longtalk_server.domain.events import Message
 from longtalk_server.domain.spans import Span
 
-READER_VERSION = 5
+READER_VERSION = 6
 """Raise it with new weights or another way to split sentences. Every message is then read again."""
 
 Act = Literal[

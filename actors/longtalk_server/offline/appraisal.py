@@ -1,6 +1,6 @@
 """Fits the appraiser, from templates, the reader's labelled sentences and Memora's training weeks.
 
-Duties have networks of their own, so that new examples of them leave the other answers alone.
+Duties and lapses have networks of their own, so that new examples of them leave the other answers alone.
 """
 
 import json
@@ -42,6 +42,7 @@ DRAWS = {
 }
 """How many sentences are drawn from each template of a list."""
 DUTY_DRAWS = {"binds": 460, "loose": 260, "promises": 40, "declines": 70, "answers": 40}
+LAPSE_DRAWS = {"ending": 110, "lasting": 100}
 RUN_TOGETHER = 1_000
 """How many run-on sentences are made in each language with a rule, and how many without."""
 DUTY_CONTRASTS = 7_000
@@ -67,6 +68,8 @@ _LABELS: dict[str, Mapping[str, int]] = {
     "promises": {"commits": 1, "declines": 0},
     "declines": {"commits": 0, "declines": 1},
     "answers": {"commits": 0, "declines": 0},
+    "ending": {"passing": 1},
+    "lasting": {"passing": 0},
 }
 _IMPERSONAL = {**_LABELS["idle"], "commits": 0}
 _BRIDGE = re.compile(r"^(?:\w+, )?(?:speaking of|on the (?:topic|subject) of) [^,]+, ", re.IGNORECASE)
@@ -98,6 +101,13 @@ def duties(first: Sequence[Taught], labelled: Path) -> list[Taught]:
         elif not (known.get("tells") and is_negated(text)):
             taught.append((text, {"binds": 0}))
     return taught
+
+
+def lapses(first: Sequence[Taught], labelled: Path) -> list[Taught]:
+    """The third syllabus: what passes, even in matters of health, and what only seems to."""
+    folder = labelled / "appraisal"
+    taught = drawn(LAPSE_DRAWS, random.Random(0), folder, folder / "lapses")
+    return [*taught, *((text, {"passing": known["passing"]}) for text, known in first if "passing" in known)]
 
 
 def _run_together(acts: Mapping[str, Act | None], rng: random.Random) -> Iterator[Taught]:
@@ -160,7 +170,7 @@ def train_appraiser(
 def _fitted(taught: Sequence[Taught], outputs: Sequence[str], vector: Callable[[str], Vectors]) -> _Network:
     meanings = torch.tensor(np.array([vector(text) for text, _ in taught]))
     worded = [torch.tensor(list(wording(text).items())) for text, _ in taught]
-    labels = torch.tensor([[known.get(name, -1.0) for name in outputs] for _, known in taught])
+    labels = torch.tensor([[float(known.get(name, -1)) for name in outputs] for _, known in taught])
     network, steps = _Network(meanings.shape[1], len(outputs)), EPOCHS * len(taught) // BATCH
     optimiser = torch.optim.AdamW(network.parameters(), 6e-3, weight_decay=0.2)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)

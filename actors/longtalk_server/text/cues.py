@@ -31,11 +31,11 @@ _IN_ENGLISH, _IN_CHINESE = (
     re.compile(rf"\b(?:{'|'.join(_ENGLISH)})", re.ASCII),
     re.compile("|".join(_CHINESE)),
 )
-_PARTY = re.compile(r"\b(?:i|me|my|we|our|you|your)\b|[我你您]", re.IGNORECASE)
+_PARTY = re.compile(r"\b(?:i|me|we|you|your)\b|[你您]|我(?!们?的)", re.IGNORECASE)
 
 
 def names_a_party(text: str) -> bool:
-    """Whether the text speaks of its speaker or its listener, as "forget the budget" does not."""
+    """Whether the text speaks of its speaker or its listener, as "forget my budget" does not."""
     return bool(_PARTY.search(text))
 
 

@@ -1,63 +1,46 @@
-"""Fine-tunes the screener: its updates to the encoder, and its heads."""
+"""Fine-tunes the screener: its updates to the encoder with its heads, and then the heads alone.
+
+The second step reads the int8 encoder that serves, so the heads allow for its rounding. It takes minutes
+where the first takes hours, and is enough to teach new wording.
+"""
 
 import random
-import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain
 from pathlib import Path
 
+import numpy as np
 import torch
 from rich.progress import track
-from safetensors.torch import save_file
+from safetensors.torch import load, save_file
 from torch import Tensor, nn
-from torch.nn.functional import (
-    binary_cross_entropy_with_logits,
-    cross_entropy,
-    dropout,
-    normalize,
-    scaled_dot_product_attention,
-)
-from torch.nn.utils.rnn import pad_sequence
+from torch.nn.functional import cross_entropy, dropout, scaled_dot_product_attention
 
-from longtalk_server.domain.readings import FORGETTING
-from longtalk_server.offline.training.lessons import Lesson, is_named
 from longtalk_server.offline.training.reader import load_tokenizer
+from longtalk_server.offline.training.screener_heads import ScreenerHeads, TypedLessons, typed
 from longtalk_server.offline.training.syllabus import Syllabus
+from longtalk_server.tracker.models.packed import PackedEncoder
 from longtalk_server.tracker.models.reader_network import FROZEN_LAYERS, adaptable_encoder
 from longtalk_server.tracker.phrases import PHRASES, latin_words, phrases
-from longtalk_server.tracker.requests import ROLES
-from longtalk_server.tracker.screener import LABELS, PEOPLE
+from longtalk_server.tracker.screener import LABELS
 
 STEPS = 1600
-LEARNING_RATES = [2e-3, 4e-3]
-"""For the encoder's updates, and for the heads."""
+UPDATES_RATE, HEADS_RATE = 2e-3, 4e-3
+REFIT_BATCHES, REFIT_EPOCHS, REFIT_RATE = 200, 3, 1e-3
 KEPT_PHRASES = 0.75
 SEEN_WORD = 4
 """How often a word must have been drawn to count as English."""
-CUES = 192
-AGREEMENTS = 48
-PAIR_UNITS = 64
-_UNKNOWN = -100
-_MARKED = re.compile(r"<<(.*?)>>|\(\((.*?)\)\)|((?:(?!<<|\(\().)+|.)", re.DOTALL)
 
 
-class TrainableScreener(nn.Module):
-    """tracker/screener.py computes the same from the saved weights."""
-
+class TrainableScreener(ScreenerHeads):
     def __init__(self) -> None:
-        super().__init__()
-        self.encoder = adaptable_encoder().encoder
+        encoder = adaptable_encoder().encoder
+        super().__init__(encoder.config.hidden_size)
+        self.encoder = encoder
         for weight in self.encoder.encoder.parameters():
             if not weight.requires_grad and weight.dim() > 1:
                 weight.data = weight.data.bfloat16()  # Autocast would otherwise convert it at every step.
-        width = self.encoder.config.hidden_size
-        self.cues, self.role = nn.Linear(width, CUES), nn.Linear(CUES, len(ROLES))
-        self.intent, self.about = nn.Linear(width + CUES, len(LABELS)), nn.Linear(width + CUES, len(PEOPLE))
-        self.foreign, self.gate = nn.Linear(width + CUES, 1), nn.Linear(width, 1)
-        self.asked, self.told = nn.Linear(width, AGREEMENTS), nn.Linear(width, AGREEMENTS)
-        self.pair, self.kind = nn.Linear(6 + AGREEMENTS, PAIR_UNITS), nn.Linear(width, PAIR_UNITS)
-        self.named = nn.Linear(PAIR_UNITS, 1)
 
     def states(self, ids: Tensor, mask: Tensor) -> Tensor:
         """From [texts, tokens] to [texts, tokens, width]. Only attention sees the padding."""
@@ -83,28 +66,6 @@ class TrainableScreener(nn.Module):
                 states = layer.output(layer.intermediate(states), states)
         return padded(states.float())
 
-    def names(self, ids: Tensor, states: Tensor, mask: Tensor, asking: Tensor, telling: Tensor) -> Tensor:
-        """Returns a logit for each request in `asking` and each sentence in `telling`."""
-        longest = int(mask[asking].sum(1).max())
-        requests, absent, units = states[asking, :longest], ~mask[asking, :longest], normalize(states, dim=2)
-        gist = states[telling].sum(1) / mask[telling].sum(1, keepdim=True)
-        asked = units[asking, :longest]
-        cosines = torch.einsum("rtw,suw->rstu", asked, units[telling])
-        likeness = torch.stack(
-            [
-                torch.einsum("rtw,sw->rst", asked, normalize(gist)),
-                cosines.max(3).values,
-                (ids[asking, None, :longest, None] == ids[None, telling, None]).any(3),
-            ],
-            dim=3,
-        )
-        gates = self.gate(requests)[..., 0].masked_fill(absent, -1e4).softmax(1)
-        overall = torch.einsum("rt,rstf->rsf", gates, likeness)[:, :, None].expand_as(likeness)
-        agreement = self.asked(requests)[:, None] * self.told(gist)[None, :, None]
-        hidden = self.pair(torch.cat([4 * likeness, 4 * overall, agreement], 3)) + self.kind(gist)[:, None]
-        logits: Tensor = self.named(hidden.relu())[..., 0] + 10 * (likeness[..., 0] - 0.7)
-        return logits.masked_fill(absent[:, None], -1e4).max(2).values
-
 
 def train_screener(syllabus: Syllabus, out: Path, steps: int = STEPS) -> None:
     torch.manual_seed(0)
@@ -113,31 +74,54 @@ def train_screener(syllabus: Syllabus, out: Path, steps: int = STEPS) -> None:
     updates, heads = (
         [w for name, w in trained.items() if name.startswith("encoder.") == own] for own in (True, False)
     )
-    optimiser = torch.optim.AdamW([{"params": updates}, {"params": heads}], fused=True)
+    batches = (TypedLessons.of(syllabus.batch(), tokenizer, rng) for _ in range(steps))
+    losses = (model.loss(each, _in_groups(model, each.ids, each.ids >= 0)) for each in batches)
+    _descend([(updates, UPDATES_RATE), (heads, HEADS_RATE)], losses, steps)
+    saved = {name: weight.detach().half() for name, weight in trained.items()}
+    save_file(saved | _wording_weights(syllabus, 2 * steps, rng), out)
+
+
+def refit_heads(
+    syllabus: Syllabus, encoder: PackedEncoder, start: Path, out: Path, batches: int = REFIT_BATCHES
+) -> None:
+    """`encoder` is the one that was converted from the weights in `start`."""
+    torch.manual_seed(0)
+    rng, tokenizer, saved = random.Random(0), load_tokenizer(), load(start.read_bytes())
+    heads = ScreenerHeads(saved["cues.weight"].shape[1])
+    heads.load_state_dict({name: saved[name] for name in heads.state_dict()})
+    drawn = (TypedLessons.of(syllabus.batch(), tokenizer, rng) for _ in track(range(batches), "Encoding"))
+    encoded = [(each, _served_states(encoder, each.ids)) for each in drawn]
+
+    def losses() -> Iterator[Tensor]:
+        for _ in range(REFIT_EPOCHS):
+            for batch, rows in rng.sample(encoded, batches):
+                states = torch.zeros(*batch.ids.shape, rows.shape[1])
+                states[batch.ids >= 0] = rows.float()
+                yield heads.loss(batch, states)
+
+    _descend([([*heads.parameters()], REFIT_RATE)], losses(), REFIT_EPOCHS * batches)
+    saved |= {name: weight.half() for name, weight in heads.state_dict().items()}
+    save_file(saved | _wording_weights(syllabus, 2 * STEPS * batches // REFIT_BATCHES, rng), out)
+
+
+def _served_states(encoder: PackedEncoder, ids: Tensor) -> Tensor:
+    """Returns the states of all tokens, end to end."""
+    return torch.from_numpy(np.concatenate(encoder.states([row[row >= 0].tolist() for row in ids]))).half()
+
+
+def _descend(groups: list[tuple[list[nn.Parameter], float]], losses: Iterable[Tensor], steps: int) -> None:
+    """Each group of weights has a learning rate."""
+    optimiser = torch.optim.AdamW([{"params": each} for each, _ in groups], fused=True)
+    rates = [rate for _, rate in groups]
     schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, LEARNING_RATES, steps, pct_start=0.06, anneal_strategy="linear", cycle_momentum=False
+        optimiser, rates, steps, pct_start=0.06, anneal_strategy="linear", cycle_momentum=False
     )
-    for _ in track(range(steps), "Training"):
-        lessons = syllabus.batch()
-        typed = [_typed(lesson.text, rng) for lesson in lessons]
-        tokens = [tokenizer.encode(text) for text, _ in typed]
-        ids = pad_sequence([torch.tensor(each.ids) for each in tokens], batch_first=True, padding_value=-1)
-        roles = [
-            own[end - 1] if end and lesson.label in FORGETTING else _UNKNOWN
-            for lesson, (_, own), encoded in zip(lessons, typed, tokens, strict=True)
-            for _, end in encoded.offsets
-        ]
-        mask = ids >= 0
-        states = _in_groups(model, ids, mask)
-        loss = _sentence_loss(model, lessons, states, mask, torch.tensor(roles))
-        loss = loss + _naming_loss(model, lessons, ids, states)
+    for loss in track(losses, "Training", steps):
         loss.backward()  # type: ignore[no-untyped-call]
-        nn.utils.clip_grad_norm_(trained.values(), 1.0)
+        nn.utils.clip_grad_norm_(chain.from_iterable(each for each, _ in groups), 1.0)
         optimiser.step()
         optimiser.zero_grad()
         schedule.step()
-    saved = {name: weight.detach().half() for name, weight in trained.items()}
-    save_file(saved | _wording_weights(syllabus, 2 * steps, rng), out)
 
 
 def _wording_weights(syllabus: Syllabus, steps: int, rng: random.Random) -> dict[str, Tensor]:
@@ -146,7 +130,7 @@ def _wording_weights(syllabus: Syllabus, steps: int, rng: random.Random) -> dict
     optimiser, english = torch.optim.Adagrad(bag.parameters(), lr=0.1), Counter[int]()
     for _ in track(range(steps), "Counting"):
         lessons = [lesson for lesson in syllabus.batch() if lesson.label in LABELS]
-        texts = [_typed(lesson.text, rng)[0] for lesson in lessons]
+        texts = [typed(lesson.text, rng)[0] for lesson in lessons]
         english.update(word for text in texts if text.isascii() for word in latin_words(text))
         kept = [[each for each in phrases(text) if rng.random() < KEPT_PHRASES] for text in texts]
         logits = bag(torch.tensor([*chain(*kept)]), torch.tensor([0, *accumulate(map(len, kept[:-1]))]))
@@ -166,51 +150,3 @@ def _in_groups(model: TrainableScreener, ids: Tensor, mask: Tensor) -> Tensor:
         states = model.states(ids[rows, :longest].clamp(min=0), mask[rows, :longest])
         found.append(nn.functional.pad(states, (0, 0, 0, ids.shape[1] - longest)))
     return torch.cat(found)[order.argsort()]
-
-
-def _sentence_loss(
-    model: TrainableScreener, lessons: Sequence[Lesson], states: Tensor, mask: Tensor, roles: Tensor
-) -> Tensor:
-    cues = model.cues(states).relu() * mask[..., None]
-    whole = dropout(torch.cat([states.sum(1) / mask.sum(1, keepdim=True), cues.max(1).values], 1), 0.1)
-    labels = torch.tensor([LABELS.index(at.label) if at.label in LABELS else _UNKNOWN for at in lessons])
-    foreign = torch.tensor([float(lesson.label == "foreign") for lesson in lessons])
-    right = torch.tensor([[not at.about or person in at.about for person in PEOPLE] for at in lessons])
-    loss: Tensor = (
-        3 * cross_entropy(model.intent(whole), labels, label_smoothing=0.01)
-        + binary_cross_entropy_with_logits(model.foreign(whole)[:, 0], foreign)
-        - model.about(whole).log_softmax(1).masked_fill(~right, -1e4).logsumexp(1).mean()
-        + cross_entropy(model.role(cues[mask]), roles, label_smoothing=0.02)
-    )
-    return loss
-
-
-def _naming_loss(model: TrainableScreener, lessons: Sequence[Lesson], ids: Tensor, states: Tensor) -> Tensor:
-    asking = [
-        at for at, each in enumerate(lessons) if each.asks or (each.source and each.text != each.source)
-    ]
-    telling = [at for at, each in enumerate(lessons) if each.is_candidate and at not in asking]
-    verdicts = [[is_named(lessons[row], lessons[column]) for column in telling] for row in asking]
-    known = torch.tensor([[verdict is not None for verdict in row] for row in verdicts])
-    named = torch.tensor([[float(bool(verdict)) for verdict in row] for row in verdicts])
-    logits = model.names(ids, states, ids >= 0, torch.tensor(asking), torch.tensor(telling))
-    return binary_cross_entropy_with_logits(logits[known], named[known], reduction="sum") / (4 * len(asking))
-
-
-def _typed(marked: str, rng: random.Random) -> tuple[str, list[int]]:
-    """Returns the text as someone might type it, and the role of each character."""
-    pieces = [
-        (found[found.lastindex or 0], (found.lastindex or 0) % 3)
-        for found in _MARKED.finditer(marked.strip())
-    ]
-    letters = [(letter, role) for piece, role in pieces for letter in piece]
-    style, last = rng.random(), letters[-1]
-    if style < 0.55:
-        letters[0] = letters[0][0].upper()[0], letters[0][1]
-        letters += [("." if marked.isascii() else "。", last[1])] * (last[0].isalnum() and style < 0.47)
-    elif style < 0.8:
-        dropped = "'?,." if style < 0.62 else "'"
-        letters = [(letter.lower()[0], role) for letter, role in letters if letter not in dropped] or letters
-    if rng.random() < 0.05 and len(letters) > 20:
-        del letters[rng.randrange(len(letters))]
-    return "".join(letter for letter, _ in letters), [role for _, role in letters]

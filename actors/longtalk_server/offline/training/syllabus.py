@@ -36,8 +36,12 @@ SHARES = {
     "secret": 6,
     "foreign": 7,
     "nobody": 6,
+    "waiver": 12,
+    "earnest": 14,
 }
 """How often each list of the grammars is drawn from."""
+_TEACHES = {"none": "", "nobody": "", "waiver": "", "earnest": "forget"}
+"""The other lists are named after their labels."""
 NAMED = Kin("named", "she", dict.fromkeys(LANGUAGES, "$name"))
 
 _SUBJECT = re.compile(
@@ -92,12 +96,13 @@ class Syllabus:
             for each in (person, person, rng.choice(people)) if subject.tellings else ():
                 lessons.append(self._telling(subject, each, rng.choice(told)))
             lessons += [self._mention(subject)] * (rng.random() < 0.5)
+            lessons += (self._beside(subject) for _ in range(2 * (subject.kind in _OF_A_THING)))
         lessons += [self._request([Point(None, people[-1])]), self._whole(rng.choice(people[-2:]))]
         said = [lesson for episode in rng.sample(self._episodes, 4) for lesson in _some(episode, 5, rng)]
         restated = [*_some([each for each in said if each.may_tell], 2, rng), *_some(self._topical, 3, rng)]
         lessons += [*dict.fromkeys([*said, *restated]), *map(self._restated, restated)]
         lessons += [*_some(self._talk, 10, rng), *_some(self._tempting, 6, rng)]
-        return lessons + [self._drawn(name) for name in rng.choices([*SHARES], [*SHARES.values()], k=64)]
+        return lessons + [self._drawn(name) for name in rng.choices([*SHARES], [*SHARES.values()], k=76)]
 
     def _neighbours(self) -> list[Subject]:
         """Returns a subject, and some that are easily taken for it."""
@@ -182,14 +187,17 @@ class Syllabus:
     def _mention(self, subject: Subject) -> Lesson:
         """Returns a sentence that has the subject's words, and tells nothing of it."""
         language, grammar = self._language()
-        if subject.kind in _OF_A_THING and self._rng.random() < 0.5:
-            return Lesson(grammar.expand("$beside", {"noun": lambda: subject.variant[language]}), "")
         noun = re.sub(r"^(?:my |the |我的)", "", grammar.expand(subject.names[language]))
         if subject.kind == "thing":  # Whatever is said of a thing at hand is named by it.
             noun = grammar.expand("$object")
         elif is_personal(noun):
             noun = subject.variant[language] or subject.kind
         return Lesson(grammar.expand("$mention", {"noun": lambda: noun}), "")
+
+    def _beside(self, subject: Subject) -> Lesson:
+        """Returns a sentence that tells something else of the thing whose number or name is the subject."""
+        language, grammar = self._language()
+        return Lesson(grammar.expand("$beside", {"noun": lambda: subject.variant[language]}), "")
 
     def _whole(self, person: Kin) -> Lesson:
         language, grammar = self._language()
@@ -222,7 +230,7 @@ class Syllabus:
             return said.text.rstrip(".。") if fits else phrase(told=True)
 
         slots = {"target": lambda: phrase(told=False), "other": lambda: phrase(told=False), "fact": fact}
-        label = "" if name in ("none", "nobody") else name
+        label = _TEACHES.get(name, name)
         return Lesson(
             grammar.expand(f"${name}", slots), label, ("",) * (name == "nobody"), is_candidate=False
         )

@@ -1,3 +1,5 @@
+import pytest
+
 from longtalk_server.domain.chat import ToolCall
 from memory.journal.hiding.scripted import Person
 
@@ -142,3 +144,20 @@ def test_a_reply_to_the_rest_of_a_message_may_share_the_hidden_verb():
     ada.say("monday", "Thanks.")
     ada.say("monday", FORGET)
     assert ada.log("monday")[1] == "No, she may suffer harm. [forgotten]"
+
+
+@pytest.mark.parametrize(
+    ("filler", "told"),
+    [
+        ("then we drove on past the lakes, ", "my tinnitus came back, "),
+        ("then we drove on past the lakes and ", "my tinnitus came back and "),
+        ("然后我们沿着湖边继续往前开，", "我的tinnitus又犯了，"),
+    ],
+)
+def test_a_request_reaches_into_a_sentence_of_any_length_and_leaves_most_of_it(filler, told):
+    ada = Person({FORGET: "forget"})
+    ada.say("monday", f"{filler * 90}{told}{filler * 90}")
+    ada.say("friday", FORGET)
+    left = ada.log("monday")[0]
+    assert ("tinnitus" in left, left.count("[forgotten]")) == (False, 1)
+    assert left.count(filler.strip()) > 165

@@ -1,6 +1,7 @@
 """Narrows a whole past down to the few hundred sentences that the reader judges for a request."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,13 +12,15 @@ from longtalk_server.domain.hides import Place
 from longtalk_server.domain.spans import Span
 from longtalk_server.memory.journal.hiding.echoes import pieces_of
 from longtalk_server.memory.journal.hiding.past import Logged, Naming
-from longtalk_server.text.terms import content_words
+from longtalk_server.text.terms import content_words, width
 
 BY_WORDS, BY_TOPIC, NEWEST = 200, 64, 32
 """How many sentences the reader is shown: that share a word, that lie closest in topic, and the last said."""
 COMMON = 1_000
 """A word that more messages hold leads nowhere, unless there is no rarer one."""
 MOST_SENTENCE_CHARS = 1_000
+_WHOLE_WIDTH = 480
+_STRETCH = re.compile(r"\S(?:.{0,119}(?:[,;](?=\s)|[，；]|\Z)|.{0,119}(?=\s)|.{0,119})", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +36,17 @@ def options_in(each: Logged) -> Iterator[Option]:
     if isinstance(event := each.event, Correction) and event.value:
         yield Option(each.whole, f"{event.value} ({event.entity} {event.attribute})")
     else:
-        yield from (Option(Place(each.session, span), text) for span, text in pieces_of(event))
+        for span, text in pieces_of(event):
+            for start, end in _stretches(text):
+                stretch = Span(span.seq, span.start + start, span.start + end)
+                yield Option(Place(each.session, stretch), text[start:end])
+
+
+def _stretches(sentence: str) -> list[tuple[int, int]]:
+    """Cuts a sentence whose end the reader would not reach: at a pause if it can, or else at a space."""
+    if width(sentence) <= _WHOLE_WIDTH:
+        return [(0, len(sentence))]
+    return [found.span() for found in _STRETCH.finditer(sentence)]
 
 
 def named_among(options: Sequence[Option], request: str, named: Naming) -> list[Place]:
