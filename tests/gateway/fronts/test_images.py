@@ -58,7 +58,7 @@ async def shown_long_ago(site):
         "stop",
     ]
     session = site.stack.session("main", "ada")
-    for seed, url in enumerate(SHOWS):
+    for seed, url in enumerate(SHOWS, 6):  # No walk of these seeds reads as a fact about the user.
         await session.append(messages=[message(url), *chatter(15, seed)])
     await site.stack.settle()
     await site.stack.describer.worker.drain()
@@ -165,8 +165,7 @@ async def test_a_model_that_does_not_see_gets_descriptions_which_erasure_reaches
         assert (
             "[Image, as described by a model: A photo of a road sign; It reads: Kiln Lane closed]" in prompt
         )
-    profile = await site.stack.service.get_profile("default", pb.GetProfileRequest(user_id="ada"))
-    assert not [item.text for item in profile.items if not item.text.startswith("We strolled past")]
+    assert not (await site.stack.service.get_profile("default", pb.GetProfileRequest(user_id="ada"))).items
     events = await session.say(messages=[message(BLUE, "Here it is again.")])
     assert (
         site.stack.decoder.prompt[-1].content.endswith("again.\n[Image]"),

@@ -40,24 +40,27 @@ def quotes(talk, text):
     return [talk.memory.history[span.seq].text for span in spans]
 
 
-def test_a_request_without_a_question_mark_recalls(talk):
-    """Here and below, one case may fail, since some lie so near a threshold that rounding decides them."""
-    cases = {
-        "封闭液的配方和时间呢": "脱脂奶粉",
-        "Nakagawa的申请号给我一下": "CN2291",
-        "send the parcel to the usual spot": "Tanner Row",
-        "司机问我收了60块清运费，咋回事": "免掉",
-        "remind me of the luggage weight": "30 kg",
-        "tell me the address for my parcels": "Tanner Row",
-        "give me the name of the town with the sauna hotel": "Graz",
-        "把快递单号发我": "SF12",
-        "look up the checkout rule for Sundays": "free on Sundays",
-    }
-    assert len([text for text, wanted in cases.items() if wanted not in "".join(quotes(talk, text))]) <= 1
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("封闭液的配方和时间呢", "脱脂奶粉"),
+        ("Nakagawa的申请号给我一下", "CN2291"),
+        ("send the parcel to the usual spot", "Tanner Row"),
+        ("司机问我收了60块清运费，咋回事", "免掉"),
+        ("remind me of the luggage weight", "30 kg"),
+        ("tell me the address for my parcels", "Tanner Row"),
+        ("give me the name of the town with the sauna hotel", "Graz"),
+        ("把快递单号发我", "SF12"),
+        ("look up the checkout rule for Sundays", "free on Sundays"),
+    ],
+)
+def test_a_request_without_a_question_mark_recalls(talk, text, wanted):
+    assert wanted in "".join(quotes(talk, text))
 
 
-def test_an_elliptical_follow_up_recalls_its_own_subject(talk):
-    cases = [
+@pytest.mark.parametrize(
+    ("text", "related", "unrelated"),
+    [
         ("and late checkout?", "free on Sundays", "Graz"),
         ("ok what about baggage?", "30 kg", "Graz"),
         ("那快递单号呢？", "SF12", "菜单"),
@@ -65,14 +68,16 @@ def test_an_elliptical_follow_up_recalls_its_own_subject(talk):
         ("what about the sauna?", "Graz", "30 kg"),
         ("and parcels?", "Tanner Row", "Graz"),
         ("那专利呢？", "CN2291", "菜单"),
-    ]
-    quoted = {text: "".join(quotes(talk, text)) for text, *_ in cases}
-    assert [text for text, related, _ in cases if related not in quoted[text]] == []
-    assert len([text for text, _, unrelated in cases if unrelated in quoted[text]]) <= 1
+    ],
+)
+def test_an_elliptical_follow_up_recalls_its_own_subject(talk, text, related, unrelated):
+    quoted = "".join(quotes(talk, text))
+    assert (related in quoted, unrelated in quoted) == (True, False)
 
 
-def test_a_question_that_the_past_does_not_bear_on_recalls_next_to_nothing(talk):
-    cases = [
+@pytest.mark.parametrize(
+    "text",
+    [
         "which beer should I order?",
         "Explain how tides work",
         "喝什么茶比较好？",
@@ -82,8 +87,10 @@ def test_a_question_that_the_past_does_not_bear_on_recalls_next_to_nothing(talk)
         "which wine goes with fish?",
         "怎么学好吉他？",
         "Explain how vaccines work",
-    ]
-    assert len([text for text in cases if len(quotes(talk, text)) > 1]) <= 1
+    ],
+)
+def test_a_question_that_the_past_does_not_bear_on_recalls_next_to_nothing(talk, text):
+    assert len(quotes(talk, text)) <= 1
 
 
 @pytest.mark.parametrize("text", ["Where should my parcels be sent?", "What did I say about the hotel?"])

@@ -20,7 +20,7 @@ IN_SIGHT = 4
 """This many of the newest messages are in the prompt anyway."""
 MAX_SIGHT_CHARS = 8_000
 """Of a longer message, the prompt may hold only a part."""
-DOUBTFUL, LIKELY = 0.15, 0.4
+DOUBTFUL, LIKELY = 0.12, 0.4
 """Between these chances, a turn's share of the cap rises from nothing to all of it."""
 FOUND = 0.4
 """A question is taken to be about an earlier message that holds this share of its words."""

@@ -41,6 +41,9 @@ WIDE_TEMPERATURE = 2.0
 """Scores are divided by this for a recap or a count, which many passages answer together."""
 MIN_EMPTY_CHANCE = 0.3
 """A passage that only asks or chats is quoted only if it is this likely to be what is asked about."""
+LOOSE_RELEVANCE, DOUBTED_RELEVANCE = 1.2, 2.0
+"""Unrelated texts have cosines above 0. So a passage that shares no word with the query, and states no
+standing fact, needs the first of these, and as much of the second as the gate is in doubt."""
 SAME_MESSAGE = 0.15
 """What a passage's odds are multiplied by for each better one from its message."""
 SECTION_SHARE = 0.7
@@ -248,7 +251,9 @@ def _bears_on(findings: Findings, candidate: Candidate, chance: float) -> bool:
     """Ranking only compares passages with each other, so even the best may be a chance match."""
     if candidate.is_empty and not candidate.features.get("position"):
         return findings.query.looks_back and chance >= MIN_EMPTY_CHANCE
-    return candidate.relevance >= 0
+    if candidate.coverage or candidate.features.get("standing"):
+        return candidate.relevance >= 0
+    return candidate.relevance >= LOOSE_RELEVANCE + DOUBTED_RELEVANCE * (1 - findings.recall_share)
 
 
 def _record(candidate: Candidate, passage: Passage, cause: LeftOut | None = None) -> Considered:
