@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from longtalk_server.memory.journal import threads
 from memory.talk import Talk
 
 
@@ -148,3 +149,17 @@ def test_rules_about_differently_numbered_things_are_separate_notes():
     rules = [f"Never restart node {number} during the day." for number in range(6)]
     _, notes = notes_after(*rules)
     assert all(f"- {rule}" in notes for rule in rules)
+
+
+def test_a_past_over_the_limit_keeps_what_lasts_and_links_only_what_it_keeps(monkeypatch):
+    talk = Talk(budget=1500)
+    talk.say("Penicillin gives me anaphylaxis.")
+    talk.age(20)
+    readings, linked, find = list(talk.memory.threads.readings.values()), [], threads.Links.find
+    monkeypatch.setattr(threads, "MAX_STATEMENTS", 16)
+    monkeypatch.setattr(threads.Links, "find", lambda *given: linked.append(given[1]) or find(*given))
+    woken = threads.Threads(talk.memory.config.concepts)
+    woken.read(readings)
+    assert linked == list(woken.between(-1, woken.through))
+    assert (len(linked) <= 16, woken.through) == (True, readings[-1].seq)
+    assert linked[0].text == "Penicillin gives me anaphylaxis."

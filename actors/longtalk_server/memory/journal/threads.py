@@ -224,10 +224,15 @@ class Threads:
         if new and (first := min(new)) <= self.through:
             new = {seq: reading for seq, reading in self.readings.items() if seq > first} | new
             self.rewind(first - 1)
-        for seq in sorted(new):
-            self._add(new[seq])
-        if len(self._placed) > MAX_STATEMENTS:
-            self._thin()
+        added = [new[seq] for seq in sorted(new)]
+        if len(self._placed) + sum(len(each.statements) for each in added) > MAX_STATEMENTS:
+            # Linking is the slow part, so what would be dropped is never linked.
+            added = _thinned([*self.readings.values(), *added])
+            kept = {each.seq for each in added}
+            self.vectors = {span: vector for span, vector in self.vectors.items() if span.seq in kept}
+            self._clear()
+        for reading in added:
+            self._add(reading)
 
     def rewind(self, seq: int) -> None:
         """Drops what was read after `seq`."""
@@ -297,15 +302,13 @@ class Threads:
         if thread.joined and (worth := round(thread.worth, 1)):
             self._worth[thread] = worth
 
-    def _thin(self) -> None:
-        """Keeps the newest half of the sentences, and of the rest the newest that last."""
-        readings, cut = list(self.readings.values()), self._placed[-MAX_STATEMENTS // 2][0].span.seq
-        older = [reading for reading in readings if reading.seq < cut and reading.lasts]
-        room = MAX_STATEMENTS // 4
-        kept = [reading for reading in reversed(older) if (room := room - len(reading.statements)) >= 0]
-        self._clear()
-        self.read([*kept, *(reading for reading in readings if reading.seq >= cut)])
-        self.vectors = {span: vector for span, vector in self.vectors.items() if span.seq in self.readings}
+
+def _thinned(readings: Sequence[Reading]) -> list[Reading]:
+    """Keeps the newest sentences up to half the limit, and a quarter of older ones that last."""
+    cut = [each.seq for each in readings for _ in each.statements][-MAX_STATEMENTS // 2]
+    older, room = [each for each in readings if each.seq < cut and each.lasts], MAX_STATEMENTS // 4
+    kept = [each for each in reversed(older) if (room := room - len(each.statements)) >= 0]
+    return [*reversed(kept), *(each for each in readings if each.seq >= cut)]
 
 
 def is_compound(statement: Statement) -> bool:

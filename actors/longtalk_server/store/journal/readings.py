@@ -18,16 +18,21 @@ from longtalk_server.store.withdrawal.fence import drop_episodes
 
 MAX_FAR_READINGS = 10_000
 
-_ALL = (
-    select(readings.c.body, HAS_MASKS)
-    .where(readings.c.session == bindparam("key"), readings.c.reader == bindparam("reader"))
-    .order_by(readings.c.seq.desc())
+_OWN = select(readings.c.body, HAS_MASKS).where(
+    readings.c.session == bindparam("key"), readings.c.reader == bindparam("reader")
 )
+_ALL = _OWN.order_by(readings.c.seq.desc())
 _AT = _ALL.where(readings.c.seq.in_(bindparam("seqs")))
 _NEWEST = _ALL.where(readings.c.seq <= bindparam("last")).limit(1)
-_NEWER = _ALL.where(readings.c.revision > bindparam("revision"))
-_SINCE = _NEWER.where(readings.c.seq >= bindparam("first"))
-_LASTING_BEFORE = _NEWER.where(readings.c.seq < bindparam("first"), readings.c.lasts).limit(MAX_FAR_READINGS)
+_IS_NEWER = readings.c.revision > bindparam("revision")
+_SINCE = _ALL.where(_IS_NEWER, readings.c.seq >= bindparam("first"))
+_LASTING = _ALL.where(readings.c.seq < bindparam("first"), readings.c.lasts).limit(MAX_FAR_READINGS)
+_SEQ = readings.c.seq + 0  # The planner then goes by the index of revisions, and not through the whole past.
+_NEWLY_LASTING = (
+    _OWN.where(_IS_NEWER, bindparam("first") > _SEQ, readings.c.lasts)
+    .order_by(_SEQ.desc())
+    .limit(MAX_FAR_READINGS)
+)
 _SAVE = text("""
     INSERT INTO readings (session, seq, revision, reader, lasts, is_apart, body)
     VALUES (:session, :seq, :revision, :reader, :lasts, :is_apart, :body)
@@ -76,7 +81,8 @@ class ReadingStore:
         return self._load(_SINCE, key=key, first=first, revision=revision)
 
     def lasting_before(self, key: str, first: int, revision: int = -1) -> list[Reading]:
-        return self._load(_LASTING_BEFORE, key=key, first=first, revision=revision) if first else []
+        query = _LASTING if revision < 0 else _NEWLY_LASTING
+        return self._load(query, key=key, first=first, revision=revision) if first else []
 
     def _load(self, query: Executable, key: str, **given: object) -> list[Reading]:
         with self._engine.connect() as connection:
