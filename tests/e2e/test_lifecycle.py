@@ -36,7 +36,7 @@ def test_it_stays_on_loopback_and_under_5_gb(server, session):
     sockets = [connection for process in server.processes() for connection in process.net_connections()]
     assert {server.grpc_port, server.http_port} <= {connection.laddr.port for connection in sockets}
     assert [c for c in sockets if not all(map(is_loopback, filter(None, (c.laddr, c.raddr))))] == []
-    assert sum(process.memory_full_info().pss for process in server.processes()) < 5e9
+    assert sum(process.memory_full_info().pss for process in server.processes()) < 3.5e9
 
 
 def test_with_cached_models_a_proxy_is_asked_for_nothing(server, servers_proxy, session):

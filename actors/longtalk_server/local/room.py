@@ -11,7 +11,7 @@ from longtalk_server.errors import SetupError
 from longtalk_server.llm.hub import fetch_config, local_files
 from longtalk_server.settings.sections import DecodeSettings
 
-SERVER_BYTES = 3_500_000_000
+SERVER_BYTES = 2_000_000_000
 """What the other actors, Ray and torch take."""
 _BYTES_A_WEIGHT = {"float32": 4, "float16": 2, "bfloat16": 2}
 _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
