@@ -60,6 +60,9 @@ class Summarising(Protocol):
     async def profile(self, session: str, *, can_wait: bool = False) -> None:
         """Does the same for the session's part of its user's profile."""
 
+    async def profile_all(self, sessions: list[str]) -> list[bool]:
+        """Does one step of that for each, after the live replies. Says of each whether more is left."""
+
 
 class Indexing(Protocol):
     async def index(self, session: str, *, can_wait: bool = False) -> None:

@@ -9,12 +9,9 @@ from dataclasses import dataclass, field
 from longtalk_server.coordinator.actor import SessionActor
 from longtalk_server.coordinator.services import Services
 from longtalk_server.coordinator.turn import Turn
-from longtalk_server.coordinator.upkeep import Upkeep
-from longtalk_server.runtime.batching import Batcher
+from longtalk_server.coordinator.upkeep import JobBatches, Upkeep
 from longtalk_server.runtime.tenants import Tenants
 from longtalk_server.store.sessions import Scope
-
-_INDEXED_AT_ONCE = 16
 
 
 @dataclass(slots=True)
@@ -46,9 +43,7 @@ class SessionPool:
     def __init__(self, tenants: Tenants[Services]) -> None:
         self._tenants, self._services = tenants, tenants.usual
         self._limits = tenants.usual.settings.coordinator
-        self._indexing = Batcher[str, bool](
-            lambda keys: self._services.indexer.index_all(keys), _INDEXED_AT_ONCE
-        )
+        self._batches = JobBatches(tenants.usual)
         self.sessions: dict[Scope, LiveSession] = {}
         """The least recently used come first."""
 
@@ -57,7 +52,7 @@ class SessionPool:
         live = self.sessions.pop(scope, None)
         if live is None:
             actor = SessionActor(self._tenants, scope)
-            live = LiveSession(actor, Upkeep(actor, self._indexing))
+            live = LiveSession(actor, Upkeep(actor, self._batches))
         self.sessions[scope] = live
         live.callers += 1
         live.last_used = time.monotonic()

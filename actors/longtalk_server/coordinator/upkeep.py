@@ -14,6 +14,7 @@ from longtalk_server.contracts.decode import Context, context_of
 from longtalk_server.coordinator.actor import Current, SessionActor
 from longtalk_server.coordinator.publishing import publish, tell_changes
 from longtalk_server.coordinator.replying import sharing_in
+from longtalk_server.coordinator.services import Services
 from longtalk_server.coordinator.working_set import WorkingSet
 from longtalk_server.domain.chat import Instructions
 from longtalk_server.errors import ConflictError
@@ -31,12 +32,20 @@ _COMPACTION_WAIT_S = 5.0
 _READING_WAIT_S = 3.0
 _PEER_TIMEOUT_S = 120.0
 _WARM_ROUNDS = 3
+_JOBS_AT_ONCE = 16
+
+
+class JobBatches:
+    """What a replica's sessions share, so that their jobs are released together."""
+
+    def __init__(self, services: Services) -> None:
+        self.index = Batcher[str, bool](lambda keys: services.indexer.index_all(keys), _JOBS_AT_ONCE)
+        self.profile = Batcher[str, bool](lambda keys: services.summariser.profile_all(keys), _JOBS_AT_ONCE)
 
 
 class Upkeep:
-    def __init__(self, actor: SessionActor, indexing: Batcher[str, bool]) -> None:
-        """`indexing` is `Indexing.index_all`, shared with the other sessions."""
-        self._actor, self._indexing = actor, indexing
+    def __init__(self, actor: SessionActor, batches: JobBatches) -> None:
+        self._actor, self._batches = actor, batches
         self._services = actor.services
         self._yielding = Yielding(actor.services.settings.data)
         self._due: dict[str, Callable[[], Awaitable[None]]] = {}
@@ -137,18 +146,18 @@ class Upkeep:
             return is_overtaken(plan, working.memory, self.instructions), awaits_profile
 
         async with asyncio.timeout(_PEER_TIMEOUT_S):
-            if await self._indexing(key):
+            if await self._batches.index(key):
                 await self._services.indexer.index(key, can_wait=True)
         is_plan_due, is_profile_due = await self._actor.visit(follow_up)
         if is_plan_due:
             self.wake()
         if is_profile_due:
-            self._start(
-                "profile",
-                lambda: asyncio.wait_for(
-                    self._services.summariser.profile(key, can_wait=True), _PEER_TIMEOUT_S
-                ),
-            )
+            self._start("profile", lambda: self._profile(key))
+
+    async def _profile(self, key: str) -> None:
+        async with asyncio.timeout(_PEER_TIMEOUT_S):
+            if await self._batches.profile(key):
+                await self._services.summariser.profile(key, can_wait=True)
 
     async def _swap(
         self, plan: UpkeepPlan, instructions: Instructions, full_version: int, epoch: int

@@ -195,13 +195,13 @@ class Jobs:
             return [Job(*row) for row in connection.execute(_LEASE_ALL, given)]
 
     def end_all(self, done: Sequence[Job]) -> None:
-        """Ends jobs of one kind. One that was asked for again waits for its coordinator, as if new."""
+        """Ends jobs of one kind. An index job that was asked for again waits to be released, as if new."""
         with self._engine.begin() as connection:
             asked = [(job.session, job.asks) for job in done]
             ended = set(connection.scalars(_END_ALL, {"of_kind": done[0].kind, "asked": asked}))
         for job in done:
             if job.session not in ended:
-                self.release(job, done=True, after_s=GRACE_S)
+                self.release(job, done=True, after_s=GRACE_S if job.kind == "index" else 0)
 
     def renew(self, job: Job) -> None:
         with self._engine.begin() as connection:

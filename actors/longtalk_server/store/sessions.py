@@ -35,6 +35,7 @@ _CREATE = text("""
 """)
 _ADD_USER = text("INSERT INTO profiles (owner, version, epoch) VALUES (:owner, 0, 0) ON CONFLICT DO NOTHING")
 _USER_EPOCH = select(profiles.c.epoch).filter_by(owner=bindparam("owner"))
+_LOCK_USER, _SHARE_USER = _USER_EPOCH.with_for_update(), _USER_EPOCH.with_for_update(read=True)
 
 
 def owner_of(tenant: str, user_id: str) -> str:
@@ -135,7 +136,7 @@ def lock_user(connection: Connection, tenant: str, user_id: str, *, shared: bool
         return 0
     named = {"owner": owner_of(tenant, user_id)}
     connection.execute(_ADD_USER, named)
-    return int(connection.execute(_USER_EPOCH.with_for_update(read=shared), named).scalar_one())
+    return int(connection.execute(_SHARE_USER if shared else _LOCK_USER, named).scalar_one())
 
 
 def _writable(session: Session, epoch: int | None = None) -> Session:

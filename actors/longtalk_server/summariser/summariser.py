@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 from longtalk_server.contracts.decode import Decoder
@@ -11,6 +12,7 @@ from longtalk_server.domain.readings import Reading
 from longtalk_server.memory.journal.compaction import STEP_MESSAGES, Digest
 from longtalk_server.memory.journal.writing import CompactionError, Writer
 from longtalk_server.memory.policy import MemoryConfig
+from longtalk_server.runtime.fairness import InThread, Lanes
 from longtalk_server.runtime.reading import read_once
 from longtalk_server.runtime.tenants import Tenants
 from longtalk_server.runtime.worker import Worker
@@ -55,6 +57,8 @@ class Summariser:
         self._config = config
         self._store = store
         self._tracker = tracker
+        self._in_thread: InThread = partial(Lanes(1, computes=True).run, "")
+        """One thread, so that the jobs of a batch do not conflict over one user's profile."""
         self.worker = Worker(store.jobs, {"compact": self._step}, yielding=yielding)
         # A model's compaction can take minutes, and a user's other session must not wait for that.
         self.profiler = Worker(
@@ -67,15 +71,20 @@ class Summariser:
     async def profile(self, session: str, *, can_wait: bool = False) -> None:
         await self.profiler.release(session, can_wait=can_wait)
 
+    async def profile_all(self, sessions: list[str]) -> list[bool]:
+        profiles = await self.profiler.step_all("profile", sessions)
+        return [*map(any, zip(profiles, await self.profiler.step_all("journal", sessions), strict=True))]
+
     async def _profile(self, job: Job) -> bool:
-        await asyncio.to_thread(
-            update_profile, self._store, job.session, self._config.concepts, job.target - 1
-        )
-        await asyncio.to_thread(self._store.jobs.enqueue, job.session, "journal", 0, after_s=0)
+        def update() -> None:
+            update_profile(self._store, job.session, self._config.concepts, job.target - 1)
+            self._store.jobs.enqueue(job.session, "journal", 0, after_s=0)
+
+        await self._in_thread(update)
         return True
 
     async def _journal(self, job: Job) -> bool:
-        return await asyncio.to_thread(update_journal, self._store, job.session)
+        return await self._in_thread(update_journal, self._store, job.session)
 
     async def _step(self, job: Job) -> bool:
         session, set_up, previous, messages = await asyncio.to_thread(self._backlog, job)

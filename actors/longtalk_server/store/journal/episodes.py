@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
 
-from sqlalchemy import Connection, Engine, Select, delete, func, insert, select, tuple_, union
+from sqlalchemy import Connection, Engine, Select, bindparam, delete, func, insert, select, tuple_, union
 
 from longtalk_server.domain.events import Path
 from longtalk_server.domain.readings import READER_VERSION
@@ -23,6 +23,12 @@ from longtalk_server.store.sessions import Session, lock, lock_user
 FORMAT = f"1 {READER_VERSION}"
 
 _KEY = episodes.c.session, episodes.c.first
+_OWN = episodes.c.session == bindparam("key")
+_BOUNDS = (
+    select(episodes.c.first, episodes.c.last, episodes.c.format).where(_OWN).order_by(episodes.c.first.desc())
+)
+_LAST_REVISION = select(func.max(episodes.c.revision)).filter_by(owner=bindparam("owner"))
+_DROP, _ADD = delete(episodes).where(_OWN, episodes.c.first >= bindparam("start")), insert(episodes)
 
 EpisodeRows = Mapping[bytes, tuple[str, Episode]]
 """Episodes with their sessions' keys, by the bytes in which they are stored."""
@@ -109,10 +115,8 @@ class Episodes:
 
     def open_from(self, key: str, path: Path) -> int:
         """Returns the first message of the path's last episode, which later messages may still join."""
-        c = episodes.c
-        query = select(c.first, c.last, c.format).filter_by(session=key).order_by(c.first.desc())
         with self._engine.connect() as connection:
-            rows = connection.execute(query)
+            rows = connection.execute(_BOUNDS, {"key": key})
             return next((row.first for row in rows if row.last in path and row.format == FORMAT), 0)
 
     def save(self, session: Session, first: int, cut: Sequence[Episode]) -> None:
@@ -121,15 +125,13 @@ class Episodes:
         with self._engine.begin() as connection:
             lock_user(connection, session.tenant, session.user_id)
             lock(connection, session.key, epoch=session.epoch)
-            last = connection.scalar(select(func.max(episodes.c.revision)).filter_by(owner=owner))
+            last = connection.scalar(_LAST_REVISION, {"owner": owner})
             # The clock keeps a number from coming back after its rows were deleted.
             revision = max((last or 0) + 1, time.time_ns() // 1_000_000)
-            connection.execute(
-                delete(episodes).filter_by(session=session.key).where(episodes.c.first >= first)
-            )
+            connection.execute(_DROP, {"key": session.key, "start": first})
             if cut:
                 same = {"session": session.key, "owner": owner, "revision": revision, "format": FORMAT}
-                connection.execute(insert(episodes), [same | _row(each) for each in cut])
+                connection.execute(_ADD, [same | _row(each) for each in cut])
 
     def _load(
         self, connection: Connection, parts: Sequence[Select[str, int]], known: EpisodeRows

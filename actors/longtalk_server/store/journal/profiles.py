@@ -48,6 +48,8 @@ _BODIES = select(entries.c.thread, entries.c.body).where(~entries.c.hidden)
 _VERSION = select(
     profiles.c.version, exists().where(entries.c.session == bindparam("own")).label("has_entries")
 ).where(profiles.c.owner == bindparam("owner"))
+_COUNTERS = select(profiles.c.version, profiles.c.epoch).filter_by(owner=bindparam("owner"))
+_SINCE = _ROWS.where(entries.c.session == bindparam("key"), entries.c.seq >= bindparam("first"))
 _SESSIONS_AT_ONCE = 500
 """SQLite refuses a condition of over 1,000 alternatives."""
 _OF_THREAD = "FROM profile_entries WHERE owner = :owner AND thread = t.value"
@@ -98,9 +100,7 @@ class Profiles:
     def counters(self, owner: str) -> tuple[int, int]:
         """Returns the profile's version and its epoch. Read them before anything that rests on them."""
         with self._engine.connect() as connection:
-            row = connection.execute(
-                select(profiles.c.version, profiles.c.epoch).filter_by(owner=owner)
-            ).first()
+            row = connection.execute(_COUNTERS, {"owner": owner}).first()
         return (row.version, row.epoch) if row else (0, 0)
 
     def shared_version(self, owner: str, own: str) -> int | None:
@@ -136,7 +136,7 @@ class Profiles:
         return self._read([_ROWS.where(entries.c.owner == owner)])
 
     def since(self, key: str, first: int) -> ProfilePart:
-        return self._read([_ROWS.where(entries.c.session == key, entries.c.seq >= first)])
+        return self._read([_SINCE], key=key, first=first)
 
     def unabridged(self, owner: str, threads: Collection[str]) -> ProfilePart:
         of_user = _ROWS.where(entries.c.owner == owner)
@@ -189,7 +189,7 @@ class Profiles:
                 fence.drop_prompts({key, *fence.borrowers([key])})
             enqueue_profile(connection, session)
 
-    def _read(self, queries: Iterable[Executable], **given: str) -> ProfilePart:
+    def _read(self, queries: Iterable[Executable], **given: object) -> ProfilePart:
         part = ProfilePart({}, {})
         with self._engine.connect() as connection:
             for query in queries:
