@@ -42,7 +42,7 @@ def test_the_users_own_server_needs_a_url_and_the_settings_go_first(choose):
     [
         ({"model_type": "mamba"}, "full or sliding attention"),
         ({"model_type": "llama", "hidden_size": 1 << 20, "num_hidden_layers": 99}, r"download of [\d,.]+ GB"),
-        ({"model_type": "llama", "hidden_size": 64, "num_hidden_layers": 1}, "at least 3.5 GB of memory"),
+        ({"model_type": "llama", "hidden_size": 64, "num_hidden_layers": 1}, "at least 2.0 GB of memory"),
     ],
 )
 def test_a_model_is_refused_from_its_configuration_alone(tmp_path, monkeypatch, config, cause):
