@@ -84,7 +84,7 @@ def stored_bytes(server):
 
 
 async def converse(server, name, asked, sessions, turns, streams, max_tokens):
-    """Returns each turn's first-token time and the size of its messages."""
+    """Returns each turn's first-token time, the size of its messages, and whether it was degraded."""
     numbers, seen = count(), []
 
     async def stream():
@@ -95,7 +95,7 @@ async def converse(server, name, asked, sessions, turns, streams, max_tokens):
                 async for event in client.session(f"{name} {number}").chat(text, max_tokens=max_tokens):
                     if isinstance(event, TextDelta):
                         first, size = first or time.perf_counter(), size + len(event.text.encode())
-                seen.append((first - began, size))
+                seen.append((first - began, size, bool(event.degraded)))
 
     async with AsyncClient(server.address, retry_s=0) as client:
         await asyncio.gather(*(stream() for _ in range(streams)))
@@ -104,13 +104,14 @@ async def converse(server, name, asked, sessions, turns, streams, max_tokens):
 
 def measure(server, name, **load):
     began, used, size = time.perf_counter(), cpu_s(server), stored_bytes(server)
-    first_s, sizes = asyncio.run(converse(server, name, **load))
+    first_s, sizes, degraded = asyncio.run(converse(server, name, **load))
     wait_until(lambda: not jobs_waiting(server.url), 600)
     turns, used = len(sizes), cpu_s(server) - used
     rate, stored = turns / (time.perf_counter() - began), (stored_bytes(server) - size) / turns
     p50, p95 = 1000 * np.percentile(first_s, [50, 95])
     print(
         f"  {name}: {rate:.1f} turns/s, first token p50 {p50:.0f} ms, p95 {p95:.0f} ms; "
+        f"{degraded.mean():.0%} degraded; "
         f"{stored:,.0f} bytes stored for {sizes.mean():,.0f} of messages\n"
         f"    {1000 * used.total() / turns:.0f} ms of CPU a turn:",
         ", ".join(f"{part} {1000 * seconds / turns:.0f}" for part, seconds in used.most_common()),
