@@ -16,6 +16,7 @@ from longtalk_server.domain.vectors import Gist, Vectors, as_stored
 from longtalk_server.errors import UnavailableError
 from longtalk_server.indexer.bridge import Bridges
 from longtalk_server.indexer.milvus import VectorIndex, partition_of
+from longtalk_server.indexer.mirror import MIRRORED_CHUNKS, Mirror, VectorBlock, best_hits
 from longtalk_server.memory.search.chunks import CHUNKER_VERSION, embeddable, keywords_of
 from longtalk_server.memory.search.standing import embeddable_statements
 from longtalk_server.runtime.fairness import InThread, Lanes, Pacer
@@ -53,6 +54,7 @@ class Indexer:
             refill=lambda: store.jobs.reindex(tenant=None),
             installation=store.counters.installation if settings.indexer.uri else None,
         )
+        self._mirror = Mirror(store.vectors)
         self._bridges = Bridges(store, self._embed)
         self._threads, self._searches = Lanes(4), 0
         self._in_thread: InThread = partial(Lanes(1, computes=True).run, "")
@@ -87,12 +89,18 @@ class Indexer:
         self._milvus.close()
 
     def _search(self, query: VectorQuery) -> list[VectorHit]:
-        if query.user_id or _is_in_milvus(self._store.sessions.by_key(query.session)):
+        if query.user_id and not self._milvus.is_lite:
             return self._milvus.search(query)
-        spans, matrix = self._store.vectors.load(query.session, first=0, last=query.before - 1)
-        scores = matrix @ np.array(query.vector, np.float32) if spans else np.empty(0)
-        best = np.argsort(-scores, kind="stable")[: query.limit]
-        return [VectorHit(query.session, spans[at], float(scores[at])) for at in best]
+        if query.across_sessions:
+            chunks = self._store.sessions.shared_chunks(query.tenant, query.user_id)
+        elif _is_in_milvus(session := self._store.sessions.by_key(query.session)):
+            chunks = {session.key: session.chunks}
+        else:
+            stored = self._store.vectors.load(session.key, first=0, last=query.before - 1)
+            return best_hits([(session.key, VectorBlock.of(*stored))], query)
+        if self._milvus.is_lite and sum(chunks.values()) in MIRRORED_CHUNKS:
+            return self._mirror.search(chunks, query)
+        return self._milvus.search(query)
 
     async def _index(self, job: Job) -> bool:
         session, messages, redone, is_all = await self._in_thread(self._backlog, job.session)
@@ -120,6 +128,7 @@ class Indexer:
             self._store.vectors.save(
                 session, list(chunks), matrix, keywords, indexed=indexed, lasts=lasts, replacing=replacing
             )
+            self._mirror.write(session.key, list(chunks), matrix)
             if hidden := [each.seq for each in messages if each.hidden or each.seq in replacing]:
                 self._store.hides.note_indexed(session, hidden)
             if redone:
@@ -178,6 +187,7 @@ class Indexer:
         key, store = session.key, self._store
         if next(store.log.messages(key, after=session.indexed), None):
             store.jobs.enqueue(key, "index", session.version, after_s=0)
+        self._mirror.drop(key)
         self._milvus.drop(session)
         if not (now := store.sessions.by_key(key)).erased and _is_in_milvus(now):
             self._write_stored(now)

@@ -33,6 +33,11 @@ _CREATE = text("""
     VALUES (:key, :of_tenant, :of_user, :named, 0, 0, :epoch, FALSE, 0, 0, -1, '', :now, :now)
     ON CONFLICT DO NOTHING
 """)
+_SHARED_CHUNKS = (
+    select(sessions.c.key, sessions.c.chunks)
+    .filter_by(tenant=bindparam("tenant"), user_id=bindparam("user"))
+    .where(~sessions.c.private, ~sessions.c.erased)
+)
 _ADD_USER = text("INSERT INTO profiles (owner, version, epoch) VALUES (:owner, 0, 0) ON CONFLICT DO NOTHING")
 _USER_EPOCH = select(profiles.c.epoch).filter_by(owner=bindparam("owner"))
 _LOCK_USER, _SHARE_USER = _USER_EPOCH.with_for_update(), _USER_EPOCH.with_for_update(read=True)
@@ -221,6 +226,12 @@ class Sessions:
         query = query.where(true() if only is None else sessions.c.user_id == only)
         with self._engine.connect() as connection:
             return [User(*row) for row in connection.execute(query.limit(limit))]
+
+    def shared_chunks(self, tenant: str, user_id: str) -> dict[str, int]:
+        """Returns how many chunks each of the user's sessions has, by its key, unless it is private."""
+        with self._engine.connect() as connection:
+            rows = connection.execute(_SHARED_CHUNKS, {"tenant": tenant, "user": user_id})
+            return {row.key: row.chunks for row in rows}
 
     def users_by_key(self, tenant: str) -> dict[str, str]:
         """Returns the user of each of the tenant's sessions."""
