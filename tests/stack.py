@@ -32,7 +32,7 @@ from longtalk_server.llm.upstream.routing import Decoders
 from longtalk_server.runtime.startup import load_config
 from longtalk_server.settings import Settings
 from longtalk_server.settings.sections import TrackerSettings
-from longtalk_server.store import Store
+from longtalk_server.store import Store, migrating
 from longtalk_server.store.schema import jobs, metadata
 from longtalk_server.store.tenants.settings import StoredTenant
 from longtalk_server.summariser.describer import Describer
@@ -58,7 +58,8 @@ def tracker():
 
 
 @functools.cache
-def _empty_store():
+def _empty_store(scripts):
+    """It is cached by the folder of migrations, which some tests replace."""
     with tempfile.TemporaryDirectory() as folder:
         with contextlib.closing(Store(f"sqlite:///{folder}/migrated.db")) as store:
             store.migrate()
@@ -72,7 +73,7 @@ def migrate(store):
     if store.is_shared or file.exists():
         store.migrate()
     else:
-        file.write_bytes(_empty_store())
+        file.write_bytes(_empty_store(migrating.SCRIPTS))
 
 
 def chatter(turns, seed=0):

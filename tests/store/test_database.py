@@ -80,4 +80,6 @@ async def test_it_works_through_pgbouncer_pooling_by_transaction(pooled_url, mak
     for said in KEY, *"abcde":
         await asyncio.gather(*(stack.session(name, "ada").say(said) for name in "xyz"))
     await stack.settle()
+    for session in stack.store.sessions.of_user("default", "ada"):  # A journal may wait for more turns.
+        await stack.summariser.profile(session.key)
     assert (len(await stack.session("x", "ada").log()), stack.store.jobs.backlog()) == (12, {})
