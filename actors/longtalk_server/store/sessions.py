@@ -18,6 +18,9 @@ from longtalk_server.store.tenants.settings import Whose
 _KEY_BYTES = 6
 """A key is short, since a turn stores it some thirty times, in rows and in their indexes."""
 
+MAY_LEND = ~sessions.c.private & ~sessions.c.erased
+"""Whether the user's other sessions may draw on a session."""
+
 _IS_NAMED = (
     (sessions.c.tenant == bindparam("of_tenant"))
     & (sessions.c.user_id == bindparam("of_user"))
@@ -36,7 +39,7 @@ _CREATE = text("""
 _SHARED_CHUNKS = (
     select(sessions.c.key, sessions.c.chunks)
     .filter_by(tenant=bindparam("tenant"), user_id=bindparam("user"))
-    .where(~sessions.c.private, ~sessions.c.erased)
+    .where(MAY_LEND)
 )
 _ADD_USER = text("INSERT INTO profiles (owner, version, epoch) VALUES (:owner, 0, 0) ON CONFLICT DO NOTHING")
 _USER_EPOCH = select(profiles.c.epoch).filter_by(owner=bindparam("owner"))

@@ -18,7 +18,7 @@ from longtalk_server.memory.journal.journal import MOST_AHEAD, last_day_ahead
 from longtalk_server.memory.journal.lines import KEPT, Address
 from longtalk_server.store.database import in_batches, pack, unpack
 from longtalk_server.store.schema import episodes, sessions
-from longtalk_server.store.sessions import Session, lock, lock_user
+from longtalk_server.store.sessions import MAY_LEND, Session, lock, lock_user
 
 FORMAT = f"1 {READER_VERSION}"
 
@@ -143,7 +143,7 @@ class Episodes:
             .select_from(wanted)
             .join(episodes, (episodes.c.session == wanted.c.session) & (episodes.c.first == wanted.c.first))
             .join(sessions, sessions.c.key == episodes.c.session)
-            .where(episodes.c.format == FORMAT, ~sessions.c.erased, ~sessions.c.private)
+            .where(episodes.c.format == FORMAT, MAY_LEND)
         )
         rows = connection.execute(query).all()
         return {body: (key, known[body][1] if body in known else unpack(body, Episode)) for key, body in rows}

@@ -19,7 +19,7 @@ from longtalk_server.store.masks import masks_where
 from longtalk_server.store.schema import chunks, embeddings, events, hidden_spans, readings, sessions
 from longtalk_server.store.search.keywords import postings_query, word
 from longtalk_server.store.search.vectors import decode_vectors, vectors_in
-from longtalk_server.store.sessions import Session, owner_of
+from longtalk_server.store.sessions import MAY_LEND, Session, owner_of
 
 Places = Mapping[str, Collection[int]]
 """Seqs, by the key of their session."""
@@ -152,4 +152,4 @@ def _readable(reach: Reach) -> ColumnElement[bool]:
     if not reach.across:
         return sessions.c.key == reach.key
     of_user = (sessions.c.tenant == reach.tenant) & (sessions.c.user_id == reach.user_id)
-    return of_user & ~sessions.c.private & ~sessions.c.erased
+    return of_user & MAY_LEND

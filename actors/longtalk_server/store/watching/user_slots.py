@@ -11,7 +11,7 @@ from longtalk_server.memory.facts.ledger import Fact, Source, carried_from
 from longtalk_server.memory.views.changes import SlotChange
 from longtalk_server.store.database import pack, unpack
 from longtalk_server.store.schema import sessions, user_slots
-from longtalk_server.store.sessions import Session
+from longtalk_server.store.sessions import MAY_LEND, Session
 
 
 class UserSlots:
@@ -60,7 +60,7 @@ def _newest(keys: tuple[str, ...]) -> CompoundSelect[str, bytes]:
         select(sessions.c.session_id, user_slots.c.body)
         .join_from(user_slots, sessions, sessions.c.key == user_slots.c.session)
         .where(user_slots.c.owner == bindparam("owner"), user_slots.c.session != bindparam("own"))
-        .where(~sessions.c.erased, ~sessions.c.private)
+        .where(MAY_LEND)
         .order_by(user_slots.c.said.desc())
         .limit(1)
     )
