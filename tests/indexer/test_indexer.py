@@ -92,6 +92,14 @@ async def test_a_collection_that_is_lost_while_serving_is_made_again(stack, monk
     assert await found_by_meaning(stack)
 
 
+async def test_a_closed_index_leaves_no_channel_to_a_port_that_another_may_get(stack):
+    await told(stack)
+    channel = stack.indexer._milvus._client._handler._channel
+    stack.indexer.close()
+    with pytest.raises(ValueError, match="closed channel"):
+        channel.unary_unary("/any/Call")(b"", timeout=1)
+
+
 async def test_a_collection_left_without_an_index_gets_it_at_the_next_try(make_stack, tmp_path, monkeypatch):
     def fail(*_, **__):
         raise MilvusException
@@ -102,7 +110,7 @@ async def test_a_collection_left_without_an_index_gets_it_at_the_next_try(make_s
     with monkeypatch.context() as patch:
         patch.setattr(MilvusClient, "create_index", fail)
         await stack.indexer.open()
-    with closing(MilvusClient(uri)) as client:
+    with closing(MilvusClient(uri, dedicated=True)) as client:
         (name,) = client.list_collections()
         assert client.list_indexes(name) == []
         await stack.session().append(messages=[pb.Message(role="user", content=KEY)])
@@ -155,7 +163,7 @@ async def test_a_purge_leaves_other_tenants_files_alone(stack, monkeypatch):
 
 async def test_two_installations_share_a_database(make_stack, tmp_path):
     uri = str(tmp_path / "shared.db")
-    with closing(MilvusClient(uri)) as client:
+    with closing(MilvusClient(uri, dedicated=True)) as client:
         client.create_collection("longtalk_unnumbered", dimension=2)
     stacks = []
     for name in "north", "south":
@@ -165,6 +173,6 @@ async def test_two_installations_share_a_database(make_stack, tmp_path):
         await stacks[-1].settle()
     assert [await found_by_meaning(stack) for stack in stacks] == [True, True]
     numbers = {f"longtalk{stack.store.counters.installation():016x}" for stack in stacks}
-    with closing(MilvusClient(uri)) as client:
+    with closing(MilvusClient(uri, dedicated=True)) as client:
         assert {name.partition("_")[0] for name in client.list_collections()} == numbers
     assert len(numbers) == 2

@@ -194,8 +194,9 @@ class VectorIndex:
     def _connect(self) -> MilvusClient:
         # Milvus Lite closes a connection that pings it while idle.
         options = {"grpc.keepalive_permit_without_calls": not self.is_lite}
+        # A shared channel is never closed, and would be taken up by a Milvus Lite that gets the same port.
         self._client = self._client or MilvusClient(
-            self._uri, token=self._token, timeout=_SEARCH_S, grpc_options=options
+            self._uri, token=self._token, timeout=_SEARCH_S, grpc_options=options, dedicated=True
         )
         return self._client
 
