@@ -3,11 +3,12 @@
 import asyncio
 import json
 import random
-from itertools import islice
+from itertools import count, islice
 
 import pytest
 
 from longtalk import Client
+from longtalk._digest import short_digest
 from longtalk.transfer import upload
 from longtalk.transfer.export import export_line
 from longtalk.transfer.formats import read_conversations
@@ -165,6 +166,16 @@ async def a_tombstone_without_a_digest_holds_back_whatever_could_be_its_message(
 
 
 @story
+async def another_text_that_fits_a_tombstone_is_reported_and_can_be_stored(run):
+    alike = next(text for text in map(str, count()) if short_digest([text], ()) == short_digest("c", ()))
+    await run(turns("abcdef"))
+    await run.erase("c")
+    assert "taken for erased ones and left out: 3." in (await run(turns([*"ab", alike, *"def"]))).err
+    await run(turns([*"ab", f"{alike} now", *"def"]))
+    assert await run.branch() == f"ab{alike} nowdef"
+
+
+@story
 async def an_exported_tombstone_keeps_its_digest(run):
     await run(turns("abcdef"))
     await run.erase("c")
@@ -250,7 +261,9 @@ async def test_an_import_that_was_cut_off_is_resumed(run, address, monkeypatch):
             events = read_conversations(run.file)[0].events
             return list(
                 islice(
-                    upload.Upload(lambda: iter(events), client.session("s"), Outline(), upload.Tally()).run(),
+                    upload.Upload(
+                        lambda: iter(events), client.session("s"), Outline(), upload.Tally(), {}
+                    ).run(),
                     2,
                 )
             )

@@ -13,14 +13,16 @@ from longtalk.errors import InvalidRequestError
 from longtalk.transfer import hides as hide_transfer
 from longtalk.transfer.user_folder import read_user_folder
 from longtalk.transfer.user_import import UserImport
+from stack import TENANT
 
 RELEASED = Path(__file__).parents[1] / "fixtures/export-0006"
 QUESTIONS = "What do you know about my health?", "Where do I live, and which instrument do I play?"
 
 
 @pytest.fixture
-def stack(make_stack):
-    return make_stack(budget=2000, memory={"across_sessions": True})
+def stack(make_stack, request):
+    store = {"store": request.getfixturevalue("store_url")} if "store_url" in request.fixturenames else {}
+    return make_stack(budget=2000, memory={"across_sessions": True}, **store)
 
 
 async def live_a_life(stack, client):
@@ -107,6 +109,40 @@ async def test_a_user_comes_back_whole_however_often_the_import_is_run_or_cut_of
     await client.erase_user("bea")
     refused = await command("import", folder, "--user", "bea")
     assert (refused.code, "Name another user" in refused.err) == (1, True)
+
+
+@pytest.mark.parametrize("is_whole_user", [True, False])
+async def test_no_call_of_an_import_leaves_hidden_text_in_the_clear(
+    stack, client, command, tmp_path, monkeypatch, store_url, is_whole_user
+):
+    """Each call is a point at which the import may be cut off."""
+    monkeypatch.setattr(hide_transfer, "_REQUEST_SPANS", 2)
+    week, told = client.session("week", user_id="ada"), "I suffer from asthma."
+    await client.user("ada").remember(told)
+    await week.ask("I live in Ghent.")
+    await week.ask(told)
+    await week.pin(told)
+    await week.set_slot("condition", told)
+    await stack.settle()
+    await client.session("asks", user_id="ada").ask("Please forget that I suffer from asthma.")
+    await command("export", "--user", "ada", "--out", folder := tmp_path / "ada")
+    exported = await command("export", "--session", "week", "--user", "ada")
+    (file := tmp_path / "week.jsonl").write_text(exported.out)
+    call, usable = Client._call, []
+
+    def checked(self, asked):
+        result = call(self, asked)
+        sessions = stack.store.sessions.of_user(TENANT, "bea", everything=True)
+        usable.append(str([list(stack.store.log.told(each.key)) for each in sessions]))
+        return result
+
+    monkeypatch.setattr(Client, "_call", checked)
+    source = [folder] if is_whole_user else [file, "--session", "week"]
+    assert (await command("import", *source, "--user", "bea")).code == 0
+    assert ("Ghent" in usable[-1], [at for at, each in enumerate(usable) if "asthma" in each]) == (True, [])
+    (hide,) = await client.user("bea").hides()
+    await client.user("bea").unhide(hide.id)
+    assert told in await stack.session("week", "bea").prompt("What did I say?")
 
 
 async def test_a_sessions_own_export_keeps_what_is_hidden(stack, client, command, tmp_path):

@@ -27,6 +27,7 @@ from longtalk_server.store.sessions import Scope, Session, Sessions, lock, writi
 from longtalk_server.store.tenants.usage import Used, add_usage
 from longtalk_server.store.watching.publications import enqueue_publish
 from longtalk_server.store.withdrawal.carrying import carry_to_replies
+from longtalk_server.store.withdrawal.stand_ins import StandInSpan, add_stand_ins
 
 LEASE_S = 15.0
 _RENEWED_AT = 0.75
@@ -63,6 +64,7 @@ class Request:
     scope: Scope
     id: str
     fingerprint: str
+    hidden: tuple[StandInSpan, ...] = ()
 
     @classmethod
     def of(cls, scope: Scope, request_id: str, *body: object) -> "Request":
@@ -282,6 +284,7 @@ class Requests:
                 first, last = known.first_seq, known.last_seq
             else:
                 write(connection, session, writer := EventWriter(connection, session))
+                add_stand_ins(connection, session, request.hidden)
                 first, last = session.version, writer.next_seq - 1
                 _remember(connection, session, request, last)
             written = (

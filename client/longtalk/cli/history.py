@@ -98,6 +98,12 @@ def _import_user(path: Path, user_id: str, address: str | None, *, dry_run: bool
 
 
 def _outcome(tally: Tally, where: str) -> str:
+    """Warns of each message that was taken for an erased one, since a digest is too short to be sure."""
+    for session_id, numbers in tally.withheld.items():
+        _warn(
+            f"Of the messages for {session_id!r}, these were taken for erased ones and left out: "
+            f"{', '.join(map(str, numbers))}. If one is a new text, change a word of it and import again."
+        )
     return (
         f"Imported {tally.stored:,} messages into {where}."
         + (f" {tally.known:,} were there already." if tally.known else "")

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
@@ -27,6 +27,8 @@ _ID = re.compile(r"[0-9a-f]{32}")
 
 Place = tuple[str, str]
 """A session's id, which is empty for the notes, and an event's."""
+Arriving = Mapping[str, Sequence[pb.ArrivingSpan]]
+"""What is hidden of each event of a session, by its id in the export."""
 Naming = Callable[[str, str], str]
 """Given a place in the export, returns the id that its event has here, or "" if it has none."""
 
@@ -74,6 +76,17 @@ def derived_id(*names: str) -> str:
     return hashlib.sha256("\0".join(names).encode()).hexdigest()[:32]
 
 
+def arriving(hides: Iterable[pb.Hide]) -> Mapping[str, Arriving]:
+    """Returns, for each session, what its events must be stored with, lest an import stop before the hide."""
+    found = defaultdict[str, dict[str, list[pb.ArrivingSpan]]](dict)
+    for hide in hides:
+        for span in () if hide.undo_time else hide.spans:
+            found[span.session_id].setdefault(span.event_id, []).append(
+                pb.ArrivingSpan(stand_in_id=_stand_in(hide), kind=hide.kind, start=span.start, end=span.end)
+            )
+    return found
+
+
 def renamed(hide: pb.Hide, stored_id: Naming) -> pb.Hide:
     """Returns the hide under the ids that hold here. It outlives a request or a source that is gone."""
     new = pb.Hide(id=hide.id, kind=hide.kind, create_time=hide.create_time, undo_time=hide.undo_time)
@@ -96,10 +109,15 @@ class HideUpload:
         known = self._known.get((hide.kind, hide.request_message_id or hide.id, hide.create_time))
         if known and hide.undo_time and not known.undo_time:
             self._client._call(user_calls.unhide(self._holder, known.id))
-        if known and (known.undo_time or _places(hide) <= _places(known)):
+        is_stood_in = _stand_in(hide) in self._ids
+        if known and _places(hide) <= _places(known) and not is_stood_in:
             return
         for piece in _pieces(hide):
             self._client._call(Call("RestoreHides", pb.RestoreHidesRequest(**self._holder, hides=[piece])))
+
+    @cached_property
+    def _ids(self) -> set[str]:
+        return {each.id for each in self._known.values()}
 
     @cached_property
     def _known(self) -> dict[tuple[str, str, str], pb.Hide]:
@@ -110,6 +128,10 @@ class HideUpload:
         return {}
 
 
+def _stand_in(hide: pb.Hide) -> str:
+    return derived_id(hide.id, "stand-in")
+
+
 def _places(hide: pb.Hide) -> set[tuple[str, str, int, int]]:
     return {(span.session_id, span.event_id, span.start, span.end) for span in hide.spans}
 
@@ -118,4 +140,4 @@ def _pieces(hide: pb.Hide) -> Iterator[pb.Hide]:
     fields: dict[str, Any] = {field.name: value for field, value in hide.ListFields()}
     for start in range(0, len(hide.spans) or 1, _REQUEST_SPANS):
         fields["spans"] = hide.spans[start : start + _REQUEST_SPANS]
-        yield pb.Hide(**fields)
+        yield pb.Hide(**fields, stand_in_id=_stand_in(hide))

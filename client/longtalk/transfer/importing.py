@@ -12,7 +12,7 @@ from longtalk.client import Client
 from longtalk.errors import ErasedError, InvalidRequestError
 from longtalk.transfer.builder import IDENTIFIER, Builder
 from longtalk.transfer.formats import Transcript, no_message, transcripts
-from longtalk.transfer.hides import HideUpload, derived_id, renamed
+from longtalk.transfer.hides import HideUpload, arriving, derived_id, renamed
 from longtalk.transfer.matching import match
 from longtalk.transfer.outline import Outline
 from longtalk.transfer.sources import Export, Source, past_limit
@@ -126,9 +126,10 @@ class Import:
             try:
                 if private:
                     session.set_private()
-                upload = Upload(events, session, stored, self.tally)
+                hides = [_as_copy(hide, session.id) for hide in entry.hides]
+                upload = Upload(events, session, stored, self.tally, arriving(hides).get(session.id, {}))
                 yield from upload.run()
-                _hide_again(entry.hides, upload, client, {"session_id": session.id, "user_id": user_id})
+                _hide_again(hides, upload, client, {"session_id": session.id, "user_id": user_id})
             except ErasedError:
                 if not is_spread:
                     raise
@@ -140,17 +141,23 @@ class Import:
                     self.report(f"{count:,} messages of {session.id!r} are now on another branch.")
 
 
+def _as_copy(hide: pb.Hide, session_id: str) -> pb.Hide:
+    """It gets a new id, or it would take the original's place."""
+    copy = renamed(hide, lambda _, own_id: own_id)
+    copy.id = derived_id(hide.id, session_id)
+    for span in copy.spans:
+        span.session_id = session_id
+    return copy
+
+
 def _hide_again(hides: Sequence[pb.Hide], upload: Upload, client: Client, scope: Scope) -> None:
-    """Each gets a new id, or it would take the original's place. An original event keeps the hides it has."""
+    """An original event keeps the hides it has."""
 
     def copy_id(_: str, own_id: str) -> str:
         return "" if upload.stored_id(own_id) == own_id else upload.stored_id(own_id)
 
     sender = HideUpload(client, holder_of(scope))
     for hide in (renamed(each, copy_id) for each in hides):
-        hide.id = derived_id(hide.id, scope["session_id"])
-        for span in hide.spans:
-            span.session_id = scope["session_id"]
         if hide.spans:
             sender.send(hide)
 

@@ -2,13 +2,18 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TypeVar
 
+from longtalk import _calls as calls
 from longtalk.client import Session
 from longtalk.errors import NotFoundError
+from longtalk.transfer.hides import Arriving
 from longtalk.transfer.matching import Match, match
 from longtalk.transfer.outline import Outline
 from longtalk.v1 import longtalk_pb2 as pb
+
+T = TypeVar("T")
 
 _BATCH_MESSAGES = 500
 _BATCH_BYTES = 2 << 20
@@ -21,6 +26,8 @@ class Tally:
     stored: int = 0
     known: int = 0
     erased: int = 0
+    withheld: dict[str, list[int]] = field(default_factory=dict)
+    """For each session, the file's numbers of the messages that were taken for erased ones."""
 
 
 def read_session(session: Session) -> Outline:
@@ -34,9 +41,15 @@ class Upload:
     """One conversation on its way into one session."""
 
     def __init__(
-        self, events: Callable[[], Iterator[pb.Event]], session: Session, stored: Outline, tally: Tally
+        self,
+        events: Callable[[], Iterator[pb.Event]],
+        session: Session,
+        stored: Outline,
+        tally: Tally,
+        hidden: Arriving,
     ) -> None:
         """`events` is called twice if the session has messages."""
+        self._hidden = hidden
         self._events, self._session, self._stored, self._tally = events, session, stored, tally
         self._file = Outline(events() if stored.nodes else ())
         self._match: Match = match(self._file, stored)
@@ -68,9 +81,10 @@ class Upload:
                 continue
             self._file_head = batch[-1].id
             if twin := self._match.placed.get(event.id):
-                lost = twin.erased and event.message.status != pb.MESSAGE_STATUS_ERASED
-                self._tally.erased += lost
-                self._tally.known += not lost
+                if twin.erased and event.message.status != pb.MESSAGE_STATUS_ERASED:
+                    self._withhold([event])
+                else:
+                    self._tally.known += 1
             else:
                 self._append(batch)
             yield len(batch)
@@ -130,16 +144,29 @@ class Upload:
             # No match finds a file whose every message was erased, but the server knows this id again.
             content = b"".join(event.SerializeToString(deterministic=True) for event in batch)
             request_id = f"import-{hashlib.sha256(content).hexdigest()}"
-        receipt = self._session.append(messages, parent_id=parent_id, request_id=request_id)
+        call = calls.append(self._session._scope, messages, parent_id=parent_id, request_id=request_id)
+        receipt = self._store(call, batch)
         self._ids.update(zip((event.id for event in batch), receipt.message_ids, strict=True))
         self._position += len(batch) - 1
         if receipt.repeated and receipt.message_ids[0] in self._stored.nodes:
             self._tally.known += len(batch)
             return
-        held_back = sum(event.id in erased for event in batch)
-        self._tally.erased += held_back
-        self._tally.stored += len(batch) - held_back
+        self._withhold(held_back := [event for event in batch if event.id in erased])
+        self._tally.stored += len(batch) - len(held_back)
         self._head, self._has_added = receipt.message_ids[-1], True
+
+    def _store(self, call: calls.Call[T], events: Iterable[pb.Event]) -> T:
+        """Makes the call that stores these events, with what is hidden of them."""
+        for index, event in enumerate(events):
+            for span in self._hidden.get(event.id, ()):
+                call.request.hidden.append(span)
+                call.request.hidden[-1].index = index
+        return self._session._client._call(call)
+
+    def _withhold(self, events: Iterable[pb.Event]) -> None:
+        for event in events:
+            self._tally.erased += 1
+            self._tally.withheld.setdefault(self._session.id, []).append(self._file.nodes[event.id].order + 1)
 
     def _opens_file(self, event: pb.Event) -> bool:
         return not self._file.roots or event.id == self._file.roots[0].id
@@ -153,7 +180,7 @@ class Upload:
             event.unpinned.pin_id = self._directive_ids[event.unpinned.pin_id]
         elif event.HasField("head_moved"):
             event.head_moved.message_id = self._ids[event.head_moved.message_id]
-        slot = event.slot_set
+        slot, scope = event.slot_set, self._session._scope
         twins = self._directives.get(_directive_key(event))
         is_comparable = self._match.anchor is not None or not self._has_added
         # Once a slot is set anew, its later values must follow, or the last one would not hold.
@@ -163,18 +190,20 @@ class Upload:
         match event.WhichOneof("event"):
             case "pinned":
                 message_id = event.pinned.message_id or None
-                self._directive_ids[event.id] = self._session.pin(
-                    event.pinned.text, message_id=message_id, request_id=self._request_id("pin")
+                pin = calls.pin(
+                    scope, event.pinned.text, message_id=message_id, request_id=self._request_id("pin")
                 )
+                self._directive_ids[event.id] = self._store(pin, [event])
             case "unpinned":
                 self._session.unpin(event.unpinned.pin_id, request_id=self._request_id("unpin"))
             case "slot_set":
                 self._changed_slots.add((slot.entity, slot.attribute))
                 value = slot.value if slot.HasField("value") else None
                 request_id = self._request_id("slot")
-                self._directive_ids[event.id] = self._session.set_slot(
-                    slot.attribute, value, entity=slot.entity, request_id=request_id, restored=True
+                call = calls.set_slot(
+                    scope, slot.attribute, value, entity=slot.entity, request_id=request_id, restored=True
                 )
+                self._directive_ids[event.id] = self._store(call, [event])
             case "head_moved" if self._follows_file or self._has_added:
                 self._move_head(event.head_moved.message_id)
 

@@ -3,6 +3,7 @@
 The server heeds an imported request to forget against what it holds by then, so no session may run ahead of
 the others. Each exported hide follows the events that it names. It then takes the place of whatever its
 request came to here, or keeps the server from resolving that request at all, whichever of the two was first.
+Until it comes, a stand-in that is stored with each event keeps its text hidden.
 """
 
 import re
@@ -18,7 +19,7 @@ from math import inf
 from longtalk._calls import Call
 from longtalk.client import Client
 from longtalk.errors import ErasedError, NotFoundError, UnavailableError
-from longtalk.transfer.hides import HideUpload, derived_id, renamed, seconds
+from longtalk.transfer.hides import HideUpload, arriving, derived_id, renamed, seconds
 from longtalk.transfer.upload import Tally, Upload, read_session
 from longtalk.transfer.user_folder import CORRECTS, FORGETS, NOTES, Logged, UserFolder
 from longtalk.v1 import longtalk_pb2 as pb
@@ -36,6 +37,7 @@ class UserImport:
         self._folder, self._client, self._user, self._report = folder, client, client.user(user_id), report
         self._uploads: dict[str, Upload] = {}
         self._hides = HideUpload(client, {"user_id": user_id})
+        self._hidden = arriving(folder.hides)
         self._sources = {each.event.id: each for each in folder.log}
         self._note_ids: dict[str, str] = {}
         """The user's id for each note of the export."""
@@ -70,8 +72,10 @@ class UserImport:
             except ErasedError:
                 self._report(f"Skipped the session {session.id!r}, which was erased.")
             else:
-                stored = read_session(session)
-                self._uploads[session.id] = Upload(events[session.id].__iter__, session, stored, self.tally)
+                stored, hidden = read_session(session), self._hidden.get(session.id, {})
+                self._uploads[session.id] = Upload(
+                    events[session.id].__iter__, session, stored, self.tally, hidden
+                )
         if self._folder.sessions and not self._uploads:
             raise ErasedError(
                 f"These sessions of {self._user.id!r} were erased, and their ids cannot be used again. "
@@ -134,6 +138,7 @@ class UserImport:
                 item_id=self._item_id(note.message.metadata.get(CORRECTS, "")),
                 time=note.message.time,
                 timezone=note.message.timezone,
+                hidden=self._hidden.get(NOTES, {}).get(note.id),
             )
             note_id = str(self._client._call(Call("Remember", request)).note_id)
         self._note_ids[note.id] = note_id

@@ -855,6 +855,7 @@ class AppendRequest(_message.Message):
     MESSAGES_FIELD_NUMBER: _builtins.int
     PARENT_ID_FIELD_NUMBER: _builtins.int
     TIMEZONE_FIELD_NUMBER: _builtins.int
+    HIDDEN_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     user_id: _builtins.str
     request_id: _builtins.str
@@ -866,6 +867,10 @@ class AppendRequest(_message.Message):
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Message]:
         """At most 10,000."""
 
+    @_builtins.property
+    def hidden(self) -> _containers.RepeatedCompositeFieldContainer[Global___ArrivingSpan]:
+        """For an import."""
+
     def __init__(
         self,
         *,
@@ -875,10 +880,11 @@ class AppendRequest(_message.Message):
         messages: _abc.Iterable[Global___Message] | None = ...,
         parent_id: _builtins.str | None = ...,
         timezone: _builtins.str = ...,
+        hidden: _abc.Iterable[Global___ArrivingSpan] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_parent_id", b"_parent_id", "parent_id", b"parent_id"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_parent_id", b"_parent_id", "messages", b"messages", "parent_id", b"parent_id", "request_id", b"request_id", "session_id", b"session_id", "timezone", b"timezone", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_parent_id", b"_parent_id", "hidden", b"hidden", "messages", b"messages", "parent_id", b"parent_id", "request_id", b"request_id", "session_id", b"session_id", "timezone", b"timezone", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__parent_id: _TypeAlias = _typing.Literal["parent_id"]  # noqa: Y015
     _WhichOneofArgType__parent_id: _TypeAlias = _typing.Literal["_parent_id", b"_parent_id"]  # noqa: Y015
@@ -2382,12 +2388,17 @@ class PinRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     MESSAGE_ID_FIELD_NUMBER: _builtins.int
+    HIDDEN_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     user_id: _builtins.str
     request_id: _builtins.str
     text: _builtins.str
     """At most 2,000 characters."""
     message_id: _builtins.str
+    @_builtins.property
+    def hidden(self) -> _containers.RepeatedCompositeFieldContainer[Global___ArrivingSpan]:
+        """For an import."""
+
     def __init__(
         self,
         *,
@@ -2396,10 +2407,11 @@ class PinRequest(_message.Message):
         request_id: _builtins.str = ...,
         text: _builtins.str = ...,
         message_id: _builtins.str = ...,
+        hidden: _abc.Iterable[Global___ArrivingSpan] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["message_id", b"message_id", "target", b"target", "text", b"text"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message_id", b"message_id", "request_id", b"request_id", "session_id", b"session_id", "target", b"target", "text", b"text", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hidden", b"hidden", "message_id", b"message_id", "request_id", b"request_id", "session_id", b"session_id", "target", b"target", "text", b"text", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_target: _TypeAlias = _typing.Literal["text", "message_id"]  # noqa: Y015
     _WhichOneofArgType_target: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
@@ -2497,6 +2509,7 @@ class SetSlotRequest(_message.Message):
     ATTRIBUTE_FIELD_NUMBER: _builtins.int
     VALUE_FIELD_NUMBER: _builtins.int
     RESTORED_FIELD_NUMBER: _builtins.int
+    HIDDEN_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     user_id: _builtins.str
     request_id: _builtins.str
@@ -2511,6 +2524,10 @@ class SetSlotRequest(_message.Message):
     """At most 2,000 characters. Leave it unset to empty the slot."""
     restored: _builtins.bool
     """The value comes from an export, so it is stored even if it does not fit today's schema."""
+    @_builtins.property
+    def hidden(self) -> _containers.RepeatedCompositeFieldContainer[Global___ArrivingSpan]:
+        """For an import."""
+
     def __init__(
         self,
         *,
@@ -2521,10 +2538,11 @@ class SetSlotRequest(_message.Message):
         attribute: _builtins.str = ...,
         value: _builtins.str | None = ...,
         restored: _builtins.bool = ...,
+        hidden: _abc.Iterable[Global___ArrivingSpan] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "attribute", b"attribute", "entity", b"entity", "request_id", b"request_id", "restored", b"restored", "session_id", b"session_id", "user_id", b"user_id", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_value", b"_value", "attribute", b"attribute", "entity", b"entity", "hidden", b"hidden", "request_id", b"request_id", "restored", b"restored", "session_id", b"session_id", "user_id", b"user_id", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__value: _TypeAlias = _typing.Literal["value"]  # noqa: Y015
     _WhichOneofArgType__value: _TypeAlias = _typing.Literal["_value", b"_value"]  # noqa: Y015
@@ -2846,6 +2864,7 @@ class RememberRequest(_message.Message):
     ITEM_ID_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
     TIMEZONE_FIELD_NUMBER: _builtins.int
+    HIDDEN_FIELD_NUMBER: _builtins.int
     user_id: _builtins.str
     request_id: _builtins.str
     """Unique among the user's Remember calls."""
@@ -2859,6 +2878,10 @@ class RememberRequest(_message.Message):
     """
     timezone: _builtins.str
     """As in PromptOptions."""
+    @_builtins.property
+    def hidden(self) -> _containers.RepeatedCompositeFieldContainer[Global___ArrivingSpan]:
+        """For an import."""
+
     def __init__(
         self,
         *,
@@ -2868,10 +2891,11 @@ class RememberRequest(_message.Message):
         item_id: _builtins.str = ...,
         time: _builtins.str = ...,
         timezone: _builtins.str = ...,
+        hidden: _abc.Iterable[Global___ArrivingSpan] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["item_id", b"item_id", "request_id", b"request_id", "text", b"text", "time", b"time", "timezone", b"timezone", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hidden", b"hidden", "item_id", b"item_id", "request_id", b"request_id", "text", b"text", "time", b"time", "timezone", b"timezone", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -3028,6 +3052,7 @@ class Hide(_message.Message):
     REQUEST_MESSAGE_ID_FIELD_NUMBER: _builtins.int
     ITEM_ID_FIELD_NUMBER: _builtins.int
     SPANS_FIELD_NUMBER: _builtins.int
+    STAND_IN_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kind: _builtins.str
     """"forget" keeps the text from every session, and "off_record" from all but its own."""
@@ -3039,6 +3064,8 @@ class Hide(_message.Message):
     request_message_id: _builtins.str
     item_id: _builtins.str
     """The item that Forget named."""
+    stand_in_id: _builtins.str
+    """Input only. The hide that covered these spans as they arrived. It loses them, and goes with its last."""
     @_builtins.property
     def spans(self) -> _containers.RepeatedCompositeFieldContainer[Global___HiddenSpan]:
         """Empty if the request named nothing that was told, or if all of that has since been erased."""
@@ -3054,14 +3081,52 @@ class Hide(_message.Message):
         request_message_id: _builtins.str = ...,
         item_id: _builtins.str = ...,
         spans: _abc.Iterable[Global___HiddenSpan] | None = ...,
+        stand_in_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "id", b"id", "item_id", b"item_id", "kind", b"kind", "request_message_id", b"request_message_id", "request_session_id", b"request_session_id", "spans", b"spans", "undo_time", b"undo_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "id", b"id", "item_id", b"item_id", "kind", b"kind", "request_message_id", b"request_message_id", "request_session_id", b"request_session_id", "spans", b"spans", "stand_in_id", b"stand_in_id", "undo_time", b"undo_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Hide: _TypeAlias = Hide  # noqa: Y015
+
+@_typing.final
+class ArrivingSpan(_message.Message):
+    """A stretch that is hidden in the transaction that stores it, until RestoreHides brings its own hide."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STAND_IN_ID_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    INDEX_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    stand_in_id: _builtins.str
+    """32 hex digits of the caller's choice. A hide with this id is made if there is none."""
+    kind: _builtins.str
+    """As in Hide."""
+    index: _builtins.int
+    """In Append, the message's place among `messages`. Otherwise 0."""
+    start: _builtins.int
+    """As in HiddenSpan."""
+    end: _builtins.int
+    def __init__(
+        self,
+        *,
+        stand_in_id: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        index: _builtins.int = ...,
+        start: _builtins.int = ...,
+        end: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "index", b"index", "kind", b"kind", "stand_in_id", b"stand_in_id", "start", b"start"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ArrivingSpan: _TypeAlias = ArrivingSpan  # noqa: Y015
 
 @_typing.final
 class HiddenSpan(_message.Message):

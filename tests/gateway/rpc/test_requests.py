@@ -93,6 +93,16 @@ def test_a_request_keeps_the_fingerprint_that_the_first_release_gave_it():
     assert inbound.repeatable("t", request, *body).fingerprint.startswith("239504792637235b")
 
 
+async def test_a_bad_arriving_span_stores_nothing(stack):
+    good, said = {"stand_in_id": "a" * 32, "kind": "forget", "end": 3}, pb.Message(role="user", content="Hi.")
+    for bad in {"stand_in_id": "a"}, {"kind": "gone"}, {"index": 1}, {"index": -1}, {"start": 4}:
+        with pytest.raises(InvalidError, match=r"hidden\[0\]"):
+            await stack.service.append(
+                TENANT, pb.AppendRequest(session_id="s", messages=[said], hidden=[good | bad])
+            )
+    assert not (await stack.service.list_sessions(TENANT, pb.ListSessionsRequest())).sessions
+
+
 async def test_extra_cannot_rewrite_a_message(stack):
     for extra in '{"content": "More"}', '{"reasoning": "More"}', "[]", "{":
         with pytest.raises(InvalidError, match="extra"):

@@ -15,8 +15,10 @@ from longtalk_server.gateway.rpc import inbound
 from longtalk_server.gateway.rpc.listing import page_size_of
 from longtalk_server.gateway.rpc.outbound import public_id, utc_time
 from longtalk_server.store import Store
+from longtalk_server.store.requests import Request
 from longtalk_server.store.sessions import Session
 from longtalk_server.store.withdrawal.hides import Hide, Restored
+from longtalk_server.store.withdrawal.stand_ins import StandInSpan
 
 PAGE_SPANS = 1_000
 MOST_RESTORED_SPANS = 20_000
@@ -57,6 +59,19 @@ def restore(store: Store, tenant: str, request: pb.RestoreHidesRequest) -> None:
     store.hides.restore(sessions[0].scope, given)
 
 
+def hiding(request: Request, given: Sequence[pb.ArrivingSpan], events: int = 1) -> Request:
+    """Returns the request, which stores so many events, with the spans that are hidden from the start."""
+    hidden = []
+    for at, span in enumerate(given):
+        if not _ID.fullmatch(span.stand_in_id):
+            raise InvalidError(f"hidden[{at}] needs a stand_in_id of 32 hex digits.")
+        if not (0 <= span.index < events and 0 <= span.start <= span.end):
+            raise InvalidError(f"hidden[{at}] is no stretch of what the call stores.")
+        kind = _kind(span.kind, f"hidden[{at}]")
+        hidden.append(StandInSpan(span.stand_in_id, kind, span.index, span.start, span.end))
+    return replace(request, hidden=tuple(hidden))
+
+
 def _sessions(store: Store, tenant: str, request: Addressed) -> list[Session]:
     """Returns the sessions that share the hides."""
     if request.user_id and request.session_id:
@@ -93,13 +108,12 @@ def _spans(store: Store, places: Sequence[Place], names: Mapping[str, str]) -> I
 
 
 def _read(store: Store, hide: pb.Hide, place: str, keys: Mapping[str, str]) -> Restored:
-    if hide.kind not in get_args(HideKind):
-        raise InvalidError(f"{place} needs one of the kinds {', '.join(get_args(HideKind))}.")
+    kind = _kind(hide.kind, place)
     if not _ID.fullmatch(hide.id):
         raise InvalidError(f"{place} needs the id that ListHides gave it.")
     places = tuple(_place(store, span, f"{place}.spans[{at}]", keys) for at, span in enumerate(hide.spans))
     item_id = inbound.identifier(f"{place}.item_id", hide.item_id)
-    resolution = Resolution(hide.id, cast(HideKind, hide.kind), places, item=item_id)
+    resolution = Resolution(hide.id, kind, places, item=item_id)
     if hide.request_message_id:
         key = _key(hide.request_session_id, place, keys)
         asked = store.raw_log.message(
@@ -108,7 +122,15 @@ def _read(store: Store, hide: pb.Hide, place: str, keys: Mapping[str, str]) -> R
         resolution = replace(resolution, id=hide_id(hide.kind, asked.id), origin=key, request=asked.id)
     created = inbound.moment(hide.create_time, f"{place}.create_time").timestamp()
     undone = inbound.moment(hide.undo_time, f"{place}.undo_time").timestamp() if hide.undo_time else None
-    return Restored(resolution, created, undone)
+    if hide.stand_in_id and (hide.stand_in_id == resolution.id or not _ID.fullmatch(hide.stand_in_id)):
+        raise InvalidError(f"{place}.stand_in_id must be another hide's id.")
+    return Restored(resolution, created, undone, hide.stand_in_id)
+
+
+def _kind(given: str, place: str) -> HideKind:
+    if given not in get_args(HideKind):
+        raise InvalidError(f"{place} needs one of the kinds {', '.join(get_args(HideKind))}.")
+    return cast(HideKind, given)
 
 
 def _place(store: Store, span: pb.HiddenSpan, place: str, keys: Mapping[str, str]) -> Place:

@@ -19,6 +19,7 @@ from longtalk_server.gateway.forms import in_form
 from longtalk_server.gateway.pauses import with_pauses
 from longtalk_server.gateway.rpc import inbound, inspection, listing, outbound, watching
 from longtalk_server.gateway.rpc.access import Access
+from longtalk_server.gateway.rpc.hides import hiding
 from longtalk_server.gateway.rpc.limits import Limiter
 from longtalk_server.gateway.rpc.metrics import Metrics
 from longtalk_server.gateway.rpc.status import ErrorStatus, status_of
@@ -154,7 +155,7 @@ class Service(UserCalls):
     async def append(self, tenant: str, request: pb.AppendRequest) -> pb.AppendResponse:
         def read() -> tuple[Request, tuple[Draft, ...], str | None]:
             drafts, parent_id = inbound.drafts(request.messages), inbound.parent_id(request)
-            once = inbound.repeatable(tenant, request, drafts, parent_id)
+            once = hiding(inbound.repeatable(tenant, request, drafts, parent_id), request.hidden, len(drafts))
             return once, in_zone(drafts, inbound.timezone(request, self.tenants.of(tenant))), parent_id
 
         receipt = await self.coordinator.append(*await self.threads.run(tenant, read))
@@ -225,7 +226,7 @@ class Service(UserCalls):
     async def pin(self, tenant: str, request: pb.PinRequest) -> pb.PinResponse:
         message_id = inbound.identifier("message_id", request.message_id)
         text = "" if message_id else inbound.text("text", request.text, inbound.MAX_NOTE_CHARS)
-        once = inbound.repeatable(tenant, request, text, message_id)
+        once = hiding(inbound.repeatable(tenant, request, text, message_id), request.hidden)
         receipt = await asyncio.to_thread(self.store.requests.pin, once, text, message_id)
         response = pb.PinResponse(pin_id=receipt.ids[0])
         # The pin is stored, so a coordinator that is down, slow or older must not fail the call.
@@ -256,9 +257,8 @@ class Service(UserCalls):
                 lambda: SlotFiller(schema, self._concepts).check_fits(entity, attribute, value)
             )
         slot = entity, attribute, value
-        receipt = await asyncio.to_thread(
-            self.store.requests.correct, inbound.repeatable(tenant, request, *slot), *slot
-        )
+        once = hiding(inbound.repeatable(tenant, request, *slot), request.hidden)
+        receipt = await asyncio.to_thread(self.store.requests.correct, once, *slot)
         publishing = self._publish_soon(inbound.scope(tenant, request))
         if any(spec.scope == "user" for spec in schema):
             await asyncio.shield(publishing)  # The user's next session must have the value.

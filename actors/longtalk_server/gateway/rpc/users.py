@@ -48,7 +48,8 @@ class UserCalls:
         note = Draft(role="user", parts=(Part("text", text),), metadata=metadata, time=time)
         notes = inbound.notes_of(tenant, request.user_id)
         drafts = in_zone([note], inbound.timezone(request, self.tenants.of(tenant)))
-        receipt = await self.coordinator.append(Request.of(notes, _request_id(request), note), drafts, None)
+        once = hides.hiding(Request.of(notes, _request_id(request), note), request.hidden)
+        receipt = await self.coordinator.append(once, drafts, None)
         if not time:
             await self.coordinator.await_profile(notes)
         return pb.RememberResponse(item_id=item_id or note_id(receipt.ids[0]), note_id=receipt.ids[0])

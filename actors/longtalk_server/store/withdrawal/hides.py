@@ -29,6 +29,7 @@ from longtalk_server.store.watching.feed import Change, HideChange
 from longtalk_server.store.watching.publications import enqueue_publish, withdraw_changes
 from longtalk_server.store.withdrawal.carrying import carry
 from longtalk_server.store.withdrawal.fence import Fence, drop_episodes, fenced
+from longtalk_server.store.withdrawal.stand_ins import relieve
 
 MOST_CARRIED = 500
 """Of the messages that a session gained while a request was being resolved, so many are searched."""
@@ -71,6 +72,7 @@ class Restored:
     resolution: Resolution
     created: float
     undone: float | None
+    stand_in: str = ""
 
 
 class Hides:
@@ -149,6 +151,8 @@ class Hides:
                     _insert(fence, each.resolution, each.created, each.undone)
                 _store_spans(fence, each.resolution)
                 _put_to_work(fence, each.resolution)
+                if each.stand_in:
+                    relieve(connection, holder, each.stand_in, each.resolution.places)
 
     def of(self, holder: str, ids: Collection[str] | None = None) -> list[Hide]:
         """Returns the hides, or those of them that have these ids, oldest first."""
