@@ -21,7 +21,7 @@ QUESTIONS = "What do you know about my health?", "Where do I live, and which ins
 
 @pytest.fixture
 def stack(make_stack, request):
-    store = {"store": request.getfixturevalue("store_url")} if "store_url" in request.fixturenames else {}
+    store = {"url": request.getfixturevalue("store_url")} if "store_url" in request.fixturenames else {}
     return make_stack(budget=2000, memory={"across_sessions": True}, **store)
 
 
