@@ -48,7 +48,7 @@ def word_across(text: str, position: int) -> Word | None:
 def blank_words(pattern: re.Pattern[str], text: str, blank: str = " ") -> str:
     """Overwrites the pattern's matches with `blank`, except where they are only part of a content word."""
     blanked = pattern.sub(lambda found: blank * len(found[0]), text)
-    if blanked == text or text.isascii():
+    if blanked == text or not HAN_RUN.search(text):
         return blanked
     characters = list(blanked)
     for word in chinese_words(text):

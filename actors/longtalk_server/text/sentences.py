@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 _SENTENCE_END = re.compile(
-    r"""[。！？]+[”’」）]*|(?<![.!?])[.!?]++["”’)\]]*(?=\s+[^\sa-z]|\s*$)|[!?](?=\s)|\n|(?=•)"""
+    r"(?=[。！？.!?\n•])"  # This spares all other characters the alternatives.
+    r"""(?:[。！？]+[”’」）]*|(?<![.!?])[.!?]++["”’)\]]*(?=\s+[^\sa-z]|\s*$)|[!?](?=\s)|\n|(?=•))"""
 )
 _NOT_AN_END = re.compile(
     r"(?:\b(?:e\.g|i\.e|al|vs|cf|ca|figs?|eqs?|refs?|dr|mrs?|ms|prof|st|approx)|^\W*\d{1,2})\.$",

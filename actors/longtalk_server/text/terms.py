@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import Stemmer  # type: ignore[import-not-found]
 
@@ -49,13 +49,14 @@ _STOP_HAN = re.compile(
     "什么|怎么样|怎么|多少|哪里|哪儿|那个|这个|来着|一下|请问|我们|你们|他们|[的了吗呢啊呀吧哦嘛啦是我你您他她它这那哪啥很也都就]"
 )
 _SMALL_TALK = re.compile(
-    r"\b(?:ok(?:ay)?|yes|yeah|yep|no|nope|sure|thanks?|thx|hi|hello|hey|bye|goodbye|good|great|nice|cool|fine"
-    r"|awesome|wow|lol|(?:ha)+|hm+|oh|noted|got|understood|right|alright|welcome|morning|evening|night|see"
-    r"|later|sounds|perfect|lot|today|going|well|cheers|makes sense)\b"
-    r"|[你您]好|好的|好吧|谢谢|多谢|感谢|不客气|不用客气|不用谢|再见|拜拜|收到|明白|知道了|没问题|早上好"
-    r"|晚安|辛苦|非常|[嗯哈好行对]",
-    re.IGNORECASE,
+    r"(?<!\w)(?=\w)(?i:ok(?:ay)?|yes|yeah|yep|no|nope|sure|thanks?|thx|hi|hello|hey|bye|goodbye|good|great"
+    r"|nice|cool|fine|awesome|wow|lol|(?:ha)+|hm+|oh|noted|got|understood|right|alright|welcome|morning"
+    r"|evening|night|see|later|sounds|perfect|lot|today|going|well|cheers|makes sense)\b"
+    rf"|(?=[{HAN}])(?:[你您]好|好的|好吧|谢谢|多谢|感谢|不客气|不用客气|不用谢|再见|拜拜|收到|明白|知道了"
+    r"|没问题|早上好|晚安|辛苦|非常|[嗯哈好行对])"
 )
+_LONG_WORD = re.compile(r" ([a-z]{6,})[ .,]")
+"""It is too long to be a part of a phrase of small talk."""
 _IRREGULAR_FORMS = """
 become became, begin began begun, break broke broken, bring brought, build built, buy bought, catch caught,
 child children, choose chose chosen, come came, draw drew drawn, drive drove driven, eat ate eaten, feel
@@ -82,12 +83,11 @@ def terms(text: str) -> list[str]:
     """The text's search terms, in order. "QX-204" gives itself and both of its parts."""
     text = case_names(_LABEL_A.sub("Ａ", unicodedata.normalize("NFKC", unescape(text))))
     shouts = text.isupper() and text.isascii() and text.count(" ") > 1
+    if not _HAS_HAN.search(text):
+        return [*chain.from_iterable(map(_word_terms, _TOKEN.findall(text.lower() if shouts else text)))]
     found: list[str] = []
     for token in _TOKEN.findall(text):
-        if _HAS_HAN.match(token):
-            found += _chinese_terms(token)
-        else:
-            found += _word_terms(token.lower() if shouts else token)
+        found += _chinese_terms(token) if _HAS_HAN.match(token) else _word_terms(token)
     return found
 
 
@@ -152,12 +152,18 @@ def drop_small_talk(text: str) -> str:
 
 def content_words(text: str) -> frozenset[str]:
     """The text's terms, less small talk and single Chinese characters."""
-    return frozenset(term for term in terms(drop_small_talk(text)) if not is_character(term))
+    return frozenset(term for term in terms(drop_small_talk(text)) if len(term) > 1 or not is_character(term))
 
 
 def is_small_talk(text: str) -> bool:
     """Whether the text holds nothing but greetings, thanks, acknowledgements and emoji."""
-    return len(text) < 200 and not terms(drop_small_talk(text))
+    if len(text) >= 200 or any(_tells(found[1]) for found in _LONG_WORD.finditer(text)):
+        return False  # Most sentences are told apart by their first long word.
+    return not terms(drop_small_talk(text))
+
+
+def _tells(word: str) -> bool:
+    return bool(_word_terms(word)) and not _SMALL_TALK.fullmatch(word)
 
 
 def squeeze(text: str) -> str:

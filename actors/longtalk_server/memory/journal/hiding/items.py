@@ -5,12 +5,15 @@ from heapq import nlargest
 
 from longtalk_server.domain.hides import Place
 from longtalk_server.domain.readings import Statement
-from longtalk_server.memory.journal.hiding.options import BY_TOPIC, BY_WORDS, MOST_SENTENCE_CHARS
+from longtalk_server.memory.journal.hiding.options import MOST_SENTENCE_CHARS
 from longtalk_server.memory.journal.hiding.past import Naming, Past
 from longtalk_server.memory.journal.hiding.resolving import with_echoes
 from longtalk_server.memory.journal.linking import topic_of
 from longtalk_server.memory.journal.profile import Entry
 from longtalk_server.text.terms import content_words, squeeze
+
+_CLOSEST = 8
+"""An item that says the same is among so many by its words, or by its topic."""
 
 
 def certain_part(thread: str, entries: Sequence[Entry], named: Naming) -> list[Entry]:
@@ -53,11 +56,12 @@ def similar_items(item: Sequence[Entry], entries: Sequence[Entry], named: Naming
     others = [e for e in entries if e.thread not in threads and len(e.statement.text) <= MOST_SENTENCE_CHARS]
     shared = {each.id: len(words & content_words(each.statement.text)) for each in others}
     options = nlargest(
-        BY_WORDS, (each for each in others if shared[each.id]), key=lambda each: shared[each.id]
+        _CLOSEST, (each for each in others if shared[each.id]), key=lambda each: shared[each.id]
     )
     if own and own[-1].topic:
         topic, placed = topic_of(own[-1]), (each for each in others if each.statement.topic)
-        options += nlargest(BY_TOPIC, placed, key=lambda each: float(topic_of(each.statement) @ topic))
+        options += nlargest(_CLOSEST, placed, key=lambda each: float(topic_of(each.statement) @ topic))
+    options = list({each.id: each for each in options}.values())
     verdicts = named(_wording(own), [each.statement.text for each in options]) if options else []
     alike = (each.thread for each, ranges in zip(options, verdicts, strict=True) if ranges)
     return list(dict.fromkeys([*left, *alike]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import date
+from functools import cache
 from itertools import takewhile
 
 from longtalk_server.domain.readings import CHANGES, SURE, Statement
@@ -33,6 +34,7 @@ class Currency:
         self._gone = {
             old for old in map(squeeze, former) if len(old) >= _DISTINCT_CHARS and old not in standing
         }
+        self.still_says = cache(self._still_says)
         self._abandoned = list(_abandoned(actions))
         self._done = [(each.call.seq, each.words) for each in actions if each.is_done and each.is_change]
         self._supplied = {
@@ -44,22 +46,21 @@ class Currency:
 
     def is_overtaken(self, line: Line) -> bool:
         """Whether a later call has changed what the line speaks of, as with "this fare cannot be changed"."""
-        own = content_words(line.text)
-        return any(
-            seq > line.span.seq and len(own & words) >= _SAME_MATTER_WORDS for seq, words in self._done
-        )
+        later = [words for seq, words in self._done if seq > line.span.seq]
+        own = content_words(line.text) if later else frozenset()
+        return any(len(own & words) >= _SAME_MATTER_WORDS for words in later)
 
     def is_gone(self, value: str) -> bool:
         return squeeze(value) in self._gone
 
     def holds(self, line: Line) -> bool:
-        text = "\n".join((squeeze(line.text), *_days(line.text, line.day)))
+        text = "\n".join((squeeze(line.text), *_days(line.text, line.day))) if self._gone else ""
         if any(old in text for old in self._gone) or not self._knowledge.lets_stand(line):
             return False
         tried = (words for seqs, words in self._abandoned if line.span.seq in seqs)
-        return all(map(content_words(line.text).isdisjoint, tried))
+        return all(words.isdisjoint(content_words(line.text)) for words in tried)
 
-    def still_says(self, said: Statement) -> bool:
+    def _still_says(self, said: Statement) -> bool:
         if self._knowledge.superseding(said.span) or not self.holds(Line.of(said)):
             return False
         if self._was_supplied(said):
@@ -74,12 +75,9 @@ class Currency:
 
     def _was_supplied(self, said: Statement) -> bool:
         """Whether it only says that the user lacks an id, which a call has since had."""
-        own, lacks = (
-            content_words(said.text),
-            is_negated(said.text) and sum(map(_says_much, stretches(said.text))) == 1,
-        )
-        named = (seq for words, seq in self._supplied.items() if len(words) > 1 and words <= own)
-        return lacks and any(seq > said.span.seq for seq in named)
+        later = [words for words, seq in self._supplied.items() if len(words) > 1 and seq > said.span.seq]
+        lacks = bool(later) and is_negated(said.text) and sum(map(_says_much, stretches(said.text))) == 1
+        return lacks and any(map(content_words(said.text).issuperset, later))
 
 
 def _abandoned(actions: Sequence[Action]) -> Iterator[tuple[range, frozenset[str]]]:
