@@ -7,8 +7,10 @@ fits its weights.
 import math
 import re
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -79,6 +81,9 @@ class Linker:
         self._said: list[tuple[Statement, Sequence[Fact]]] = []
         self._lasting: list[int] = []
         self._by_key: dict[str, list[int]] = {}
+        self._facts: dict[int, frozenset[str]] = {}
+        """The words of each fact that a remark may come back to."""
+        self._by_word: dict[str, list[int]] = {}
         self._topics: Vectors = np.zeros((0, 0), np.float32)
 
     def add(self, statement: Statement, values: Sequence[Fact] = ()) -> None:
@@ -91,11 +96,17 @@ class Linker:
             self._lasting.append(at)
         for value in values:
             self._by_key.setdefault(value.key, []).append(at)
+        if statement.by_user and statement.surely("fact", *CHANGES) and not statement.realm:
+            self._facts[at] = content_words(statement.text)
+            for word in self._facts[at]:
+                self._by_word.setdefault(word, []).append(at)
 
     def truncate(self, count: int) -> None:
-        for _, values in self._said[count:]:
+        for at, (_, values) in enumerate(self._said[count:], count):
             for value in values:
                 self._by_key[value.key].pop()
+            for word in self._facts.pop(at, ()):
+                self._by_word[word].pop()
         del self._said[count:], self._lasting[bisect_left(self._lasting, count) :]
 
     def chances(self, statement: Statement, values: Sequence[Fact] = ()) -> dict[int, float]:
@@ -119,16 +130,15 @@ class Linker:
 
         The reader takes many such remarks for small talk, and without one a prompt may hold its opposite.
         """
-        own, alike = content_words(aside.text), []
-        for at in (
-            closest(self._topics[: len(self._said)], aside) if 0 < len(own) <= MOST_ECHOED_WORDS else ()
-        ):
-            said = self._said[at][0]
-            if said.by_user and said.surely("fact", *CHANGES) and not said.realm and may_link(aside, said):
-                words = content_words(said.text)
-                alike.append((2 * len(own & words) / (len(own) + len(words)), at))
-        share, at = max(alike, default=(0, 0))
-        return at if share >= ECHOED else None
+        if len(own := content_words(aside.text)) > MOST_ECHOED_WORDS:
+            return None
+        shared = Counter(chain.from_iterable(self._by_word.get(word, ()) for word in own))
+        shares = ((2 * count / (len(own) + len(self._facts[at])), at) for at, count in shared.items())
+        alike = [
+            (share, at) for share, at in shares if share >= ECHOED and may_link(aside, self._said[at][0])
+        ]
+        near = closest(self._topics[: len(self._said)], aside) if alike else []  # It reads every topic.
+        return max((each for each in alike if each[1] in near), default=(0, None))[1]
 
     def _features(self, new: _Wording, at: int) -> list[float]:
         old = _Wording.of(*self._said[at])

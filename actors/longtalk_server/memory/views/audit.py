@@ -9,7 +9,7 @@ from longtalk_server.domain.times import ALL_TIME, TimeRange
 from longtalk_server.memory.journal.lines import Line
 from longtalk_server.memory.session import SessionMemory
 from longtalk_server.memory.views.checks import QUOTED_CHARS, SourceCheck, check_fact, check_line
-from longtalk_server.memory.views.tiers import list_tiers, search_memory
+from longtalk_server.memory.views.tiers import list_tiers
 from longtalk_server.text.quantities import QUANTITY, is_exact
 from longtalk_server.text.sentences import is_question, prose
 from longtalk_server.text.terms import is_small_talk, squeeze, terms
@@ -109,4 +109,6 @@ def _is_found(memory: SessionMemory, message: Message, rng: random.Random) -> bo
     probe = " ".join(
         word[:8] if not word.isascii() else word for word in rng.sample(words, min(PROBE_WORDS, len(words)))
     )
-    return any(message.seq in hit.passage.sources for hit in search_memory(memory, probe, None, PROBE_DEPTH))
+    retriever = memory.retriever(None)
+    found = retriever.search(retriever.query(probe, memory.today), None, limit=PROBE_DEPTH)
+    return any(message.seq in each.passage.sources for each in found)
