@@ -15,6 +15,7 @@ from longtalk_server.gateway.fronts.messages.routes import messages_routes
 from longtalk_server.gateway.fronts.responses.conversations import conversation_routes
 from longtalk_server.gateway.fronts.responses.routes import responses_routes
 from longtalk_server.gateway.fronts.serving import Front, openai_error
+from longtalk_server.gateway.fronts.sharing import has_servers_key
 from longtalk_server.gateway.fronts.turns import Turns
 from longtalk_server.gateway.inspector.pages import page_routes
 from longtalk_server.gateway.inspector.routes import inspector_routes
@@ -32,7 +33,10 @@ def build_http(service: Service) -> FastAPI:
         if service.access.is_open:
             check_host(request.headers, service.settings)
         service.limits.admit(tenant, int(request.headers.get("content-length", 0)))
-        request.state.settings = service.tenants.of(tenant)  # They hold for the whole request.
+        request.state.settings = own = service.tenants.of(tenant)  # They hold for the whole request.
+        request.state.shares_key = service.access.has_several_tenants and has_servers_key(
+            own, service.settings
+        )
         return tenant
 
     @app.exception_handler(Exception)

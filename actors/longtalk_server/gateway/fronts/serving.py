@@ -17,6 +17,7 @@ from longtalk_server.domain.chat import Json
 from longtalk_server.gateway.fronts.clients import caller_of
 from longtalk_server.gateway.fronts.completion import Completion
 from longtalk_server.gateway.fronts.fields import read_object
+from longtalk_server.gateway.fronts.sharing import refuse_stored
 from longtalk_server.gateway.fronts.turns import Turns, placement_of
 from longtalk_server.gateway.pauses import with_pauses
 from longtalk_server.gateway.rpc.service import Service
@@ -52,7 +53,10 @@ class Front:
 
     async def fields_of(self, request: Request, tenant: str) -> Json:
         request.state.body = content = await json_body(request, self.service.limits.of(tenant))
-        return await self.service.threads.run(tenant, read_object, content or b"{}")
+        fields = await self.service.threads.run(tenant, read_object, content or b"{}")
+        if request.state.shares_key:
+            await self.service.threads.run(tenant, refuse_stored, fields)
+        return fields
 
     async def turn(self, request: Request, tenant: str, asked: Completion) -> AsyncGenerator[TurnEvent, None]:
         """Returns the turn, in the session that the headers name."""

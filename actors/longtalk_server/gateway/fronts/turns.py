@@ -14,6 +14,7 @@ from longtalk_server.errors import InvalidError
 from longtalk_server.gateway.fronts.clients import Caller, caller_of
 from longtalk_server.gateway.fronts.completion import Completion
 from longtalk_server.gateway.fronts.hashed import canonical
+from longtalk_server.gateway.fronts.sharing import as_shared
 from longtalk_server.gateway.fronts.transcripts import Matched, Transcripts
 from longtalk_server.gateway.rpc.service import Service
 from longtalk_server.gateway.web.headers import across_sessions, named, switch, timezone
@@ -89,9 +90,10 @@ class Turns:
         is_side = caller.purpose == "side" or (caller.is_agent and place is None)
         across = not (is_side or private or asked.is_private) and across_sessions(headers, user_id, settings)
         ask = replace(asked.ask, across_sessions=across, upstream=settings.destination)
+        sampling = as_shared(asked.sampling) if received.state.shares_key else asked.sampling
         if place is None:
             ask = await service.threads.run(tenant, ask.in_zone, timezone(headers, settings))
-            turn = service.coordinator.complete(_routing_scope(tenant, user_id, ask), ask, asked.sampling)
+            turn = service.coordinator.complete(_routing_scope(tenant, user_id, ask), ask, sampling)
             async with aclosing(service.counted(tenant, turn, headers, ask)) as events:
                 async for event in events:
                     yield event
@@ -104,7 +106,7 @@ class Turns:
         ask = await service.threads.run(tenant, self._new_in, ask, place, headers)
         finished = False
         try:
-            turn = service.coordinator.chat(request, ask, asked.sampling)
+            turn = service.coordinator.chat(request, ask, sampling)
             async with aclosing(
                 service.counted(tenant, turn, headers, ask, scope.session_id, request)
             ) as events:

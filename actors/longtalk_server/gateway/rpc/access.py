@@ -29,6 +29,7 @@ class Access:
         self._keys = keys
         self._by_id: dict[str, Key] = {}
         self._read_at = -math.inf
+        self.has_several_tenants = False
 
     @property
     def is_open(self) -> bool:
@@ -38,6 +39,7 @@ class Access:
         """Returns the key's tenant, if the key may do the action, which is named as in `SCOPES`."""
         if time.monotonic() - self._read_at > REFRESH_S:
             self._by_id = {key.id: key for key in await asyncio.to_thread(self._keys.all)}
+            self.has_several_tenants = len({k.tenant for k in self._by_id.values() if not k.revoked}) > 1
             self._read_at = time.monotonic()
         if self.is_open:
             return DEFAULT_TENANT

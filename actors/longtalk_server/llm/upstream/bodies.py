@@ -54,8 +54,10 @@ class Bodies:
         body = Body(api, {"model": model}, messages, context, origin, lessons.copy())
         with translating(api):
             body.fields |= self._parameters(body, given) | {"stream": True} | self._salt(context)
+        if origin.shares_key and "prompt_cache_key" in body.fields:
+            body.fields["prompt_cache_key"] = _digest(context.tenant, str(body.fields["prompt_cache_key"]))
         unwanted = self._dropped.get((model, api), set()) | body.fields.keys()
-        hints = {name: value for name, value in self._hints(generation, api).items() if name not in unwanted}
+        hints = {name: value for name, value in self._hints(generation, body).items() if name not in unwanted}
         body.fields, body.optional = body.fields | hints, set(hints)
         is_one_off = generation.background and generation.sampling.max_tokens > 1  # Such as a summary.
         body.cache_ttl = None if is_one_off else self._cache_ttl(body, unwanted)
@@ -122,15 +124,17 @@ class Bodies:
             return None
         return body.origin.cache_ttl or ("1h" if (settings.cache_ttl_s or 0) >= 3600 else "")
 
-    def _hints(self, generation: Generation, api: Api) -> Json:
+    def _hints(self, generation: Generation, body: Body) -> Json:
         kind, context = self._settings.kind, generation.context
-        hints = dict(PROTOCOLS[api].hints)
+        hints = dict(PROTOCOLS[body.api].hints)
         if kind in _LOW_PRIORITY and generation.background:
             hints["priority"] = _LOW_PRIORITY[kind]
         elif kind == "sglang":
             hints["priority"] = _SGLANG_USUAL_PRIORITY
         if kind == "openai" and (context.user or context.recurs):
             hints["prompt_cache_key"] = _digest(context.tenant, context.user or context.session)
+        elif kind == "openai" and body.origin.shares_key:
+            hints["prompt_cache_key"] = _digest(context.tenant)
         return hints
 
     def _salt(self, context: Context) -> Json:

@@ -32,6 +32,8 @@ class Origin(msgspec.Struct):
     """The longest life that the client's cache marks ask for."""
     has_uncounted: bool = False
     """A native request has other tokens than its translation, as with a hosted or a deferred tool."""
+    shares_key: bool = False
+    """Other tenants use the same key at the upstream."""
 
 
 def origin_of(encoded: str) -> Origin:
