@@ -50,7 +50,7 @@ class Reminder:
         """Returns all that the user told in a first chat: the matches by their rank, and then the oldest."""
         told = [p for m in self.said for span in chunk(m) if _is_told(p := Passage.of(m, span))]
         matched = [each for each in candidates if each.passage in told]
-        return [*matched, *(Candidate(passage, 0, {}) for passage in told)]
+        return [*matched, *(Candidate(passage, 0, {}, (("first chat", 0),)) for passage in told)]
 
 
 def _is_told(passage: Passage) -> bool:

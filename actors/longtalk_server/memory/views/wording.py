@@ -52,6 +52,7 @@ _MATCHES = {
     "heading": "is the section that the question names",
     "referent": "names what the question seems to refer to",
     "attention": "is what the question seems to refer to",
+    "first chat": "was told by the user in a chat so short that all they told is repeated",
     ALONG: "revises or answers a passage that matches",
     # Only the traces of earlier releases name these.
     "opening": "opens its message",
@@ -60,8 +61,6 @@ _MATCHES = {
     "phrase": "shares a phrase with the question",
     "lead": "shares rare words with the best matches",
 }
-_UNRANKED = "was told by the user in a chat so short that all they told is repeated"
-"""Only `Reminder.lines` has a passage quoted that no search found and no message named."""
 _LED_UP = "has words that led up to the question, or are related to its own"
 _DEGRADED = {
     "tracker": "The tracker did not answer in time, so recall was by keyword alone.",
@@ -104,8 +103,7 @@ def matches_of(
         words = words | {"speaker": "is by a speaker who had just been named"}
     if source and asked.isdisjoint(terms(body(source))):
         words = words | dict.fromkeys(("keywords", "sharp", "message", "echo"), _LED_UP)
-    matches = record.matches or ([] if record.cause else [(_UNRANKED, 0.0)])
-    return [(words.get(name, name), added) for name, added in matches]
+    return [(words.get(name, name), added) for name, added in record.matches]
 
 
 def grounds_of(record: Considered, question: str | None, source: Message | None) -> str:
