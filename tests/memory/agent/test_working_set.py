@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -90,6 +91,49 @@ def test_an_edit_that_may_have_failed_changes_no_copy(result):
     agent.edit("dial.py", "dial_7 = ", "needle_7 = ", result)
     agent.test()
     assert source("dial") in agent.shown
+
+
+@pytest.mark.parametrize("style", TOOLS)
+@pytest.mark.parametrize(
+    ("name", "arguments", "result"),
+    [
+        ("sh", {"cmd": "sed -i s/dial_7/needle/ src/dial.py"}, ""),
+        ("sh", {"cmd": "python - <<E\n" + "# Tidy up.\n" * 50 + "tidy('dial.py')\nE"}, "1\n2"),
+        ("tidy", {"file": "src/dial.py"}, "1 file reformatted"),
+        ("alter", {"file": "src/dial.py", "old": "scale", "new": "size", "all": True}, "Updated."),
+        ("alter", {"file": "src/dial.py", "old": "dial_7 ", "new": "needle "}, ""),
+    ],
+)
+def test_a_copy_names_the_calls_that_may_have_changed_its_file(style, name, arguments, result):
+    agent = Agent(style)
+    agent.read("src/dial.py", source("dial"))
+    agent.edit("src/dial.py", "    dial_3 = measure(3, scale)", "    dial_3 = None")
+    agent.test()
+    assert "out of date" not in agent.shown
+    agent.call(name, json.dumps(arguments), result)
+    agent.test()
+    assert re.search(rf"\[May be out of date. Named since by {name}\(.*\]\n    dial_0 = ", agent.shown)
+
+
+@pytest.mark.parametrize("style", TOOLS)
+def test_a_copy_that_a_later_read_contradicts_goes(style):
+    agent, text = Agent(style), source("dial")
+    agent.read("dial.py", text)
+    agent.call("sh", '{"cmd": "git checkout ."}', "")
+    agent.read("dial.py", re.sub(r"dial_(1\d) = measure", r"dial_\1 = guess", text))
+    agent.test()
+    assert ("dial_15 = guess" in agent.shown, "dial_15 = measure" in agent.shown) == (True, False)
+
+
+def test_a_written_copy_gives_way_to_a_read_that_differs_but_not_to_a_search():
+    agent, text = Agent(), source("dial")
+    agent.call("put", json.dumps({"to": "dial.py", "body": text}), "Saved.")
+    agent.call("find", '{"in": "dial.py", "what": "= measure"}', "\n".join(text.splitlines()[::9]))
+    agent.test()
+    assert "dial_15 = measure" in str(agent.prompt().messages)
+    agent.read("dial.py", re.sub(r"dial_(1\d) = measure", r"dial_\1 = guess", text))
+    agent.test()
+    assert "dial_15 = measure" not in str(agent.prompt().messages)
 
 
 def test_an_edit_does_not_reach_a_file_of_the_same_name_in_another_folder():

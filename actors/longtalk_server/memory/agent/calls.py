@@ -29,6 +29,10 @@ class Edit:
     old: str
     new: str
 
+    @property
+    def removed(self) -> set[str]:
+        return set(map(str.strip, self.old.splitlines())) - set(map(str.strip, self.new.splitlines()))
+
 
 @dataclass(frozen=True)
 class ToolUse:
@@ -76,8 +80,15 @@ class ToolUse:
     @property
     def has_succeeded(self) -> bool:
         """Whether the result says so, before any word of failure. One that says neither has not."""
-        verdict = _VERDICT.search(_FILE.sub("", (self.result or "")[:_VERDICT_CHARS]))
-        return bool(verdict and (verdict["done"] or verdict["made"]))
+        return bool(self._verdict and (self._verdict["done"] or self._verdict["made"]))
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._verdict) and not self.has_succeeded
+
+    @cached_property
+    def _verdict(self) -> re.Match[str] | None:
+        return _VERDICT.search(_FILE.sub("", (self.result or "")[:_VERDICT_CHARS]))
 
     @cached_property
     def _replacements(self) -> list[tuple[str, str]]:

@@ -2,18 +2,19 @@
 
 A *subject* is a file, address or id that a call names. Its *heat* counts the visits to it, and fades.
 A *copy* is the text of a subject that one call returned or wrote, with the later edits applied. It is
-worth its subject's heat, as far as no later copy repeats it.
+worth its subject's heat, as far as no later copy repeats it. A file can also change in ways that no call
+spells out, so a copy lists the later calls that may have changed it, and goes if a later read contradicts it.
 """
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
 
 from longtalk_server.domain.events import Message, as_chat
-from longtalk_server.memory.agent.calls import Edit, ToolUse
+from longtalk_server.memory.agent.calls import Edit, ToolUse, is_text
 from longtalk_server.memory.agent.pairing import pair
 
 HALF_LIFE_STEPS = 120
@@ -33,6 +34,8 @@ _PIECE_CHARS = 1_200
 """A copy of this size counts half, since it costs a call and a note, and is seldom all that is needed."""
 _LEAST_FRESH_SHARE = 0.05
 _NUMBERED_SHARE = 0.6
+_TELLING_CHARS = 20
+"""A shorter line, such as a closing brace, may stand anywhere in a file."""
 
 _LINE_NUMBER = re.compile(r"^ *\d+(?:[:|] ?|[\t→])", re.MULTILINE)
 
@@ -47,25 +50,67 @@ class Copy:
     """The place in that step of the result that gave it, or None if the call wrote it."""
     subjects: Named
     text: str
+    source: ToolUse
     path: str = ""
     """The file that the call wrote, as it named it."""
     is_edit: bool = False
     """It is only the text that an edit put in."""
     edits: int = 0
     """How many later edits have been applied to it."""
+    doubts: list[ToolUse] = field(default_factory=list)
+    """The later calls that named its subject, and were understood neither as a read nor as an edit."""
 
     @cached_property
     def lines(self) -> frozenset[str]:
-        return frozenset(line.strip() for line in _unnumbered(self.text).splitlines())
+        return frozenset(self._rows)
 
     def is_within(self, other: "Copy") -> bool:
         """Whether the other shows all its lines, but for one that the tool may have added."""
         return len(self.lines - other.lines) <= (self.place is not None and len(self.lines) > 2)
 
-    def apply(self, edit: Edit) -> None:
-        """An edit that could go in two places is not applied. Line numbers would be wrong, so they go."""
-        if edit.old.partition("\n")[0] in self.text and (text := _unnumbered(self.text)).count(edit.old) == 1:
+    def apply(self, edit: Edit, use: ToolUse) -> None:
+        """An edit that should fit but does not casts doubt. Line numbers would be wrong, so they go."""
+        is_whole_file = self.place is None and not self.is_edit
+        text = _unnumbered(self.text) if edit.old.partition("\n")[0] in self.text else ""
+        if text.count(edit.old) == 1:
             self.text, self.edits = text.replace(edit.old, edit.new), self.edits + 1
+            for cached in "lines", "_rows", "_anchors":
+                vars(self).pop(cached, None)
+        elif (
+            is_whole_file or edit.old in text or any(_is_telling(s) and s in self.text for s in edit.removed)
+        ):
+            self.doubt(use)
+
+    def doubt(self, use: ToolUse) -> None:
+        if not self.doubts or self.doubts[-1] is not use:
+            self.doubts.append(use)
+
+    def survives(self, read: "Copy") -> bool:
+        """Sets this against a later read. One that contradicts it replaces it, or if short casts doubt."""
+        if (self.source.call.name, self.source.arguments) == (read.source.call.name, read.source.arguments):
+            return self.place is None or self.text == read.text
+        if list(read.subjects.values()) != [1] or not (anchors := self._anchors.keys() & read._anchors):
+            return True
+        ours, theirs = self._stretch(anchors), read._stretch(anchors)
+        # Stretches that mostly differ are not the same part of the file, or one is a search's hits.
+        if ours == theirs or 2 * len(ours & theirs) <= max(len(ours), len(theirs)):
+            return True
+        self.doubt(read.source)
+        return 2 * len(ours) <= len(self.lines)
+
+    @cached_property
+    def _rows(self) -> list[str]:
+        return [line.strip() for line in _unnumbered(self.text).splitlines()]
+
+    @cached_property
+    def _anchors(self) -> dict[str, int]:
+        """The places of the lines by which another copy can be laid beside this one."""
+        counts = Counter(self._rows)
+        return {row: at for at, row in enumerate(self._rows) if _is_telling(row) and counts[row] == 1}
+
+    def _stretch(self, anchors: Iterable[str]) -> set[str]:
+        places = [self._anchors[each] for each in anchors]
+        return set(self._rows[min(places) : max(places) + 1])
 
 
 class Subjects:
@@ -117,16 +162,29 @@ def _take_in(held: dict[str, list[Copy]], at: int, place: int | None, use: ToolU
         for edit in use.edits:
             subject = next(each for each in named if each.endswith(_plain(edit.path)))
             for copy in held[subject] if edit.old else ():
-                copy.apply(edit)
-            copies.append(Copy(at, None, {subject: 1}, edit.new, edit.path, is_edit=True))
+                copy.apply(edit, use)
+            copies.append(Copy(at, None, {subject: 1}, edit.new, use, edit.path, is_edit=True))
     elif is_direct and len(use.texts) == 1 and not use.edits and use.has_succeeded:
         held[next(iter(named))].clear()
-        copies.append(Copy(at, None, named, use.texts[0], use.files[0]))
-    elif use.result and not use.edits:
-        copies.append(Copy(at, place, named, use.result))
+        copies.append(Copy(at, None, named, use.texts[0], use, use.files[0]))
+    else:
+        is_read = not use.edits and is_text(use.result or "")
+        if use.result and not use.edits:
+            copies.append(Copy(at, place, named, use.result, use))
+        for subject in named if is_read else ():
+            held[subject] = [each for each in held[subject] if each.survives(copies[0])]
+        if not (use.has_failed if use.edits else is_read and is_direct and not use.texts):
+            _cast_doubt(held, use)
     for copy in copies:
         for subject in copy.subjects:
             held[subject].append(copy)
+
+
+def _cast_doubt(held: Mapping[str, list[Copy]], use: ToolUse) -> None:
+    """A script may name a file anywhere, and from any folder."""
+    for subject, copies in held.items():
+        for copy in copies if (subject.rpartition("/")[2] or subject) in use.call.arguments else ():
+            copy.doubt(use)
 
 
 def _uses(step: Sequence[Message]) -> list[tuple[int | None, ToolUse]]:
@@ -169,6 +227,10 @@ def _plain(path: str) -> str:
 def _unnumbered(text: str) -> str:
     bare, numbers = _LINE_NUMBER.subn("", text)
     return bare if numbers > _NUMBERED_SHARE * text.count("\n") else text
+
+
+def _is_telling(line: str) -> bool:
+    return len(line) >= _TELLING_CHARS
 
 
 def _chars(lines: Iterable[str]) -> int:

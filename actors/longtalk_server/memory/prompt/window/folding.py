@@ -3,7 +3,7 @@
     [Folded steps]
     [… steps omitted, handle h12-78qzd …]
     h80kfa: "The import is wrong." run(command=make test) -> 3 failed
-    h82bnw: part of src/app.py, as last edited:
+    h82bnw: part of src/app.py, as written:
     import sys
     [End of folded steps]
 
@@ -23,7 +23,7 @@ from longtalk_server.memory.prompt.window.excerpts import SHORT_OMISSION, excerp
 from longtalk_server.text.secrets import has_secret
 
 OPENING, CLOSING = "[Folded steps]", "[End of folded steps]"
-EDITED = "[Shown with the later edits applied]"
+_EDITED = "[With the later edits, but no other changes]"
 _GAP = "[… steps omitted"
 REMARK_CHARS = 240
 VALUE_CHARS = 100
@@ -54,9 +54,20 @@ def with_written(copies: Sequence[Copy], handle: TextHandle | None) -> str:
     """Gives what a step wrote, exactly, and not what it replaced."""
     headings = (f"{'part of ' * each.is_edit}{each.path}" for each in copies)
     texts = (
-        f"{heading}, as last edited:\n{each.text}" for heading, each in zip(headings, copies, strict=True)
+        f"{heading}, as written:\n{with_caveats(each)}"
+        for heading, each in zip(headings, copies, strict=True)
     )
     return _named(handle, unmarked("\n".join(texts)))
+
+
+def with_caveats(copy: Copy) -> str:
+    """Never calls the text current. Of the later calls, a quiet one is the likeliest to have written."""
+    notes = [_EDITED] if copy.edits else []
+    if copy.doubts:
+        likeliest = min(reversed(copy.doubts), key=lambda use: is_text(use.result or ""))
+        others = f" and {len(copy.doubts) - 1} more" if copy.doubts[1:] else ""
+        notes.append(f"[May be out of date. Named since by {_call(likeliest.call, RESULT_CHARS)}{others}]")
+    return "\n".join([*notes, copy.text])
 
 
 def with_results(step: Sequence[Message], chars: int, handle: TextHandle | None) -> str:

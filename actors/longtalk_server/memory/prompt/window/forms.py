@@ -53,13 +53,14 @@ class TrailStep:
         return StepForm.of(shared(self._parts, room))
 
     def holding(self, copies: Sequence[Copy]) -> StepForm:
-        """Returns the step with its copies as they now stand. What a call wrote is folded, never changed."""
-        if all(each.place is None for each in copies) and any(each.is_edit or each.edits for each in copies):
+        """Returns the step with the later edits in its copies. What a call wrote is folded, never changed."""
+        is_changed = any(each.is_edit or each.edits or each.doubts for each in copies)
+        if is_changed and all(each.place is None for each in copies):
             return self._folded(folding.with_written(copies, self.handle()), self.messages[:1])
         parts = [each.whole for each in self._parts]
         for copy in copies:
-            if copy.place and copy.edits:
-                parts[copy.place] = self._parts[copy.place].rewritten(f"{folding.EDITED}\n{copy.text}")
+            if copy.place and (copy.edits or copy.doubts):
+                parts[copy.place] = self._parts[copy.place].rewritten(folding.with_caveats(copy))
         return StepForm.of(parts)
 
     def with_results(self, room: int) -> StepForm:

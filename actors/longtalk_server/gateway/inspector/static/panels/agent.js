@@ -8,7 +8,7 @@ import { Group, Loaded, Sources } from "../parts/controls.js";
 import { SavingsChart, SavingsFigures, summed } from "../parts/savings.js";
 
 const SHOWN_COPIES = 4;
-const FORMS = { whole: "whole", shortened: "shortened", "with later edits": "with the later edits applied", folded: "as text in a note" };
+const FORMS = { whole: "whole", shortened: "shortened", "with later edits": "with the later edits applied, or a warning", folded: "as text in a note" };
 
 const range = ({ first, last }) => (first === last ? `#${first}` : `#${first}–${last}`);
 
