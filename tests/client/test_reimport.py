@@ -176,6 +176,21 @@ async def another_text_that_fits_a_tombstone_is_reported_and_can_be_stored(run):
 
 
 @story
+async def conversations_without_names_keep_their_sessions_when_they_move(run):
+    async def held(*files):
+        for texts in files:
+            await run([{"messages": turns(each)} for each in texts])
+        found, base = [], run.session.id
+        for number in range(1, 5):
+            run.use(f"{base}/#{number}")
+            found.append(await run.stored())
+        return found
+
+    moved = ["xyz", "mnop", "abcdef"]
+    assert await held(["abcd", "efgh", "mnop"], moved, moved) == ["abcdef", "efgh", "mnop", "xyz"]
+
+
+@story
 async def an_exported_tombstone_keeps_its_digest(run):
     await run(turns("abcdef"))
     await run.erase("c")

@@ -1,10 +1,11 @@
 """A whole import. A first pass checks the input and names the sessions, and a second stores it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby, islice
+from itertools import count, groupby, islice
+from string import digits
 
 from longtalk._calls import Scope
 from longtalk._user_calls import holder_of, whole_hides
@@ -14,7 +15,7 @@ from longtalk.transfer.builder import IDENTIFIER, Builder
 from longtalk.transfer.formats import Transcript, no_message, transcripts
 from longtalk.transfer.hides import HideUpload, arriving, derived_id, renamed
 from longtalk.transfer.matching import match
-from longtalk.transfer.outline import Outline
+from longtalk.transfer.outline import Key, Outline
 from longtalk.transfer.sources import Export, Source, past_limit
 from longtalk.transfer.upload import Tally, Upload, read_session
 from longtalk.v1 import longtalk_pb2 as pb
@@ -61,6 +62,8 @@ class _Entry:
     events: int = 0
     messages: int = 0
     session_id: str = ""
+    stem: str = ""
+    """If it is named by its place in the file, what stands before the number."""
     hides: list[pb.Hide] = field(default_factory=list)
 
 
@@ -113,12 +116,8 @@ class Import:
         is_spread = self.session_ids != [self.session_id]
         # A conversation that once was a file's only one is in the session ID itself, and stays there.
         former = read_session(client.session(self.session_id, user_id=user_id)) if is_spread else Outline()
-        for entry, transcript in zip(self._entries, transcripts(self.exports), strict=False):
-            if (entry.source, entry.name) != (transcript.source, transcript.name):
-                raise InvalidRequestError(f"{entry.source.name} changed during the import. Run it again.")
-            if not entry.events:
-                continue
-            events = _checked_events(transcript, entry.events)
+        self._follow_moves(client, user_id)
+        for entry, events in self._conversations():
             stored = read_session(client.session(entry.session_id, user_id=user_id))
             if former.nodes and not stored.length and _grew_from(Outline(events()), former):
                 entry.session_id, stored, former = self.session_id, former, Outline()
@@ -137,8 +136,42 @@ class Import:
                 self.report(f"Skipped the session {session.id!r}, which was erased.")
                 yield entry.messages
             else:
-                if count := upload.left_behind():
-                    self.report(f"{count:,} messages of {session.id!r} are now on another branch.")
+                if left := upload.left_behind():
+                    self.report(f"{left:,} messages of {session.id!r} are now on another branch.")
+
+    def _conversations(self) -> Iterator[tuple[_Entry, Callable[[], Iterator[pb.Event]]]]:
+        for entry, transcript in zip(self._entries, transcripts(self.exports), strict=False):
+            if (entry.source, entry.name) != (transcript.source, transcript.name):
+                raise InvalidRequestError(f"{entry.source.name} changed during the import. Run it again.")
+            if entry.events:
+                yield entry, _checked_events(transcript, entry.events)
+
+    def _follow_moves(self, client: Client, user_id: str) -> None:
+        """A conversation that is named by its place keeps its session if it has moved within its file."""
+        stems = {entry.stem for entry in self._entries if entry.stem}
+        listed = (each.session_id for each in (client.sessions(user_id=user_id) if stems else ()))
+        held = {
+            name: read_session(client.session(name, user_id=user_id))
+            for name in listed
+            if _stem(name) in stems
+        }
+        if not held:
+            return
+        by_opening, claimed, others = defaultdict[tuple[str, object], list[str]](list), set[str](), []
+        for name, stored in held.items():
+            by_opening[_stem(name), _opening(stored)].append(name)
+        for entry, events in (each for each in self._conversations() if each[0].stem):
+            file = Outline(events())
+            alike = entry.session_id, *by_opening[entry.stem, _opening(file)], *by_opening[entry.stem, None]
+            free = (name for name in alike if name in held and name not in claimed)
+            if home := next((name for name in free if _grew_from(file, held[name])), ""):
+                entry.session_id = home
+                claimed.add(home)
+            else:
+                others.append(entry)
+        used, numbers = {*held, *(entry.session_id for entry in self._entries)}, count(len(self._entries) + 1)
+        for entry in (each for each in others if each.session_id in claimed):
+            entry.session_id = next(name for n in numbers if (name := f"{entry.stem}{n}") not in used)
 
 
 def _as_copy(hide: pb.Hide, session_id: str) -> pb.Hide:
@@ -174,6 +207,16 @@ def _grew_from(file: Outline, stored: Outline) -> bool:
     return bool(spoken) and (len(twins) == len(file.nodes) or any(twin.ends_request for twin in twins))
 
 
+def _stem(session_id: str) -> str:
+    return session_id.rstrip(digits)
+
+
+def _opening(outline: Outline) -> tuple[Key, ...] | None:
+    """Returns what the first exchange says, or None if that is unfinished or some of it was erased."""
+    first = list(islice((node for node in outline.nodes.values() if node.role != "system"), 2))
+    return tuple(node.key for node in first) if sum(not node.erased for node in first) == 2 else None
+
+
 def _name_sessions(entries: list[_Entry], session_id: str) -> None:
     if len(entries) == 1 and not entries[0].source.is_part:
         entries[0].session_id = session_id
@@ -198,3 +241,4 @@ def _name_sessions(entries: list[_Entry], session_id: str) -> None:
             if not (found := next(usable, "")):
                 raise InvalidRequestError("The session's id is too long, or holds a control character.")
             entry.session_id = found
+            entry.stem = "" if found in (f"{session_id}/{name}" for name in choices[:2]) else _stem(found)
