@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from longtalk_server.text.terms import width
+
 _SENTENCE_END = re.compile(
     r"(?=[。！？.!?\n•])"  # This spares all other characters the alternatives.
     r"""(?:[。！？]+[”’」）]*|(?<![.!?])[.!?]++["”’)\]]*(?=\s+[^\sa-z]|\s*$)|[!?](?=\s)|\n|(?=•))"""
@@ -23,6 +25,8 @@ _NEGATION = re.compile(
     r"\b(?:not|no|never|cannot|without|avoid|stop)\b|n['’]t\b|[不没勿]|别(?![人的])|禁止", re.I
 )
 
+_CUTS = ("}, ", "},", "\n\n", "\n", "; ", "；", ", ", "，", " ", r"\u3002", r"\uff0c")
+_PART_OF_ESCAPE = re.compile(r"\\{1,8}(?:u[\da-fA-F]{0,3})?$")
 _BLOCK = re.compile(
     r"(?P<fence>```|~~~)(?s:.*?)(?:(?P=fence)|\Z)"  # code
     r"|\$\$(?s:.{1,1600}?)\$\$|\\\[(?s:(?!\\\[).){1,1600}?\\\]"  # formulas
@@ -56,6 +60,20 @@ def trimmed(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
     if content := piece.strip():
         start += len(piece) - len(piece.lstrip())
         yield start, start + len(content)
+
+
+def shortened(text: str, start: int, end: int, limit: int) -> Iterator[tuple[int, int]]:
+    """Cuts a piece that is wider than `limit` at the strongest boundary in reach."""
+    if not text[start:end].isascii():
+        limit = limit * (end - start) // width(text[start:end])
+    while end - start > limit:
+        places = ((text.rfind(mark, start + limit // 3, start + limit), mark) for mark in _CUTS)
+        cut = next((at + len(mark) for at, mark in places if at >= 0), start + limit)
+        if escape := _PART_OF_ESCAPE.search(text, cut - 8, cut):
+            cut = escape.start()
+        yield from trimmed(text, start, cut)
+        start = cut
+    yield from trimmed(text, start, end)
 
 
 def pieces(text: str) -> Iterator[tuple[int, int, bool]]:

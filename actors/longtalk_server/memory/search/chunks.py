@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from datetime import date
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from longtalk_server.domain.images import MARK
 from longtalk_server.domain.spans import Span
 from longtalk_server.domain.vectors import Gist
 from longtalk_server.text.headings import sections
-from longtalk_server.text.sentences import pieces, sentences, trimmed
+from longtalk_server.text.sentences import pieces, sentences, shortened, trimmed
 from longtalk_server.text.terms import drop_small_talk, is_small_talk, squeeze, terms, unescape, width
 
 CHUNKER_VERSION = 4
@@ -26,8 +26,6 @@ BLOCK_WIDTH = 1_600
 MAX_VECTORS = {"user": 256, "assistant": 8, "tool": 4}
 """The most vectors for one message. Replies and tool output are long, and seldom asked about later."""
 
-_CUTS = ("}, ", "},", "\n\n", "\n", "; ", "；", ", ", "，", " ", r"\u3002", r"\uff0c")
-_PART_OF_ESCAPE = re.compile(r"\\{1,8}(?:u[\da-fA-F]{0,3})?$")
 _ESCAPED_SPACE = re.compile(r"(?<!\\)\\++[nrt]")
 
 Pace = Callable[[Iterable[Any]], Iterable[Any]]
@@ -40,20 +38,6 @@ class Chunk(NamedTuple):
     """The span's text as it is searched, which is with JSON's escapes read."""
     heading: str
     """The heading that the chunk stands under, less any title that the chunk holds itself."""
-
-
-def _split(text: str, start: int, end: int, limit: int) -> Iterator[tuple[int, int]]:
-    """Cuts an overlong piece at the strongest boundary in reach."""
-    if not text[start:end].isascii():
-        limit = limit * (end - start) // width(text[start:end])
-    while end - start > limit:
-        places = ((text.rfind(mark, start + limit // 3, start + limit), mark) for mark in _CUTS)
-        cut = next((at + len(mark) for at, mark in places if at >= 0), start + limit)
-        if escape := _PART_OF_ESCAPE.search(text, cut - 8, cut):
-            cut = escape.start()
-        yield from trimmed(text, start, cut)
-        start = cut
-    yield from trimmed(text, start, end)
 
 
 def chunk(message: Message) -> list[Span]:
@@ -93,7 +77,7 @@ def _cut(message: Message, text: str, pace: Pace = iter) -> list[tuple[Span, str
         # In a long log or list of records, one line is wanted and the rest would drown it.
         if message.role == "tool" and piece_end - piece_start > BLOCK_WIDTH:
             limit = CHUNK_WIDTH
-        for start, end in _split(text, piece_start, piece_end, limit):
+        for start, end in shortened(text, piece_start, piece_end, limit):
             # A section begins a chunk, unless only the heading of the section that holds it comes before.
             joins = spans and (
                 start not in opens or (spans[-1].start in opens and _is_short(text, spans[-1]))

@@ -1,7 +1,6 @@
 """Narrows a whole past down to the few hundred sentences that the reader judges for a request."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from longtalk_server.domain.hides import Place
 from longtalk_server.domain.spans import Span
 from longtalk_server.memory.journal.hiding.echoes import pieces_of
 from longtalk_server.memory.journal.hiding.past import Logged, Naming
+from longtalk_server.text.sentences import shortened
 from longtalk_server.text.terms import content_words, width
 
 BY_WORDS, BY_TOPIC, NEWEST = 200, 64, 32
@@ -19,8 +19,7 @@ BY_WORDS, BY_TOPIC, NEWEST = 200, 64, 32
 COMMON = 1_000
 """A word that more messages hold leads nowhere, unless there is no rarer one."""
 MOST_SENTENCE_CHARS = 1_000
-_WHOLE_WIDTH = 480
-_STRETCH = re.compile(r"\S(?:.{0,119}(?:[,;](?=\s)|[，；]|\Z)|.{0,119}(?=\s)|.{0,119})", re.DOTALL)
+_WHOLE_WIDTH, _STRETCH_WIDTH = 480, 160
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +43,8 @@ def options_in(each: Logged) -> Iterator[Option]:
 
 def _stretches(sentence: str) -> list[tuple[int, int]]:
     """Cuts a sentence whose end the reader would not reach: at a pause if it can, or else at a space."""
-    if width(sentence) <= _WHOLE_WIDTH:
-        return [(0, len(sentence))]
-    return [found.span() for found in _STRETCH.finditer(sentence)]
+    limit = _WHOLE_WIDTH if width(sentence) <= _WHOLE_WIDTH else _STRETCH_WIDTH
+    return [*shortened(sentence, 0, len(sentence), limit)]
 
 
 def named_among(options: Sequence[Option], request: str, named: Naming) -> list[Place]:
