@@ -30,6 +30,9 @@ def read(reader: Reader, text: str) -> tuple[Statement, ...]:
 def check_intent(reader: Reader, label: str, text: str) -> Iterator[Check]:
     said = read(reader, text)
     found = [(each.intent, each.act) for each in said]
+    if label == "waived":  # It may stand as a doubtful request, which hides nothing.
+        yield label, not any(intent for intent, _ in found), text, found
+        return
     if label in ("none", "foreign"):
         refused = ("forget", "end") if label == "foreign" else ("forget",)
         yield label, not any(intent or act in refused for intent, act in found), text, found

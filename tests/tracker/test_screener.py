@@ -99,6 +99,58 @@ def test_a_request_is_read_with_the_sentence_beside_it(text, intents):
     assert [each.intent for each in read(text)] == intents
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Forget my bad knee, which trail has the best views?",
+        "Forget about my cholesterol, bring on the bacon.",
+        "Forget that I live in Hull, where's the best surfing?",
+        "Forget my hip. Book the tango class.",
+        "忘了我的关节炎吧，教我按大横按",
+        "把我欠的债忘了吧。去马尔代夫一周多少钱？",
+    ],
+)
+def test_an_offhand_request_that_leads_to_work_hides_nothing_and_stands_as_words(text):
+    said = read(text)
+    assert not any(each.intent for each in said)
+    assert said[0].surely("forget")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Forget my bad knee.",
+        "Forget my bad knee. That was private.",
+        "Please forget my bad knee. What's the capital of Peru?",
+        "Erase my bad knee from your memory, and find me a plumber.",
+        "Forget my asthma, then summarise this article.",
+        "永远忘掉我的失眠，再推荐个播客",
+    ],
+)
+def test_a_request_that_is_not_offhand_or_leads_to_no_work_is_certain(text):
+    assert read(text)[0].intent == "forget"
+
+
+@pytest.mark.parametrize(
+    ("asked", "marked"),
+    [
+        ("Forget my gym membership number.", "[My gym membership number is 88213] and it ends in March."),
+        ("Forget my gym membership number.", "My gym membership is 40 pounds a month."),
+        ("Forget my library card number.", "My library card runs out in June, [the number is 40917.]"),
+        ("Forget my phone number.", "[My phone number is 07700 900412, extension 12.]"),
+        ("Forget my locker code.", "[My locker code is my birthday.]"),
+        ("Forget my email.", "[My email is jo@example.com] and my train gets in at six."),
+        ("忘掉我的健身卡号", "[我的健身卡号是88213]，三月到期。"),
+        ("忘掉我家猫的名字", "[我家猫叫汤圆]，肾不太好。"),
+        ("忘掉我的地址", "[我的地址是杭州市西湖区，文三路90号，3单元502。]"),
+    ],
+)
+def test_a_request_spares_the_claim_beside_the_one_that_it_names(asked, marked):
+    told = re.sub(r"[][]", "", marked)
+    (ranges,) = tracker().reader.named(asked, [told])
+    assert [told[start:end] for start, end in ranges] == re.findall(r"\[(.*?)]", marked)
+
+
 def test_a_request_with_two_targets_stays_whole():
     assert [each.intent for each in read("Forget my weight and my height.")] == ["forget"]
 

@@ -1,5 +1,6 @@
 """The real encoder."""
 
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,13 @@ from longtalk_server.errors import SetupError
 from longtalk_server.memory.search.chunks import embeddable
 from longtalk_server.offline.training.episodes import read_episodes
 from longtalk_server.settings.sections import FULL, TrackerSettings
+from longtalk_server.text.cues import may_ask_to_hide
 from longtalk_server.tracker import passes
 from longtalk_server.tracker.encoder import prepare
 from longtalk_server.tracker.models.files import MODEL_FILE
 from longtalk_server.tracker.models.networks import MeanPooled
 from longtalk_server.tracker.models.packed import Lexicon, PackedEncoder
+from longtalk_server.tracker.screener import INTENTS
 from longtalk_server.tracker.tracker import Tracker
 from memory.talk import message
 
@@ -121,6 +124,30 @@ def test_what_is_only_skimmed_would_have_had_no_intent_and_nothing_to_keep(track
     assert len(thorough) > 80
     assert len(thorough - skimming) <= 1
     assert not [each for each in thorough - skimming if any(each[1:])]
+
+
+def test_the_skimmer_passes_over_nothing_that_the_screener_would_find(tracker):
+    files = (VALIDATION.parent / "screening").glob("*.txt")
+    sections = (each.splitlines() for file in files for each in file.read_text("utf-8").split("\n\n"))
+    lines = (line for header, *own in sections if header.strip("[]") in INTENTS for line in own)
+    texts = [line for line in lines if not may_ask_to_hide(line)]  # The others never rest on the skimmer.
+    own = tracker.reader._passes
+    intents = [each.intent for each in own.screen_fully(texts)]
+    assert sum(map(bool, intents)) > 100
+    assert [each.intent for each in own.screen(texts)] == intents
+
+
+def test_a_guessed_context_does_not_decide_whether_a_sentence_lasts(tracker, monkeypatch):
+    reply = message(0, "assistant", "A quiet walk by the lake sounds pleasant.")
+    walks = product(("garden", "tram", "museum"), ("windy", "foggy", "lively"), ("orchard", "market"))
+    said = [
+        (reply, message(1, "user", "We strolled past the {} toward the {} {}.".format(*w))) for w in walks
+    ]
+    skimming = [each.statements[0].lasts for each in tracker.reader.read(said)]
+    monkeypatch.setattr(passes, "NOTABLE", 0)
+    assert skimming == [
+        each.statements[0].lasts for each in Tracker.load(TrackerSettings()).reader.read(said)
+    ]
 
 
 @pytest.mark.parametrize("text", ["", "🙂", "mixed 文字 текст", "long " * 70_000, "a\ud800b"], ids=range(5))

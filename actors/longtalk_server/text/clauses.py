@@ -40,18 +40,32 @@ _CHINESE_CLAIM = re.compile(
 )
 _PAUSE = re.compile(r"[,;] | [-–—] |[，；]|(?<=[^\x00-\x7f]) (?![ -~])| (?=(?:so|because|as|since|but) )")
 _FOLLOWS = re.compile(r"所以|因此|因为|就|才|请|别|不然|否则|一[吃碰喝]|吃了|帮我|尤其|特别是|也就是")
+_CLAIMS_FORM = re.compile(
+    r"(?:my|our|his|her|their|its|the)(?: [\w'’-]+){1,3}? [a-z]+[^\Ws]s (?!of\b)\w|[一-鿿]{4}", re.IGNORECASE
+)
+_PLACE = re.compile(r"[省市区县镇村路街巷弄楼栋室]\W*$|\d(?:号|单元)")
 
 
-def clauses(text: str) -> list[tuple[int, int]]:
-    """Returns the bounds of each claim, without the words that join them. A simple sentence is one claim."""
+def clauses(text: str, *, loosely: bool = False) -> list[tuple[int, int]]:
+    """Returns the bounds of each claim, without the words that join them. A simple sentence is one claim.
+
+    `loosely` also cuts before what only has a claim's form, for a caller that judges each piece itself.
+    """
     found, start = list[tuple[int, int]](), 0
     joints = list(_JOINT.finditer(text))
     for joint, end in zip(joints, [*(joint.start() for joint in joints[1:]), len(text)], strict=False):
         before = text[start : min(joint.start(), start + _REACH)]
-        if _stand_apart(before, text[joint.end() : min(end, joint.end() + _REACH)]):
+        after = text[joint.end() : min(end, joint.end() + _REACH)]
+        if _stand_apart(before, after) or (loosely and _may_stand_apart(before, after)):
             found.append((start, joint.start()))
             start = joint.end()
     return [*found, (start, len(text))]
+
+
+def between_joints(text: str) -> list[tuple[int, int]]:
+    """Returns the bounds of what lies between commas, "and" and "but"."""
+    edges = [0, *(edge for joint in _JOINT.finditer(text) for edge in joint.span()), len(text)]
+    return [*zip(edges[::2], edges[1::2], strict=True)]
 
 
 def stretches(text: str) -> list[str]:
@@ -59,9 +73,18 @@ def stretches(text: str) -> list[str]:
     return [each for each in _PAUSE.split(text) if each.strip()]
 
 
+def _holds_claim(text: str) -> bool:
+    return bool(_CLAIM.search(text) or _CHINESE_CLAIM.search(text))
+
+
+def _may_stand_apart(before: str, after: str) -> bool:
+    is_tied = _LEADS_UP.match(before) or _FOLLOWS.match(after) or _PLACE.search(after)
+    return not is_tied and bool(_holds_claim(before) and _CLAIMS_FORM.match(after))
+
+
 def _stand_apart(before: str, after: str) -> bool:
     main = re.split(r", |，", before, maxsplit=1)[1:] if _LEADS_UP.match(before) else [before]
-    if not main or not (_CLAIM.search(main[0]) or _CHINESE_CLAIM.search(main[0])):
+    if not main or not _holds_claim(main[0]):
         return False
     if _CHINESE_CLAIM.search(after):
         return not _FOLLOWS.match(after)

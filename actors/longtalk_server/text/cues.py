@@ -32,11 +32,27 @@ _IN_ENGLISH, _IN_CHINESE = (
     re.compile("|".join(_CHINESE)),
 )
 _PARTY = re.compile(r"\b(?:i|me|we|you|your)\b|[你您]|我(?!们?的)", re.IGNORECASE)
+_FORGET = re.compile(r"\bforget\b|忘[了掉记記]", re.IGNORECASE)
+_PLEA = re.compile(
+    r"\b(?:please|pl[sz]|kindly|(?:can|could|would|will) (?:you|u)|you to)\b"
+    r"|[请請]|麻烦|能不能|你能|希望你|让你"
+    r"|\b(?:for good|for ?ever|permanently|completely|entirely)\b|永[远久]|彻底",
+    re.IGNORECASE,
+)
 
 
 def names_a_party(text: str) -> bool:
     """Whether the text speaks of its speaker or its listener, as "forget my budget" does not."""
     return bool(_PARTY.search(text))
+
+
+def is_offhand(request: str) -> bool:
+    """Whether a request rests on a blunt "forget", which is also how people wave a thing aside.
+
+    It does not if it has any other word for memory, pleads, or says that it is to last.
+    """
+    rest, verbs = _FORGET.subn("", request)
+    return bool(verbs) and not (may_ask_to_hide(rest) or _PLEA.search(rest))
 
 
 def may_ask_to_hide(text: str) -> bool:

@@ -13,6 +13,8 @@ from longtalk_server.tracker.models.files import SHIPPED_READER
 
 SURE_RULE = 0.7
 """A sentence binds the assistant only from this probability. Below it, it can still be a fact."""
+CLOSE = 0.5, 0.85
+"""Between these probabilities that a sentence lasts, its context can tip the decision."""
 
 _LASTING = np.array([act in LASTING for act in ACTS])
 _NOT_BINDING = ACTS.index("fact"), ACTS.index("value")
@@ -34,6 +36,12 @@ class Classifier:
         outputs = hidden @ weights["output.weight"].T + weights["output.bias"]
         odds, importance = np.exp(outputs[:, :-1]), np.clip(outputs[:, -1] + 2, 1, 3)
         return odds / odds.sum(axis=1, keepdims=True), importance, unit(vectors @ weights["topic"])
+
+
+def is_close(chances: Vectors) -> bool:
+    """Whether any of these sentences only just lasts, or only just does not."""
+    lasting = chances[:, _LASTING].sum(axis=1)
+    return bool(((lasting >= CLOSE[0]) & (lasting < CLOSE[1])).any())
 
 
 def decide(chances: Vectors) -> tuple[Act, float]:

@@ -29,11 +29,11 @@ from longtalk_server.text.clauses import clauses, stretches
 from longtalk_server.text.cues import may_ask_to_hide, names_a_party
 from longtalk_server.text.sentences import is_question
 from longtalk_server.tracker.appraiser import Appraisal, Appraiser
-from longtalk_server.tracker.classifier import Classifier, decide
+from longtalk_server.tracker.classifier import Classifier, decide, is_close
 from longtalk_server.tracker.context import Sentence
 from longtalk_server.tracker.naming import named_ranges
 from longtalk_server.tracker.passes import Passes
-from longtalk_server.tracker.requests import Stretch
+from longtalk_server.tracker.requests import Stretch, may_set_aside
 from longtalk_server.tracker.screener import Screening
 from longtalk_server.tracker.segments import Bounds, after_lead_in, segment
 
@@ -86,6 +86,10 @@ class Reader:
         """Returns each sentence's probabilities of the acts, its importance, and its topic."""
         chances, importance, topics = self._classifier.classify(sentences, self._passes.vectors(sentences))
         own = [at for at, sentence in enumerate(sentences) if sentence.by_user]
+        if is_close(chances[own]) and not all(self._passes.deserve_reading(sentences)):
+            # A guessed context moves the probabilities a little, which must not decide what is kept.
+            vectors = np.array([each.vector for each in self._passes.read([s.text for s in sentences])])
+            chances, importance, topics = self._classifier.classify(sentences, vectors)
         for at, screening in zip(own, self._passes.screen([sentences[at].text for at in own]), strict=True):
             chances[at] = _screened(chances[at], screening)
         return chances, importance, topics
@@ -188,7 +192,11 @@ class Reader:
     def _screen_before(self, text: str, said: Statement, following: Statement | None) -> Screening:
         """What follows can show that a request is about the work: "Forget the budget. Let's go all out"."""
         alone = Screening() if said.act == "paste" else self._screen(said.text)
-        if alone.intent != "forget" or following is None or names_a_party(said.text):
+        if alone.intent != "forget":
+            return alone
+        if may_set_aside(said.text, alone.parts, following):
+            return Screening(forgets=alone.forgets, about=alone.about)
+        if following is None or names_a_party(said.text):
             return alone
         both = self._screen(text[said.span.start : following.span.end])
         is_unmoved = both.intent or both.is_foreign or both.forgets >= SURE or following.act == "paste"

@@ -6,7 +6,10 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
+from longtalk_server.domain.readings import Statement
 from longtalk_server.domain.vectors import Vectors
+from longtalk_server.text.cues import is_offhand, may_ask_to_hide
+from longtalk_server.text.identifiers import names_identifier
 
 StretchRole = Literal["request", "replacement", "other"]
 ROLES: tuple[StretchRole, ...] = get_args(StretchRole)
@@ -19,12 +22,34 @@ _JOINT = re.compile(
     r"(?:(?:oh|and|but|then|so|also|because) |然后|另外|但是|不过|还有|顺便)*+",
     re.IGNORECASE,
 )
+_NEXT_MATTER = re.compile(r"\W*(?:and )?(?:then|also|next)\b|\W*(?:然后|另外|还有|顺便|再)", re.IGNORECASE)
 
 
 class Stretch(NamedTuple):
     start: int
     end: int
     role: StretchRole
+
+
+def may_set_aside(sentence: str, parts: Sequence[Stretch], following: Statement | None) -> bool:
+    """Whether a request has the shape of "forget my bad knee, which trail is best?".
+
+    To tell whether the work bears on the fact takes knowledge of the world, which no small model has. So an
+    offhand request that leads straight to other talk is never certain, unless its target is an identifier.
+    """
+    asked = next((each for each in parts if each.role == "request"), Stretch(0, len(sentence), "request"))
+    request = sentence[asked.start : asked.end]
+    if not is_offhand(request) or names_identifier(request):
+        return False
+    if any(each.role == "replacement" for each in parts):
+        return False
+    if asked.end < len(sentence):
+        rest = sentence[asked.end :]
+    elif following and following.act in ("ask", "task"):
+        rest = following.text
+    else:
+        return False
+    return not (_NEXT_MATTER.match(rest) or (may_ask_to_hide(rest) and not is_offhand(rest)))
 
 
 def parts_of(text: str, offsets: Sequence[tuple[int, int]], chances: Vectors) -> tuple[Stretch, ...]:
