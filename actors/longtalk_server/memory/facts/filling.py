@@ -19,10 +19,10 @@ from longtalk_server.memory.facts.ledger import Fact, Ledger, corrected, key_of
 from longtalk_server.memory.facts.slots import SlotSpec
 from longtalk_server.memory.facts.stances import Stance, chances
 from longtalk_server.memory.facts.tools import values_from
-from longtalk_server.memory.facts.wording import Contender, MessageWording, StanceFeatures
+from longtalk_server.memory.facts.wording import Contender, MessageWording, StanceFeatures, may_wish
 from longtalk_server.text.concepts import Concepts
 from longtalk_server.text.sentences import is_negated, prose
-from longtalk_server.text.terms import width
+from longtalk_server.text.terms import content_words, width
 
 DOUBT, LIKELY, SURE_STANCE, BEYOND_DOUBT = 0.45, 0.55, 0.78, 0.9
 """The chances from which the filler acts. The more harm a mistake does, the higher the one that it asks."""
@@ -31,6 +31,8 @@ _ALTERNATIVES = re.compile("不过|不如|要不|不然")
 _HEDGES: tuple[Act, ...] = "ask", "past", "else", "refuse"
 MAY_OFFER = 0.2
 """An offer fills nothing until the user accepts it, so a slight chance is enough."""
+MAY_ASK = 0.01
+"""This only lets a bare amount be judged as an answer, so a slighter chance is enough."""
 MARGIN = 0.2
 """Of two slots that claim the same words, one must lead by this much."""
 MAX_CHARS = 2_000
@@ -64,6 +66,8 @@ class SlotState:
     options: tuple[tuple[str, int, tuple[str, ...]], ...] = ()
     """For a slot's key, the last reply that listed several of its values, and those."""
     calls: tuple[ToolCall, ...] = ()
+    hinted: tuple[str, ...] = ()
+    """The keys of the slots that the last reply may have asked for, in words that the schema lacks."""
 
 
 @dataclass(frozen=True)
@@ -155,6 +159,7 @@ class _Talk:
         judged = self._judged([*self._values, *self._free_text(), *self._sentence_contenders()])
         judged = with_bounds_settled(judged, self._reading, self._filler.concepts)
         sure = [(each, odds) for each, odds in judged if odds["sets"] >= self._least_chance(each)]
+        sure = [(each, odds) for each, odds in sure if not self._is_stray(each, odds["sets"])]
         taken = list(self._winners(sure, 0, "sets"))
         facts = {fact.key: fact for fact in (*self._clearing(judged, taken), *taken)}
         for offer in self._state.offered:
@@ -165,7 +170,7 @@ class _Talk:
             if chance >= (SURE_STANCE if offer.confidence >= DOUBT else BEYOND_DOUBT):
                 accepted = self._filler.fact(spec, offer.value, self._message, (0, 1), chance)
                 facts[offer.key] = replace(accepted, sources=(*offer.sources, self._message.seq))
-        state = replace(self._state, offered=(), asked=(), touched=tuple(facts), calls=())
+        state = replace(self._state, offered=(), asked=(), hinted=(), touched=tuple(facts), calls=())
         return state, [fact for fact in facts.values() if self._is_news(fact)]
 
     def by_assistant(self) -> tuple[SlotState, list[Fact]]:
@@ -177,8 +182,24 @@ class _Talk:
         judged = self._judged([*self._values, *self._free_text()]) if is_brief else []
         confirmed = [fact for fact in self._winners(judged, BEYOND_DOUBT, "sets") if self._completes(fact)]
         offered = tuple(self._winners(judged, MAY_OFFER, "offers", "sets"))
-        state = replace(state, offered=offered, asked=self._asked(), options=self._options())
+        asked, hinted = self._asked()
+        state = replace(state, offered=offered, asked=asked, hinted=hinted, options=self._options())
         return state, list(filter(self._is_news, confirmed))
+
+    def _is_stray(self, each: Contender, chance: float) -> bool:
+        """Prices and refunds have a budget's form, so an amount needs a sign that it is the slot's."""
+        key, state = self._keys[each.spec], self._state
+        if each.spec.form != "money" or each.kind != "value":
+            return False
+        is_expected = key in (*state.asked, *(offer.key for offer in state.offered))
+        if is_expected or self._wording.has_cue(each.spec, 0, len(self._text)):
+            return False
+        sentence = next(bounds for bounds in self._sentences if bounds[0] <= each.start < bounds[1])
+        beside = self._wording.beside(each, sentence)
+        if key in state.hinted and not content_words(beside):
+            return False
+        is_wish = may_wish(each.value, beside) or self._is_read_as(each, "task", "goal", "rule")
+        return not is_wish or (chance < BEYOND_DOUBT and key not in self._held)
 
     def _least_chance(self, each: Contender) -> float:
         """A value needs less if it was asked for, has its slot's cue or pattern, or corrects another."""
@@ -307,13 +328,14 @@ class _Talk:
         held = self._held.get(fact.key)
         return (self._message.role == "user" and len(fact.sources) == 1) or not (held and fact.restates(held))
 
-    def _asked(self) -> tuple[str, ...]:
-        """A reply asks for a slot by naming it near its end, in a question or not."""
+    def _asked(self) -> Iterator[tuple[str, ...]]:
+        """Yields the slots that a reply's end asks for, in a question or not, and then those that it may."""
         closing = [
             Contender(spec, "sentence", *bounds) for spec in self._keys for bounds in self._sentences[-2:]
         ]
-        asked = (each.spec for each, odds in self._judged(closing) if odds["asks"] >= 0.5)
-        return tuple(dict.fromkeys(self._keys[spec] for spec in asked))
+        judged = self._judged(closing)
+        for least in 0.5, MAY_ASK:
+            yield tuple(dict.fromkeys(self._keys[at.spec] for at, odds in judged if odds["asks"] >= least))
 
     def _options(self) -> tuple[tuple[str, int, tuple[str, ...]], ...]:
         """A reply that goes over some of the options again, to compare them, leaves their order alone."""

@@ -198,6 +198,11 @@ def fitting(value: str, spec: SlotSpec) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
+def is_bound(amount: str) -> bool:
+    """Whether the words give a limit or a range, and so no price."""
+    return bool(re.search(f"{_AT_MOST}|{_AT_LEAST}|between |[-–~到至]| to ", amount, re.IGNORECASE))
+
+
 def check_fits(value: str, spec: SlotSpec) -> None:
     """Raises InvalidError unless a caller may give the slot this value."""
     part = fitting(value, spec)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Literal
 
-from longtalk_server.memory.facts.forms import Extent, any_of
+from longtalk_server.memory.facts.forms import Extent, any_of, is_bound
 from longtalk_server.memory.facts.slots import SlotSpec
 from longtalk_server.text.segmenting import HAN, chinese_words, word_across
 from longtalk_server.text.sentences import is_negated, is_question
@@ -40,6 +40,8 @@ _KINDS_OF_WORD = {
     r"|[吗呢啥咋]|怎么|多少|(.)[不没]\1",
 }
 """Words of one kind share a feature, so that what is learnt of a sister holds for an aunt."""
+_LIMITS = re.compile(r"\b(?:most|less|more|only|over|above|within|to)\b|[到至最顶]", re.IGNORECASE)
+"""Function words that make a limit of an amount."""
 _MOODS = {"<not>": is_negated, "<?>": is_question}
 _KINDS = {kind: re.compile(source, re.IGNORECASE) for kind, source in _KINDS_OF_WORD.items()}
 
@@ -82,6 +84,12 @@ def name_words(spec: SlotSpec) -> frozenset[str]:
     return frozenset(terms(name) if name.isascii() else (each.text for each in chinese_words(name)))
 
 
+def may_wish(amount: str, beside: str) -> bool:
+    """Whether anything makes an amount the speaker's own, a limit or a change. A price has none of these."""
+    is_meant = any(_KINDS[kind].search(beside) for kind in ("<own>", "<change>")) or is_negated(beside)
+    return bool(is_meant or is_bound(amount) or _LIMITS.search(beside))
+
+
 class MessageWording:
     """A message's tokens, from which each contender's features are drawn."""
 
@@ -107,6 +115,9 @@ class MessageWording:
 
     def has_cue(self, spec: SlotSpec, start: int, end: int) -> bool:
         return any(start <= at < end for at, _ in self._cues[spec])
+
+    def beside(self, contender: Contender, sentence: Extent) -> str:
+        return f"{self.text[sentence[0] : contender.start]} {self.text[contender.end : sentence[1]]}"
 
     def stretches(self, start: int, end: int) -> Iterator[Extent]:
         """Yields the runs of tokens that begin early in a clause or after a cue, and end late in a clause."""
