@@ -1,5 +1,7 @@
+import functools
 import gc
 import os
+import ssl
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +19,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 gc.set_threshold(20_000)
+# Two workers fill the cores, so NumPy's threads would only spin. It reads this when it is imported.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Each HTTP client would otherwise parse all the trusted certificates again.
+ssl.create_default_context = functools.cache(ssl.create_default_context)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -209,7 +209,8 @@ class VectorIndex:
             # Every search is filtered to one user, where an approximate index misses most neighbours.
             index = client.prepare_index_params()
             index.add_index("vector", index_type="FLAT", metric_type="IP")
-            client.create_index(self._name, index, timeout=_LOAD_S)
+            # There are no rows to wait for, and the client would sleep for half a second.
+            client.create_index(self._name, index, timeout=_LOAD_S, sync=False)
         if self._installation:  # At each opening, since an older release may have run beside this one.
             self._drop_others(client, _SOLE_PREFIX)
         client.load_collection(self._name, timeout=_LOAD_S)
