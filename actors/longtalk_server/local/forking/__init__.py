@@ -42,17 +42,18 @@ def forker(settings: Settings, variables: dict[str, str], scratch: Path) -> Iter
             start_new_session=True,  # Ctrl-C must not end the replicas before they have drained.
         ) as process:
             listener.close()  # If the forker dies, launchers must be refused and not left waiting.
-            threading.Thread(target=_stop_with, args=[process], daemon=True).start()
+            is_over = threading.Event()
+            threading.Thread(target=_stop_with, args=[process, is_over], daemon=True).start()
             try:
                 yield launcher.__file__
             finally:
-                if process.stdin:
-                    process.stdin.close()
+                is_over.set()
+                process.kill()  # After a refused start, it would otherwise finish its imports first.
 
 
-def _stop_with(process: subprocess.Popen[bytes]) -> None:
+def _stop_with(process: subprocess.Popen[bytes], is_over: threading.Event) -> None:
     """Without the forker no replica could start, so the server stops and can be started again."""
-    if status := process.wait():
+    if (status := process.wait()) and not is_over.is_set():
         logging.getLogger(__name__).error(
             "Stopping, since the process that starts workers died (%d).", status
         )
