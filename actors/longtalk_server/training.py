@@ -12,6 +12,7 @@ from longtalk_server.llm.estimate import Estimate
 from longtalk_server.memory.facts.stances import SHIPPED_STANCES
 from longtalk_server.memory.search.fitted import RANKING_FILE, REQUESTS_FILE
 from longtalk_server.offline.appraisal import duties, lapses, syllabus, train_appraiser
+from longtalk_server.offline.secrets import labelled_secrets, train_secrets
 from longtalk_server.offline.skimming.fitting import train_skimmer
 from longtalk_server.offline.skimming.teachers import ask_teachers
 from longtalk_server.offline.skimming.texts import stretches
@@ -34,9 +35,11 @@ from longtalk_server.settings.sections import FULL, TrackerSettings
 from longtalk_server.tracker.appraiser import SHIPPED_APPRAISER
 from longtalk_server.tracker.encoder import prepare
 from longtalk_server.tracker.models.files import (
+    READER_FILE,
     SCREENER_FILE,
     SHIPPED_READER,
     SHIPPED_SCREENER,
+    SHIPPED_SECRETS,
     SHIPPED_SKIMMER,
 )
 from longtalk_server.tracker.models.packed import Lexicon, PackedEncoder
@@ -104,6 +107,16 @@ def screener_heads(data: Path, labelled: Path = Path("data/reader"), out: Path =
     folder = prepare(TrackerSettings())[FULL]
     served = PackedEncoder(folder / SCREENER_FILE, Lexicon(folder), 1)
     refit_heads(_screeners_syllabus(data, labelled), served, SHIPPED_SCREENER, out)
+
+
+@app.command()
+def screener_secrets(data: Path, labelled: Path = Path("data/reader"), out: Path = SHIPPED_SECRETS) -> None:
+    """Fit the screener's head for secrets, which must be fitted again with each new reader."""
+    folder = prepare(TrackerSettings())[FULL]
+    served = PackedEncoder(folder / READER_FILE, Lexicon(folder), 1)
+    train_secrets(
+        labelled_secrets(labelled, read_episodes(labelled / "train"), ordinary_talk(data)), served, out
+    )
 
 
 def _screeners_syllabus(data: Path, labelled: Path) -> Syllabus:

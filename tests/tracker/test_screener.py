@@ -151,6 +151,22 @@ def test_a_request_spares_the_claim_beside_the_one_that_it_names(asked, marked):
     assert [told[start:end] for start, end in ranges] == re.findall(r"\[(.*?)]", marked)
 
 
+@pytest.mark.parametrize(
+    ("secret", "alike"),
+    [
+        ("Cellar keypad's 7316, by the way.", "The cellar keypad dates from 1958."),
+        ("I get into the rota site with Walnut#31.", "My user ID on the rota site is walnut_31."),
+        ("阁楼的锁按7316就开", "阁楼的锁花了316块"),
+    ],
+)
+def test_a_secret_needs_no_word_such_as_password(secret, alike):
+    assert [[each.intent for each in read(text)] for text in (secret, alike)] == [["secret"], [""]]
+
+
+def test_a_request_that_quotes_a_secret_stays_a_request():
+    assert [each.intent for each in read("Please forget that the cellar opens with 7316.")] == ["forget"]
+
+
 def test_a_request_with_two_targets_stays_whole():
     assert [each.intent for each in read("Forget my weight and my height.")] == ["forget"]
 

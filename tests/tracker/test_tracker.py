@@ -132,9 +132,13 @@ def test_the_skimmer_passes_over_nothing_that_the_screener_would_find(tracker):
     lines = (line for header, *own in sections if header.strip("[]") in INTENTS for line in own)
     texts = [line for line in lines if not may_ask_to_hide(line)]  # The others never rest on the skimmer.
     own = tracker.reader._passes
-    intents = [each.intent for each in own.screen_fully(texts)]
-    assert sum(map(bool, intents)) > 100
-    assert [each.intent for each in own.screen(texts)] == intents
+    anyway = ["secret" if each.tells_secret else "" for each in own.read(texts)]
+    fully, skimming = (
+        [each.intent or found for each, found in zip(screen(texts), anyway, strict=True)]
+        for screen in (own.screen_fully, own.screen)
+    )
+    assert sum(map(bool, fully)) > 100
+    assert skimming == fully
 
 
 def test_a_guessed_context_does_not_decide_whether_a_sentence_lasts(tracker, monkeypatch):

@@ -18,6 +18,7 @@ from longtalk_server.text.cues import may_ask_to_hide
 from longtalk_server.tracker.context import Sentence
 from longtalk_server.tracker.models.packed import PackedEncoder
 from longtalk_server.tracker.screener import Screener, Screening, person, softmax
+from longtalk_server.tracker.secrets import SecretsHead
 from longtalk_server.tracker.skimmer import Skimmer
 
 CACHED_SENTENCES = 4_096
@@ -41,6 +42,7 @@ class Pass(NamedTuple):
     tokens: int
     hints: Vectors
     """What `Skimmer.glance` needs of the reader's states."""
+    tells_secret: bool
 
 
 class _Remembering(Generic[_T]):
@@ -65,8 +67,10 @@ class _Remembering(Generic[_T]):
 class Passes:
     """It is safe to call from several threads."""
 
-    def __init__(self, reader: PackedEncoder, screener: Screener, skimmer: Skimmer) -> None:
-        self._reader, self.screener, self._skimmer = reader, screener, skimmer
+    def __init__(
+        self, reader: PackedEncoder, screener: Screener, skimmer: Skimmer, secrets: SecretsHead
+    ) -> None:
+        self._reader, self.screener, self._skimmer, self._secrets = reader, screener, skimmer, secrets
         self.read, self.screen = _Remembering(self._read), _Remembering(self._screen)
         self.screen_fully = _Remembering(lambda texts: [*map(screener.screen, screener.encode(texts))])
         self.skim, self._notable = _Remembering(skimmer.skim), _Remembering(self._are_notable)
@@ -86,7 +90,8 @@ class Passes:
         states = self._reader.states([*map(self._reader.lexicon.ids, texts)])
         means = np.array([each.mean(axis=0) for each in states])
         meanings, hints = self._skimmer.translate(means)
-        return [*map(Pass, meanings, unit(means[:, -meanings.shape[1] :]), map(len, states), hints)]
+        vectors, secrets = unit(means[:, -meanings.shape[1] :]), map(self._secrets.finds_one, states)
+        return [*map(Pass, meanings, vectors, map(len, states), hints, secrets)]
 
     def _are_notable(self, texts: list[str]) -> list[bool]:
         return [

@@ -214,7 +214,11 @@ class Reader:
         about = (
             self._subject_of_change(said.text) if said.act in CHANGES and not found.intent else found.about
         )
-        return replace(said, intent=found.intent, about=about)
+        return replace(said, intent=found.intent or ("secret" if self._is_secret(said) else ""), about=about)
+
+    def _is_secret(self, said: Statement) -> bool:
+        """This is asked last, so it decides no request. A doubtful one must still stand in the journal."""
+        return said.act not in ("paste", "forget") and self._passes.read([said.text])[0].tells_secret
 
     def _subject_of_change(self, text: str) -> str:
         """A subject of its own keeps a change from what was just said, so "make it $450" must not get one."""

@@ -19,6 +19,7 @@ from longtalk_server.tracker.models.traced import TracedEncoder
 from longtalk_server.tracker.passes import Passes
 from longtalk_server.tracker.reader import Reader
 from longtalk_server.tracker.screener import Screener
+from longtalk_server.tracker.secrets import SecretsHead
 from longtalk_server.tracker.skimmer import Skimmer
 
 SHORT_WIDTH = 200
@@ -46,7 +47,7 @@ class Tracker:
             PackedEncoder(folders[FULL] / file, lexicon, settings.threads)
             for file in (files.MODEL_FILE, files.READER_FILE, files.SCREENER_FILE)
         )
-        passes = Passes(reading, Screener(screening), Skimmer(lexicon))
+        passes = Passes(reading, Screener(screening), Skimmer(lexicon), SecretsHead())
         meanings = Meanings(passes, default)
         live: Encode = meanings.skimmed if settings.encoder == FAST else meanings.sought
         archive: Encode = meanings

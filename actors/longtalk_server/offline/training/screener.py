@@ -76,7 +76,7 @@ def train_screener(syllabus: Syllabus, out: Path, steps: int = STEPS) -> None:
     )
     batches = (TypedLessons.of(syllabus.batch(), tokenizer, rng) for _ in range(steps))
     losses = (model.loss(each, _in_groups(model, each.ids, each.ids >= 0)) for each in batches)
-    _descend([(updates, UPDATES_RATE), (heads, HEADS_RATE)], losses, steps)
+    descend([(updates, UPDATES_RATE), (heads, HEADS_RATE)], losses, steps)
     saved = {name: weight.detach().half() for name, weight in trained.items()}
     save_file(saved | _wording_weights(syllabus, 2 * steps, rng), out)
 
@@ -99,7 +99,7 @@ def refit_heads(
                 states[batch.ids >= 0] = rows.float()
                 yield heads.loss(batch, states)
 
-    _descend([([*heads.parameters()], REFIT_RATE)], losses(), REFIT_EPOCHS * batches)
+    descend([([*heads.parameters()], REFIT_RATE)], losses(), REFIT_EPOCHS * batches)
     saved |= {name: weight.half() for name, weight in heads.state_dict().items()}
     save_file(saved | _wording_weights(syllabus, 2 * STEPS * batches // REFIT_BATCHES, rng), out)
 
@@ -109,7 +109,7 @@ def _served_states(encoder: PackedEncoder, ids: Tensor) -> Tensor:
     return torch.from_numpy(np.concatenate(encoder.states([row[row >= 0].tolist() for row in ids]))).half()
 
 
-def _descend(groups: list[tuple[list[nn.Parameter], float]], losses: Iterable[Tensor], steps: int) -> None:
+def descend(groups: list[tuple[list[nn.Parameter], float]], losses: Iterable[Tensor], steps: int) -> None:
     """Each group of weights has a learning rate."""
     optimiser = torch.optim.AdamW([{"params": each} for each, _ in groups], fused=True)
     rates = [rate for _, rate in groups]

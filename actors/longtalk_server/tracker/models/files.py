@@ -5,6 +5,7 @@ from pathlib import Path
 _SHIPPED = Path(__file__).parents[1]
 SHIPPED_READER = _SHIPPED / "reader.safetensors"
 SHIPPED_SCREENER = _SHIPPED / "screener.safetensors"
+SHIPPED_SECRETS = _SHIPPED / "secrets.safetensors"
 SHIPPED_SKIMMER = _SHIPPED / "skimmer.safetensors"
 
 MODEL_FILE = "int8.onnx"
