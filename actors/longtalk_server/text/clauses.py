@@ -4,6 +4,7 @@ A cut needs a claim on both sides. Lists, addresses, conditions and consequences
 """
 
 import re
+from itertools import pairwise
 
 _REACH = 80
 """How many characters on each side of a joint are looked at, which keeps the time linear."""
@@ -52,13 +53,12 @@ def clauses(text: str, *, loosely: bool = False) -> list[tuple[int, int]]:
     `loosely` also cuts before what only has a claim's form, for a caller that judges each piece itself.
     """
     found, start = list[tuple[int, int]](), 0
-    joints = list(_JOINT.finditer(text))
-    for joint, end in zip(joints, [*(joint.start() for joint in joints[1:]), len(text)], strict=False):
-        before = text[start : min(joint.start(), start + _REACH)]
-        after = text[joint.end() : min(end, joint.end() + _REACH)]
+    for (_, joint_start), (joint_end, end) in pairwise(between_joints(text)):
+        before = text[start : min(joint_start, start + _REACH)]
+        after = text[joint_end : min(end, joint_end + _REACH)]
         if _stand_apart(before, after) or (loosely and _may_stand_apart(before, after)):
-            found.append((start, joint.start()))
-            start = joint.end()
+            found.append((start, joint_start))
+            start = joint_end
     return [*found, (start, len(text))]
 
 

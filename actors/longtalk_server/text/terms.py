@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import pairwise
 
 import Stemmer  # type: ignore[import-not-found]
 
@@ -83,10 +83,8 @@ def terms(text: str) -> list[str]:
     """The text's search terms, in order. "QX-204" gives itself and both of its parts."""
     text = case_names(_LABEL_A.sub("Ａ", unicodedata.normalize("NFKC", unescape(text))))
     shouts = text.isupper() and text.isascii() and text.count(" ") > 1
-    if not _HAS_HAN.search(text):
-        return [*chain.from_iterable(map(_word_terms, _TOKEN.findall(text.lower() if shouts else text)))]
     found: list[str] = []
-    for token in _TOKEN.findall(text):
+    for token in _TOKEN.findall(text.lower() if shouts else text):
         found += _chinese_terms(token) if _HAS_HAN.match(token) else _word_terms(token)
     return found
 
@@ -152,7 +150,7 @@ def drop_small_talk(text: str) -> str:
 
 def content_words(text: str) -> frozenset[str]:
     """The text's terms, less small talk and single Chinese characters."""
-    return frozenset(term for term in terms(drop_small_talk(text)) if len(term) > 1 or not is_character(term))
+    return frozenset(term for term in terms(drop_small_talk(text)) if not is_character(term))
 
 
 def is_small_talk(text: str) -> bool:
